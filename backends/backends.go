@@ -1,0 +1,141 @@
+// Package backends is the contract between the issuer and whatever mints
+// credentials. Each backend is a subpackage whose Config is a Driver, and each
+// passes the suite in backendtest.
+//
+// A backend is honest about revocation: it reports a credential as ended only
+// when it no longer works. Its errors are shown to admins and in receipts, so
+// they hold no secret and no raw reply from upstream.
+package backends
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+// Driver is one backend's section of the config file. Only Open may read a file
+// or the network, so that policy can be tested where no secret is at hand.
+type Driver interface {
+	// NewGrant returns a pointer to decode an action's grant into.
+	NewGrant() Grant
+	Open(ctx context.Context, env Env) (Backend, error)
+}
+
+// Grant says what an action's credential may do, with places for its arguments.
+type Grant interface {
+	// Compile checks the grant once, and returns the arguments that narrow it.
+	Compile(action *binding.Action) (used []string, err error)
+	// Render returns the effective grant for canonical arguments. It goes into
+	// the audit log and to Issue. An error is shown to the caller.
+	Render(args binding.Args) (json.RawMessage, error)
+}
+
+// Action is a catalogue entry with its compiled grant.
+type Action struct {
+	binding.Action
+	Grant Grant
+}
+
+// Backend mints and revokes. Its methods are called concurrently, and on any replica.
+type Backend interface {
+	// Issue mints one credential, and is never repeated for a lease. If it fails,
+	// Revoke follows with the last handle given to Request.Record, if any.
+	Issue(ctx context.Context, req Request) (Credential, error)
+	// Revoke is repeated until it returns no error, which means that the credential
+	// no longer works. That includes its lapsing: the issuer never assumes so.
+	Revoke(ctx context.Context, rev Revocation) (How, error)
+	// Close stops background work.
+	Close() error
+}
+
+// Request asks for the credential of one lease.
+type Request struct {
+	// Lease is 20 lower-case letters and digits, and is never reused.
+	Lease string
+	// Session is up to 80 lower-case letters, digits and dots.
+	Session   string
+	Turn      int
+	Principal string
+	// Agents is the acting agent, followed by its parents.
+	Agents []string
+	Call   binding.Call
+	// Grant is what Grant.Render returned.
+	Grant json.RawMessage
+	// ExpiresAt is when the issuer will revoke.
+	ExpiresAt time.Time
+	// Record durably stores a handle, for a backend that must be able to clean up
+	// after a crash in the middle of Issue.
+	Record func(ctx context.Context, handle []byte) error
+}
+
+// Credential is what a backend minted.
+type Credential struct {
+	// Fields holds access_key_id, secret_access_key and session_token; or username
+	// and password; or token.
+	Fields map[string]secret.Value
+	// Connection says where to use it, and holds no secret: host, port, database and
+	// sslmode; or region and endpoint; or url.
+	Connection map[string]string
+	// Name is the backend's own name for it, as its logs show it.
+	Name string
+	// Handle is all that Revoke needs, even if the action has left the catalogue.
+	// It is stored encrypted, and later versions must still read it.
+	Handle []byte
+	// ValidUntil is when it stops working if nobody revokes it. If that is before
+	// the request's ExpiresAt, the lease is shortened to match.
+	ValidUntil time.Time
+}
+
+// Revocation asks for the end of one lease's credential.
+type Revocation struct {
+	Lease   string
+	Session string
+	Turn    int
+	// Handle is never empty.
+	Handle []byte
+	// TurnEnded and SessionEnded say that every lease of that turn or session is
+	// being revoked, and that no more will come.
+	TurnEnded, SessionEnded bool
+}
+
+// How says why a credential is known to be dead.
+type How string
+
+// The ways that a lease ends.
+const (
+	// Verified means that we used the credential and saw it refused.
+	Verified How = "verified"
+	// Accepted means that the backend took the revocation.
+	Accepted How = "accepted"
+	// Expired means that the credential lapsed.
+	Expired How = "expired"
+)
+
+// Env is what the issuer lends to a backend.
+type Env struct {
+	// Name is the backend's name in the config.
+	Name string
+	// URL is the issuer's public address.
+	URL    string
+	Log    *slog.Logger
+	Now    func() time.Time
+	Ledger Ledger
+	// Sign makes a JWT with the issuer's key.
+	Sign func(typ string, claims any) (secret.Value, error)
+}
+
+// Ledger is a backend's own durable memory, shared by all replicas. It is not
+// encrypted, so it holds no secret.
+type Ledger interface {
+	// Put stores value under key, to be forgotten at some time after until.
+	Put(ctx context.Context, key string, value []byte, until time.Time) error
+	// List returns the values whose keys start with prefix.
+	List(ctx context.Context, prefix string) (map[string][]byte, error)
+	// Exclusive waits until no replica runs under the same name, and runs fn. Its
+	// context ends before the lock lapses, but a paused process can outlive both.
+	Exclusive(ctx context.Context, name string, fn func(context.Context) error) error
+}

@@ -1,0 +1,5 @@
+// Package binding says who may ask for what: actions and their arguments, the
+// limits that a session's scope and a turn's intent put on them, and the ids
+// that tie a credential to its session. It holds plain values and the rules
+// that compare them, and does no I/O.
+package binding

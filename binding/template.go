@@ -1,0 +1,81 @@
+package binding
+
+import (
+	"fmt"
+	"strings"
+)
+
+const maxExpansions = 500
+
+// Template is text in a grant with places for arguments: "reports/{key}".
+// Write {{ and }} for a literal brace.
+type Template struct {
+	// There is one more literal than there are names; they alternate.
+	literals []string
+	names    []string
+}
+
+// ParseTemplate reads text whose places must all name arguments of action.
+func ParseTemplate(text string, action *Action) (Template, error) {
+	var t Template
+	var literal strings.Builder
+	for rest := text; rest != ""; {
+		switch {
+		case strings.HasPrefix(rest, "{{"), strings.HasPrefix(rest, "}}"):
+			literal.WriteByte(rest[0])
+			rest = rest[2:]
+		case rest[0] == '{':
+			name, after, closed := strings.Cut(rest[1:], "}")
+			if !closed || action.Arg(name) == nil {
+				return Template{}, fmt.Errorf("{%s} in %q is not an argument of %s; declare it, or write {{ and }} for literal braces", name, text, action.Name)
+			}
+			t.literals, t.names = append(t.literals, literal.String()), append(t.names, name)
+			literal.Reset()
+			rest = after
+		case rest[0] == '}':
+			return Template{}, fmt.Errorf("%q has a stray }; write }} for a literal brace", text)
+		default:
+			literal.WriteByte(rest[0])
+			rest = rest[1:]
+		}
+	}
+	t.literals = append(t.literals, literal.String())
+	return t, nil
+}
+
+// Names returns the arguments that the template places, in order.
+func (t Template) Names() []string { return t.names }
+
+// Literals returns the text before, between and after the places.
+func (t Template) Literals() []string { return t.literals }
+
+// Expand places canonical arguments, each passed through encode, which refuses
+// or escapes whatever would not stay text. It returns one string, or with list
+// arguments one for each combination of their items.
+func (t Template) Expand(args Args, encode func(value string) (string, error)) ([]string, error) {
+	if len(t.literals) == 0 {
+		return []string{""}, nil
+	}
+	results := []string{t.literals[0]}
+	for i, name := range t.names {
+		values := args.Texts(name)
+		if len(values) == 0 {
+			return nil, fmt.Errorf("argument %s is missing", name)
+		}
+		if len(results)*len(values) > maxExpansions {
+			return nil, fmt.Errorf("the lists give more than %d combinations; ask for fewer at once", maxExpansions)
+		}
+		var longer []string
+		for _, value := range values {
+			encoded, err := encode(value)
+			if err != nil {
+				return nil, fmt.Errorf("argument %s %w", name, err)
+			}
+			for _, start := range results {
+				longer = append(longer, start+encoded+t.literals[i+1])
+			}
+		}
+		results = longer
+	}
+	return results, nil
+}

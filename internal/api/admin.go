@@ -1,0 +1,48 @@
+package api
+
+import "time"
+
+// Revoke is the body of POST /v1/admin/revocations. It names exactly one target.
+type Revoke struct {
+	Session   string `json:"session,omitempty"`
+	Lease     string `json:"lease,omitempty"`
+	Principal string `json:"principal,omitempty"`
+	Agent     string `json:"agent,omitempty"`
+	All       bool   `json:"all,omitzero"`
+	Reason    string `json:"reason"`
+	// Block is an hour by default for a principal or an agent, and none for all. "0s" sets none.
+	Block *Duration `json:"block,omitzero"`
+	// Force accepts a principal or agent that was never seen.
+	Force bool `json:"force,omitzero"`
+}
+
+// Block refuses new sessions of a principal, an agent or everyone.
+type Block struct {
+	ID        string    `json:"id"`
+	Principal string    `json:"principal,omitempty"`
+	Agent     string    `json:"agent,omitempty"`
+	All       bool      `json:"all,omitzero"`
+	Reason    string    `json:"reason"`
+	By        string    `json:"by"`
+	CreatedAt time.Time `json:"created_at"`
+	ExpiresAt time.Time `json:"expires_at"`
+}
+
+// Sessions is a page of GET /v1/admin/sessions, newest first. In every page,
+// Next is the cursor parameter of the following one, or empty on the last.
+type Sessions struct {
+	Sessions []Session `json:"sessions"`
+	Next     string    `json:"next,omitempty"`
+}
+
+// Leases is a page of GET /v1/admin/leases.
+type Leases struct {
+	Leases []Lease `json:"leases"`
+	Next   string  `json:"next,omitempty"`
+}
+
+// Blocks is a page of GET /v1/admin/blocks.
+type Blocks struct {
+	Blocks []Block `json:"blocks"`
+	Next   string  `json:"next,omitempty"`
+}

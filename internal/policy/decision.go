@@ -1,0 +1,32 @@
+package policy
+
+import (
+	"time"
+
+	"github.com/jitissuer/jit-issuer/binding"
+)
+
+// Request is one question to the policy.
+type Request struct {
+	Principal string
+	Groups    []string
+	Agent     string
+	// Call has canonical arguments.
+	Call binding.Call
+	Turn int
+	// Seen is the labels of the session's other leases, and those its front end declared.
+	Seen []string
+	Time time.Time
+}
+
+// Decision is the policy's answer. The zero Decision denies.
+type Decision struct {
+	Allow bool
+	// Rules names the permits that allowed the request or the forbids that refused
+	// it, sorted, each by its @id or else as file:line. It is empty if nothing matched.
+	Rules []string
+	// TTL is the shortest @ttl of the matching permits, or zero.
+	TTL time.Duration
+	// Approval is true if a matching permit carries @approval.
+	Approval bool
+}

@@ -1,0 +1,2 @@
+// Package policy decides requests with Cedar.
+package policy

@@ -1,0 +1,99 @@
+// Package setting is what a package needs to own a section of the config file.
+//
+// A section is a struct with yaml tags, and a `doc` tag of one sentence on each
+// field. The config package decodes it strictly, makes every File absolute, and
+// then calls its Validate method, if it has one, which also fills in defaults.
+package setting
+
+import (
+	"bytes"
+	"crypto/x509"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+// File is a path, written relative to the config file.
+type File string
+
+// Error is a fault in one key of a section. The config package adds its line.
+type Error struct {
+	// Key is relative to the section: "ttl", or "allow[0].resources[1]".
+	Key     string
+	Message string
+}
+
+func (e *Error) Error() string { return e.Key + ": " + e.Message }
+
+// Errorf reports a fault in key. The message should name the cause and the fix.
+func Errorf(key, format string, args ...any) error {
+	return &Error{Key: key, Message: fmt.Sprintf(format, args...)}
+}
+
+// Read returns the file's text without a byte order mark, and with LF line ends.
+func (f File) Read() ([]byte, error) {
+	data, err := os.ReadFile(string(f))
+	if err != nil {
+		return nil, err
+	}
+	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
+		return nil, fmt.Errorf("%s is saved as UTF-16; save it as UTF-8", f)
+	}
+	data = bytes.TrimPrefix(data, []byte("\xef\xbb\xbf"))
+	return bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), nil
+}
+
+// Secret returns the file's text without surrounding space. An empty file is an error.
+func (f File) Secret() (secret.Value, error) {
+	data, err := f.Read()
+	if err != nil {
+		return secret.Value{}, err
+	}
+	text := strings.TrimSpace(string(data))
+	if text == "" {
+		return secret.Value{}, fmt.Errorf("%s is empty; write the secret into it", f)
+	}
+	return secret.New(text), nil
+}
+
+// CertPool returns the file's certificates, or nil (the system's) if f is empty.
+func (f File) CertPool() (*x509.CertPool, error) {
+	if f == "" {
+		return nil, nil
+	}
+	data, err := f.Read()
+	if err != nil {
+		return nil, err
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(data) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", f)
+	}
+	return pool, nil
+}
+
+// IsLoopback reports whether host, without a port, names this machine.
+func IsLoopback(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
+}
+
+// CheckURL requires an https URL, or an http one on loopback or with plainHTTP.
+func CheckURL(key, value string, plainHTTP bool) error {
+	u, err := url.Parse(value)
+	switch {
+	case value == "":
+		return Errorf(key, "is missing; write a URL such as https://example.com")
+	case err != nil || u.Hostname() == "" || u.Scheme != "https" && u.Scheme != "http":
+		return Errorf(key, "is not a URL; write it as https://example.com")
+	case u.User != nil:
+		return Errorf(key, "must not hold a user name or password")
+	case u.Scheme == "http" && !plainHTTP && !IsLoopback(u.Hostname()):
+		return Errorf(key, "%s is plain HTTP off loopback; use https, or set allow_plain_http: true beside it", value)
+	}
+	return nil
+}
