@@ -1,0 +1,153 @@
+package tokens
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+)
+
+// Role is what a provider's tokens prove.
+type Role string
+
+// The roles. A token serves only one.
+const (
+	Principal Role = "principal"
+	Agent     Role = "agent"
+	Admin     Role = "admin"
+)
+
+// ProviderConfig is one entry of the config file's providers.
+type ProviderConfig struct {
+	Name           string         `yaml:"name" doc:"The prefix of its identities and groups, as corp in corp:alice."`
+	For            Role           `yaml:"for" doc:"What its tokens prove: principal, agent or admin."`
+	Issuer         string         `yaml:"issuer" doc:"The iss of its tokens, byte for byte; optional with trust_domain."`
+	Audience       string         `yaml:"audience" doc:"What the aud of its tokens must hold."`
+	JWKSURL        string         `yaml:"jwks_url" doc:"Where its keys are; found by discovery from the issuer by default."`
+	JWKSFile       setting.File   `yaml:"jwks_file" doc:"A file of its public keys, read again when it changes."`
+	CAFile         setting.File   `yaml:"ca_file" doc:"The certificates to trust when fetching keys, instead of the system's."`
+	JWKSTokenFile  setting.File   `yaml:"jwks_token_file" doc:"A bearer token to fetch keys with, as Kubernetes may ask; read at every fetch."`
+	Networks       []netip.Prefix `yaml:"networks" doc:"The networks that its tokens may be presented from; any by default."`
+	Match          []ClaimMatch   `yaml:"match" doc:"Conditions that a token must all meet."`
+	SubjectClaim   string         `yaml:"subject_claim" doc:"The claim that names the identity; sub by default."`
+	GroupsClaim    string         `yaml:"groups_claim" doc:"The claim that lists its groups; groups by default."`
+	AllowBearer    bool           `yaml:"allow_bearer" doc:"Let this provider's agents open sessions without a key."`
+	TrustDomain    string         `yaml:"trust_domain" doc:"The SPIFFE trust domain that a token's sub must be in."`
+	AllowPlainHTTP bool           `yaml:"allow_plain_http" doc:"Fetch keys over plain HTTP off loopback."`
+}
+
+// ClaimMatch is a condition on one claim.
+type ClaimMatch struct {
+	Claim string `yaml:"claim" doc:"A claim's name, dots included, or a JSON Pointer to a nested one, such as /kubernetes.io/namespace."`
+	Value string `yaml:"value" doc:"What the claim must equal or, if it is a list, hold."`
+}
+
+var trustDomainPattern = regexp.MustCompile(`^[a-z0-9._-]{1,255}$`)
+
+// Validate checks the entry and fills in its defaults. It reads no file.
+func (c *ProviderConfig) Validate() error {
+	if err := binding.CheckName(c.Name); err != nil {
+		return setting.Errorf("name", "%v", err)
+	}
+	switch {
+	case c.For != Principal && c.For != Agent && c.For != Admin:
+		return setting.Errorf("for", "%.80q is not a role; write principal, agent or admin", c.For)
+	case c.Issuer == "" && c.TrustDomain == "":
+		return setting.Errorf("issuer", "is missing; write the iss of the provider's tokens")
+	case c.Audience == "":
+		return setting.Errorf("audience", "is missing; write the aud that the provider puts in tokens for this issuer")
+	case c.AllowBearer && c.For != Agent:
+		return setting.Errorf("allow_bearer", "applies only to a provider for agents; remove it")
+	case c.TrustDomain != "" && !trustDomainPattern.MatchString(c.TrustDomain):
+		return setting.Errorf("trust_domain", "%.80q is not a trust domain; write it in lower case without spiffe://, as example.org", c.TrustDomain)
+	case c.Networks != nil && len(c.Networks) == 0:
+		return setting.Errorf("networks", "is empty; list some, or leave it out to allow any")
+	}
+	for i, network := range c.Networks {
+		if !network.IsValid() || network.Addr().Is4In6() {
+			return setting.Errorf(fmt.Sprintf("networks[%d]", i), "is not a network; write it as 10.0.0.0/8 or fd00::/8")
+		}
+	}
+	if c.SubjectClaim == "" {
+		c.SubjectClaim = "sub"
+	}
+	if c.GroupsClaim == "" {
+		c.GroupsClaim = "groups"
+	}
+	if err := c.validateKeySource(); err != nil {
+		return err
+	}
+	return c.validateMatch()
+}
+
+func (c *ProviderConfig) validateKeySource() error {
+	switch {
+	case c.JWKSFile != "" && c.JWKSURL != "":
+		return setting.Errorf("jwks_url", "cannot stand beside jwks_file; keep one")
+	case c.JWKSFile != "" && c.CAFile != "":
+		return setting.Errorf("ca_file", "has no effect beside jwks_file; remove it")
+	case c.JWKSFile != "" && c.JWKSTokenFile != "":
+		return setting.Errorf("jwks_token_file", "has no effect beside jwks_file; remove it")
+	case c.JWKSFile != "":
+		return nil
+	case c.JWKSURL != "":
+		return setting.CheckURL("jwks_url", c.JWKSURL, c.AllowPlainHTTP)
+	case !strings.HasPrefix(c.Issuer, "https://") && !strings.HasPrefix(c.Issuer, "http://"):
+		return setting.Errorf("issuer", "is not a URL, so its keys cannot be discovered; write a URL, or add jwks_url or jwks_file")
+	}
+	return setting.CheckURL("issuer", c.Issuer, c.AllowPlainHTTP)
+}
+
+func (c *ProviderConfig) validateMatch() error {
+	for i, m := range c.Match {
+		if m.Claim == "" {
+			return setting.Errorf(fmt.Sprintf("match[%d].claim", i), "is missing; name a claim")
+		}
+		if m.Value == "" {
+			return setting.Errorf(fmt.Sprintf("match[%d].value", i), "is missing; write what the claim must be")
+		}
+	}
+	owners := ownerClaims(c.Issuer)
+	if owners != nil && !slices.ContainsFunc(c.Match, func(m ClaimMatch) bool { return slices.Contains(owners, m.Claim) }) {
+		return setting.Errorf("match", "any customer of %s can get a token for any audience; match one of the claims %s", c.Issuer, strings.Join(owners, ", "))
+	}
+	if c.For == Admin && c.JWKSFile == "" && len(c.Match) == 0 {
+		return setting.Errorf("match", "is missing, so everyone who can log in would be an admin; write one such as [{claim: groups, value: sre}]")
+	}
+	return nil
+}
+
+// ownerClaims returns, for an issuer that strangers share, the claims that tie a
+// token to one customer. Names that can be given up and registered again are not among them.
+func ownerClaims(issuer string) []string {
+	switch strings.TrimSuffix(issuer, "/") {
+	case "https://token.actions.githubusercontent.com":
+		return []string{"repository_owner_id", "repository_id", "enterprise_id"}
+	case "https://accounts.google.com", "accounts.google.com":
+		return []string{"hd", "sub", "email"}
+	case "https://gitlab.com":
+		return []string{"namespace_id", "project_id"}
+	}
+	return nil
+}
+
+// CheckProviders checks what no single entry can: names are unique, and one
+// issuer and audience pair serves one role. An error's key is like "[2].audience".
+func CheckProviders(configs []ProviderConfig) error {
+	for i, c := range configs {
+		for _, earlier := range configs[:i] {
+			sameSource := c.Issuer != "" && c.Issuer == earlier.Issuer || c.TrustDomain != "" && c.TrustDomain == earlier.TrustDomain
+			switch {
+			case c.Name == earlier.Name:
+				return setting.Errorf(fmt.Sprintf("[%d].name", i), "%q is used twice", c.Name)
+			case sameSource && c.Audience == earlier.Audience && c.For != earlier.For:
+				return setting.Errorf(fmt.Sprintf("[%d].audience", i), "provider %s already takes this issuer and audience for the role %s; give each role an audience of its own", earlier.Name, earlier.For)
+			}
+		}
+	}
+	return nil
+}
