@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -72,6 +73,21 @@ func (a *Arg) Validate() error {
 	case a.Pattern != "" && (a.Type == Int || a.Type == Bool):
 		return setting.Errorf("pattern", "applies to text, not to %s", a.Type)
 	}
+	if err := a.compilePattern(); err != nil {
+		return setting.Errorf("pattern", "%v", err)
+	}
+	for i, value := range a.Values {
+		if _, err := a.canonicalItem(value); err != nil {
+			return setting.Errorf(fmt.Sprintf("values[%d]", i), "%v", err)
+		}
+	}
+	if _, err := a.Parse(a.Example); a.Example != "" && err != nil {
+		return setting.Errorf("example", "%v", err)
+	}
+	return nil
+}
+
+func (a *Arg) compilePattern() error {
 	if a.Pattern == "" {
 		return nil
 	}
@@ -80,10 +96,23 @@ func (a *Arg) Validate() error {
 	if err == nil {
 		a.pattern, err = regexp.Compile(a.anchoredPattern())
 	}
-	if err != nil {
-		return setting.Errorf("pattern", "%v", err)
+	return err
+}
+
+// Parse returns the canonical value for text that a person wrote, such as
+// Example. For a list, that is a list of one.
+func (a *Arg) Parse(text string) (any, error) {
+	var value any = text
+	if n, err := strconv.ParseInt(text, 10, 64); a.Type == Int && err == nil {
+		value = n
 	}
-	return nil
+	if a.Type == Bool && (text == "true" || text == "false") {
+		value = text == "true"
+	}
+	if a.List {
+		value = []any{value}
+	}
+	return a.canonical(value)
 }
 
 func (a *Arg) anchoredPattern() string { return "^(?:" + a.Pattern + ")$" }

@@ -51,31 +51,47 @@ func (t Template) Literals() []string { return t.literals }
 
 // Expand places canonical arguments, each passed through encode, which refuses
 // or escapes whatever would not stay text. It returns one string, or with list
-// arguments one for each combination of their items.
+// arguments one for each combination of their items. An argument that is placed
+// twice has the same item in both places.
 func (t Template) Expand(args Args, encode func(value string) (string, error)) ([]string, error) {
 	if len(t.literals) == 0 {
 		return []string{""}, nil
 	}
-	results := []string{t.literals[0]}
-	for i, name := range t.names {
-		values := args.Texts(name)
-		if len(values) == 0 {
+	// Result number n takes item n/stride, modulo their count, of each argument.
+	type choices struct {
+		items  []string
+		stride int
+	}
+	byName, count := map[string]choices{}, 1
+	for _, name := range t.names {
+		if _, placed := byName[name]; placed {
+			continue
+		}
+		items := args.Texts(name)
+		if len(items) == 0 {
 			return nil, fmt.Errorf("argument %s is missing", name)
 		}
-		if len(results)*len(values) > maxExpansions {
+		byName[name] = choices{items, count}
+		if count *= len(items); count > maxExpansions {
 			return nil, fmt.Errorf("the lists give more than %d combinations; ask for fewer at once", maxExpansions)
 		}
-		var longer []string
-		for _, value := range values {
-			encoded, err := encode(value)
-			if err != nil {
+		for i := range items {
+			var err error
+			if items[i], err = encode(items[i]); err != nil {
 				return nil, fmt.Errorf("argument %s %w", name, err)
 			}
-			for _, start := range results {
-				longer = append(longer, start+encoded+t.literals[i+1])
-			}
 		}
-		results = longer
+	}
+	results := make([]string, count)
+	for n := range results {
+		var b strings.Builder
+		b.WriteString(t.literals[0])
+		for i, name := range t.names {
+			c := byName[name]
+			b.WriteString(c.items[n/c.stride%len(c.items)])
+			b.WriteString(t.literals[i+1])
+		}
+		results[n] = b.String()
 	}
 	return results, nil
 }

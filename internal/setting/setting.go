@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"crypto/x509"
 	"fmt"
+	"io"
 	"net/netip"
 	"net/url"
 	"os"
@@ -34,11 +35,22 @@ func Errorf(key, format string, args ...any) error {
 	return &Error{Key: key, Message: fmt.Sprintf(format, args...)}
 }
 
+// MaxFileBytes bounds every file that the config names, and the config itself.
+const MaxFileBytes = 4 << 20
+
 // Read returns the file's text without a byte order mark, and with LF line ends.
 func (f File) Read() ([]byte, error) {
-	data, err := os.ReadFile(string(f))
+	file, err := os.Open(string(f))
 	if err != nil {
 		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, MaxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > MaxFileBytes {
+		return nil, fmt.Errorf("%s is larger than %d MiB; check that it is the right file", f, MaxFileBytes>>20)
 	}
 	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
 		return nil, fmt.Errorf("%s is saved as UTF-16; save it as UTF-8", f)

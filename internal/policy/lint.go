@@ -1,0 +1,268 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cedar-policy/cedar-go/types"
+	"github.com/cedar-policy/cedar-go/x/exp/ast"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+)
+
+// names is what a rule may refer to.
+type names struct {
+	actions          []*binding.Action
+	backends, labels map[string]bool
+	context          []string
+}
+
+func namesIn(catalogue binding.Catalogue) names {
+	n := names{backends: map[string]bool{}, labels: map[string]bool{}}
+	for _, action := range catalogue {
+		n.actions = append(n.actions, action)
+		n.backends[action.Backend] = true
+		for _, label := range action.Labels {
+			n.labels[label] = true
+		}
+	}
+	for name := range contextType(nil) {
+		n.context = append(n.context, string(name))
+	}
+	return n
+}
+
+// lint reports what is valid Cedar and yet could never match.
+func (l *loader) lint(tree *ast.Policy) {
+	before := len(l.faults)
+	for _, node := range []ast.IsScopeNode{tree.Principal, tree.Action, tree.Resource} {
+		named, _ := scopeEntities(node)
+		for _, entity := range named {
+			l.lintEntity(entity)
+		}
+	}
+	actions := l.known.actions
+	if named, limited := scopeEntities(tree.Action); limited && len(l.faults) == before {
+		actions = nil
+		for _, entity := range named {
+			if action := l.catalogue[string(entity.ID)]; action != nil {
+				actions = append(actions, action)
+			}
+		}
+	}
+	if named, _ := scopeEntities(tree.Resource); len(named) == 1 && len(l.faults) == before {
+		backend := string(named[0].ID)
+		if !slices.ContainsFunc(actions, func(a *binding.Action) bool { return a.Backend == backend }) {
+			l.faultf(strconv.Quote(backend), "no action of this rule uses %s; name the action's own backend, or write plain resource", named[0])
+		}
+	}
+	for _, condition := range tree.Conditions {
+		ast.Inspect(ast.NewNode(condition.Body), func(node ast.IsNode) bool {
+			l.lintNode(node, actions)
+			return len(l.faults) <= maxFaults
+		})
+	}
+}
+
+func (l *loader) lintNode(node ast.IsNode, actions []*binding.Action) {
+	switch n := node.(type) {
+	case ast.NodeValue:
+		if entity, ok := n.Value.(types.EntityUID); ok {
+			l.lintEntity(entity)
+		}
+	case ast.NodeTypeHas:
+		l.lintAttribute(n.StrOpNode, actions)
+	case ast.NodeTypeAccess:
+		l.lintAttribute(n.StrOpNode, actions)
+	case ast.NodeTypeHasTag:
+		l.faultf("hasTag", "nothing has tags; use groups, or the context")
+	case ast.NodeTypeEquals:
+		l.lintComparison(n.BinaryNode, actions)
+	case ast.NodeTypeNotEquals:
+		l.lintComparison(n.BinaryNode, actions)
+	case ast.NodeTypeIn:
+		l.lintComparison(n.BinaryNode, actions)
+	case ast.NodeTypeContains:
+		l.lintComparison(n.BinaryNode, actions)
+	case ast.NodeTypeContainsAll:
+		l.lintComparison(n.BinaryNode, actions)
+	case ast.NodeTypeContainsAny:
+		l.lintComparison(n.BinaryNode, actions)
+	}
+	if n, ok := node.(ast.NodeTypeEquals); ok && pathOf(n.Left) == "principal" {
+		for _, value := range literals(n.Right) {
+			if entity, ok := value.(types.EntityUID); ok && entity.Type == groupType {
+				l.faultf(entity.String(), "a principal never equals a group; write principal in %s", entity)
+			}
+		}
+	}
+}
+
+func (l *loader) lintEntity(entity types.EntityUID) {
+	id := string(entity.ID)
+	near := strconv.Quote(id)
+	switch entity.Type {
+	case actionType:
+		if l.catalogue[id] == nil {
+			l.faultf(near, "there is no action %.80q; %s", id, setting.Suggest(id, slices.Collect(maps.Keys(l.catalogue))))
+		}
+	case backendType:
+		if !l.known.backends[id] {
+			l.faultf(near, "no action uses a backend %.80q; %s", id, setting.Suggest(id, slices.Collect(maps.Keys(l.known.backends))))
+		}
+	case principalType, groupType, agentType:
+		provider, subject, _ := strings.Cut(id, ":")
+		switch {
+		case subject == "" || binding.CheckName(provider) != nil:
+			l.faultf(near, `%.100s names no provider; write %s::"PROVIDER:NAME"`, entity, entity.Type)
+		case subject == "*":
+			l.faultf(near, "%s is not a wildcard; name one, or leave the test out", entity)
+		default:
+			l.mentions = append(l.mentions, mention{entity, l.place(near)})
+		}
+	default:
+		kinds := []string{string(principalType), string(groupType), string(agentType), string(backendType), string(actionType)}
+		l.faultf(near, "%.80s is not a type; %s", entity.Type, setting.Suggest(string(entity.Type), kinds))
+	}
+}
+
+func (l *loader) place(near string) string {
+	return fmt.Sprintf("%s:%d", l.file, l.source.lineOf(near))
+}
+
+func (l *loader) lintAttribute(n ast.StrOpNode, actions []*binding.Action) {
+	name := string(n.Value)
+	switch owner := pathOf(n.Arg); owner {
+	case "context":
+		if !slices.Contains(l.known.context, name) {
+			l.faultf(name, "context has no %.80q; %s", name, setting.Suggest(name, l.known.context))
+		}
+	case "context.args":
+		if slices.ContainsFunc(actions, func(a *binding.Action) bool { return a.Arg(name) != nil }) {
+			return
+		}
+		known := map[string]bool{}
+		for _, action := range actions {
+			for _, arg := range action.Args {
+				known[arg.Name] = true
+			}
+		}
+		l.faultf(name, "no action of this rule has an argument %.80q; %s", name, setting.Suggest(name, slices.Collect(maps.Keys(known))))
+	case "principal", "action", "resource", "context.agent":
+		l.faultf(name, "%s has no attributes, so no %.80q; use groups, or the context", owner, name)
+	}
+}
+
+// lintComparison checks the literals that a variable is compared with, on either side.
+func (l *loader) lintComparison(n ast.BinaryNode, actions []*binding.Action) {
+	path, values := pathOf(n.Left), literals(n.Right)
+	if path == "" {
+		path, values = pathOf(n.Right), literals(n.Left)
+	}
+	arg, isArg := strings.CutPrefix(path, "context.args.")
+	for _, value := range values {
+		text, isText := value.(types.String)
+		entity, isEntity := value.(types.EntityUID)
+		switch {
+		case isArg:
+			l.lintArgValue(arg, value, actions)
+		case path == "context.seen" && isText && !l.known.labels[string(text)]:
+			l.warnings = append(l.warnings, fmt.Sprintf("%s: no action has the label %.80q, so it is seen only if a front end declares it; check the spelling",
+				l.place(value.String()), string(text)))
+		case path == "context.agent" && !(isEntity && entity.Type == agentType):
+			l.faultf(path, `context.agent is never %.100s; compare it with Agent::"PROVIDER:NAME"`, value.MarshalCedar())
+		case path == "principal" && !(isEntity && (entity.Type == principalType || entity.Type == groupType)):
+			l.faultf(string(value.MarshalCedar()), "principal is never %.100s; compare it with a Principal or a Group", value.MarshalCedar())
+		}
+	}
+}
+
+// lintArgValue requires that some action can be called with the value, in just that form.
+func (l *loader) lintArgValue(name string, value types.Value, actions []*binding.Action) {
+	var plain any
+	switch v := value.(type) {
+	case types.String:
+		plain = string(v)
+	case types.Long:
+		plain = int64(v)
+	case types.Boolean:
+		plain = bool(v)
+	}
+	why := ""
+	for _, action := range actions {
+		if action.Arg(name) == nil {
+			continue
+		}
+		limits, err := binding.Limits{{Type: action.Name, Args: binding.Args{name: plain}}}.Canonical(l.catalogue)
+		switch {
+		case err != nil:
+			why = strings.TrimPrefix(err.Error(), "entry 0: ")
+		case limits[0].Args.Texts(name)[0] != fmt.Sprint(plain):
+			why = fmt.Sprintf("write its canonical form, %q", limits[0].Args.Texts(name)[0])
+		default:
+			return
+		}
+	}
+	if why != "" {
+		l.faultf(string(value.MarshalCedar()), "context.args.%s is never %.100s; %s", name, value.MarshalCedar(), why)
+	}
+}
+
+// pathOf returns "context.args.to" for that expression. It returns "" for one
+// that does not start with a variable, or is longer than any that exists.
+func pathOf(node ast.IsNode) string {
+	path := ""
+	for range 3 {
+		switch n := node.(type) {
+		case ast.NodeTypeVariable:
+			return string(n.Name) + path
+		case ast.NodeTypeAccess:
+			node, path = n.Arg, "."+string(n.Value)+path
+		}
+	}
+	return ""
+}
+
+// literals returns the value of a literal, or those in a set.
+func literals(node ast.IsNode) []types.Value {
+	var values []types.Value
+	switch n := node.(type) {
+	case ast.NodeValue:
+		values = append(values, n.Value)
+	case ast.NodeTypeSet:
+		for _, element := range n.Elements {
+			values = append(values, literals(element)...)
+		}
+	}
+	return values
+}
+
+// mention is a principal, group or agent that a rule names.
+type mention struct {
+	entity types.EntityUID
+	place  string
+}
+
+// CheckProviders reports each principal, group or agent whose prefix is not the
+// name of a provider for that role, and so could never match.
+func (p *Policy) CheckProviders(forPrincipals, forAgents []string) error {
+	var faults []string
+	for _, m := range p.mentions {
+		role, providers := "principals", forPrincipals
+		if m.entity.Type == agentType {
+			role, providers = "agents", forAgents
+		}
+		if provider, _, _ := strings.Cut(string(m.entity.ID), ":"); !slices.Contains(providers, provider) && len(faults) < maxFaults {
+			faults = append(faults, fmt.Sprintf("%s: %.100s: %s is not a provider for %s; %s", m.place, m.entity, provider, role, setting.Suggest(provider, providers)))
+		}
+	}
+	if len(faults) > 0 {
+		return errors.New(strings.Join(faults, "\n"))
+	}
+	return nil
+}

@@ -1,0 +1,169 @@
+package policy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/cedar-policy/cedar-go"
+	"github.com/cedar-policy/cedar-go/x/exp/ast"
+	"github.com/cedar-policy/cedar-go/x/exp/schema/validate"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+)
+
+const (
+	maxFaults  = 100
+	maxIDBytes = 128
+)
+
+// Load checks a policy against the catalogue. Its error has one line for each
+// fault, starting with file:line. An empty policy denies everything.
+func Load(file string, text []byte, catalogue binding.Catalogue) (*Policy, error) {
+	if len(text) > setting.MaxFileBytes {
+		return nil, fmt.Errorf("%s:1: the policy is larger than %d MiB; use groups in place of lists of principals", file, setting.MaxFileBytes>>20)
+	}
+	l := loader{
+		Policy:    &Policy{catalogue: catalogue, rules: map[cedar.PolicyID]*rule{}, index: map[scope][]*rule{}},
+		file:      file,
+		validator: validate.New(schemaOf(catalogue), validate.WithStrict()),
+		known:     namesIn(catalogue),
+	}
+	for _, l.source = range split(bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))) {
+		if len(l.faults) >= maxFaults {
+			l.faultf("", "stopped after %d faults; fix those first", maxFaults)
+			break
+		}
+		l.loadRule()
+	}
+	if len(l.faults) > 0 {
+		return nil, errors.New(strings.Join(l.faults, "\n"))
+	}
+	return l.Policy, nil
+}
+
+type loader struct {
+	*Policy
+	file      string
+	validator *validate.Validator
+	known     names
+	source    source // The rule being loaded.
+	faults    []string
+}
+
+// faultf reports a fault on the line where the current rule has the word near.
+func (l *loader) faultf(near, format string, args ...any) {
+	l.faultAt(l.source.lineOf(near), fmt.Sprintf(format, args...))
+}
+
+func (l *loader) faultAt(line int, message string) {
+	fault := fmt.Sprintf("%s:%d: %.600s", l.file, line, strings.ReplaceAll(message, "\n", " "))
+	if len(l.faults) <= maxFaults && !slices.Contains(l.faults, fault) {
+		l.faults = append(l.faults, fault)
+	}
+}
+
+func (l *loader) loadRule() {
+	if err := l.source.checkSize(); err != nil {
+		l.faultf("", "%v", err)
+		return
+	}
+	list, err := cedar.NewPolicyListFromBytes(l.file, l.source.text)
+	if err != nil {
+		l.syntaxFault(err)
+		return
+	}
+	for _, parsed := range list {
+		r := &rule{cedar: parsed}
+		l.annotate(r)
+		// A wrong name also fails Cedar's validator, which has less to say about it.
+		before := len(l.faults)
+		if l.lint(r.tree()); len(l.faults) == before {
+			l.typeCheck(r.tree())
+		}
+		l.add(r)
+	}
+}
+
+var syntaxPlace = regexp.MustCompile(`^parser error: (?:parse error at )?(?:<input>:(\d+):\d+:? ?)?`)
+
+func (l *loader) syntaxFault(err error) {
+	message, line := err.Error(), l.source.line
+	if m := syntaxPlace.FindStringSubmatch(message); m != nil {
+		within, _ := strconv.Atoi(m[1]) // Zero if Cedar gave no line.
+		message, line = message[len(m[0]):], line+max(within-1, 0)
+	}
+	fix := "write permit or forbid (principal, action, resource) when { ... }; with a semicolon after each rule"
+	if bytes.ContainsAny(l.source.text, "\u201c\u201d\u00a0") {
+		fix = "replace curly quotes and no-break spaces with plain ones"
+	}
+	l.faultAt(line, "not valid Cedar: "+message+"; "+fix)
+}
+
+func (l *loader) annotate(r *rule) {
+	place := fmt.Sprintf("%s:%d", filepath.Base(l.file), l.source.line)
+	r.name = cedar.PolicyID(place)
+	for n := 2; l.rules[r.name] != nil; n++ { // Rules may share a line.
+		r.name = cedar.PolicyID(fmt.Sprintf("%s#%d", place, max(n, len(l.rules)+1)))
+	}
+	for _, a := range r.tree().Annotations {
+		key, value := "@"+string(a.Key), string(a.Value)
+		switch key {
+		case "@id":
+			switch {
+			case strings.TrimSpace(value) == "" || len(value) > maxIDBytes || strings.ContainsFunc(value, unicode.IsControl):
+				l.faultf(key, `@id needs a name of 1 to %d bytes on one line; write @id("support-reads")`, maxIDBytes)
+			case l.rules[cedar.PolicyID(value)] != nil:
+				l.faultf(key, "@id(%q) is used twice; give each rule its own", value)
+			default:
+				r.name = cedar.PolicyID(value)
+			}
+			continue
+		case "@ttl":
+			var err error
+			if r.ttl, err = time.ParseDuration(value); err != nil || r.ttl < time.Second || r.ttl > time.Hour {
+				l.faultf(key, `@ttl(%.40q) is not a duration from 1s to 1h; write it with a unit, as in @ttl("90s")`, value)
+			}
+		case "@approval":
+			if r.approval = true; value != "" {
+				l.faultf(key, "@approval takes no value; write it bare, or remove it")
+			}
+		default:
+			l.faultf(key, "%.80s is not an annotation; %s", key, setting.Suggest(key, []string{"@id", "@ttl", "@approval"}))
+			continue
+		}
+		if r.tree().Effect == ast.EffectForbid {
+			l.faultf(key, "%s does nothing on a forbid; move it to a permit", key)
+		}
+	}
+}
+
+var quotedWord = regexp.MustCompile("`([^`]+)`")
+
+func (l *loader) typeCheck(tree *ast.Policy) {
+	err := l.validator.Policy("", tree)
+	if err == nil {
+		return
+	}
+	for _, message := range slices.Sorted(strings.SplitSeq(err.Error(), "\n")) {
+		near, fix := "when", "compare values of one type, as the catalogue declares them"
+		if m := quotedWord.FindStringSubmatch(message); m != nil {
+			near = m[1]
+		}
+		switch {
+		case strings.Contains(message, "attribute"):
+			fix = "name in the scope only actions that have it, or guard it with context.args has NAME"
+		case strings.Contains(message, "applicable action"):
+			near, fix = "", "the principal is a Principal in Groups, the resource is a Backend, and the agent is context.agent"
+		}
+		l.faultf(near, "%s; %s", message, fix)
+	}
+}

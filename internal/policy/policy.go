@@ -1,0 +1,173 @@
+package policy
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/cedar-policy/cedar-go"
+	"github.com/cedar-policy/cedar-go/types"
+	"github.com/cedar-policy/cedar-go/x/exp/ast"
+
+	"github.com/jitissuer/jit-issuer/binding"
+)
+
+// Policy is a checked set of rules. It never changes, and is safe for concurrent use.
+type Policy struct {
+	catalogue binding.Catalogue
+	rules     map[cedar.PolicyID]*rule
+	index     map[scope][]*rule
+	warnings  []string
+	mentions  []mention
+}
+
+type rule struct {
+	name     cedar.PolicyID
+	cedar    *cedar.Policy
+	ttl      time.Duration
+	approval bool
+}
+
+// scope is an action and a principal or group that a rule is limited to. The
+// zero value of either stands for all.
+type scope struct{ action, principal types.EntityUID }
+
+func (p *Policy) add(r *rule) {
+	p.rules[r.name] = r
+	tree := r.tree()
+	actions, limited := scopeEntities(tree.Action)
+	if !limited {
+		actions = []types.EntityUID{{}}
+	}
+	var principal types.EntityUID
+	if named, limited := scopeEntities(tree.Principal); limited {
+		principal = named[0]
+	}
+	for _, action := range actions {
+		key := scope{action, principal}
+		p.index[key] = append(p.index[key], r)
+	}
+}
+
+func (r *rule) tree() *ast.Policy { return (*ast.Policy)(r.cedar.AST()) }
+
+func scopeEntities(node ast.IsScopeNode) (entities []types.EntityUID, limited bool) {
+	switch s := node.(type) {
+	case ast.ScopeTypeEq:
+		return []types.EntityUID{s.Entity}, true
+	case ast.ScopeTypeIn:
+		return []types.EntityUID{s.Entity}, true
+	case ast.ScopeTypeIsIn:
+		return []types.EntityUID{s.Entity}, true
+	case ast.ScopeTypeInSet:
+		return s.Entities, true
+	}
+	return nil, false
+}
+
+// Len returns the number of rules.
+func (p *Policy) Len() int { return len(p.rules) }
+
+// Warnings returns what may be a mistake but did not stop the load, each with its file and line.
+func (p *Policy) Warnings() []string { return slices.Clone(p.warnings) }
+
+// Decide answers a request. After an error the caller must refuse.
+func (p *Policy) Decide(req Request) (Decision, error) {
+	return p.decide(req, p.candidates(req))
+}
+
+// candidates returns every rule whose scope can match. Cedar reads no condition
+// of any other rule, so leaving those out hides no error either.
+func (p *Policy) candidates(req Request) ruleList {
+	var found ruleList
+	for _, action := range []types.EntityUID{{}, uid(actionType, req.Call.Type)} {
+		found = append(found, p.index[scope{action: action}]...)
+		found = append(found, p.index[scope{action, uid(principalType, req.Principal)}]...)
+		for _, group := range req.Groups {
+			found = append(found, p.index[scope{action, uid(groupType, group)}]...)
+		}
+	}
+	return found
+}
+
+func (p *Policy) decide(req Request, rules ruleList) (Decision, error) {
+	question, err := p.question(req)
+	if err != nil {
+		return Decision{}, fmt.Errorf("policy: %w", err)
+	}
+	answer, diagnostic := cedar.Authorize(rules, entitiesOf(req), question)
+	if len(diagnostic.Errors) > 0 {
+		first := diagnostic.Errors[0]
+		return Decision{}, fmt.Errorf("policy rule %s failed: %s", first.PolicyID, first.Message)
+	}
+	d := Decision{Allow: answer == cedar.Allow}
+	for _, reason := range diagnostic.Reasons {
+		r := p.rules[reason.PolicyID]
+		d.Rules = append(d.Rules, string(r.name))
+		d.Approval = d.Approval || r.approval
+		if r.ttl > 0 && (d.TTL == 0 || r.ttl < d.TTL) {
+			d.TTL = r.ttl
+		}
+	}
+	slices.Sort(d.Rules)
+	d.Rules = slices.Compact(d.Rules)
+	return d, nil
+}
+
+// question returns a request that fits the schema, or an error. That does the
+// work of Cedar's own request validator at no extra cost.
+func (p *Policy) question(req Request) (cedar.Request, error) {
+	action, err := p.catalogue.Find(req.Call.Type)
+	if err != nil {
+		return cedar.Request{}, err
+	}
+	if len(req.Call.Args) != len(action.Args) {
+		return cedar.Request{}, fmt.Errorf("%s takes %d arguments, not %d", action.Name, len(action.Args), len(req.Call.Args))
+	}
+	args := make(types.RecordMap, len(action.Args))
+	for i := range action.Args {
+		arg := &action.Args[i]
+		value := argValue(arg.Type, arg.List, req.Call.Args[arg.Name])
+		if value == nil {
+			return cedar.Request{}, fmt.Errorf("argument %s of %s is missing or not canonical", arg.Name, action.Name)
+		}
+		args[types.String(arg.Name)] = value
+	}
+	return cedar.Request{
+		Principal: uid(principalType, req.Principal),
+		Action:    uid(actionType, req.Call.Type),
+		Resource:  uid(backendType, action.Backend),
+		Context:   contextOf(req, args),
+	}, nil
+}
+
+type ruleList []*rule
+
+func (l ruleList) All() iter.Seq2[cedar.PolicyID, *cedar.Policy] {
+	return func(yield func(cedar.PolicyID, *cedar.Policy) bool) {
+		for _, r := range l {
+			if !yield(r.name, r.cedar) {
+				return
+			}
+		}
+	}
+}
+
+// entities supplies every entity that Cedar asks for. Only the principal has parents.
+type entities struct{ principal types.Entity }
+
+func entitiesOf(req Request) *entities {
+	groups := make([]types.EntityUID, len(req.Groups))
+	for i, group := range req.Groups {
+		groups[i] = uid(groupType, group)
+	}
+	return &entities{types.Entity{UID: uid(principalType, req.Principal), Parents: types.NewEntityUIDSet(groups...)}}
+}
+
+func (e *entities) Get(id types.EntityUID) (types.Entity, bool) {
+	if id == e.principal.UID {
+		return e.principal, true
+	}
+	return types.Entity{UID: id}, true
+}
