@@ -1,0 +1,130 @@
+// Package github mints GitHub App installation tokens for exactly one call's
+// repositories and permissions, on github.com or Enterprise Server.
+//
+// GitHub's tokens last an hour, and only a token can revoke itself. So the handle
+// holds the token, and a lease is shorter than an hour only because of Revoke.
+package github
+
+import (
+	"context"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+)
+
+var appIDPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
+
+// Config is a backend of type github. It is a backends.Driver and a backends.Guide.
+type Config struct {
+	AppID          string       `yaml:"app_id" doc:"The GitHub App's id, or its client id."`
+	PrivateKeyFile setting.File `yaml:"private_key_file" doc:"The app's private key, in PEM as GitHub gives it."`
+	APIURL         string       `yaml:"api_url" doc:"https://api.github.com by default; https://HOST/api/v3 for Enterprise Server."`
+	CAFile         setting.File `yaml:"ca_file" doc:"Certificates to trust in place of the system's."`
+	AllowPlainHTTP bool         `yaml:"allow_plain_http" doc:"Allow an http api_url that is not on loopback."`
+}
+
+// Validate checks the section and fills in its defaults.
+func (c *Config) Validate() error {
+	if !appIDPattern.MatchString(c.AppID) {
+		return setting.Errorf("app_id", "is missing or malformed; copy the App ID or Client ID from the app's settings page")
+	}
+	if c.PrivateKeyFile == "" {
+		return setting.Errorf("private_key_file", "is missing; generate a private key on the app's settings page and name the file")
+	}
+	if c.APIURL == "" {
+		c.APIURL = "https://api.github.com"
+	}
+	if err := setting.CheckURL("api_url", c.APIURL, c.AllowPlainHTTP); err != nil {
+		return err
+	}
+	c.APIURL = strings.TrimRight(c.APIURL, "/")
+	if strings.ContainsAny(c.APIURL, "?#") {
+		return setting.Errorf("api_url", "must not hold a query or a fragment")
+	}
+	if u, _ := url.Parse(c.APIURL); strings.EqualFold(u.Hostname(), "github.com") {
+		return setting.Errorf("api_url", "github.com is the web site; leave api_url out, or write https://api.github.com")
+	}
+	return nil
+}
+
+// NewGrant implements backends.Driver.
+func (*Config) NewGrant() backends.Grant { return &grant{} }
+
+// Open implements backends.Driver. It reads the key, and does not call GitHub.
+func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, error) {
+	settled := *c
+	if err := settled.Validate(); err != nil {
+		return nil, err
+	}
+	key, err := readKey(c.PrivateKeyFile)
+	if err != nil {
+		return nil, setting.Errorf("private_key_file", "%v", err)
+	}
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.RS256, Key: key}, (&jose.SignerOptions{}).WithType("JWT"))
+	if err != nil {
+		return nil, setting.Errorf("private_key_file", "%v", err)
+	}
+	roots, err := c.CAFile.CertPool()
+	if err != nil {
+		return nil, setting.Errorf("ca_file", "%v", err)
+	}
+	return &backend{
+		env: env, api: settled.APIURL, host: settled.site().Host, appID: c.AppID, signer: signer,
+		pause: pause, mints: make(chan struct{}, concurrentMints),
+		http: &http.Client{
+			Transport: &http.Transport{
+				Proxy:               http.ProxyFromEnvironment,
+				TLSClientConfig:     &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
+				MaxIdleConnsPerHost: 2 * concurrentMints,
+				IdleConnTimeout:     idleTimeout,
+			},
+			// Every request carries a credential, and a moved repository is not the one
+			// that policy allowed.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}, nil
+}
+
+// site returns the address that git, gh and browsers use for a validated api_url.
+func (c *Config) site() *url.URL {
+	u, err := url.Parse(c.APIURL)
+	if err != nil || u.Host == "" {
+		return &url.URL{Scheme: "https", Host: "github.com"}
+	}
+	host := strings.ToLower(u.Host)
+	if u.Scheme == "https" {
+		host = strings.TrimSuffix(host, ":443")
+	}
+	if host == "api.github.com" || strings.HasSuffix(host, ".ghe.com") {
+		host = strings.TrimPrefix(host, "api.")
+	}
+	return &url.URL{Scheme: u.Scheme, Host: host}
+}
+
+func readKey(file setting.File) (*rsa.PrivateKey, error) {
+	data, err := file.Read()
+	if err != nil {
+		return nil, err
+	}
+	if block, _ := pem.Decode(data); block != nil {
+		if key, err := x509.ParsePKCS1PrivateKey(block.Bytes); err == nil {
+			return key, nil
+		}
+		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes) // Any failure leaves no RSA key.
+		if key, ok := parsed.(*rsa.PrivateKey); ok {
+			return key, nil
+		}
+	}
+	return nil, fmt.Errorf("%s is not an unencrypted RSA private key in PEM; use the .pem file from the app's settings page", file)
+}

@@ -1,0 +1,124 @@
+package github
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+const (
+	// A younger token that is refused may be on its way to the replica that refused
+	// it. This is twice what Octokit allows.
+	replicationWindow = 10 * time.Second
+	// A revoked token may work a moment longer. Four doubling pauses come to 1.5 s.
+	confirmationPauses = 4
+)
+
+// handle is what Revoke needs. Stored handles outlive upgrades, so fields are only ever added.
+type handle struct {
+	Token string `json:"token"`
+	// API is where the token came from. After a change of api_url, the new server
+	// must not see the token, and its 401 would prove nothing.
+	API          string `json:"api"`
+	Installation int64  `json:"installation"`
+	// Minted is on GitHub's clock, which all replicas can read alike. ValidUntil is on ours.
+	Minted     time.Time `json:"minted"`
+	ValidUntil time.Time `json:"valid_until"`
+}
+
+func (h handle) token() secret.Value { return secret.New(h.Token) }
+
+// newHandle takes the token from a 201, however damaged the rest of it is.
+func (b *backend) newHandle(r *reply, installation int64) (handle, error) {
+	var minted struct {
+		Token     string `json:"token"`
+		ExpiresAt any    `json:"expires_at"`
+	}
+	_ = r.decode(&minted) // The members before a fault are still filled in.
+	if minted.Token == "" {
+		return handle{}, errors.New("GitHub's reply holds no token; check api_url and any proxy")
+	}
+	text, _ := minted.ExpiresAt.(string)
+	expires, err := time.Parse(time.RFC3339, text)
+	if err != nil || !expires.After(r.date) {
+		expires = r.date.Add(tokenLife)
+	}
+	return handle{Token: minted.Token, API: b.api, Installation: installation, Minted: r.date, ValidUntil: r.local(expires)}, nil
+}
+
+func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends.How, error) {
+	var h handle
+	if json.Unmarshal(rev.Handle, &h) != nil || h.Token == "" || h.API == "" || h.ValidUntil.IsZero() {
+		return "", errors.New("the lease's handle is not a GitHub token's; was the backend's name given to another type?")
+	}
+	return b.revoke(ctx, h)
+}
+
+// revoke asks GitHub even about a token that should have lapsed, in case our clock is fast.
+func (b *backend) revoke(ctx context.Context, h handle) (backends.How, error) {
+	taken, err := b.deleteToken(ctx, h)
+	switch {
+	case taken:
+		return b.confirm(ctx, h)
+	case !b.env.Now().Before(h.ValidUntil):
+		return backends.Expired, nil
+	case err == nil:
+		return backends.Verified, nil
+	}
+	if retry, ok := errors.AsType[*backends.RetryError](err); ok && retry.At.After(h.ValidUntil) {
+		retry.At = h.ValidUntil
+	}
+	return "", err
+}
+
+// deleteToken reports whether GitHub took the revocation. False with no error
+// means that the token was dead already.
+func (b *backend) deleteToken(ctx context.Context, h handle) (taken bool, err error) {
+	if err := b.holds.check(revocations(h.Installation), b.env.Now()); err != nil {
+		return false, err
+	}
+	r, err := b.send(ctx, http.MethodDelete, h.API+"/installation/token", h.token(), nil)
+	if err != nil {
+		return false, err
+	}
+	if limit := b.holds.observe(revocations(h.Installation), r); limit != nil {
+		return false, limit
+	}
+	switch r.status {
+	case http.StatusNoContent:
+		return true, nil
+	case http.StatusUnauthorized:
+		if settled := h.Minted.Add(replicationWindow); r.date.Before(settled) {
+			return false, &backends.RetryError{At: r.local(settled), Expected: true,
+				Reason: "GitHub refuses the token, but it is so new that it may yet start to work"}
+		}
+		return false, nil
+	case http.StatusForbidden:
+		// Not dead: lifting a suspension may bring the token back.
+		return false, errors.New("GitHub forbids the revocation (403); check that the app is not suspended, and the account's IP allow list")
+	default:
+		return false, r.unexpected("revoke a token")
+	}
+}
+
+// confirm uses a token whose revocation GitHub took, until it is refused.
+func (b *backend) confirm(ctx context.Context, h handle) (backends.How, error) {
+	for attempt := 0; ; attempt++ {
+		r, err := b.probe(ctx, h)
+		switch {
+		case err == nil && r.status == http.StatusUnauthorized:
+			return backends.Verified, nil
+		case attempt == 0 && (err != nil || r.status != http.StatusOK):
+			return backends.Accepted, nil
+		case err != nil || r.status != http.StatusOK || attempt == confirmationPauses || b.pause(ctx, firstPause<<attempt) != nil:
+			return "", &backends.RetryError{At: b.env.Now().Add(time.Second), Expected: true,
+				Reason: "GitHub took the revocation, but the token still worked afterwards"}
+		}
+	}
+}

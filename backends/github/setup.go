@@ -1,0 +1,61 @@
+package github
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+
+	"github.com/jitissuer/jit-issuer/backends"
+)
+
+const registration = `1. Open this link, with your organization in place of ORGANIZATION. It fills in the
+   same settings as the manifest. Give the app a name that is not taken.
+
+   %s/organizations/ORGANIZATION/settings/apps/new?%s
+
+2. Set app_id to the new app's App ID.
+3. Generate a private key, and save it as private_key_file, readable by the issuer alone.
+4. Install the app, with "Only select repositories". No token reaches beyond them.
+5. Run: issuer check
+`
+
+// Setup implements backends.Guide. It gives the manifest of an app with the least
+// permissions that the actions need, and a link that registers the same app.
+func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
+	needed, err := neededPermissions(actions)
+	if err != nil {
+		return nil, err
+	}
+	const name = "jit-issuer"
+	site := c.site().String()
+	manifest, err := json.MarshalIndent(map[string]any{
+		"name": name, "url": site, "public": false, "default_permissions": needed,
+	}, "", "  ")
+	if err != nil {
+		return nil, err
+	}
+	query := url.Values{"name": {name}, "url": {site}, "public": {"false"}, "webhook_active": {"false"}}
+	for permission, level := range needed {
+		query.Set(permission, level)
+	}
+	return []backends.Step{
+		{Name: "app-manifest.json", Title: "The GitHub App's manifest: private, with no webhook", Text: string(manifest) + "\n"},
+		{Name: "register.txt", Title: "Register and install the app, as an owner of the organization", Text: fmt.Sprintf(registration, site, query.Encode())},
+	}, nil
+}
+
+// neededPermissions returns the highest level of each permission that some action has.
+func neededPermissions(actions []backends.Action) (permissions, error) {
+	needed := permissions{"metadata": "read"}
+	for _, action := range actions {
+		g, ok := action.Grant.(*grant)
+		if !ok {
+			return nil, errors.New(action.Name + " is not an action of a github backend")
+		}
+		for name, level := range permissions(g.Permissions).beyond(needed) {
+			needed[name] = level
+		}
+	}
+	return needed, nil
+}
