@@ -8,7 +8,10 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/policy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/tokens"
 )
 
 // Config is a checked configuration, with its defaults filled in.
@@ -25,9 +28,16 @@ type Config struct {
 	Sessions       Sessions       `yaml:"sessions" doc:"How long sessions last."`
 	Limits         Limits         `yaml:"limits" doc:"What one agent, and all of them, may use."`
 
-	// The keys providers, backends and actions are decoded into these.
+	Providers []tokens.ProviderConfig `yaml:"providers" doc:"Who vouches for principals, agents and admins."`
+
+	// Backends and Actions are in the order of the file, and each grant is compiled.
 	Backends []Backend         `yaml:"-"`
 	Actions  []backends.Action `yaml:"-"`
+	// Catalogue points into Actions.
+	Catalogue binding.Catalogue `yaml:"-"`
+	Policy    *policy.Policy    `yaml:"-"`
+	// Path is the config file's absolute path.
+	Path string `yaml:"-"`
 }
 
 // Backend is one configured backend.

@@ -249,7 +249,8 @@ type mention struct {
 }
 
 // CheckProviders reports each principal, group or agent whose prefix is not the
-// name of a provider for that role, and so could never match.
+// name of a provider for that role, and so could never match. A role without
+// providers is not checked, so that a policy can be tried before they are set up.
 func (p *Policy) CheckProviders(forPrincipals, forAgents []string) error {
 	var faults []string
 	for _, m := range p.mentions {
@@ -257,7 +258,7 @@ func (p *Policy) CheckProviders(forPrincipals, forAgents []string) error {
 		if m.entity.Type == agentType {
 			role, providers = "agents", forAgents
 		}
-		if provider, _, _ := strings.Cut(string(m.entity.ID), ":"); !slices.Contains(providers, provider) && len(faults) < maxFaults {
+		if provider, _, _ := strings.Cut(string(m.entity.ID), ":"); len(providers) > 0 && !slices.Contains(providers, provider) && len(faults) < maxFaults {
 			faults = append(faults, fmt.Sprintf("%s: %.100s: %s is not a provider for %s; %s", m.place, m.entity, provider, role, setting.Suggest(provider, providers)))
 		}
 	}

@@ -1,0 +1,126 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/policy"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/yamlfile"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// Options is what Load needs beside the file.
+type Options struct {
+	// Drivers maps a backend's type to a constructor of a pointer to its settings.
+	Drivers map[string]func() backends.Driver
+	// Overrides replaces settings by their keys in Settings. A path is relative to
+	// the working folder, a list is separated by commas, and an empty value is ignored.
+	Overrides map[string]string
+}
+
+// Setting is a key that a flag or a variable may override.
+type Setting struct {
+	// Key is dotted inside a section: "sessions.idle_timeout".
+	Key string
+	Doc string
+	// Bool says that the value is true or false.
+	Bool bool
+}
+
+// Settings lists the keys of Options.Overrides.
+func Settings() []Setting {
+	var settings []Setting
+	for _, key := range yamlfile.Keys(&Config{}) {
+		settings = append(settings, Setting{Key: key.Name, Doc: key.Doc, Bool: key.Bool})
+	}
+	return settings
+}
+
+func defaults() *Config {
+	return &Config{
+		Listen:     "127.0.0.1:8400",
+		DataDir:    "data",
+		PolicyFile: "policy.cedar",
+		LogLevel:   "info",
+		Sessions:   Sessions{IdleTimeout: 30 * time.Minute, MaxLifetime: 12 * time.Hour, MaxDepth: new(3)},
+		Limits:     Limits{SessionsPerAgent: 10_000, LeasesPerAgent: 100_000, RequestsPerSecond: 10_000, ConcurrentRequests: 1024, BackendCalls: 32},
+	}
+}
+
+// Load reads and checks the file at path, and the policy that it names. Its error
+// has one line for each fault. It wraps fs.ErrNotExist if there is no such file.
+func Load(path string, opts Options) (*Config, error) {
+	root, err := yamlfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := override(root, opts.Overrides); err != nil {
+		return nil, err
+	}
+	c := defaults()
+	if c.Path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	var lists entryLists
+	root.Decode(c, &lists)
+	c.check(root)
+	if providers := root.At("providers"); providers.OK() {
+		providers.Report(tokens.CheckProviders(c.Providers))
+	}
+	c.loadBackends(lists.Backends, opts.Drivers)
+	// Against part of a catalogue, sound rules would be reported as faults.
+	var policyErr error
+	if complete := c.loadActions(lists.Actions); complete && len(c.Actions) > 0 || root.OK() {
+		policyErr = c.loadPolicy(root, filepath.Dir(path))
+	}
+	if err := errors.Join(root.Err(), policyErr); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func override(root yamlfile.Node, overrides map[string]string) error {
+	var keys []string
+	for _, s := range Settings() {
+		keys = append(keys, s.Key)
+	}
+	for _, key := range slices.Sorted(maps.Keys(overrides)) {
+		if !slices.Contains(keys, key) {
+			return fmt.Errorf("%.80q cannot be set by a flag or variable; %s", key, setting.Suggest(key, keys))
+		}
+		if value := overrides[key]; value != "" {
+			root.Override(key, value)
+		}
+	}
+	return nil
+}
+
+// loadPolicy names the policy in faults as the config's folder, dir, was named.
+func (c *Config) loadPolicy(root yamlfile.Node, dir string) error {
+	if !root.At("policy").OK() {
+		return nil
+	}
+	text, err := c.PolicyFile.Read()
+	if err != nil {
+		root.At("policy").Errorf("%v; name a Cedar file, which may be empty to deny everything", err)
+		return nil
+	}
+	name := string(c.PolicyFile)
+	if inside, err := filepath.Rel(filepath.Dir(c.Path), name); err == nil && filepath.IsLocal(inside) {
+		name = filepath.Join(dir, inside)
+	}
+	if c.Policy, err = policy.Load(name, text, c.Catalogue); err != nil || !root.At("providers").OK() {
+		return err
+	}
+	byRole := map[tokens.Role][]string{}
+	for _, provider := range c.Providers {
+		byRole[provider.For] = append(byRole[provider.For], provider.Name)
+	}
+	return c.Policy.CheckProviders(byRole["principal"], byRole["agent"])
+}
