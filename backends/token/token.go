@@ -1,0 +1,145 @@
+// Package token is the built-in backend. It mints RFC 9068 access tokens that
+// carry one action and its arguments, for the operator's own services. A service
+// that introspects sees a revocation; one that only checks the signature does not.
+package token
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+// Config is the backend's section of the config file.
+type Config struct {
+	Audience                string       `yaml:"audience" doc:"The service that takes the tokens, as their aud; usually its URL."`
+	IntrospectionSecretFile setting.File `yaml:"introspection_secret_file" doc:"The secret with which the service introspects tokens; without one it cannot."`
+}
+
+// Validate checks the section.
+func (c *Config) Validate() error {
+	if c.Audience == "" {
+		return setting.Errorf("audience", "is missing; write the URL of the service that takes the tokens")
+	}
+	return nil
+}
+
+// NewGrant returns a grant with no settings: the token carries the call itself.
+func (c *Config) NewGrant() backends.Grant { return &grant{audience: c.Audience} }
+
+// Open reads the introspection secret, if there is one, and returns a *Backend.
+func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, error) {
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	b := &Backend{audience: c.Audience, env: env}
+	if c.IntrospectionSecretFile != "" {
+		value, err := c.IntrospectionSecretFile.Secret()
+		if err != nil {
+			return nil, fmt.Errorf("introspection_secret_file: %w", err)
+		}
+		hash := sha256.Sum256([]byte(value.Reveal()))
+		b.secretHash = secret.New(string(hash[:]))
+	}
+	return b, nil
+}
+
+type grant struct{ audience, action string }
+
+func (g *grant) Compile(action *binding.Action) (used []string, err error) {
+	g.action = action.Name
+	for _, arg := range action.Args {
+		used = append(used, arg.Name)
+	}
+	return used, nil
+}
+
+func (g *grant) Render(args binding.Args) (json.RawMessage, error) {
+	return json.Marshal(struct {
+		Audience string `json:"audience"`
+		binding.Call
+	}{g.audience, binding.Call{Type: g.action, Args: args}})
+}
+
+// Backend is a backends.Local.
+type Backend struct {
+	audience   string
+	secretHash secret.Value
+	env        backends.Env
+}
+
+type claims struct {
+	Issuer    string         `json:"iss"`
+	Subject   string         `json:"sub"`
+	Audience  string         `json:"aud"`
+	ExpiresAt int64          `json:"exp"`
+	IssuedAt  int64          `json:"iat"`
+	Lease     string         `json:"jti"`
+	ClientID  string         `json:"client_id"`
+	Actor     *actor         `json:"act"`
+	Session   string         `json:"sid"`
+	Turn      int            `json:"turn"`
+	Details   []binding.Call `json:"authorization_details"`
+}
+
+type actor struct {
+	Subject string `json:"sub"`
+	Parent  *actor `json:"act,omitempty"`
+}
+
+// Issue signs the lease's token.
+func (b *Backend) Issue(_ context.Context, req backends.Request) (backends.Credential, error) {
+	if len(req.Agents) == 0 {
+		return backends.Credential{}, errors.New("the request names no agent")
+	}
+	// exp is in whole seconds. Rounding down would cut a short lease to nothing.
+	validUntil := req.ExpiresAt.Add(time.Second - 1).Truncate(time.Second)
+	c := claims{
+		Issuer: b.env.URL, Subject: req.Principal, Audience: b.audience,
+		ExpiresAt: validUntil.Unix(), IssuedAt: b.env.Now().Unix(), Lease: req.Lease,
+		ClientID: req.Agents[0], Session: req.Session, Turn: req.Turn, Details: []binding.Call{req.Call},
+	}
+	for _, agent := range slices.Backward(req.Agents) {
+		c.Actor = &actor{Subject: agent, Parent: c.Actor}
+	}
+	token, err := b.env.Sign("at+jwt", c)
+	if err != nil {
+		return backends.Credential{}, err
+	}
+	return backends.Credential{
+		Fields:     map[string]secret.Value{"token": token},
+		Connection: map[string]string{"url": b.audience},
+		Name:       req.Lease,
+		ValidUntil: validUntil,
+	}, nil
+}
+
+// Revoke has nothing to do: introspection answers from the lease's own state.
+func (*Backend) Revoke(context.Context, backends.Revocation) (backends.How, error) {
+	return backends.Accepted, nil
+}
+
+// Local marks the backend as a backends.Local.
+func (*Backend) Local() {}
+
+// Close has nothing to stop.
+func (*Backend) Close() error { return nil }
+
+// Audience returns the aud of the backend's tokens.
+func (b *Backend) Audience() string { return b.audience }
+
+// Authenticate reports, in constant time, whether secret is the introspection
+// secret. It is false if none is configured.
+func (b *Backend) Authenticate(secret string) bool {
+	hash := sha256.Sum256([]byte(secret))
+	return subtle.ConstantTimeCompare(hash[:], []byte(b.secretHash.Reveal())) == 1
+}

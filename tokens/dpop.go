@@ -1,0 +1,184 @@
+package tokens
+
+import (
+	"crypto"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/jitissuer/jit-issuer/binding"
+)
+
+const (
+	proofTyp = "dpop+jwt"
+	// clockSkew is how far another machine's clock may be from ours.
+	clockSkew = time.Minute
+	keyKinds  = "P-256, P-384, Ed25519, or RSA of 2048 to 8192 bits"
+)
+
+// ProofAlgorithms lists the algorithms that VerifyProof accepts.
+func ProofAlgorithms() []string {
+	return []string{"ES256", "ES384", "RS256", "PS256", "EdDSA", "Ed25519"}
+}
+
+type proofClaims struct {
+	ID        string  `json:"jti"`
+	Method    string  `json:"htm"`
+	URL       string  `json:"htu"`
+	IssuedAt  float64 `json:"iat"`
+	TokenHash string  `json:"ath,omitzero"`
+}
+
+// prover is what a proof's header says.
+type prover struct {
+	alg        string
+	key        crypto.PublicKey
+	thumbprint string
+}
+
+// provers holds the results of readProver, a pure function of a header that a
+// holder repeats in every proof. It decides nothing, so a process can share one.
+var provers memo[prover]
+
+// VerifyProof checks an RFC 9449 proof for one request, made within a minute of
+// now. url is the configured public address of the route, never one taken from
+// the request. accessToken is "" where no ath is due. The caller must compare
+// the Proof's Key with the token's holder, and refuse an ID that it has seen.
+func VerifyProof(proof, method, url, accessToken string, now time.Time) (binding.Proof, error) {
+	c, err := split(proof, maxProofSize)
+	if err != nil {
+		return binding.Proof{}, fmt.Errorf("the DPoP proof is unreadable: %w", err)
+	}
+	p, known := provers.get(c.header)
+	if !known {
+		if p, err = readProver(c); err != nil {
+			return binding.Proof{}, err
+		}
+	}
+	var claims proofClaims
+	if err := c.readClaims(&claims); err != nil {
+		return binding.Proof{}, fmt.Errorf("the DPoP proof is unreadable: %w", err)
+	}
+	if err := claims.check(method, url, accessToken, now); err != nil {
+		return binding.Proof{}, err
+	}
+	if !c.verify(p.alg, p.key) {
+		return binding.Proof{}, errors.New("the DPoP proof's signature does not match its jwk and alg")
+	}
+	if !known {
+		provers.put(c.header, p)
+	}
+	id := sha256.Sum256([]byte(p.thumbprint + claims.ID))
+	issued := time.Unix(int64(math.Ceil(claims.IssuedAt)), 0).UTC()
+	// The proof is good for one clockSkew, and for another on a replica that is behind.
+	return binding.Proof{Key: p.thumbprint, ID: [16]byte(id[:16]), ForgetAt: issued.Add(2 * clockSkew)}, nil
+}
+
+func readProver(c compact) (prover, error) {
+	h, err := c.readHeader()
+	var jwk jose.JSONWebKey
+	switch {
+	case err != nil:
+		return prover{}, fmt.Errorf("the DPoP proof is unreadable: %w", err)
+	case h.mediaType() != proofTyp:
+		return prover{}, errors.New("the DPoP proof's typ must be " + proofTyp)
+	case !slices.Contains(ProofAlgorithms(), h.Alg):
+		return prover{}, fmt.Errorf("the DPoP proof's alg must be one of %s", strings.Join(ProofAlgorithms(), ", "))
+	case jwk.UnmarshalJSON(publicMembers(h.JWK)) != nil || algorithmOf(jwk.Key) == "":
+		return prover{}, errors.New("the DPoP proof's jwk must be a public key, with no private part: " + keyKinds)
+	}
+	thumbprint, err := thumbprintOf(jwk.Key)
+	return prover{alg: h.Alg, key: jwk.Key, thumbprint: thumbprint}, err
+}
+
+func (c proofClaims) check(method, url, accessToken string, now time.Time) error {
+	switch {
+	case c.ID == "":
+		return errors.New("the DPoP proof has no jti")
+	case c.Method != method:
+		return fmt.Errorf("the DPoP proof's htm must be %s", method)
+	case !sameURL(c.URL, url):
+		return fmt.Errorf("the DPoP proof's htu must be %s", withoutQuery(url))
+	case math.Abs(c.IssuedAt-seconds(now)) > clockSkew.Seconds():
+		return fmt.Errorf("the DPoP proof's iat must be within 60 s of the issuer's time, %d; make a new proof, and check the clock", now.Unix())
+	case accessToken != "" && c.TokenHash != tokenHash(accessToken):
+		return errors.New("the DPoP proof's ath must be the SHA-256 hash of the token that it is sent with")
+	}
+	return nil
+}
+
+func seconds(t time.Time) float64 { return float64(t.Unix()) + float64(t.Nanosecond())/1e9 }
+
+func tokenHash(token string) string {
+	sum := sha256.Sum256([]byte(token))
+	return b64.EncodeToString(sum[:])
+}
+
+func thumbprintOf(key crypto.PublicKey) (string, error) {
+	sum, err := (&jose.JSONWebKey{Key: key}).Thumbprint(crypto.SHA256)
+	if err != nil {
+		return "", errors.New("the key has no JWK thumbprint")
+	}
+	return b64.EncodeToString(sum), nil
+}
+
+// CheckThumbprint requires the form of an RFC 7638 SHA-256 thumbprint.
+func CheckThumbprint(s string) error {
+	if len(s) == b64.EncodedLen(sha256.Size) {
+		if sum, err := b64.DecodeString(s); err == nil && len(sum) == sha256.Size {
+			return nil
+		}
+	}
+	return errors.New("not a key's thumbprint; write its RFC 7638 SHA-256 hash as 43 characters of base64url")
+}
+
+func withoutQuery(address string) string {
+	if i := strings.IndexAny(address, "?#"); i >= 0 {
+		return address[:i]
+	}
+	return address
+}
+
+func sameURL(claimed, want string) bool {
+	if claimed == want {
+		return true
+	}
+	normal := normalURL(claimed)
+	return normal != "" && normal == normalURL(want)
+}
+
+var percentEscape = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
+
+// normalURL applies RFC 3986 §6.2.2 and §6.2.3, or returns "".
+func normalURL(address string) string {
+	u, err := url.Parse(withoutQuery(address))
+	if err != nil || u.Host == "" || u.User != nil {
+		return ""
+	}
+	host := strings.TrimSuffix(strings.ToLower(u.Host), ":")
+	switch u.Scheme {
+	case "https":
+		host = strings.TrimSuffix(host, ":443")
+	case "http":
+		host = strings.TrimSuffix(host, ":80")
+	}
+	path := percentEscape.ReplaceAllStringFunc(u.EscapedPath(), func(escape string) string {
+		// QueryEscape leaves exactly the unreserved characters alone.
+		if char, _ := url.PathUnescape(escape); url.QueryEscape(char) == char {
+			return char
+		}
+		return strings.ToUpper(escape)
+	})
+	if u, err = url.Parse(u.Scheme + "://host" + path); err != nil {
+		return ""
+	}
+	return u.Scheme + "://" + host + "/" + strings.TrimPrefix(u.ResolveReference(u).EscapedPath(), "/")
+}

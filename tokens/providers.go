@@ -1,0 +1,199 @@
+package tokens
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/jitissuer/jit-issuer/binding"
+)
+
+// ErrUnavailable matches the error for a token that could not be judged, because
+// its provider's keys are out of reach. The same token may work later.
+var ErrUnavailable = errors.New("the provider's keys are unavailable")
+
+// Providers verifies the JWTs of trusted identity providers. It is safe for concurrent use.
+type Providers struct {
+	all []*provider
+	now func() time.Time
+}
+
+type provider struct {
+	ProviderConfig
+	cache *keyCache
+}
+
+// NewProviders checks the configs and reads their key and CA files. It uses no network.
+func NewProviders(configs []ProviderConfig, now func() time.Time) (*Providers, error) {
+	if err := CheckProviders(configs); err != nil {
+		return nil, fmt.Errorf("providers%w", err)
+	}
+	ps := &Providers{now: now}
+	for _, config := range configs {
+		p, err := newProvider(config, now)
+		if err != nil {
+			return nil, fmt.Errorf("provider %s: %w", config.Name, err)
+		}
+		ps.all = append(ps.all, p)
+	}
+	return ps, nil
+}
+
+func newProvider(config ProviderConfig, now func() time.Time) (*provider, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	source, err := newKeySource(config)
+	if err != nil {
+		return nil, err
+	}
+	cache := &keyCache{source: source, now: now, freshness: urlFreshness}
+	if config.JWKSFile != "" {
+		cache.freshness, cache.loadedAt = fileFreshness, now()
+		if cache.keys, err = source.load(context.Background()); err != nil {
+			return nil, err
+		}
+	}
+	return &provider{config, cache}, nil
+}
+
+// Check fetches every provider's keys, and returns each one's fault, or nil, by
+// name. Unlike those of Verify, these errors name addresses and files.
+func (ps *Providers) Check(ctx context.Context) map[string]error {
+	faults := make([]error, len(ps.all))
+	var wg sync.WaitGroup
+	for i, p := range ps.all {
+		wg.Go(func() { _, faults[i] = p.cache.source.load(ctx) })
+	}
+	wg.Wait()
+	byName := make(map[string]error, len(ps.all))
+	for i, p := range ps.all {
+		byName[p.Name] = faults[i]
+	}
+	return byName
+}
+
+// Verify returns the identity that token proves in role, for a caller at from.
+// Of several providers for one issuer and audience, the first to accept it names
+// the identity. An error is safe to show the caller.
+func (ps *Providers) Verify(ctx context.Context, role Role, token string, from netip.Addr) (binding.Identity, error) {
+	t, err := readProviderToken(token)
+	if err != nil {
+		return binding.Identity{}, err
+	}
+	candidates, err := ps.addressed(role, t.claims)
+	if err != nil {
+		return binding.Identity{}, err
+	}
+	var refusals []error
+	for _, p := range candidates {
+		identity, err := p.verify(ctx, t, from, ps.now())
+		if err == nil {
+			return identity, nil
+		}
+		err = fmt.Errorf("provider %s: %w", p.Name, err)
+		// An outage must not hand the token to a later provider, under another name.
+		if errors.Is(err, ErrUnavailable) {
+			return binding.Identity{}, err
+		}
+		refusals = append(refusals, err)
+	}
+	return binding.Identity{}, refusals[0]
+}
+
+// providerToken is a token that is read but not yet verified.
+type providerToken struct {
+	text   string
+	parts  compact
+	header header
+	claims claimSet
+}
+
+func readProviderToken(token string) (*providerToken, error) {
+	// A token that was read from a file often keeps its line end.
+	t := &providerToken{text: strings.TrimSpace(strings.TrimPrefix(token, "\ufeff"))}
+	var err error
+	if t.parts, err = split(t.text, maxProviderSize); err != nil {
+		return nil, err
+	}
+	switch t.header, err = t.parts.readHeader(); {
+	case err != nil:
+		return nil, err
+	case kindOf(t.header) != "":
+		return nil, fmt.Errorf("the token is one of the issuer's own %s tokens; send one from an identity provider", kindOf(t.header))
+	case t.header.mediaType() == proofTyp:
+		return nil, errors.New("the token is a DPoP proof; send one from an identity provider")
+	case !slices.Contains(providerAlgorithms, jose.SignatureAlgorithm(t.header.Alg)):
+		return nil, fmt.Errorf("the token's alg must be one of %v", providerAlgorithms)
+	}
+	return t, t.parts.readClaims(&t.claims)
+}
+
+// addressed returns the providers, at least one, whose issuer and audience the claims name.
+func (ps *Providers) addressed(role Role, claims claimSet) ([]*provider, error) {
+	issuer, subject := claims.text("iss"), claims.text("sub")
+	audiences, _ := claims.texts("aud")
+	fault := fmt.Errorf("no provider for the role %s has the token's iss, or the trust domain of its sub", role)
+	var found []*provider
+	var otherRole Role
+	for _, p := range ps.all {
+		inDomain := p.TrustDomain == "" || strings.HasPrefix(subject, "spiffe://"+p.TrustDomain+"/")
+		issued := inDomain && (p.Issuer == "" || p.Issuer == issuer)
+		switch named := issued && slices.Contains(audiences, p.Audience); {
+		case named && p.For == role:
+			found = append(found, p)
+		case named:
+			otherRole = p.For
+		case p.For != role:
+		case issued:
+			fault = fmt.Errorf("provider %s: the token's aud must hold %q", p.Name, p.Audience)
+		case inDomain && strings.TrimSuffix(p.Issuer, "/") == strings.TrimSuffix(issuer, "/"):
+			fault = fmt.Errorf("provider %s has the issuer %q, and the token has %q; they must match byte for byte", p.Name, p.Issuer, issuer)
+		}
+	}
+	switch {
+	case otherRole != "" && found != nil:
+		return nil, fmt.Errorf("the token's aud serves two roles, %s and %s; get a token for one", role, otherRole)
+	case otherRole != "":
+		return nil, fmt.Errorf("the token's iss and aud are for the role %s, not %s", otherRole, role)
+	case found == nil:
+		return nil, fault
+	}
+	return found, nil
+}
+
+func (p *provider) verify(ctx context.Context, t *providerToken, from netip.Addr, now time.Time) (binding.Identity, error) {
+	from = from.Unmap().WithZone("")
+	if p.Networks != nil && !slices.ContainsFunc(p.Networks, func(n netip.Prefix) bool { return n.Contains(from) }) {
+		return binding.Identity{}, fmt.Errorf("the caller's address, %s, is outside the provider's networks", from)
+	}
+	if err := p.checkSignature(ctx, t); err != nil {
+		return binding.Identity{}, err
+	}
+	if err := t.claims.checkTimes(now); err != nil {
+		return binding.Identity{}, err
+	}
+	return t.claims.identity(&p.ProviderConfig)
+}
+
+// checkSignature asks for newer keys after any failure, since a provider may
+// rotate without a kid, or keep the kid.
+func (p *provider) checkSignature(ctx context.Context, t *providerToken) error {
+	keys, failure := p.cache.get(ctx, false)
+	err := keys.verify(t.text, t.parts, t.header)
+	if err != nil && keys != nil {
+		keys, failure = p.cache.get(ctx, true)
+		err = keys.verify(t.text, t.parts, t.header)
+	}
+	if source, failed := errors.AsType[*sourceError](failure); failed && errors.Is(err, errNoSuchKey) {
+		return fmt.Errorf("%w: %s", ErrUnavailable, source.cause)
+	}
+	return err
+}
