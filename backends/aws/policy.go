@@ -1,0 +1,106 @@
+package aws
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf16"
+)
+
+const (
+	// STS's limit for a session policy.
+	maxSessionPolicy = 2048
+	// IAM's limit for all the inline policies of a role, not counting white space.
+	maxInlinePolicies = 10240
+
+	currentTime = "aws:CurrentTime"
+)
+
+// conditions holds values by operator and key.
+type conditions = map[string]map[string][]string
+
+type statement struct {
+	Effect    string
+	Principal map[string]string `json:",omitempty"`
+	Action    []string
+	Resource  []string   `json:",omitempty"`
+	Condition conditions `json:",omitempty"`
+}
+
+// document encodes a policy without spaces, and escapes the characters that STS refuses.
+func document(statements ...statement) string {
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(struct { // Strings always encode.
+		Version   string
+		Statement []statement
+	}{"2012-10-17", statements})
+
+	var text strings.Builder
+	for _, r := range strings.TrimSpace(encoded.String()) {
+		if r <= unicode.MaxLatin1 {
+			text.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&text, `\u%04x`, unit)
+		}
+	}
+	return text.String()
+}
+
+func denyAllWhen(operator, key string, values ...string) statement {
+	return statement{Effect: "Deny", Action: []string{"*"}, Resource: []string{"*"}, Condition: conditions{operator: {key: values}}}
+}
+
+// sessionPolicy bounds allow by a deadline twice. The Allow lapses, and the Deny also
+// stops what a resource's own policy grants to the session.
+func (c *Config) sessionPolicy(allow []statement, deadline time.Time) (string, error) {
+	if len(allow) == 0 {
+		return "", errors.New("the grant allows nothing")
+	}
+	at := deadline.UTC().Format(time.RFC3339)
+	var statements []statement
+	for _, s := range allow {
+		bounded := conditions{}
+		maps.Copy(bounded, s.Condition)
+		bounded["DateLessThan"] = map[string][]string{currentTime: {at}}
+		maps.Copy(bounded["DateLessThan"], s.Condition["DateLessThan"])
+		s.Condition = bounded
+		statements = append(statements, s)
+	}
+	if c.ScopedCredentials {
+		statements = append(statements, allowScoping())
+	}
+	deny := denyAllWhen("DateGreaterThanEquals", currentTime, at)
+	if c.Dialect == dialectMinIO {
+		deny.Action, deny.Resource = []string{"s3:*"}, []string{"arn:aws:s3:::*"}
+	}
+	text := document(append(statements, deny)...)
+	if len(text) > maxSessionPolicy {
+		return "", fmt.Errorf("the session policy would take %d bytes, and STS accepts %d; ask for fewer or shorter values at once", len(text), maxSessionPolicy)
+	}
+	return text, nil
+}
+
+// allowScoping cannot be used to escape: scoped credentials keep the session's name and policy.
+func allowScoping() statement {
+	return statement{Effect: "Allow", Action: []string{"sts:GetScopedCredentials"}, Resource: []string{"*"}}
+}
+
+// inlineSize counts a policy as IAM does.
+func inlineSize(policy string) int {
+	size := 0
+	for _, r := range policy {
+		if !unicode.IsSpace(r) {
+			size++
+		}
+	}
+	return size
+}

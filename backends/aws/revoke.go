@@ -1,0 +1,89 @@
+package aws
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/backends"
+)
+
+// Revoke records a wish, and reports what has become of it. Its cost does not depend on
+// the number of other wishes, except for the one call at a time that writes for them all.
+func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends.How, error) {
+	var h handle
+	if err := json.Unmarshal(rev.Handle, &h); err != nil || h.Role == "" || h.Dead.IsZero() {
+		return "", fmt.Errorf("the handle of lease %s is not an AWS session's", rev.Lease)
+	}
+	now := b.env.Now()
+	switch {
+	case !now.Before(h.Dead):
+		return backends.Expired, nil
+	case !now.Add(time.Second).Before(h.Deadline):
+		return "", h.wait(h.Dead, true, "the credential is at its deadline; waiting until AWS's clock is sure to agree")
+	case b.config.Revocation == revokeByDeadline:
+		return "", h.wait(h.Dead, true, "this backend cannot end a session early; it works until "+h.until())
+	}
+
+	w := wish{Lease: rev.Lease, Session: rev.Session, Turn: rev.Turn, TurnEnded: rev.TurnEnded, SessionEnded: rev.SessionEnded, Dead: h.Dead}
+	if err := b.recordWish(ctx, h.Role, w); err != nil {
+		return "", err
+	}
+	state, err := b.loadState(ctx, h.Role)
+	if err != nil {
+		return "", err
+	}
+	if _, denied := state.deniedSince(w); !denied && !now.Before(state.Next) {
+		if state, err = b.writeUnlessBusy(ctx, h.Role, state); err != nil {
+			return "", err
+		}
+	}
+	return b.report(h, w, state)
+}
+
+func (b *backend) writeUnlessBusy(ctx context.Context, role string, state roleState) (roleState, error) {
+	if _, busy := b.writing.LoadOrStore(role, true); busy {
+		return state, nil
+	}
+	defer b.writing.Delete(role)
+	state, err := b.reconcile(ctx, role, false)
+	if err != nil {
+		// The lock may have lapsed, and our write may have landed on a newer one.
+		select {
+		case b.wake <- struct{}{}:
+		default:
+		}
+	}
+	return state, err
+}
+
+func (b *backend) report(h handle, w wish, state roleState) (backends.How, error) {
+	now := b.env.Now()
+	if since, denied := state.deniedSince(w); denied {
+		if spread := since.Add(b.config.PropagationDelay); now.Before(spread) {
+			return "", h.wait(spread, true, "IAM has taken the Deny, which is still spreading")
+		}
+		return backends.Accepted, nil
+	}
+	next := state.Next
+	if !next.After(now) {
+		next = now.Add(writeInterval)
+	}
+	switch {
+	case state.Error != "":
+		return "", h.wait(next, false, state.Error+"; unless a retry succeeds, the credential works until "+h.until())
+	case state.Full:
+		return "", h.wait(next, false, fmt.Sprintf("the inline policies of %s are at IAM's limit of %d characters; unless room is freed, the credential works until %s", h.Role, maxInlinePolicies, h.until()))
+	}
+	return "", h.wait(next, true, "the Deny is queued for the role's next write")
+}
+
+func (h handle) wait(at time.Time, expected bool, reason string) error {
+	if at.After(h.Dead) {
+		at = h.Dead
+	}
+	return &backends.RetryError{At: at, Expected: expected, Reason: reason}
+}
+
+func (h handle) until() string { return h.Deadline.UTC().Format(time.RFC3339) }

@@ -1,0 +1,235 @@
+package aws
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"path"
+	"reflect"
+	"strings"
+	"sync"
+	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+	"github.com/aws/aws-sdk-go-v2/service/iam/types"
+)
+
+const (
+	policyPrefix = "jit-issuer-"
+	// writeInterval is the least time between two writes to a role, in which wishes gather.
+	writeInterval = time.Second
+	// fullInterval spaces the attempts of the wishes that are waiting for room.
+	fullInterval   = 5 * time.Second
+	longestBackoff = 30 * time.Second
+	// iamTimeout leaves time to record a failure while the lock is held.
+	iamTimeout = 15 * time.Second
+)
+
+// startReconciling repairs and prunes the roles' policies now, and then at intervals.
+func (b *backend) startReconciling(ctx context.Context) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	b.wake = make(chan struct{}, 1)
+	b.stop = func() { cancel(); running.Wait() }
+	if b.config.Revocation != revokeByDeny {
+		return
+	}
+	running.Go(func() {
+		ticker := time.NewTicker(b.config.ReconcileInterval)
+		defer ticker.Stop()
+		for ctx.Err() == nil {
+			if err := b.reconcileAll(ctx); err != nil && ctx.Err() == nil {
+				b.env.Log.Error("cannot reconcile the roles' deny policies", "error", err)
+			}
+			select {
+			case <-ticker.C:
+			case <-b.wake:
+			case <-ctx.Done():
+			}
+		}
+	})
+}
+
+func (b *backend) Close() error {
+	b.stop()
+	return nil
+}
+
+func (b *backend) reconcileAll(ctx context.Context) error {
+	roles, err := b.busyRoles(ctx)
+	for _, role := range roles {
+		_, failed := b.reconcile(ctx, role, true)
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+// reconcile brings the role's policy into line with the wishes. An audit does not wait for
+// wishes to gather, though it respects a back-off. IAM's failures go into the state, for
+// every replica to report; the error is the ledger's.
+func (b *backend) reconcile(ctx context.Context, role string, audit bool) (state roleState, err error) {
+	err = b.env.Ledger.Exclusive(ctx, role, func(ctx context.Context) error {
+		var err error
+		state, err = b.loadState(ctx, role)
+		if early := b.env.Now().Before(state.Next); err != nil || early && (!audit || state.Failures > 0) {
+			return err
+		}
+		if state.Policy == "" {
+			state.Policy = policyPrefix + strings.ToLower(rand.Text()[:12])
+			if err := b.saveState(ctx, role, state); err != nil {
+				return err
+			}
+		}
+		wishes, err := b.loadWishes(ctx, role)
+		if err != nil {
+			return err
+		}
+		failed := b.rewrite(ctx, role, &state, wishes)
+		if ctx.Err() != nil {
+			return fmt.Errorf("the write to %s was interrupted: %w", role, ctx.Err())
+		}
+		if failed != nil {
+			b.env.Log.Warn("cannot write the role's deny policy", "role", role, "error", failed)
+		}
+		state.schedule(b.env.Now(), failed)
+		return b.saveState(ctx, role, state)
+	})
+	return state, err
+}
+
+func (s *roleState) schedule(now time.Time, failed error) {
+	if failed != nil {
+		s.Next = now.Add(min(writeInterval<<min(s.Failures, 5), longestBackoff))
+		s.Error, s.Failures = failed.Error(), s.Failures+1
+		return
+	}
+	s.Next, s.Error, s.Failures = now.Add(writeInterval), "", 0
+	if s.Full {
+		s.Next = now.Add(fullInterval)
+	}
+}
+
+func (b *backend) rewrite(ctx context.Context, role string, state *roleState, wishes []wish) error {
+	ctx, cancel := context.WithTimeout(ctx, iamTimeout)
+	defer cancel()
+	if _, err := b.getRole(ctx, role); err != nil {
+		return err
+	}
+	current, room, err := b.readPolicies(ctx, role, state.Policy)
+	if err != nil {
+		return err
+	}
+	if !sameJSON(current, state.Denied.document()) {
+		b.env.Log.Warn("the role's deny policy is not the one last recorded; rebuilding it", "role", role, "policy", state.Policy)
+		for t, d := range state.Denied {
+			state.Denied[t] = denial{Until: d.Until}
+		}
+	}
+	next, full := plan(state.Denied, wishes, room, b.env.Now())
+	if inlineSize(next.document()) > room {
+		// Our policy was removed, and others have taken its room.
+		next, full = plan(nil, wishes, room, b.env.Now())
+	}
+	if policy := next.document(); !sameJSON(current, policy) {
+		if err := b.writePolicy(ctx, role, state.Policy, policy); err != nil {
+			return err
+		}
+		if current, err = b.readPolicy(ctx, role, state.Policy); err != nil {
+			return err
+		}
+		if !sameJSON(current, policy) {
+			return fmt.Errorf("IAM does not yet show the policy that was written to %s", role)
+		}
+	}
+	for t, d := range next {
+		if d.Since == 0 {
+			next[t] = denial{Since: b.env.Now().UnixMilli(), Until: d.Until}
+		}
+	}
+	state.Denied, state.Full = next, full
+	return nil
+}
+
+// getRole makes sure that IAM means the same role as STS. IAM takes only a name, and looks
+// in the caller's account, where a Deny on a namesake would revoke nothing.
+func (b *backend) getRole(ctx context.Context, role string) (*types.Role, error) {
+	out, err := b.iam.GetRole(ctx, &iam.GetRoleInput{RoleName: roleName(role)})
+	if err != nil {
+		return nil, explain("iam:GetRole", role, err)
+	}
+	if out.Role == nil || !strings.HasPrefix(sdk.ToString(out.Role.Arn), accountPrefix(role)) {
+		return nil, fmt.Errorf("%s is not in the issuer's own account, so its policy cannot be written; give this backend a profile in the role's account", role)
+	}
+	return out.Role, nil
+}
+
+func roleName(role string) *string { return new(path.Base(role)) }
+
+// accountPrefix returns the start of a role's ARN, such as arn:aws:iam::111122223333:.
+func accountPrefix(role string) string {
+	prefix, _, _ := strings.Cut(role, "role/")
+	return prefix
+}
+
+// readPolicies returns the named inline policy, and the room that the others leave for it.
+func (b *backend) readPolicies(ctx context.Context, role, name string) (named string, room int, err error) {
+	room = maxInlinePolicies
+	for pages := iam.NewListRolePoliciesPaginator(b.iam, &iam.ListRolePoliciesInput{RoleName: roleName(role)}); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return "", 0, explain("iam:ListRolePolicies", role, err)
+		}
+		for _, other := range page.PolicyNames {
+			policy, err := b.readPolicy(ctx, role, other)
+			if err != nil {
+				return "", 0, err
+			}
+			if other == name {
+				named = policy
+			} else {
+				room -= inlineSize(policy)
+			}
+		}
+	}
+	return named, room, nil
+}
+
+// readPolicy returns "" for a policy that does not exist.
+func (b *backend) readPolicy(ctx context.Context, role, name string) (string, error) {
+	out, err := b.iam.GetRolePolicy(ctx, &iam.GetRolePolicyInput{RoleName: roleName(role), PolicyName: &name})
+	if errorCode(err) == "NoSuchEntity" {
+		return "", nil
+	}
+	if err != nil {
+		return "", explain("iam:GetRolePolicy", role, err)
+	}
+	policy := sdk.ToString(out.PolicyDocument)
+	if decoded, err := url.PathUnescape(policy); err == nil {
+		return decoded, nil
+	}
+	return policy, nil // An emulator may not encode it.
+}
+
+// writePolicy deletes the policy when given "", because IAM refuses one without statements.
+func (b *backend) writePolicy(ctx context.Context, role, name, policy string) error {
+	if policy == "" {
+		_, err := b.iam.DeleteRolePolicy(ctx, &iam.DeleteRolePolicyInput{RoleName: roleName(role), PolicyName: &name})
+		if err != nil && errorCode(err) != "NoSuchEntity" {
+			return explain("iam:DeleteRolePolicy", role, err)
+		}
+		return nil
+	}
+	if _, err := b.iam.PutRolePolicy(ctx, &iam.PutRolePolicyInput{RoleName: roleName(role), PolicyName: &name, PolicyDocument: &policy}); err != nil {
+		return explain("iam:PutRolePolicy", role, err)
+	}
+	return nil
+}
+
+func sameJSON(a, b string) bool {
+	var x, y any
+	return a == b || json.Unmarshal([]byte(a), &x) == nil && json.Unmarshal([]byte(b), &y) == nil && reflect.DeepEqual(x, y)
+}
