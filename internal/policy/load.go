@@ -37,7 +37,7 @@ func Load(file string, text []byte, catalogue binding.Catalogue) (*Policy, error
 		validator: validate.New(schemaOf(catalogue), validate.WithStrict()),
 		known:     namesIn(catalogue),
 	}
-	for _, l.source = range split(bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))) {
+	for _, l.source = range split(plainLines(text)) {
 		if len(l.faults) >= maxFaults {
 			l.faultf("", "stopped after %d faults; fix those first", maxFaults)
 			break
@@ -48,6 +48,14 @@ func Load(file string, text []byte, catalogue binding.Catalogue) (*Policy, error
 		return nil, errors.New(strings.Join(l.faults, "\n"))
 	}
 	return l.Policy, nil
+}
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
+
+// plainLines drops a byte order mark, and ends lines with LF. Cedar ends a comment
+// only there, so it would swallow a rule that an editor shows on the next line.
+func plainLines(text []byte) []byte {
+	return []byte(lineEnds.Replace(strings.TrimPrefix(string(text), "\ufeff")))
 }
 
 type loader struct {
@@ -111,8 +119,8 @@ func (l *loader) syntaxFault(err error) {
 func (l *loader) annotate(r *rule) {
 	place := fmt.Sprintf("%s:%d", filepath.Base(l.file), l.source.line)
 	r.name = cedar.PolicyID(place)
-	for n := 2; l.rules[r.name] != nil; n++ { // Rules may share a line.
-		r.name = cedar.PolicyID(fmt.Sprintf("%s#%d", place, max(n, len(l.rules)+1)))
+	for n := len(l.rules) + 1; l.rules[r.name] != nil; n++ { // Rules may share a line.
+		r.name = cedar.PolicyID(fmt.Sprintf("%s#%d", place, n))
 	}
 	for _, a := range r.tree().Annotations {
 		key, value := "@"+string(a.Key), string(a.Value)

@@ -73,6 +73,15 @@ func TestLoadReportsEveryRule(t *testing.T) {
 	}
 }
 
+func TestACommentEndsAtEveryKindOfLineEnd(t *testing.T) {
+	for _, end := range []string{"\n", "\r\n", "\r", "\u0085", "\u2028", "\u2029"} {
+		d, err := mustLoad(t, permitAll+"// Not this."+end+"forbid (principal, action, resource);").Decide(request("read"))
+		if err != nil || d.Allow || strings.Join(d.Rules, " ") != "p.cedar:3" {
+			t.Errorf("%q: %+v, %v", end, d, err)
+		}
+	}
+}
+
 func TestAGuardedArgumentWorksAcrossActions(t *testing.T) {
 	p := mustLoad(t, permitAll+`forbid (principal, action, resource) when { context.args has pr && context.args.pr == 7 };`)
 	for action := range calls {
@@ -116,7 +125,7 @@ func FuzzLoad(f *testing.F) {
 			return
 		}
 		// Cutting the file into rules must lose none of them.
-		whole, err := cedar.NewPolicyListFromBytes("", []byte(strings.TrimPrefix(text, "\ufeff")))
+		whole, err := cedar.NewPolicyListFromBytes("", plainLines([]byte(text)))
 		if err == nil && len(whole) != p.Len() {
 			t.Fatalf("loaded %d rules of %d", p.Len(), len(whole))
 		}

@@ -78,7 +78,11 @@ func parse(text []byte) (top *yaml.Node, line int, err error) {
 		case err != nil:
 			m := syntaxFault.FindStringSubmatch(err.Error())
 			line, _ = strconv.Atoi(m[1]) // Zero if the parser gave no line.
-			return nil, max(line, 1), fmt.Errorf("not valid YAML: %.200s; indent with spaces, and quote a value that holds ': ', braces or a leading * or @", m[2])
+			fix := "indent with spaces, and quote a value that holds ': ', braces or a leading * or @"
+			if bytes.ContainsRune(text, '\u00a0') {
+				fix = "replace the file's no-break spaces with plain ones"
+			}
+			return nil, max(line, 1), fmt.Errorf("not valid YAML: %.200s; %s", m[2], fix)
 		case len(document.Content) == 0 || isNull(document.Content[0]):
 		case found:
 			return nil, document.Line, errors.New("a second document starts here; remove the --- line")

@@ -159,6 +159,7 @@ var badFiles = map[string]string{
 	"section: {path: ~/key}":        "~ is not expanded",
 	"section: {<<: 5}":              "<< takes keys",
 	"free: {{a}: 1}":                "key that is not text",
+	"name:\u00a0a\non: true":        "no-break spaces",
 	"- a":                           ":1: must be keys with values",
 	"name: a\n---\nname: b":         ":2: a second document",
 	"section:\n\tsize: 1":           ":2: not valid YAML",
