@@ -1,0 +1,141 @@
+// Package vault mints PostgreSQL logins from Vault's database secrets engine.
+//
+// Revocation is synchronous and is never inferred from the time, because a
+// connection outlives its password. Whether it ends open connections depends on
+// the Vault role's statements: Setup prints ones that do, and Check tests them.
+package vault
+
+import (
+	"context"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/vaultclient"
+)
+
+var (
+	hostPattern = regexp.MustCompile(`^\w[\w.-]*$`)
+	// namePattern is what Vault takes as the name of a role.
+	namePattern = regexp.MustCompile(`^\w([\w.-]{0,126}\w)?$`)
+)
+
+// Config is the settings of a backend of type vault.
+type Config struct {
+	Address        string       `yaml:"address" doc:"Vault's URL."`
+	AllowPlainHTTP bool         `yaml:"allow_plain_http" doc:"Allow an http address off loopback."`
+	CAFile         setting.File `yaml:"ca_file" doc:"Certificates to trust for Vault instead of the system's."`
+	Namespace      string       `yaml:"namespace" doc:"The Vault namespace of every request."`
+	TokenFile      setting.File `yaml:"token_file" doc:"Log in with the token in this file, which may change at any time."`
+	AppRole        *AppRole     `yaml:"approle" doc:"Log in with AppRole."`
+	Kubernetes     *Kubernetes  `yaml:"kubernetes" doc:"Log in with a Kubernetes service account."`
+	Mount          string       `yaml:"mount" doc:"Where the database secrets engine is mounted; database by default."`
+	TokenRole      string       `yaml:"token_role" doc:"Require a token of this role for each lease; by default jit-MOUNT is used if Vault allows it."`
+	Database       *Database    `yaml:"database" doc:"Where the logins work: told to callers, and used to verify revocations."`
+}
+
+// AppRole is a login by role id and secret id.
+type AppRole = vaultclient.AppRole
+
+// Kubernetes is a login by service account token.
+type Kubernetes = vaultclient.Kubernetes
+
+// Database is the PostgreSQL database that the logins are for.
+type Database struct {
+	Host    string       `yaml:"host" doc:"The server's name or address."`
+	Port    int          `yaml:"port" doc:"The server's port; 5432 by default."`
+	Name    string       `yaml:"name" doc:"The database's name."`
+	SSLMode string       `yaml:"sslmode" doc:"As in libpq; verify-full by default, or disable on loopback."`
+	CAFile  setting.File `yaml:"ca_file" doc:"Certificates that the issuer trusts for the server instead of the system's."`
+}
+
+// Validate checks the settings and fills in their defaults.
+func (c *Config) Validate() error {
+	client := c.client()
+	if err := client.Validate(); err != nil {
+		return err
+	}
+	c.Namespace = client.Namespace
+	if err := vaultclient.CleanPath("mount", &c.Mount, "database"); err != nil {
+		return err
+	}
+	if c.TokenRole != "" && !namePattern.MatchString(c.TokenRole) {
+		return setting.Errorf("token_role", "%.80q is not a role's name; use letters, digits, '.', '_' and '-'", c.TokenRole)
+	}
+	if c.Database != nil {
+		return c.Database.validate()
+	}
+	return nil
+}
+
+func (d *Database) validate() error {
+	if d.Port == 0 {
+		d.Port = 5432
+	}
+	if d.SSLMode == "" {
+		if d.SSLMode = "verify-full"; setting.IsLoopback(d.Host) {
+			d.SSLMode = "disable"
+		}
+	}
+	modes := []string{"disable", "allow", "prefer", "require", "verify-ca", "verify-full"}
+	_, notIP := netip.ParseAddr(d.Host)
+	switch {
+	case notIP != nil && !hostPattern.MatchString(d.Host):
+		return setting.Errorf("database.host", "is not a host; write one name or address, with no scheme or port")
+	case d.Port < 1 || d.Port > 65535:
+		return setting.Errorf("database.port", "%d is out of range; write 1 to 65535", d.Port)
+	case d.Name == "":
+		return setting.Errorf("database.name", "is missing; name the database")
+	case !slices.Contains(modes, d.SSLMode):
+		return setting.Errorf("database.sslmode", "%.80q is not a mode; write one of %s", d.SSLMode, strings.Join(modes, ", "))
+	}
+	return nil
+}
+
+// NewGrant returns an empty Grant.
+func (*Config) NewGrant() backends.Grant { return new(Grant) }
+
+// Open does not wait for Vault, which may be down or sealed.
+func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, error) {
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	b := &backend{config: *c, now: env.Now}
+	var err error
+	if c.Database != nil {
+		if b.postgres, err = c.Database.clientConfig(); err != nil {
+			return nil, err
+		}
+	}
+	if b.vault, err = vaultclient.Open(c.client(), env.Log, env.Now); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func (c *Config) client() vaultclient.Config {
+	return vaultclient.Config{
+		Address: c.Address, AllowPlainHTTP: c.AllowPlainHTTP, CAFile: c.CAFile, Namespace: c.Namespace,
+		TokenFile: c.TokenFile, AppRole: c.AppRole, Kubernetes: c.Kubernetes,
+	}
+}
+
+// The names below are shared by Setup, which makes these things, and Issue, which uses them.
+
+func (c *Config) flatMount() string { return strings.ReplaceAll(c.Mount, "/", "-") }
+
+func (c *Config) tokenRole() string {
+	if c.TokenRole != "" {
+		return c.TokenRole
+	}
+	return "jit-" + c.flatMount()
+}
+
+func (c *Config) leasePolicy(role string) string {
+	return strings.ToLower("jit-lease-" + c.flatMount() + "-" + role)
+}
+
+func (c *Config) credsPath(role string) string { return c.Mount + "/creds/" + role }

@@ -1,0 +1,172 @@
+package vault
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/vaultclient"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+const (
+	// margin keeps a lease's token, and a role's maximum TTL, from cutting the lease short.
+	margin = time.Minute
+	// remembered is how long we rely on what Vault last allowed.
+	remembered = time.Minute
+)
+
+type backend struct {
+	config Config
+	vault  *vaultclient.Client
+	// postgres is nil unless config.Database is set.
+	postgres *pgconn.Config
+	now      func() time.Time
+	// These map a role to the time until which we take it that we may revoke its
+	// leases, and that it has no token role.
+	revocable, noTokenRole sync.Map
+}
+
+func (b *backend) Close() error { return b.vault.Close() }
+
+func (b *backend) recalls(memory *sync.Map, role string) bool {
+	until, ok := memory.Load(role)
+	return ok && b.now().Before(until.(time.Time))
+}
+
+func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
+	var grant rendered
+	if err := json.Unmarshal(req.Grant, &grant); err != nil || !namePattern.MatchString(grant.Role) {
+		return backends.Credential{}, errors.New("the grant names no Vault role")
+	}
+	if err := b.mayRevoke(ctx, grant.Role); err != nil {
+		return backends.Credential{}, err
+	}
+	login, err := b.mint(ctx, req, grant.Role)
+	if err != nil {
+		return backends.Credential{}, err
+	}
+	username, _ := login.Data["username"].(string)
+	password, _ := login.Data["password"].(string)
+	if login.LeaseID == "" {
+		return backends.Credential{}, fmt.Errorf("%s gave no lease, so nothing could be revoked; set mount to a database engine", b.config.credsPath(grant.Role))
+	}
+	h := handle{Lease: login.LeaseID}
+	if username == "" || password == "" {
+		return backends.Credential{}, b.abandon(ctx, req, h, fmt.Errorf("role %s gave no password; set its credential_type to password", grant.Role))
+	}
+	validUntil, err := b.fitLease(ctx, login, req.ExpiresAt)
+	if err != nil {
+		return backends.Credential{}, b.abandon(ctx, req, h, err)
+	}
+	if b.postgres != nil {
+		h.Username, h.Password = username, password
+	}
+	return backends.Credential{
+		Fields:     map[string]secret.Value{"username": secret.New(username), "password": secret.New(password)},
+		Connection: b.config.Database.connection(),
+		Name:       username,
+		Handle:     h.encode(),
+		ValidUntil: validUntil,
+	}, nil
+}
+
+// mint reads one login, with a token of the lease's own if there is a token role.
+func (b *backend) mint(ctx context.Context, req backends.Request, role string) (vaultclient.Reply, error) {
+	if b.recalls(&b.noTokenRole, role) {
+		login, err := b.vault.Do(ctx, http.MethodGet, b.config.credsPath(role), nil)
+		if !vaultclient.Denied(err) {
+			return login, explainMint(err, role)
+		}
+		b.noTokenRole.Delete(role) // The policy may have moved to a token role.
+	}
+	start := b.now()
+	made, err := b.vault.Do(ctx, http.MethodPost, "auth/token/create/"+b.config.tokenRole(), map[string]any{
+		"policies":     []string{b.config.leasePolicy(role)},
+		"ttl":          (max(req.ExpiresAt.Sub(start), 0) + margin).Round(time.Second).String(),
+		"display_name": "lease-" + req.Lease,
+		"meta": map[string]string{
+			"lease": req.Lease, "session": req.Session, "turn": strconv.Itoa(req.Turn),
+			"principal": req.Principal, "agents": strings.Join(req.Agents, " "), "action": req.Call.Type,
+		},
+	})
+	missing := vaultclient.Denied(err) || vaultclient.Status(err) == http.StatusBadRequest
+	switch {
+	case missing && b.config.TokenRole == "":
+		login, err := b.vault.Do(ctx, http.MethodGet, b.config.credsPath(role), nil)
+		if err == nil {
+			b.noTokenRole.Store(role, b.now().Add(remembered))
+		}
+		return login, explainMint(err, role)
+	case missing, err == nil && made.Auth == nil:
+		return made, fmt.Errorf("token role %s gave no token with policy %s; apply `issuer setup vault`, or remove token_role", b.config.tokenRole(), b.config.leasePolicy(role))
+	case err != nil:
+		return made, err
+	}
+	if err := req.Record(ctx, handle{Accessor: made.Auth.Accessor}.encode()); err != nil {
+		return vaultclient.Reply{}, err
+	}
+	login, err := b.vault.DoAs(ctx, secret.New(made.Auth.ClientToken), http.MethodGet, b.config.credsPath(role), nil)
+	login.TokenExpires = start.Add(seconds(made.Auth.LeaseDuration))
+	if !made.Auth.Orphan { // It ends with our own token.
+		login.TokenExpires = earlier(login.TokenExpires, made.TokenExpires)
+	}
+	return login, explainMint(err, role)
+}
+
+// fitLease moves the end of a new lease to expiresAt, as far as Vault and the
+// token that owns the lease allow, and returns when Vault will end it.
+func (b *backend) fitLease(ctx context.Context, login vaultclient.Reply, expiresAt time.Time) (time.Time, error) {
+	now := b.now()
+	ttl := max(expiresAt.Sub(now)+time.Second-1, time.Second).Truncate(time.Second)
+	if !login.TokenExpires.IsZero() {
+		ttl = min(ttl, login.TokenExpires.Sub(now).Truncate(time.Second))
+	}
+	if ttl < time.Second {
+		return now, errors.New("the Vault token is about to expire, and would take the login with it; give the issuer a renewable token")
+	}
+	ends := now.Add(seconds(login.LeaseDuration))
+	if seconds(login.LeaseDuration) != ttl && login.Renewable {
+		body := map[string]any{"increment": int(ttl.Seconds())}
+		renewed, err := b.vault.Do(ctx, http.MethodPut, "sys/leases/renew/"+login.LeaseID, body)
+		if vaultclient.Denied(err) { // Vault's default policy allows only this other form.
+			body["lease_id"] = login.LeaseID
+			renewed, err = b.vault.Do(ctx, http.MethodPut, "sys/leases/renew", body)
+		}
+		if err == nil {
+			ends = b.now().Add(seconds(renewed.LeaseDuration))
+		} else if !vaultclient.Denied(err) {
+			return now, fmt.Errorf("setting the lease's TTL: %w", explainDatabase(err))
+		}
+	}
+	return earlier(ends, login.TokenExpires), nil
+}
+
+// abandon sees to the revocation of a login that will not be delivered.
+func (b *backend) abandon(ctx context.Context, req backends.Request, h handle, cause error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	if req.Record(ctx, h.encode()) != nil {
+		_ = b.revokeLease(ctx, h.Lease) // Failing that, nobody holds it and it lapses.
+	}
+	return cause
+}
+
+func seconds(n int) time.Duration { return time.Duration(n) * time.Second }
+
+// earlier takes a zero limit as none.
+func earlier(t, limit time.Time) time.Time {
+	if !limit.IsZero() && limit.Before(t) {
+		return limit
+	}
+	return t
+}

@@ -1,0 +1,86 @@
+package vault
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/vaultclient"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+// handle is stored, so its JSON names never change.
+type handle struct {
+	// Accessor names the token that was about to read a login. It is set only
+	// while Lease is unknown.
+	Accessor string `json:"accessor,omitempty"`
+	Lease    string `json:"lease,omitempty"`
+	// The login is kept only if it can be tried after its revocation.
+	Username string `json:"username,omitempty"`
+	Password string `json:"password,omitempty"`
+}
+
+func (h handle) encode() []byte {
+	data, _ := json.Marshal(h) //nolint:gosec // Strings always encode, and handles are stored encrypted.
+	return data
+}
+
+func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends.How, error) {
+	var h handle
+	if err := json.Unmarshal(rev.Handle, &h); err != nil || h.Lease == "" && h.Accessor == "" {
+		return "", errors.New("the lease was not made by a vault backend; give its backend the type that it had")
+	}
+	if h.Lease == "" {
+		// Vault revokes the token's leases in its own time. That is enough, since
+		// their passwords were never delivered.
+		_, err := b.vault.Do(ctx, http.MethodPost, "auth/token/revoke-accessor", map[string]any{"accessor": h.Accessor})
+		if err != nil && !vaultclient.Mentions(err, "invalid accessor") {
+			return "", err
+		}
+		return backends.Accepted, nil
+	}
+	if err := b.revokeLease(ctx, h.Lease); err != nil {
+		return "", err
+	}
+	if b.postgres == nil || h.Password == "" {
+		return backends.Accepted, nil
+	}
+	// Vault also says yes to a lease that it does not know, so look for ourselves.
+	conn, err := b.connect(ctx, h.Username, secret.New(h.Password))
+	switch {
+	case err == nil:
+		_ = conn.Close(ctx) // What matters is that it opened.
+		return "", fmt.Errorf("login %s still works after Vault took its revocation; drop it by hand, and correct the role's revocation_statements", h.Username)
+	case loginRefused(err):
+		return backends.Verified, nil
+	}
+	return backends.Accepted, nil
+}
+
+// revokeLease waits for the database. The id goes in the URL, where a policy can
+// limit it to one role.
+func (b *backend) revokeLease(ctx context.Context, id string) error {
+	_, err := b.vault.Do(ctx, http.MethodPut, "sys/leases/revoke/"+id, map[string]any{"sync": true})
+	if vaultclient.Denied(err) {
+		b.revocable.Clear()
+		return fmt.Errorf("the issuer may not revoke these logins; allow update on sys/leases/revoke/%s/* in its Vault policy, as `issuer setup vault` prints it", path.Dir(id))
+	}
+	return explainDatabase(err)
+}
+
+// mayRevoke revokes a lease that does not exist. Vault checks the policy and then
+// does nothing, so this asks for no right beyond the one in question.
+func (b *backend) mayRevoke(ctx context.Context, role string) error {
+	if b.recalls(&b.revocable, role) {
+		return nil
+	}
+	if err := b.revokeLease(ctx, b.config.credsPath(role)+"/permission-check"); err != nil {
+		return err
+	}
+	b.revocable.Store(role, b.now().Add(remembered))
+	return nil
+}

@@ -1,0 +1,224 @@
+package vault_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+	"github.com/jitissuer/jit-issuer/internal/vaulttest"
+)
+
+// terminated is the SQLSTATE of a connection that an administrator ended.
+const terminated = "57P01"
+
+func TestEachPostgresVersion(t *testing.T) {
+	t.Parallel()
+	for major := 15; major <= 18; major++ {
+		t.Run(fmt.Sprint(major), func(t *testing.T) {
+			t.Parallel()
+			s := stack{vaulttest.StartOn(t, testenv.StartPostgresVersion(t, major), testenv.StartVault(t))}
+			if got := ask[int](t, s, "SELECT current_setting('server_version_num')::int / 10000"); got != major {
+				t.Fatalf("the server is version %d", got)
+			}
+			t.Run("conformance", func(t *testing.T) { s.conformance(t, s.Config(), vaulttest.Role) })
+			t.Run("every kind of connection ends", s.endsConnections)
+			t.Run("the login only reads", s.onlyReads)
+			t.Run("SET ROLE", func(t *testing.T) { s.setRole(t, major) })
+			t.Run("an object in another database", s.ownsElsewhere)
+			t.Run("a stalled handshake", s.stalledHandshake)
+			t.Run("reconnecting during revocation", s.reconnects)
+			t.Run("TTL", s.fitsTTL)
+		})
+	}
+}
+
+func (s stack) endsConnections(t *testing.T) {
+	b := open(t, s.Config())
+	cred, sibling := issue(t, b, vaulttest.Role), issue(t, b, vaulttest.Role)
+	s.Postgres.Exec(t, vaulttest.Database, fmt.Sprintf("CREATE SEQUENCE numbers; ALTER SEQUENCE numbers OWNER TO vault_jit_database; GRANT USAGE ON numbers TO %q", cred.Name))
+	siblingConn, running := s.connect(t, sibling, "BEGIN; "+readOrders), s.startQuery(t, cred)
+	conns := map[string]*pgx.Conn{}
+	for _, sql := range []string{
+		readOrders,
+		"BEGIN; " + readOrders,
+		"DECLARE held CURSOR WITH HOLD FOR " + readOrders,
+		"CREATE TEMP TABLE copy AS " + readOrders,
+		"SELECT lo_create(0)",
+	} {
+		conns[sql] = s.connect(t, cred, sql)
+	}
+	conns["a lock on its own role"] = s.connect(t, cred, "BEGIN; ALTER ROLE CURRENT_USER PASSWORD 'mine'")
+
+	mustRevoke(t, b, cred.Handle, backends.Verified)
+	wantError(t, <-running, terminated)
+	for state, conn := range conns {
+		if conn.Ping(t.Context()) == nil {
+			t.Errorf("a connection survived with %s", state)
+		}
+	}
+	if s.logins(t, cred.Name) != 0 {
+		t.Error("the login was not dropped")
+	}
+	_, err := siblingConn.Exec(t.Context(), readOrders)
+	must(t, err)
+}
+
+func (s stack) onlyReads(t *testing.T) {
+	cred := issue(t, open(t, s.Config()), vaulttest.Role)
+	must(t, s.try(cred, readOrders))
+	for _, sql := range []string{
+		"DROP TABLE orders", "DELETE FROM orders", "CREATE TABLE mine ()", "CREATE ROLE friend",
+		"ALTER ROLE CURRENT_USER VALID UNTIL 'infinity'", "SET ROLE vault_jit_database",
+	} {
+		wantError(t, s.try(cred, sql), "42501")
+	}
+}
+
+func (s stack) setRole(t *testing.T, major int) {
+	const become = `SET ROLE "jit_orders-read"`
+	b := open(t, s.Config())
+	cred := issue(t, b, vaulttest.Role)
+	if major >= 16 {
+		wantError(t, s.try(cred, become), "42501")
+		return
+	}
+	conn := s.connect(t, cred, become+"; "+readOrders)
+	mustRevoke(t, b, cred.Handle, backends.Verified)
+	if conn.Ping(t.Context()) == nil {
+		t.Error("a connection survived as its group")
+	}
+}
+
+func (s stack) ownsElsewhere(t *testing.T) {
+	b := open(t, s.Config())
+	cred := issue(t, b, vaulttest.Role)
+	conn, err := pgx.Connect(t.Context(), s.Postgres.URLFor(cred.Name, cred.Fields["password"].Reveal(), "postgres"))
+	must(t, err)
+	defer conn.Close(t.Context())
+	_, err = conn.Exec(t.Context(), "SELECT lo_create(0)")
+	must(t, err)
+	mustRevoke(t, b, cred.Handle, backends.Verified)
+	if conn.Ping(t.Context()) == nil || ask[bool](t, s, "SELECT rolcanlogin FROM pg_roles WHERE rolname = $1", cred.Name) {
+		t.Error("the connection or the login survived")
+	}
+}
+
+// A client that holds back its password neither blocks the revocation nor gets in after it.
+func (s stack) stalledHandshake(t *testing.T) {
+	b := open(t, s.Config())
+	cred := issue(t, b, vaulttest.Role)
+	config, err := pgx.ParseConfig(s.Postgres.URLFor(cred.Name, cred.Fields["password"].Reveal(), vaulttest.Database))
+	must(t, err)
+	dial := config.DialFunc
+	config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := dial(ctx, network, addr)
+		return &stallingConn{Conn: conn, stall: func() { mustRevoke(t, b, cred.Handle, backends.Verified) }}, err
+	}
+	_, err = pgx.ConnectConfig(t.Context(), config)
+	wantError(t, err, "28000")
+}
+
+// stallingConn pauses before its third message, which in SCRAM is the proof.
+type stallingConn struct {
+	net.Conn
+	writes int
+	stall  func()
+}
+
+func (c *stallingConn) Write(p []byte) (int, error) {
+	if c.writes++; c.writes == 3 {
+		c.stall()
+	}
+	return c.Conn.Write(p)
+}
+
+func (s stack) reconnects(t *testing.T) {
+	b := open(t, s.Config())
+	for range 10 {
+		cred := issue(t, b, vaulttest.Role)
+		var clients sync.WaitGroup
+		conns := make(chan *pgx.Conn, 150)
+		for range 4 {
+			clients.Go(func() {
+				for range cap(conns) / 4 {
+					conn, err := s.Connect(t.Context(), cred.Name, cred.Fields["password"].Reveal())
+					if err != nil && !strings.Contains(err.Error(), terminated) {
+						return
+					} else if err == nil {
+						conns <- conn
+					}
+				}
+			})
+		}
+		first := <-conns
+		mustRevoke(t, b, cred.Handle, backends.Verified)
+		clients.Wait()
+		conns <- first
+		close(conns)
+		for conn := range conns {
+			if conn.Ping(t.Context()) == nil {
+				t.Error("a connection survived")
+			}
+			_ = conn.Close(t.Context())
+		}
+	}
+}
+
+func (s stack) fitsTTL(t *testing.T) {
+	b := open(t, s.Config())
+	for _, ttl := range []time.Duration{time.Minute, 5 * time.Minute, 15 * time.Minute} {
+		req := subject(t, vaulttest.Role).Request(t)
+		req.ExpiresAt = time.Now().Add(ttl)
+		cred, err := b.Issue(t.Context(), req)
+		must(t, err)
+		s.wantEnd(t, cred, req.ExpiresAt)
+		if cred.ValidUntil.Before(req.ExpiresAt) || cred.Name != "jit-"+req.Lease {
+			t.Errorf("login %s of lease %s ends at %v, for %v", cred.Name, req.Lease, cred.ValidUntil, req.ExpiresAt)
+		}
+	}
+}
+
+// wantEnd compares both the promised end and PostgreSQL's own with want, loosely
+// enough for a slow machine.
+func (s stack) wantEnd(t *testing.T, cred backends.Credential, want time.Time) {
+	t.Helper()
+	enforced := ask[time.Time](t, s, "SELECT rolvaliduntil FROM pg_roles WHERE rolname = $1", cred.Name)
+	if cred.ValidUntil.Sub(want).Abs() > 20*time.Second || enforced.Sub(want).Abs() > 20*time.Second {
+		t.Errorf("promised %v and PostgreSQL enforces %v; want %v", cred.ValidUntil, enforced, want)
+	}
+}
+
+// BenchmarkLease reports medians on durable servers: a mint, the time from Revoke
+// to the death of a running query, and the whole of Revoke.
+func BenchmarkLease(b *testing.B) {
+	s := stack{vaulttest.StartOn(b, testenv.StartPostgresVersion(b, 18, "fsync=on"), testenv.StartVault(b, testenv.VaultOnDisk))}
+	backend := open(b, s.Config())
+	times := map[string][]time.Duration{}
+	for b.Loop() {
+		start := time.Now()
+		cred := issue(b, backend, vaulttest.Role)
+		times["mint"] = append(times["mint"], time.Since(start))
+		running, killed := s.startQuery(b, cred), make(chan time.Time)
+		go func() {
+			wantError(b, <-running, terminated)
+			killed <- time.Now()
+		}()
+		start = time.Now()
+		mustRevoke(b, backend, cred.Handle, backends.Verified)
+		times["revoke"] = append(times["revoke"], time.Since(start))
+		times["kill"] = append(times["kill"], (<-killed).Sub(start))
+	}
+	for name, samples := range times {
+		slices.Sort(samples)
+		b.ReportMetric(samples[len(samples)/2].Seconds()*1000, name+"-ms")
+	}
+}

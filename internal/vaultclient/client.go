@@ -1,0 +1,166 @@
+// Package vaultclient calls Vault with a token that it keeps alive. It takes
+// nothing from VAULT_* variables, never sends again a request that Vault may have
+// acted on, and returns errors that hold no part of a reply.
+package vaultclient
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/vault/api"
+
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+const (
+	requestTimeout = 30 * time.Second
+	maxReplyBytes  = 1 << 20
+)
+
+// Client is safe for concurrent use.
+type Client struct {
+	config    Config
+	api       *api.Client
+	transport *http.Transport
+	now       func() time.Time
+
+	held       atomic.Pointer[token]
+	refreshing chan struct{}
+	stop       context.CancelFunc
+	stopped    chan struct{}
+}
+
+// Reply is Vault's answer, which is empty for a 204.
+type Reply struct {
+	api.Secret
+	// TokenExpires is when the token that Do used ends, taking its leases with it.
+	// It is zero if that is never, or if Vault would not say.
+	TokenExpires time.Time
+}
+
+// Open takes a validated config and logs in in the background, so it succeeds
+// while Vault is down.
+func Open(config Config, log *slog.Logger, now func() time.Time) (*Client, error) {
+	roots, err := config.CAFile.CertPool()
+	if err != nil {
+		return nil, fmt.Errorf("ca_file: %w", err)
+	}
+	c := &Client{config: config, now: now, refreshing: make(chan struct{}, 1), stopped: make(chan struct{})}
+	c.transport = &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		TLSClientConfig:     &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
+		MaxIdleConnsPerHost: 32,
+		IdleConnTimeout:     30 * time.Second,
+	}
+	c.api, err = newAPI(&api.Config{Address: config.Address, MaxRetries: 0, HttpClient: &http.Client{
+		Transport: sendOnce{c.transport},
+		// The library follows a standby's redirect itself, and refuses one from https to http.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}})
+	if err != nil {
+		return nil, fmt.Errorf("address: %w", err)
+	}
+	c.api.ClearToken()
+	c.api.SetHeaders(http.Header{api.RequestHeaderName: {"true"}})
+	c.api.SetWrappingLookupFunc(func(string, string) string { return "" })
+	if config.Namespace != "" {
+		c.api.SetNamespace(config.Namespace)
+	}
+	var ctx context.Context
+	ctx, c.stop = context.WithCancel(context.Background())
+	go c.keepAlive(ctx, log)
+	return c, nil
+}
+
+// newAPI works round the library, which parses VAULT_* variables even when it is
+// given a config, and fails on a bad one. Only then are they hidden, for a moment.
+func newAPI(config *api.Config) (*api.Client, error) {
+	if client, err := api.NewClient(config); err == nil {
+		return client, nil
+	}
+	for _, variable := range os.Environ() {
+		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "VAULT_") {
+			_ = os.Unsetenv(name) // If this fails, so does NewClient.
+			defer os.Setenv(name, value)
+		}
+	}
+	return api.NewClient(config)
+}
+
+// Close stops renewal. It leaves the token alive, since leases may depend on it.
+func (c *Client) Close() error {
+	c.stop()
+	<-c.stopped
+	c.transport.CloseIdleConnections()
+	return nil
+}
+
+// Do sends a request to a path below /v1/ with the client's own token. If Vault
+// no longer knows that token, it logs in again and repeats the refused request.
+func (c *Client) Do(ctx context.Context, method, path string, body map[string]any) (Reply, error) {
+	for repeated := false; ; repeated = true {
+		t, err := c.token(ctx)
+		if err != nil {
+			return Reply{}, err
+		}
+		reply, err := c.DoAs(ctx, t.value, method, path, body)
+		if repeated || !invalidToken(err) {
+			reply.TokenExpires = t.expires
+			return reply, err
+		}
+		c.held.CompareAndSwap(t, nil)
+	}
+}
+
+// DoAs sends a request with the given token.
+func (c *Client) DoAs(ctx context.Context, token secret.Value, method, path string, body map[string]any) (Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	req := c.api.NewRequest(method, "/v1/"+path)
+	req.ClientToken = token.Reveal()
+	if body != nil {
+		if err := req.SetJSONBody(body); err != nil {
+			return Reply{}, err
+		}
+	}
+	resp, err := c.api.RawRequestWithContext(ctx, req) //nolint:staticcheck // The only call that takes a token per request.
+	if resp != nil {
+		defer resp.Body.Close()
+	}
+	switch {
+	case err != nil:
+		return Reply{}, explain(err, path)
+	case resp.StatusCode == http.StatusNoContent:
+		return Reply{}, nil
+	}
+	parsed, err := api.ParseSecret(resp.Body)
+	if err != nil || parsed == nil || resp.StatusCode != http.StatusOK {
+		return Reply{}, &failure{sentence: fmt.Sprintf("the reply (status %d) is cut short or is not Vault's; check address, and any proxy before Vault", resp.StatusCode)}
+	}
+	return Reply{Secret: *parsed}, nil
+}
+
+// sendOnce stops net/http from resending a GET when a reused connection drops,
+// for in Vault a GET can mint. A request is not resent if its body cannot be
+// rewound, and an empty body never reaches the wire.
+type sendOnce struct{ next http.RoundTripper }
+
+func (s sendOnce) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.Method == http.MethodGet {
+		req = req.Clone(req.Context())
+		req.Body, req.GetBody = io.NopCloser(strings.NewReader("")), nil
+	}
+	resp, err := s.next.RoundTrip(req)
+	if err == nil {
+		resp.Body = http.MaxBytesReader(nil, resp.Body, maxReplyBytes)
+	}
+	return resp, err
+}

@@ -1,0 +1,121 @@
+// Package vaulttest gives a test a real PostgreSQL and Vault, prepared by the
+// very steps that the vault backend prints for operators.
+package vaulttest
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/netip"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/vault"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+)
+
+const (
+	// Role is the Vault role whose logins may read the table orders, which has three
+	// rows. They may not read the table salaries.
+	Role = "orders-read"
+	// Database is the name of the database that holds both tables.
+	Database = "shop"
+)
+
+// Stack is a Vault that mints logins for a PostgreSQL.
+type Stack struct {
+	Postgres *testenv.Postgres
+	Vault    *testenv.Vault
+	// TokenFile holds a token with only the policy that setup prints.
+	TokenFile string
+	// BackendYAML is an item for a config's backends, named db: "{name: db, type: vault, …}".
+	BackendYAML string
+}
+
+// Start starts both servers and prepares them.
+func Start(t testing.TB) *Stack {
+	t.Helper()
+	return StartOn(t, testenv.StartPostgres(t), testenv.StartVault(t))
+}
+
+// StartOn prepares new servers of the caller's choosing.
+func StartOn(t testing.TB, p *testenv.Postgres, v *testenv.Vault) *Stack {
+	t.Helper()
+	s := &Stack{Postgres: p, Vault: v, TokenFile: filepath.Join(t.TempDir(), "vault-token")}
+	config := s.Config()
+	s.BackendYAML = fmt.Sprintf("{name: db, type: vault, address: %q, token_file: %q, database: {host: %s, port: %d, name: %s}}",
+		v.Addr, s.TokenFile, config.Database.Host, config.Database.Port, Database)
+	p.Exec(t, "postgres", "CREATE DATABASE "+Database)
+	p.Exec(t, Database, `
+		CREATE TABLE orders (id int PRIMARY KEY, item text NOT NULL);
+		INSERT INTO orders VALUES (1, 'kettle'), (2, 'teapot'), (3, 'cups');
+		CREATE TABLE salaries (name text, amount int)`)
+	steps, err := config.Setup([]backends.Action{Action(t, &vault.Grant{Role: Role, Tables: []string{"orders"}})})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Apply(t, steps)
+	return s
+}
+
+// Config returns the settings that BackendYAML spells.
+func (s *Stack) Config() *vault.Config {
+	addr := netip.MustParseAddrPort(s.Postgres.Addr)
+	return &vault.Config{
+		Address: s.Vault.Addr, TokenFile: setting.File(s.TokenFile),
+		Database: &vault.Database{Host: addr.Addr().String(), Port: int(addr.Port()), Name: Database},
+	}
+}
+
+// Action returns an action named orders.read with the default TTLs and the grant, compiled.
+func Action(t testing.TB, grant *vault.Grant, args ...binding.Arg) backends.Action {
+	t.Helper()
+	action := binding.Action{Name: "orders.read", Backend: "db", Args: args}
+	if err := action.Validate(); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := grant.Compile(&action); err != nil {
+		t.Fatal(err)
+	}
+	return backends.Action{Action: action, Grant: grant}
+}
+
+// Apply runs setup's steps unchanged, as their titles say to, with any further variables.
+func (s *Stack) Apply(t testing.TB, steps []backends.Step, env ...string) {
+	t.Helper()
+	env = append(s.Vault.Env(), append(env, "JIT_VAULT_PASSWORD="+rand.Text(), "PGPASSWORD="+s.Postgres.Password)...)
+	for _, step := range steps {
+		cmd := exec.Command("sh", "-c", step.Text) //nolint:gosec // Running the printed script is the point.
+		if strings.HasSuffix(step.Name, ".sql") {
+			cmd = exec.Command(s.Postgres.Psql, "-X", "postgres://postgres@"+s.Postgres.Addr+"/"+Database) //nolint:gosec // The test's own server.
+			cmd.Stdin = strings.NewReader(step.Text)
+		}
+		cmd.Env = env
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v\n%s", step.Name, err, out)
+		}
+	}
+}
+
+// Connect logs in to the database. The caller closes the connection.
+func (s *Stack) Connect(ctx context.Context, username, password string) (*pgx.Conn, error) {
+	return pgx.Connect(ctx, s.Postgres.URLFor(username, password, Database))
+}
+
+// Try logs in, runs sql and logs out. It returns nil if the database allowed all of it.
+func (s *Stack) Try(ctx context.Context, username, password, sql string) error {
+	conn, err := s.Connect(ctx, username, password)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	_, err = conn.Exec(ctx, sql)
+	return err
+}
