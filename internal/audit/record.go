@@ -1,0 +1,111 @@
+// Package audit defines the record of a decision, and the chain that makes a
+// change to past records evident.
+package audit
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/binding"
+)
+
+// Event says what a record is about.
+type Event string
+
+// The events.
+const (
+	SessionOpened Event = "session.opened"
+	SessionEnded  Event = "session.ended"
+	TurnOpened    Event = "turn.opened"
+	TurnEnded     Event = "turn.ended"
+	// Denied is any refusal of a caller who proved an identity or showed a genuine token.
+	Denied Event = "denied"
+	// ActionAllowed is an action token, which reserves nothing.
+	ActionAllowed Event = "action.allowed"
+	// LeaseRequested comes before the call to a backend.
+	LeaseRequested Event = "lease.requested"
+	LeaseIssued    Event = "lease.issued"
+	LeaseRepeated  Event = "lease.repeated"
+	// LeaseFailed is a lease whose credential was never handed over.
+	LeaseFailed   Event = "lease.failed"
+	LeaseReleased Event = "lease.released"
+	// LeaseStuck is a revocation that failed, and will be tried again.
+	LeaseStuck        Event = "lease.stuck"
+	LeaseEnded        Event = "lease.ended"
+	AdminRevoked      Event = "admin.revoked"
+	BlockLifted       Event = "block.lifted"
+	ApprovalRequested Event = "approval.requested"
+	ApprovalGiven     Event = "approval.given"
+	ApprovalDenied    Event = "approval.denied"
+)
+
+// Record is one decision or change. It has no field that could hold a secret.
+type Record struct {
+	Time      time.Time `json:"time"`
+	Event     Event     `json:"event"`
+	Principal string    `json:"principal,omitempty"`
+	Groups    []string  `json:"groups,omitempty"`
+	Agent     string    `json:"agent,omitempty"`
+	// Parents are the agents above a sub-agent, nearest first.
+	Parents []string `json:"parent_agents,omitempty"`
+	Session string   `json:"session_id,omitempty"`
+	Task    string   `json:"task,omitempty"`
+	Turn    int      `json:"turn,omitzero"`
+	Ref     string   `json:"ref,omitempty"`
+	// Limits is the scope of an opened session, or the intent of an opened turn.
+	Limits binding.Limits `json:"limits,omitzero"`
+
+	CallID string       `json:"call_id,omitempty"`
+	Action string       `json:"action,omitempty"`
+	Args   binding.Args `json:"args,omitempty"`
+	Seen   []string     `json:"seen,omitempty"`
+	// Policy is the policy's own verdict, where it was asked: allow, approval or deny.
+	Policy string   `json:"policy,omitempty"`
+	Rules  []string `json:"rules,omitempty"`
+
+	Lease   string `json:"lease_id,omitempty"`
+	Backend string `json:"backend,omitempty"`
+	// Grant is the effective grant, and Credential the backend's own name for what it minted.
+	Grant      json.RawMessage `json:"grant,omitempty"`
+	Credential string          `json:"credential_name,omitempty"`
+	// TokenHash is the SHA-256 of the access token, in hex.
+	TokenHash  string    `json:"token_hash,omitempty"`
+	ExpiresAt  time.Time `json:"expires_at,omitzero"`
+	ValidUntil time.Time `json:"valid_until,omitzero"`
+	How        string    `json:"how,omitempty"`
+	Approval   string    `json:"approval_id,omitempty"`
+	Block      string    `json:"block_id,omitempty"`
+
+	// By is the admin or approver who acted.
+	By string `json:"by,omitempty"`
+	// Reason is a stable word, and Detail a sentence.
+	Reason string `json:"reason,omitempty"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// Link is a place in one lane of the log. Each lane is its own hash chain, so
+// that writers in different lanes need not wait for each other.
+type Link struct {
+	Lane int    `json:"lane"`
+	Seq  int64  `json:"seq"`
+	Hash []byte `json:"hash"`
+}
+
+// Next returns the link of the record that follows l. A lane starts at Seq 0 with an empty Hash.
+func (l Link) Next(body []byte) Link {
+	h := sha256.New()
+	h.Write(l.Hash)
+	h.Write(body)
+	return Link{Lane: l.Lane, Seq: l.Seq + 1, Hash: h.Sum(nil)}
+}
+
+// Entry is a record as the store holds it.
+type Entry struct {
+	// ID orders entries for reading, across lanes.
+	ID int64 `json:"id"`
+	Record
+	Link
+	// Body is the JSON that the hash covers.
+	Body []byte `json:"-"`
+}

@@ -1,0 +1,200 @@
+package store
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+)
+
+// The JSON tags in this file are the stored format: add to them, and never rename
+// one. A field tagged "-" has a column of its own.
+
+// Session is one task of one agent for one principal.
+type Session struct {
+	ID        string   `json:"-"`
+	Principal string   `json:"principal"`
+	Groups    []string `json:"groups,omitempty"`
+	// Agents is the session's agent, followed by its ancestors', nearest first.
+	Agents []string `json:"agents"`
+	Task   string   `json:"task"`
+	Scope  Budget   `json:"scope,omitzero"`
+	// Seen counts, for each label, the family's leases that carry it, plus one if a
+	// front end declared it. Only a root has it.
+	Seen map[string]int `json:"seen,omitempty"`
+	// Turn is the latest; its N is zero before the first.
+	Turn Turn `json:"turn,omitzero"`
+
+	CreatedAt  time.Time `json:"created_at"`
+	ExpiresAt  time.Time `json:"expires_at"`
+	LastActive time.Time `json:"last_active"`
+	// DueAt is no later than the session could time out, and zero once it has ended.
+	DueAt     time.Time `json:"-"`
+	EndedAt   time.Time `json:"-"`
+	EndReason string    `json:"end_reason,omitempty"`
+}
+
+// Ended reports whether the session's end has been recorded.
+func (s *Session) Ended() bool { return !s.EndedAt.IsZero() }
+
+// Budget is a scope or an intent, with the leases charged to each entry.
+type Budget struct {
+	Limits  binding.Limits `json:"limits,omitzero"`
+	Charged map[int]int    `json:"charged,omitempty"`
+}
+
+// Turn is one step of a session.
+type Turn struct {
+	N      int    `json:"n"`
+	Open   bool   `json:"open,omitzero"`
+	Ref    string `json:"ref,omitempty"`
+	Intent Budget `json:"intent,omitzero"`
+	// Request is a digest of what opened the turn, to recognise a repeat.
+	Request []byte `json:"request,omitempty"`
+	// Children and Approvals count what the turn's end must take with it.
+	Children  int `json:"children,omitzero"`
+	Approvals int `json:"approvals,omitzero"`
+}
+
+// CallKey names one call, which gets one lease at most.
+type CallKey struct {
+	Session string `json:"-"`
+	Turn    int    `json:"-"`
+	CallID  string `json:"-"`
+	Action  string `json:"-"`
+}
+
+// State is how far a lease has got. It only moves forward.
+type State string
+
+// The states of a lease.
+const (
+	Pending  State = "pending"
+	Active   State = "active"
+	Revoking State = "revoking"
+	Ended    State = "ended"
+)
+
+// Lease is one backend credential, minted for one call.
+type Lease struct {
+	ID string `json:"-"`
+	CallKey
+	Backend   string       `json:"-"`
+	Principal string       `json:"-"`
+	Agents    []string     `json:"agents"`
+	Args      binding.Args `json:"args,omitempty"`
+	Labels    []string     `json:"labels,omitempty"`
+	Ref       string       `json:"ref,omitempty"`
+	// Holder is the key that may fetch the credential again.
+	Holder   string `json:"holder,omitempty"`
+	Approval string `json:"approval,omitempty"`
+
+	State State `json:"-"`
+	// Issued is true once the lease has been active.
+	Issued bool `json:"issued,omitzero"`
+	// Reserved is true while a failed mint would have Charges and Labels to give back.
+	Reserved bool     `json:"reserved,omitzero"`
+	Charges  []Charge `json:"charges,omitempty"`
+
+	// Name is the backend's own name for the credential.
+	Name      string `json:"name,omitempty"`
+	TokenHash []byte `json:"-"`
+	// Sealed holds the credential and its handle, encrypted under KeyID, until the lease ends.
+	Sealed []byte `json:"-"`
+	KeyID  string `json:"-"`
+
+	CreatedAt  time.Time `json:"created_at"`
+	ExpiresAt  time.Time `json:"expires_at"`
+	ValidUntil time.Time `json:"valid_until"`
+	// StopAt is ExpiresAt, or the earlier time at which the lease's end was asked for.
+	StopAt time.Time `json:"-"`
+	// DueAt is when the lease next needs work, and zero once it has ended.
+	DueAt     time.Time    `json:"-"`
+	EndedAt   time.Time    `json:"-"`
+	EndReason string       `json:"-"`
+	How       backends.How `json:"how,omitempty"`
+
+	// Attempts counts failed revocations, and Error says why the lease has not ended.
+	Attempts int    `json:"attempts,omitzero"`
+	Error    string `json:"error,omitempty"`
+	// NotBefore is set while the backend has said that the lease cannot end sooner.
+	NotBefore time.Time `json:"not_before,omitzero"`
+}
+
+// Charge is one unit of budget that a lease took: from a session's scope if Turn is zero, else from that turn's intent.
+type Charge struct {
+	Session string `json:"session"`
+	Turn    int    `json:"turn,omitzero"`
+	Entry   int    `json:"entry"`
+}
+
+// Alive reports whether the lease's credential may be used at now.
+func (l *Lease) Alive(now time.Time) bool { return l.State == Active && now.Before(l.ExpiresAt) }
+
+// Stop starts the revocation of a pending or active lease, and reports whether it
+// was one. A pending lease does not fall due early: its mint must finish first.
+func (l *Lease) Stop(reason string, now time.Time) bool {
+	if l.State != Pending && l.State != Active {
+		return false
+	}
+	if l.State == Active {
+		l.DueAt = now
+	}
+	if now.Before(l.StopAt) {
+		l.StopAt = now
+	}
+	l.State, l.EndReason = Revoking, reason
+	return true
+}
+
+// Block refuses new sessions of a principal or an agent, or of everyone if it names neither.
+type Block struct {
+	ID        string    `json:"-"`
+	Principal string    `json:"principal,omitempty"`
+	Agent     string    `json:"agent,omitempty"`
+	Reason    string    `json:"reason"`
+	By        string    `json:"by"`
+	CreatedAt time.Time `json:"created_at"`
+	ExpiresAt time.Time `json:"expires_at"`
+}
+
+// Verdict is the state of an approval.
+type Verdict string
+
+// The verdicts.
+const (
+	Undecided Verdict = "pending"
+	Approved  Verdict = "approved"
+	Denied    Verdict = "denied"
+	// Cancelled means that the turn ended first.
+	Cancelled Verdict = "cancelled"
+)
+
+// Approval is one call's request for a person's agreement.
+type Approval struct {
+	ID string `json:"-"`
+	CallKey
+	Principal string       `json:"principal"`
+	Agents    []string     `json:"agents"`
+	Task      string       `json:"task"`
+	Ref       string       `json:"ref,omitempty"`
+	Args      binding.Args `json:"args,omitempty"`
+	Seen      []string     `json:"seen,omitempty"`
+	Rules     []string     `json:"rules,omitempty"`
+	Backend   string       `json:"backend"`
+	// Grant and TTLSeconds are the most that the call may get.
+	Grant      json.RawMessage `json:"grant"`
+	TTLSeconds float64         `json:"ttl_seconds"`
+
+	Verdict   Verdict   `json:"verdict"`
+	By        string    `json:"by,omitempty"`
+	Reason    string    `json:"reason,omitempty"`
+	CreatedAt time.Time `json:"created_at"`
+	DecidedAt time.Time `json:"decided_at,omitzero"`
+	// ExpiresAt bounds both the decision and its use.
+	ExpiresAt time.Time `json:"expires_at"`
+	// NotifyAt is when the webhook is next due, and zero once it is not.
+	NotifyAt       time.Time `json:"notify_at,omitzero"`
+	NotifyAttempts int       `json:"notify_attempts,omitzero"`
+}

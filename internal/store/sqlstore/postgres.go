@@ -1,0 +1,249 @@
+package sqlstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+	"github.com/pressly/goose/v3/lock"
+
+	"github.com/jitissuer/jit-issuer/binding"
+)
+
+const (
+	// postgresLanes matches the rows that the first migration puts in audit_lanes.
+	postgresLanes = 64
+	// The end of every session at once is the longest transaction.
+	transactionTimeout = time.Minute
+	clockCheckEvery    = 10 * time.Second
+)
+
+// postgres lets any number of equal replicas share the state, under the database's own locks.
+type postgres struct {
+	pool *pgxpool.Pool
+	// skew is the database's clock less ours, in nanoseconds.
+	skew atomic.Int64
+	// numbered caches each query with its parameters written $1, $2 and so on.
+	numbered sync.Map
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// OpenPostgres opens the store at a postgres:// URL, and makes its tables if need be.
+func OpenPostgres(ctx context.Context, url string) (*Store, error) {
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		// The parser's own error may quote the password.
+		return nil, errors.New("store: not a valid PostgreSQL URL; write postgres://USER@HOST:5432/DATABASE")
+	}
+	if !strings.Contains(url, "pool_max_conns") {
+		config.MaxConns = 16
+	}
+	if config.ConnConfig.ConnectTimeout == 0 {
+		config.ConnConfig.ConnectTimeout = 5 * time.Second
+	}
+	for name, value := range map[string]string{
+		"application_name": "issuer",
+		// A replica that is paused in a transaction loses its locks.
+		"idle_in_transaction_session_timeout": "5s",
+		// Each statement after a lock must see what the lock's last holder wrote.
+		"default_transaction_isolation": "read committed",
+	} {
+		config.ConnConfig.RuntimeParams[name] = value
+	}
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return nil, fmt.Errorf("store: %w", err)
+	}
+	p := &postgres{pool: pool}
+	if err = p.checkClock(ctx); err == nil {
+		err = p.migrate(ctx)
+	}
+	if err != nil {
+		pool.Close()
+		return nil, fmt.Errorf("store: %w", err)
+	}
+	ctx, p.stop = context.WithCancel(context.WithoutCancel(ctx))
+	p.running.Go(func() { p.followClock(ctx) })
+	return &Store{p}, nil
+}
+
+func (p *postgres) migrate(ctx context.Context) error {
+	db := stdlib.OpenDB(*p.pool.Config().ConnConfig)
+	defer db.Close()
+	// Held around all of goose's work, which would otherwise race to make its own table.
+	locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(1, 300))
+	if err != nil {
+		return err
+	}
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := locker.SessionLock(ctx, conn); err != nil {
+		return err
+	}
+	return errors.Join(migrate(ctx, db, goose.DialectPostgres, "postgres"), locker.SessionUnlock(ctx, conn))
+}
+
+func (p *postgres) followClock(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(clockCheckEvery):
+			_ = p.checkClock(ctx) // The last reading serves meanwhile.
+		}
+	}
+}
+
+func (p *postgres) checkClock(ctx context.Context) error {
+	return p.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		var theirs time.Time
+		before := time.Now()
+		if err := conn.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&theirs); err != nil {
+			return err
+		}
+		// A reading is only as good as its round trip, so a smaller change is noise.
+		trip := time.Since(before)
+		if skew := theirs.Sub(before.Add(trip / 2)); (skew - time.Duration(p.skew.Load())).Abs() > trip {
+			p.skew.Store(int64(skew))
+		}
+		return nil
+	})
+}
+
+func (p *postgres) Now() time.Time { return time.Now().Add(time.Duration(p.skew.Load())) }
+
+func (p *postgres) locks() bool { return true }
+
+func (p *postgres) Close() error {
+	p.stop()
+	p.running.Wait()
+	p.pool.Close()
+	return nil
+}
+
+func (p *postgres) number(sql string) string {
+	if cached, ok := p.numbered.Load(sql); ok {
+		return cached.(string)
+	}
+	parts := strings.Split(sql, "?")
+	for i := 1; i < len(parts); i++ {
+		parts[i] = "$" + strconv.Itoa(i) + parts[i]
+	}
+	numbered := strings.Join(parts, "")
+	p.numbered.Store(sql, numbered)
+	return numbered
+}
+
+func (p *postgres) transact(ctx context.Context, fn func(writer) ([]auditRow, error)) error {
+	conn, err := p.pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	// The pool closes a connection that comes back inside a transaction.
+	defer conn.Release()
+	// Once begun, a transaction is finished whether or not its caller still waits.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), transactionTimeout)
+	defer cancel()
+
+	w := &postgresWriter{postgres: p, ctx: ctx, conn: conn, queued: &pgx.Batch{}}
+	w.exec(`BEGIN`)
+	records, err := fn(w)
+	if err == nil {
+		w.append(records)
+		w.exec(`COMMIT`)
+		err = w.flush()
+	}
+	if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
+		_, _ = conn.Exec(ctx, `ROLLBACK`) // If this fails, closing the connection does the same.
+	}
+	return err
+}
+
+func (p *postgres) reader(ctx context.Context) querier { return postgresReader{p, ctx} }
+
+type postgresReader struct {
+	*postgres
+	ctx context.Context
+}
+
+func (r postgresReader) query(sql string, args []any, each func(scanner) error) error {
+	rows, err := r.pool.Query(r.ctx, r.number(sql), args...)
+	if err != nil {
+		return err
+	}
+	return eachPostgresRow(rows, each)
+}
+
+func eachPostgresRow(rows pgx.Rows, each func(scanner) error) error {
+	defer rows.Close()
+	for rows.Next() {
+		if err := each(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// postgresWriter holds writes back, and sends them in one round trip with the
+// next read or the commit.
+type postgresWriter struct {
+	*postgres
+	ctx    context.Context
+	conn   *pgxpool.Conn
+	queued *pgx.Batch
+	err    error
+}
+
+func (w *postgresWriter) exec(sql string, args ...any) { w.queued.Queue(w.number(sql), args...) }
+
+func (w *postgresWriter) count(sql string, args ...any) (n int64, err error) {
+	w.queued.Queue(w.number(sql), args...).Exec(func(tag pgconn.CommandTag) error {
+		n = tag.RowsAffected()
+		return nil
+	})
+	err = w.flush()
+	return n, err
+}
+
+func (w *postgresWriter) query(sql string, args []any, each func(scanner) error) error {
+	w.queued.Queue(w.number(sql), args...).Query(func(rows pgx.Rows) error { return eachPostgresRow(rows, each) })
+	return w.flush()
+}
+
+func (w *postgresWriter) flush() error {
+	if w.err == nil {
+		w.err = w.conn.SendBatch(w.ctx, w.queued).Close()
+	}
+	w.queued = &pgx.Batch{}
+	return w.err
+}
+
+// append extends one lane's chain, as audit.Link.Next does. The database does the
+// hashing, so the lane is locked only from here to the commit in the same round trip.
+func (w *postgresWriter) append(records []auditRow) {
+	if len(records) == 0 {
+		return
+	}
+	lane := int(crc32.ChecksumIEEE([]byte(binding.RootID(records[0].Session))) % postgresLanes)
+	for _, r := range records {
+		w.exec(`WITH head AS (UPDATE audit_lanes SET seq = seq + 1, hash = sha256(hash || ?::bytea) WHERE lane = ? RETURNING seq, hash)
+			INSERT INTO audit (lane, seq, hash, `+auditColumns+`)
+			VALUES (?, (SELECT seq FROM head), (SELECT hash FROM head), ?, ?, ?, ?, ?, ?, ?, ?)`, append([]any{r.body, lane, lane}, r.values()...)...)
+	}
+}

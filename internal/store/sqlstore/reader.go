@@ -1,0 +1,154 @@
+package sqlstore
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+// reader implements store.Reader.
+type reader struct{ q querier }
+
+const ofCall = ` WHERE session_id = ? AND turn = ? AND call_id = ? AND action = ?`
+
+func (r reader) Session(id string) (*store.Session, error) {
+	return one(r.q, scanSession, `SELECT `+sessionColumns+` FROM sessions WHERE id = ?`, id)
+}
+
+func (r reader) Sessions(f store.SessionFilter) ([]*store.Session, error) {
+	return list(r.q, scanSession, `SELECT `+sessionColumns+` FROM sessions`, sessionsWhere(f), f.Page, !f.DueBy.IsZero())
+}
+
+func (r reader) CountSessions(f store.SessionFilter) (int, error) {
+	w := sessionsWhere(f)
+	return one(r.q, scanValue[int], `SELECT count(*) FROM sessions`+w.String(), w.args...)
+}
+
+func sessionsWhere(f store.SessionFilter) *where {
+	w := &where{}
+	w.equal("principal", f.Principal)
+	w.equal("agent", f.Agent)
+	w.prefix("id", f.Prefix)
+	w.when(f.Live, `ended_at IS NULL`)
+	w.when(f.Ended, `ended_at IS NOT NULL`)
+	w.time(`due_at <= ?`, f.DueBy)
+	w.when(f.Action != "", `EXISTS (SELECT 1 FROM leases WHERE session_id = sessions.id AND action = ?)`, f.Action)
+	w.when(f.Search != "", `lower(id || ' ' || principal || ' ' || agent) LIKE lower(?) ESCAPE '!'`,
+		"%"+strings.NewReplacer("!", "!!", "%", "!%", "_", "!_").Replace(f.Search)+"%")
+	return w
+}
+
+func (r reader) Lease(id string) (*store.Lease, error) {
+	return one(r.q, scanLease, `SELECT `+leaseColumns+` FROM leases WHERE id = ?`, id)
+}
+
+func (r reader) LeaseOfCall(k store.CallKey) (*store.Lease, error) {
+	return one(r.q, scanLease, `SELECT `+leaseColumns+` FROM leases`+ofCall, k.Session, k.Turn, k.CallID, k.Action)
+}
+
+func (r reader) LeaseOfToken(hash []byte) (*store.Lease, error) {
+	return one(r.q, scanLease, `SELECT `+leaseColumns+` FROM leases WHERE token_hash = ?`, hash)
+}
+
+func (r reader) Leases(f store.LeaseFilter) ([]*store.Lease, error) {
+	w, err := leasesWhere(f)
+	if err != nil {
+		return nil, err
+	}
+	narrow := f.Session != "" || f.Prefix != "" || !f.DueBy.IsZero()
+	return list(r.q, scanLease, `SELECT `+leaseColumns+` FROM leases`, w, f.Page, narrow)
+}
+
+func (r reader) CountLeases(f store.LeaseFilter) (int, error) {
+	w, err := leasesWhere(f)
+	if err != nil {
+		return 0, err
+	}
+	return one(r.q, scanValue[int], `SELECT count(*) FROM leases`+w.String(), w.args...)
+}
+
+func leasesWhere(f store.LeaseFilter) (*where, error) {
+	w := &where{}
+	w.equal("principal", f.Principal)
+	w.equal("agent", f.Agent)
+	w.equal("action", f.Action)
+	w.equal("backend", f.Backend)
+	w.equal("session_id", f.Session)
+	w.prefix("session_id", f.Prefix)
+	w.when(f.Turn != 0, `turn = ?`, f.Turn)
+	w.time(`due_at <= ?`, f.DueBy)
+
+	// States are spelt out, since a planner uses a partial index only for a constant.
+	var states []string
+	for _, state := range f.States {
+		if !slices.Contains([]store.State{store.Pending, store.Active, store.Revoking, store.Ended}, state) {
+			return nil, fmt.Errorf("%q is not a lease state", state)
+		}
+		states = append(states, `'`+string(state)+`'`)
+	}
+	w.when(len(states) == 1, `state = `+strings.Join(states, ""))
+	w.when(len(states) > 1, `state IN (`+strings.Join(states, ", ")+`)`)
+	return w, nil
+}
+
+func (r reader) LastStop(session string) (time.Time, error) {
+	w := &where{}
+	w.prefix("session_id", session)
+	return one(r.q, scanTime, `SELECT max(stop_at) FROM leases`+w.String(), w.args...)
+}
+
+func (r reader) NextDue(backend string) (time.Time, error) {
+	return one(r.q, scanTime, `SELECT min(due_at) FROM leases WHERE backend = ? AND due_at IS NOT NULL`, backend)
+}
+
+func (r reader) BackendsInUse() ([]string, error) {
+	return all(r.q, scanValue[string], `SELECT DISTINCT backend FROM leases WHERE due_at IS NOT NULL ORDER BY backend`)
+}
+
+func (r reader) Blocks(now time.Time) ([]*store.Block, error) {
+	return all(r.q, scanBlock, `SELECT id, doc FROM blocks WHERE expires_at > ? ORDER BY id DESC`, millis(now))
+}
+
+func (r reader) Approval(id string) (*store.Approval, error) {
+	return one(r.q, scanApproval, `SELECT `+approvalColumns+` FROM approvals WHERE id = ?`, id)
+}
+
+func (r reader) ApprovalOfCall(k store.CallKey) (*store.Approval, error) {
+	return one(r.q, scanApproval, `SELECT `+approvalColumns+` FROM approvals`+ofCall, k.Session, k.Turn, k.CallID, k.Action)
+}
+
+func (r reader) Approvals(f store.ApprovalFilter) ([]*store.Approval, error) {
+	w := &where{}
+	w.equal("session_id", f.Session)
+	w.equal("agent", f.Agent)
+	w.time(`verdict = 'pending' AND expires_at > ?`, f.PendingAt)
+	w.time(`created_at >= ?`, f.CreatedSince)
+	w.time(`notify_at <= ?`, f.NotifyBy)
+	return list(r.q, scanApproval, `SELECT `+approvalColumns+` FROM approvals`, w, f.Page, len(w.terms) > 0)
+}
+
+func (r reader) Audit(f store.AuditFilter) ([]audit.Entry, error) {
+	w := &where{}
+	w.equal("principal", f.Principal)
+	w.equal("agent", f.Agent)
+	w.equal("action", f.Action)
+	w.equal("lease_id", f.Lease)
+	w.equal("event", string(f.Event))
+	w.prefix("session_id", f.Session)
+	w.time(`at >= ?`, f.Since)
+	w.time(`at < ?`, f.Until)
+	id := `id`
+	if f.Session != "" {
+		id = `id + 0` // As in list: use the session's index.
+	}
+	w.when(f.Before != 0, id+` < ?`, f.Before)
+	sql := `SELECT id, lane, seq, hash, body FROM audit` + w.String() + ` ORDER BY ` + id + ` DESC`
+	if f.Limit > 0 {
+		return all(r.q, scanEntry, sql+` LIMIT ?`, append(w.args, f.Limit)...)
+	}
+	return all(r.q, scanEntry, sql, w.args...)
+}

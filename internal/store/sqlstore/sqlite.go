@@ -1,0 +1,168 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/pressly/goose/v3"
+	_ "modernc.org/sqlite" // The driver.
+)
+
+// ErrInUse means that another server has the SQLite file.
+var ErrInUse = errors.New("another issuer is serving this store; stop it, or give replicas a PostgreSQL store")
+
+// sqlite has one writer, which commits whatever is waiting as one transaction,
+// and a pool of readers beside it.
+type sqlite struct {
+	readers *sql.DB
+	// The rest is nil if the store is open only for reading.
+	lock   *os.File
+	writer *sqliteWriter
+
+	closeOnce sync.Once
+}
+
+// OpenSQLite opens or makes the store at path, for the one server that may write it.
+func OpenSQLite(ctx context.Context, path string) (_ *Store, err error) {
+	s := &sqlite{}
+	defer func() {
+		if err != nil {
+			err = errors.Join(fmt.Errorf("%s: %w", path, err), s.Close())
+		}
+	}()
+	if s.lock, err = lockFile(path + ".lock"); err != nil {
+		return nil, err
+	}
+	// Made here so that it is private; SQLite gives its other files the same mode.
+	file, err := os.OpenFile(filepath.Clean(path), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := file.Close(); err != nil {
+		return nil, err
+	}
+	// secure_delete overwrites an ended lease's ciphertext where that costs no extra I/O.
+	db, err := openFile(path, "journal_mode(wal)", "synchronous(full)", "secure_delete(fast)", "temp_store(memory)",
+		"cache_size(-16384)", "wal_autocheckpoint(8000)", "journal_size_limit(67108864)")
+	if err != nil {
+		return nil, err
+	}
+	if err = migrate(ctx, db, goose.DialectSQLite3, "sqlite"); err == nil {
+		s.writer, err = startSQLiteWriter(db)
+	}
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	if s.readers, err = openReaders(path); err != nil {
+		return nil, err
+	}
+	store := &Store{s}
+	return store, store.update(ctx, func(t *tx) error {
+		// No other server exists, so what the last one had begun is nobody's work now.
+		t.exec(`UPDATE leases SET due_at = 1 WHERE state = 'pending'`)
+		t.exec(`UPDATE leases SET due_at = 1 WHERE state = 'revoking'`)
+		t.exec(`DELETE FROM ledger WHERE name LIKE ?`, locksOf+"%")
+		return nil
+	})
+}
+
+// ReadSQLite opens an existing store for reading, whether or not a server has it.
+func ReadSQLite(path string) (*Store, error) {
+	if _, err := os.Stat(path); err != nil {
+		return nil, err
+	}
+	readers, err := openReaders(path)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{&sqlite{readers: readers}}, nil
+}
+
+func lockFile(path string) (*os.File, error) {
+	file, err := os.OpenFile(filepath.Clean(path), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) //nolint:gosec // A descriptor fits an int.
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		err = ErrInUse
+	}
+	return file, err
+}
+
+func openFile(path string, pragmas ...string) (*sql.DB, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	query := url.Values{"_pragma": append([]string{"busy_timeout(5000)"}, pragmas...)}
+	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String())
+}
+
+func openReaders(path string) (*sql.DB, error) {
+	db, err := openFile(path, "query_only(true)")
+	if err == nil {
+		db.SetMaxOpenConns(8)
+		db.SetMaxIdleConns(8)
+	}
+	return db, err
+}
+
+func (s *sqlite) transact(ctx context.Context, fn func(writer) ([]auditRow, error)) error {
+	if s.writer == nil {
+		return errors.New("the store is open only for reading")
+	}
+	return s.writer.submit(ctx, fn)
+}
+
+func (s *sqlite) reader(ctx context.Context) querier { return sqliteReader{ctx, s.readers} }
+
+func (s *sqlite) locks() bool { return false }
+
+func (s *sqlite) Now() time.Time { return time.Now() }
+
+func (s *sqlite) Close() (err error) {
+	s.closeOnce.Do(func() {
+		if s.readers != nil {
+			err = s.readers.Close()
+		}
+		if s.writer != nil {
+			err = errors.Join(err, s.writer.close())
+		}
+		if s.lock != nil {
+			err = errors.Join(err, s.lock.Close())
+		}
+	})
+	return err
+}
+
+type sqliteReader struct {
+	ctx context.Context
+	db  *sql.DB
+}
+
+func (r sqliteReader) query(sql string, args []any, each func(scanner) error) error {
+	rows, err := r.db.QueryContext(r.ctx, sql, args...)
+	if err != nil {
+		return err
+	}
+	return eachRow(rows, each)
+}
+
+func eachRow(rows *sql.Rows, each func(scanner) error) error {
+	defer rows.Close()
+	for rows.Next() {
+		if err := each(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}

@@ -1,0 +1,139 @@
+// Package sqlstore keeps the issuer's state in SQLite or PostgreSQL. The two share
+// their queries, and differ in how they lock and commit.
+package sqlstore
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"embed"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/pressly/goose/v3"
+
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+//go:embed migrations
+var migrations embed.FS
+
+// Store implements store.Store.
+type Store struct{ engine }
+
+var _ store.Store = (*Store)(nil)
+
+// engine is what differs between the two databases.
+type engine interface {
+	// transact runs fn, appends the records that it returns, and commits.
+	transact(ctx context.Context, fn func(writer) ([]auditRow, error)) error
+	reader(ctx context.Context) querier
+	// locks is false where transactions run one at a time, and need no locks.
+	locks() bool
+	Now() time.Time
+	Close() error
+}
+
+type scanner interface{ Scan(dest ...any) error }
+
+// querier runs SQL whose parameters are written "?".
+type querier interface {
+	query(sql string, args []any, each func(scanner) error) error
+}
+
+// writer is a querier inside a transaction.
+type writer interface {
+	querier
+	// exec may wait to be sent with the next query or the commit, which reports its error.
+	exec(sql string, args ...any)
+	// count runs a statement at once, and returns how many rows it changed.
+	count(sql string, args ...any) (int64, error)
+}
+
+// Update implements store.Store.
+func (s *Store) Update(ctx context.Context, fn func(store.Tx) error) error {
+	return s.update(ctx, func(t *tx) error { return fn(t) })
+}
+
+func (s *Store) update(ctx context.Context, fn func(*tx) error) error {
+	return s.transact(ctx, func(w writer) ([]auditRow, error) {
+		t := &tx{reader: reader{w}, writer: w, locks: s.locks()}
+		if err := fn(t); err != nil {
+			return nil, err
+		}
+		return t.records, t.err
+	})
+}
+
+// Read implements store.Store.
+func (s *Store) Read(ctx context.Context) store.Reader { return reader{s.reader(ctx)} }
+
+// Claim implements store.Store.
+func (s *Store) Claim(ctx context.Context, backend string, now, until time.Time, limit int) (leases []*store.Lease, err error) {
+	due := `SELECT id FROM leases WHERE backend = ? AND due_at <= ? ORDER BY due_at LIMIT ?`
+	if s.locks() {
+		due += ` FOR UPDATE SKIP LOCKED`
+	}
+	err = s.update(ctx, func(t *tx) error {
+		leases, err = all(t.q, scanLease, `UPDATE leases SET due_at = ? WHERE id IN (`+due+`) RETURNING `+leaseColumns,
+			millis(until), backend, millis(now), limit)
+		return err
+	})
+	return leases, err
+}
+
+// Forget implements store.Store.
+func (s *Store) Forget(ctx context.Context, now time.Time) error {
+	// Ids are hashes, so their first byte cuts the table into even parts, each of
+	// which holds up other writers only briefly.
+	for first := range 16 {
+		err := s.update(ctx, func(t *tx) error {
+			from := []byte{byte(first << 4)}
+			to := append([]byte{byte(first<<4 | 15)}, bytes.Repeat([]byte{0xff}, 15)...)
+			t.exec(`DELETE FROM used_once WHERE id BETWEEN ? AND ? AND forget_at < ?`, from, to, millis(now))
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return s.update(ctx, func(t *tx) error {
+		t.exec(`DELETE FROM blocks WHERE expires_at < ?`, millis(now))
+		t.exec(`DELETE FROM ledger WHERE forget_at < ?`, millis(now))
+		return nil
+	})
+}
+
+// auditRow is a record that waits for its place in a chain.
+type auditRow struct {
+	audit.Record
+	body []byte
+}
+
+const auditColumns = `at, event, session_id, principal, agent, action, lease_id, body`
+
+func (r auditRow) values() []any {
+	return []any{millis(r.Time), string(r.Event), r.Session, r.Principal, r.Agent, r.Action, r.Lease, string(r.body)}
+}
+
+// migrate brings the schema up to date, and refuses one from a later version.
+func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, dir string) error {
+	files, err := fs.Sub(migrations, "migrations/"+dir)
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(dialect, db, files, goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return err
+	}
+	if _, err := provider.Up(ctx); err != nil {
+		return fmt.Errorf("migrating: %w", err)
+	}
+	stored, known, err := provider.GetVersions(ctx)
+	if err == nil && stored > known {
+		return fmt.Errorf("the store has format %d and this issuer knows %d; run the newer issuer", stored, known)
+	}
+	return err
+}

@@ -1,0 +1,108 @@
+package sqlstore
+
+import (
+	"errors"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+// tx implements store.Tx.
+type tx struct {
+	reader
+	writer
+	locks   bool
+	records []auditRow
+	// err is a failure to encode, which undoes the transaction.
+	err error
+}
+
+// The key of the admission lock among PostgreSQL's advisory locks.
+const admissionLock = `7311468520041`
+
+func (t *tx) LockFamily(root string) (*store.Session, error) {
+	if !t.locks {
+		return t.Session(root)
+	}
+	return one(t.q, scanSession, `SELECT `+sessionColumns+` FROM sessions WHERE id = ? FOR UPDATE`, root)
+}
+
+func (t *tx) LockAdmission(exclusive bool) {
+	switch {
+	case t.locks && exclusive:
+		t.exec(`SELECT pg_advisory_xact_lock(` + admissionLock + `)`)
+	case t.locks:
+		t.exec(`SELECT pg_advisory_xact_lock_shared(` + admissionLock + `)`)
+	}
+}
+
+func (t *tx) UseOnce(id [16]byte, forgetAt time.Time) (bool, error) {
+	n, err := t.count(`INSERT INTO used_once (id, forget_at) VALUES (?, ?) ON CONFLICT DO NOTHING`, id[:], millis(forgetAt))
+	return n == 1, err
+}
+
+func (t *tx) CreateSession(s *store.Session) {
+	t.exec(`INSERT INTO sessions (id, principal, agent, due_at, ended_at, doc) VALUES (?, ?, ?, ?, ?, ?)`,
+		s.ID, s.Principal, s.Agents[0], millis(s.DueAt), millis(s.EndedAt), t.doc(s))
+}
+
+func (t *tx) SaveSession(s *store.Session) {
+	t.exec(`UPDATE sessions SET due_at = ?, ended_at = ?, doc = ? WHERE id = ?`, millis(s.DueAt), millis(s.EndedAt), t.doc(s), s.ID)
+}
+
+func (t *tx) CreateLease(l *store.Lease) {
+	t.exec(`INSERT INTO leases (state, end_reason, stop_at, due_at, ended_at, token_hash, key_id, sealed, doc,
+		id, session_id, turn, call_id, action, backend, principal, agent) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+		append(t.leaseState(l), l.ID, l.Session, l.Turn, l.CallID, l.Action, l.Backend, l.Principal, l.Agents[0])...)
+}
+
+func (t *tx) SaveLease(l *store.Lease) {
+	t.exec(`UPDATE leases SET state = ?, end_reason = ?, stop_at = ?, due_at = ?, ended_at = ?, token_hash = ?, key_id = ?, sealed = ?, doc = ?
+		WHERE id = ?`, append(t.leaseState(l), l.ID)...)
+}
+
+func (t *tx) leaseState(l *store.Lease) []any {
+	return []any{string(l.State), l.EndReason, millis(l.StopAt), millis(l.DueAt), millis(l.EndedAt), blob(l.TokenHash), l.KeyID, blob(l.Sealed), t.doc(l)}
+}
+
+func (t *tx) DeleteLease(id string) { t.exec(`DELETE FROM leases WHERE id = ?`, id) }
+
+func (t *tx) StopLeases(session string, turn int, reason string, now time.Time) ([]string, error) {
+	at := millis(now)
+	return all(t.q, scanValue[string], `UPDATE leases SET state = 'revoking', end_reason = ?,
+		due_at = CASE WHEN state = 'active' THEN ? ELSE due_at END,
+		stop_at = CASE WHEN stop_at > ? THEN ? ELSE stop_at END
+		WHERE session_id = ? AND turn = ? AND state IN ('pending', 'active') RETURNING id`, reason, at, at, at, session, turn)
+}
+
+func (t *tx) PutBlock(b *store.Block) {
+	t.exec(`INSERT INTO blocks (id, expires_at, doc) VALUES (?, ?, ?)
+		ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at, doc = excluded.doc`, b.ID, millis(b.ExpiresAt), t.doc(b))
+}
+
+func (t *tx) DeleteBlock(id string) { t.exec(`DELETE FROM blocks WHERE id = ?`, id) }
+
+func (t *tx) PutApproval(a *store.Approval) {
+	t.exec(`INSERT INTO approvals (id, session_id, turn, call_id, action, agent, verdict, created_at, expires_at, notify_at, doc)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+		SET verdict = excluded.verdict, expires_at = excluded.expires_at, notify_at = excluded.notify_at, doc = excluded.doc`,
+		a.ID, a.Session, a.Turn, a.CallID, a.Action, a.Agents[0], string(a.Verdict), millis(a.CreatedAt), millis(a.ExpiresAt), millis(a.NotifyAt), t.doc(a))
+}
+
+func (t *tx) Append(r audit.Record) {
+	t.records = append(t.records, auditRow{r, t.encode(&r)})
+}
+
+func (t *tx) doc(record any) string { return string(t.encode(record)) }
+
+// encode mends invalid UTF-8 instead of failing, since a backend's error may hold
+// some, and must not stop a revocation from being recorded.
+func (t *tx) encode(record any) []byte {
+	data, err := json.Marshal(record, jsontext.AllowInvalidUTF8(true))
+	t.err = errors.Join(t.err, err)
+	return data
+}
