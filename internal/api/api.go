@@ -124,8 +124,8 @@ type Action struct {
 
 // Receipt says how far an end has got.
 type Receipt struct {
-	// AllDeadBy is null when no time can be promised: a lease is still being minted,
-	// or is past its valid_until and may have connections open.
+	// AllDeadBy is null when no time can be promised: a lease is past its valid_until,
+	// and may still have connections open.
 	AllDeadBy *time.Time `json:"all_dead_by"`
 	Leases    []Lease    `json:"leases"`
 	// Sessions counts the sessions that an admin's revocation ended, and Block is the block that it set.

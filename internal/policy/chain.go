@@ -1,0 +1,39 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Verdict is the decision in a word: allow, approval or deny.
+func (d Decision) Verdict() string {
+	switch {
+	case !d.Allow:
+		return "deny"
+	case d.Approval:
+		return "approval"
+	}
+	return "allow"
+}
+
+// DecideChain asks once for each agent in a chain, and allows only what all of them
+// may do, so that a sub-agent can do nothing that its parents could not.
+func DecideChain(decide func(Request) (Decision, error), agents []string, req Request) (Decision, error) {
+	var all Decision
+	for _, req.Agent = range agents {
+		d, err := decide(req)
+		if err != nil {
+			return Decision{}, err
+		}
+		if !d.Allow {
+			return d, nil
+		}
+		all = Decision{
+			Allow: true, Approval: all.Approval || d.Approval, Rules: append(all.Rules, d.Rules...),
+			TTL: min(cmp.Or(all.TTL, d.TTL), cmp.Or(d.TTL, all.TTL)),
+		}
+	}
+	slices.Sort(all.Rules)
+	all.Rules = slices.Compact(all.Rules)
+	return all, nil
+}

@@ -1,0 +1,84 @@
+// Package refusal is the issuer's "no": a stable reason for programs, and a
+// sentence that a model or a person can act on. Any other error is the operator's
+// business, and its text is not for the caller.
+package refusal
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Reason is part of the API: add to the list, and never change one.
+type Reason string
+
+// The reasons. docs/api.md says what each asks of the caller.
+const (
+	InvalidRequest Reason = "invalid_request"
+	// InvalidDetails is an unknown action, or an argument that its type or grant refuses.
+	InvalidDetails Reason = "invalid_authorization_details"
+	InvalidToken   Reason = "invalid_token"
+	InvalidProof   Reason = "invalid_dpop_proof"
+	Forbidden      Reason = "forbidden"
+	NotFound       Reason = "not_found"
+	TooLarge       Reason = "too_large"
+
+	PolicyDenied     Reason = "policy_denied"
+	OutsideScope     Reason = "outside_scope"
+	OutsideIntent    Reason = "outside_intent"
+	BudgetSpent      Reason = "budget_spent"
+	ConflictingLease Reason = "conflicting_lease"
+	TurnEnded        Reason = "turn_ended"
+	SessionEnded     Reason = "session_ended"
+	WrongTurn        Reason = "wrong_turn"
+	AlreadyUsed      Reason = "already_used"
+	InProgress       Reason = "in_progress"
+	Blocked          Reason = "blocked"
+	TooDeep          Reason = "too_deep"
+
+	ApprovalPending Reason = "authorization_pending"
+	ApprovalDenied  Reason = "approval_denied"
+	ApprovalExpired Reason = "approval_expired"
+	AlreadyDecided  Reason = "already_decided"
+
+	LimitReached        Reason = "limit_reached"
+	RateLimited         Reason = "rate_limited"
+	Overloaded          Reason = "overloaded"
+	BackendRefused      Reason = "backend_refused"
+	BackendUnavailable  Reason = "backend_unavailable"
+	ProviderUnavailable Reason = "provider_unavailable"
+	StillRevoking       Reason = "still_revoking"
+	// Unavailable stands for every error that is not a refusal, such as the store's.
+	Unavailable Reason = "unavailable"
+)
+
+// Error is a refusal.
+type Error struct {
+	Reason  Reason
+	Message string
+	// Rules are the policy's rules behind it.
+	Rules []string
+	// RetryAfter is set if the same request may succeed later.
+	RetryAfter time.Duration
+	// Approval is the id of the approval that the call waits for.
+	Approval string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// New returns a refusal. The message must hold no secret.
+func New(reason Reason, format string, args ...any) *Error {
+	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Retry marks the refusal as one that may pass after d.
+func (e *Error) Retry(d time.Duration) *Error {
+	e.RetryAfter = d
+	return e
+}
+
+// Of returns the refusal that err is, or nil.
+func Of(err error) *Error {
+	e, _ := errors.AsType[*Error](err)
+	return e
+}

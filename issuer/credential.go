@@ -1,0 +1,84 @@
+package issuer
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+// Issued is an active lease with its credential.
+type Issued struct {
+	Lease      *store.Lease
+	Fields     map[string]secret.Value
+	Connection map[string]string
+	// AccessToken stands for the credential in OAuth: the token itself if it is one,
+	// and else its fields as base64url JSON.
+	AccessToken secret.Value
+}
+
+// HashToken returns the name under which the store knows an access token.
+func HashToken(accessToken string) []byte {
+	sum := sha256.Sum256([]byte(accessToken))
+	return sum[:]
+}
+
+// LeaseOf returns the lease of an access token if the token may be used now, and else nil.
+func (i *Issuer) LeaseOf(ctx context.Context, accessToken string) (*store.Lease, error) {
+	l, err := i.store.Read(ctx).LeaseOfToken(HashToken(accessToken))
+	if errors.Is(err, store.ErrNotFound) || err == nil && !l.Alive(i.now()) {
+		return nil, nil
+	}
+	return l, err
+}
+
+// kept is what a lease holds encrypted. Its JSON is a stored format.
+type kept struct {
+	Fields     map[string]string `json:"fields,omitempty"`
+	Connection map[string]string `json:"connection,omitempty"`
+	Handle     []byte            `json:"handle,omitempty"`
+}
+
+func keep(cred backends.Credential) kept {
+	k := kept{Fields: map[string]string{}, Connection: cred.Connection, Handle: cred.Handle}
+	for name, value := range cred.Fields {
+		k.Fields[name] = value.Reveal()
+	}
+	return k
+}
+
+func (k kept) issued(l *store.Lease) *Issued {
+	issued := &Issued{Lease: l, Fields: map[string]secret.Value{}, Connection: k.Connection}
+	for name, value := range k.Fields {
+		issued.Fields[name] = secret.New(value)
+	}
+	if issued.AccessToken = issued.Fields["token"]; issued.AccessToken.IsZero() {
+		text, _ := json.Marshal(k.Fields) // A map of strings always encodes, and in key order.
+		issued.AccessToken = secret.New(base64.RawURLEncoding.EncodeToString(text))
+	}
+	return issued
+}
+
+// seal binds the ciphertext to the lease, so that it cannot be moved to another row.
+func (i *Issuer) seal(l *store.Lease, k kept) {
+	plain, _ := json.Marshal(k) // Strings and bytes always encode.
+	l.Sealed, l.KeyID = i.opts.Sealer.Seal(plain, "lease "+l.ID)
+}
+
+func (i *Issuer) unseal(l *store.Lease) (k kept, err error) {
+	if len(l.Sealed) == 0 {
+		return k, nil
+	}
+	plain, err := i.opts.Sealer.Unseal(l.Sealed, "lease "+l.ID)
+	if err != nil {
+		return k, fmt.Errorf("cannot decrypt lease %s with key %s: %w", l.ID, l.KeyID, err)
+	}
+	err = json.Unmarshal(plain, &k)
+	return k, err
+}

@@ -1,0 +1,210 @@
+package issuer
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+const (
+	maxTaskBytes = 1024
+	maxRefBytes  = 512
+	maxLabels    = 64
+)
+
+// SessionRequest asks for a session.
+type SessionRequest struct {
+	// Parent is the holder of a turn, who opens a child session for a sub-agent. If
+	// it is nil, Principal and Proof are set instead.
+	Parent    *Caller
+	Principal binding.Identity
+	Proof     binding.Proof
+
+	Agent binding.Identity
+	Task  string
+	Scope binding.Limits
+	TTL   time.Duration
+	Seen  []string
+	// Holder is the key to bind the session token to; by default the caller's.
+	Holder string
+}
+
+// OpenSession returns the token of a new session.
+func (i *Issuer) OpenSession(ctx context.Context, req SessionRequest) (token binding.Token, err error) {
+	scope, scopeErr := req.Scope.Canonical(i.rules.Load().Catalogue)
+	err = i.update(ctx, func(c *change) error {
+		c.tx.LockAdmission(false)
+		s, parents, err := c.place(&req)
+		if err != nil {
+			return err
+		}
+		switch {
+		case scopeErr != nil:
+			return refusal.New(refusal.InvalidDetails, "scope %v.", scopeErr)
+		case strings.TrimSpace(req.Task) == "":
+			return refusal.New(refusal.InvalidRequest, "task is missing; say in a few words what the session is for.")
+		case req.Proof.Key == "" && !req.Agent.AllowBearer:
+			return refusal.New(refusal.InvalidProof, "Opening a session needs a DPoP proof, unless the agent's provider has allow_bearer: true.")
+		case req.TTL > c.opts.MaxLifetime || req.TTL != 0 && req.TTL < time.Second:
+			return refusal.New(refusal.InvalidRequest, "ttl must be from 1s to %v.", c.opts.MaxLifetime)
+		}
+		s.Task, s.Scope.Limits, s.CreatedAt, s.LastActive = req.Task, scope, c.now, c.now
+		s.ExpiresAt = c.now.Add(cmp.Or(req.TTL, c.opts.MaxLifetime))
+		line := append(lineage{s}, parents...)
+		if err := cmp.Or(checkText("task", req.Task, maxTaskBytes), checkLabels(line.root(), req.Seen)); err != nil {
+			return err
+		}
+		if err := c.admit(s); err != nil {
+			return err
+		}
+
+		if len(parents) > 0 {
+			s.ExpiresAt = earlier(s.ExpiresAt, parents[0].ExpiresAt)
+			parents[0].Turn.Children++
+		}
+		s.DueAt = earlier(s.ExpiresAt, c.now.Add(c.opts.IdleTimeout))
+		declare(line.root(), req.Seen)
+		c.tx.CreateSession(s)
+		r := aboutSession(s)
+		r.Groups, r.Task, r.Limits, r.Seen, r.ExpiresAt = s.Groups, s.Task, scope, req.Seen, s.ExpiresAt
+		c.record(audit.SessionOpened, r)
+		token = tokenOf(s, binding.SessionToken, cmp.Or(req.Holder, req.Proof.Key))
+		return nil
+	})
+	return token, err
+}
+
+// place starts a session's record: for whom it works, and under which parents.
+func (c *change) place(req *SessionRequest) (*store.Session, lineage, error) {
+	if req.Parent == nil {
+		c.about = audit.Record{Principal: req.Principal.Name, Agent: req.Agent.Name}
+		s := &store.Session{ID: binding.NewID('s', c.now), Principal: req.Principal.Name, Groups: req.Principal.Groups, Agents: []string{req.Agent.Name}}
+		return s, nil, c.useProof(req.Proof)
+	}
+	req.Proof = req.Parent.Proof
+	parents, err := c.enter(*req.Parent, req.Parent.Token.Session, binding.TurnToken)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(parents) > c.opts.MaxDepth {
+		return nil, nil, refusal.New(refusal.TooDeep, "Sub-agents may nest %d deep; do this work in the present session.", c.opts.MaxDepth)
+	}
+	p := parents[0]
+	return &store.Session{
+		ID: binding.ChildID(p.ID, p.Turn.N), Principal: p.Principal, Groups: p.Groups, Agents: append([]string{req.Agent.Name}, p.Agents...),
+	}, parents, nil
+}
+
+// admit refuses a session that is blocked, or one too many.
+func (c *change) admit(s *store.Session) error {
+	blocks, err := c.tx.Blocks(c.now)
+	if err != nil {
+		return err
+	}
+	for _, b := range blocks {
+		if (b.Principal == "" || b.Principal == s.Principal) && (b.Agent == "" || slices.Contains(s.Agents, b.Agent)) {
+			c.about.Block = b.ID
+			return refusal.New(refusal.Blocked, "An admin has blocked %s until %s.", cmp.Or(b.Principal, b.Agent, "all new sessions"), b.ExpiresAt.Format(time.RFC3339))
+		}
+	}
+	agent := s.Agents[0]
+	return c.sessionQuota.take(agent, "live sessions", c.opts.SessionsPerAgent, c.now, func() (int, error) {
+		return c.tx.CountSessions(store.SessionFilter{Agent: agent, Live: true})
+	})
+}
+
+// Status is a session as its front end may see it.
+type Status struct {
+	Session *store.Session
+	Seen    []string
+	// Leases includes those of its descendants.
+	Leases []*store.Lease
+}
+
+// Status works on an ended session too, and does not count as activity.
+func (i *Issuer) Status(ctx context.Context, caller Caller, session string) (status Status, err error) {
+	err = i.update(ctx, func(c *change) error {
+		line, err := c.authenticate(caller, session, binding.SessionToken)
+		if err == nil {
+			status = Status{Session: line[0], Seen: seenOf(line.root().Seen, nil)}
+		}
+		return err
+	})
+	if err == nil {
+		status.Leases, err = i.store.Read(ctx).Leases(store.LeaseFilter{Prefix: session})
+	}
+	return status, err
+}
+
+func tokenOf(s *store.Session, kind binding.Kind, holder string) binding.Token {
+	token := binding.Token{Kind: kind, Principal: s.Principal, Agents: s.Agents, Session: s.ID, Holder: holder, ExpiresAt: s.ExpiresAt}
+	if kind != binding.SessionToken {
+		token.Turn = s.Turn.N
+	}
+	return token
+}
+
+func checkText(name, text string, limit int) error {
+	odd := func(r rune) bool { return unicode.IsControl(r) && !strings.ContainsRune("\t\r\n", r) }
+	switch {
+	case len(text) > limit:
+		return refusal.New(refusal.InvalidRequest, "%s is %d bytes long; the most is %d.", name, len(text), limit)
+	case !utf8.ValidString(text) || strings.ContainsFunc(text, odd):
+		return refusal.New(refusal.InvalidRequest, "%s must be UTF-8 text without control characters.", name)
+	}
+	return nil
+}
+
+func checkLabels(root *store.Session, labels []string) error {
+	added := map[string]bool{}
+	for _, label := range labels {
+		if err := binding.CheckName(label); err != nil {
+			return refusal.New(refusal.InvalidRequest, "seen: %v.", err)
+		}
+		if root.Seen[label] == 0 {
+			added[label] = true
+		}
+	}
+	if len(labels) > maxLabels || len(added) > 0 && len(root.Seen)+len(added) > maxLabels {
+		return refusal.New(refusal.InvalidRequest, "seen: a session holds %d labels at most.", maxLabels)
+	}
+	return nil
+}
+
+// declare counts labels that the front end has seen. Unlike a lease's, they are never given back.
+func declare(root *store.Session, labels []string) { addLabels(root, labels, 1) }
+
+func addLabels(root *store.Session, labels []string, n int) {
+	for _, label := range labels {
+		if root.Seen == nil {
+			root.Seen = map[string]int{}
+		}
+		if root.Seen[label] += n; root.Seen[label] <= 0 {
+			delete(root.Seen, label)
+		}
+	}
+}
+
+// seenOf returns the labels that are counted for some other reason than a lease's own.
+func seenOf(counts map[string]int, own []string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(counts)), func(label string) bool {
+		return counts[label] == 1 && slices.Contains(own, label)
+	})
+}
+
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
+}

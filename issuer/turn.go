@@ -1,0 +1,99 @@
+package issuer
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"maps"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+// TurnRequest asks for a session's next turn.
+type TurnRequest struct {
+	Intent binding.Limits
+	Ref    string
+	Seen   []string
+	// Holder is the key to bind the turn token to; by default the caller's.
+	Holder string
+	// Turn, if set, is the number that the caller expects, which makes a repeat safe.
+	Turn *int `json:"-"`
+}
+
+// OpenTurn ends the session's live turn, if any, and returns the token of the next.
+func (i *Issuer) OpenTurn(ctx context.Context, caller Caller, session string, req TurnRequest) (token binding.Token, err error) {
+	var intentErr error
+	req.Intent, intentErr = req.Intent.Canonical(i.rules.Load().Catalogue)
+	req.Holder = cmp.Or(req.Holder, caller.Proof.Key)
+	err = i.update(ctx, func(c *change) error {
+		line, err := c.enter(caller, session, binding.SessionToken)
+		if err != nil {
+			return err
+		}
+		if intentErr != nil {
+			return refusal.New(refusal.InvalidDetails, "intent %v.", intentErr)
+		}
+		if err := cmp.Or(checkText("ref", req.Ref, maxRefBytes), checkLabels(line.root(), req.Seen)); err != nil {
+			return err
+		}
+		if err := c.openTurn(line, req); err != nil {
+			return err
+		}
+		token = tokenOf(line[0], binding.TurnToken, req.Holder)
+		return nil
+	})
+	return token, err
+}
+
+func (c *change) openTurn(line lineage, req TurnRequest) error {
+	s := line[0]
+	// Nil stays null, since no intent is not an empty one.
+	text, err := json.Marshal(req, json.Deterministic(true), json.FormatNilSliceAsNull(true))
+	if err != nil {
+		return err
+	}
+	digest := sha256.Sum256(text)
+	if req.Turn != nil && *req.Turn != s.Turn.N+1 {
+		if *req.Turn == s.Turn.N && s.Turn.Open && bytes.Equal(digest[:], s.Turn.Request) {
+			return nil
+		}
+		return refusal.New(refusal.WrongTurn, "The next turn is %d; only the same request can open the live turn again.", s.Turn.N+1)
+	}
+	if err := c.endTurn(s, turnSuperseded); err != nil {
+		return err
+	}
+	s.Turn = store.Turn{N: s.Turn.N + 1, Open: true, Ref: req.Ref, Intent: store.Budget{Limits: req.Intent}, Request: digest[:]}
+	declare(line.root(), req.Seen)
+	r := aboutSession(s)
+	r.Turn, r.Ref, r.Limits, r.Seen = s.Turn.N, req.Ref, req.Intent, req.Seen
+	c.record(audit.TurnOpened, r)
+	return nil
+}
+
+// Actions returns what every scope and intent above the caller leaves room for.
+// Policy is not asked, since it may turn on the arguments.
+func (i *Issuer) Actions(ctx context.Context, caller Caller) (actions []*binding.Action, err error) {
+	catalogue := i.rules.Load().Catalogue
+	err = i.update(ctx, func(c *change) error {
+		line, err := c.enter(caller, caller.Token.Session, binding.TurnToken)
+		if err != nil {
+			return err
+		}
+		for _, name := range slices.Sorted(maps.Keys(catalogue)) {
+			if !slices.ContainsFunc(line, func(s *store.Session) bool {
+				return !s.Scope.Limits.Mentions(name, s.Scope.Charged) || !s.Turn.Intent.Limits.Mentions(name, s.Turn.Intent.Charged)
+			}) {
+				actions = append(actions, catalogue[name])
+			}
+		}
+		return nil
+	})
+	return actions, err
+}
