@@ -162,15 +162,7 @@ func sign(key crypto.Signer, h header, claims any) (string, error) {
 		return "", fmt.Errorf("encode a token's claims: %w", err)
 	}
 	signed := b64.EncodeToString(head) + "." + b64.EncodeToString(payload)
-	var signature []byte
-	switch key := key.(type) {
-	case *ecdsa.PrivateKey:
-		signature, err = signECDSA(key, digest(h.Alg, signed))
-	case ed25519.PrivateKey:
-		signature = ed25519.Sign(key, []byte(signed))
-	default:
-		signature, err = key.Sign(rand.Reader, digest(h.Alg, signed), crypto.SHA256)
-	}
+	signature, err := signText(key, h.Alg, signed)
 	if err != nil {
 		return "", fmt.Errorf("sign a token: %w", err)
 	}
@@ -179,6 +171,16 @@ func sign(key crypto.Signer, h header, claims any) (string, error) {
 		return "", err
 	}
 	return token, nil
+}
+
+func signText(key crypto.Signer, alg, text string) ([]byte, error) {
+	switch key := key.(type) {
+	case *ecdsa.PrivateKey:
+		return signECDSA(key, digest(alg, text))
+	case ed25519.PrivateKey:
+		return ed25519.Sign(key, []byte(text)), nil
+	}
+	return key.Sign(rand.Reader, digest(alg, text), crypto.SHA256)
 }
 
 func signECDSA(key *ecdsa.PrivateKey, hash []byte) ([]byte, error) {
