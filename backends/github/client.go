@@ -25,6 +25,7 @@ const (
 	// GitHub allows 100 requests at once. The rest are left for revocations.
 	concurrentMints = 32
 	idleTimeout     = time.Minute
+	requestTimeout  = 30 * time.Second
 	// GitHub refuses a JWT from the future, or one that ends over ten minutes on.
 	jwtBackdate = time.Minute
 	jwtLife     = 9 * time.Minute

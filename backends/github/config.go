@@ -83,9 +83,11 @@ func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, er
 		env: env, api: settled.APIURL, host: settled.site().Host, appID: c.AppID, signer: signer,
 		pause: pause, mints: make(chan struct{}, concurrentMints),
 		http: &http.Client{
+			Timeout: requestTimeout,
 			Transport: &http.Transport{
 				Proxy:               http.ProxyFromEnvironment,
 				TLSClientConfig:     &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
+				TLSHandshakeTimeout: requestTimeout,
 				MaxIdleConnsPerHost: 2 * concurrentMints,
 				IdleConnTimeout:     idleTimeout,
 			},

@@ -1,0 +1,68 @@
+package github
+
+import (
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/pem"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jitissuer/jit-issuer/backends/backendtest"
+	"github.com/jitissuer/jit-issuer/internal/githubtest"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+)
+
+func TestValidate(t *testing.T) {
+	wantError(t, (&Config{PrivateKeyFile: "k"}).Validate(), "app_id")
+	wantError(t, (&Config{AppID: "1"}).Validate(), "private_key_file")
+	for url, want := range map[string]string{
+		"http://git.example.com/api/v3": "plain HTTP", "https://github.com": "web site",
+		"git.example.com": "not a URL", "https://git.example.com/api/v3?x": "query",
+	} {
+		wantError(t, (&Config{AppID: "1", PrivateKeyFile: "k", APIURL: url}).Validate(), "api_url", want)
+	}
+	for url, host := range map[string]string{
+		"": "github.com", "https://api.github.com:443/": "github.com", "https://api.acme.ghe.com": "acme.ghe.com",
+		"https://api.example.com:8443/api/v3/": "api.example.com:8443", "http://git.example.com/api/v3": "git.example.com",
+	} {
+		c := &Config{AppID: "1", PrivateKeyFile: "k", APIURL: url, AllowPlainHTTP: true}
+		if err := c.Validate(); err != nil || c.site().Host != host || strings.HasSuffix(c.APIURL, "/") {
+			t.Errorf("%q gave %s on %s, %v", url, c.APIURL, c.site().Host, err)
+		}
+	}
+}
+
+func TestKeyFiles(t *testing.T) {
+	f := start(t, githubtest.Options{})
+	key, err := readKey(f.config.PrivateKeyFile)
+	must(t, err)
+	pkcs8 := func(key any) string {
+		der, err := x509.MarshalPKCS8PrivateKey(key)
+		must(t, err)
+		return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
+	}
+	path := filepath.Join(t.TempDir(), "key.pem")
+	f.config.PrivateKeyFile = setting.File(path)
+	for _, good := range []string{pkcs8(key), "\ufeff" + strings.ReplaceAll(pkcs8(key), "\n", "\r\n") + "\r\n"} {
+		must(t, os.WriteFile(path, []byte(good), 0o600))
+		f.backend = f.open()
+		must(t, f.use(f.issue()))
+	}
+	for _, bad := range []string{"", "ghs_pasted", pkcs8(key)[:200], pkcs8(ed25519.NewKeyFromSeed(make([]byte, 32)))} {
+		must(t, os.WriteFile(path, []byte(bad), 0o600))
+		_, err := f.config.Open(t.Context(), backendtest.Env(t, f.now))
+		wantError(t, err, "private_key_file", path, "RSA")
+		f.noToken(err.Error())
+	}
+}
+
+func TestAnUntrustedCertificateGetsNoJWT(t *testing.T) {
+	f := start(t, githubtest.Options{TLS: true})
+	f.config.CAFile = ""
+	f.backend = f.open()
+	_, err := f.try(readIssues, "acme/api")
+	wantError(t, err, "certificate")
+	f.wantRequests()
+}

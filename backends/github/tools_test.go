@@ -1,0 +1,138 @@
+package github
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/githubtest"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+)
+
+// example returns the block of docs/github.md that holds text.
+func example(t *testing.T, text string) string {
+	t.Helper()
+	page, err := setting.File(filepath.Join(testenv.Root(), "docs", "github.md")).Read()
+	must(t, err)
+	for _, block := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+		if strings.Contains(block[1], text) {
+			return block[1]
+		}
+	}
+	t.Fatalf("no example holds %q", text)
+	return ""
+}
+
+// shell runs script in dir as a tool would, with nothing but the credential.
+func (f *fixture) shell(cred backends.Credential, dir, script string, path ...string) (string, error) {
+	cmd := exec.Command("sh", "-ec", `PATH="$TOOLS:$PATH"; `+script) //nolint:gosec // The scripts are the test's and the manual's.
+	cmd.Dir = dir
+	cmd.Env = append(f.ToolEnv(), "TOKEN="+cred.Fields["token"].Reveal(), "HOST="+cred.Connection["host"], "TOOLS="+strings.Join(append(path, dir), ":"))
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%w: %s", err, out)
+	}
+	return string(out), err
+}
+
+func TestRealGit(t *testing.T) {
+	git := filepath.Dir(testenv.Tool(t, "git", "git"))
+	f := start(t, githubtest.Options{Enterprise: true, TLS: true})
+	reader, err := f.try(permissions{"contents": "read"}, "acme/api")
+	must(t, err)
+	writer, err := f.try(permissions{"contents": "write"}, "acme/api")
+	must(t, err)
+	clone := example(t, "clone")
+	dir := t.TempDir()
+	run := func(cred backends.Credential, script string) error {
+		_, err := f.shell(cred, dir, script, git)
+		return err
+	}
+	inClone := func(command string) string {
+		before, _, _ := strings.Cut(clone, "clone ")
+		return "cd api; " + before + command
+	}
+	wantError(t, run(f.issue(), clone), "403")
+	wantError(t, run(reader, strings.Replace(clone, "acme/api", "acme/web", 1)), "not found")
+	must(t, run(reader, clone))
+	// Over a megabyte, git sends a push in chunks.
+	must(t, run(reader, "cd api; grep acme/api README.md; head -c 1200000 /dev/urandom >data; git add data; git commit -m Data"))
+	wantError(t, run(reader, inClone("push")), "403")
+	must(t, run(writer, inClone("push")))
+
+	f.wantEnded(writer, backends.Verified)
+	wantError(t, run(writer, inClone("fetch")), "Authentication failed")
+	must(t, run(reader, "mkdir again; cd again; "+clone+"cmp api/data ../api/data"))
+}
+
+func TestRealGH(t *testing.T) {
+	gh := testenv.Conda(t, "gh=2.102.0")
+	f := start(t, githubtest.Options{Enterprise: true, TLS: true})
+	f.AddIssue("acme/api", "The build is red", "")
+	cred, sibling := f.issue(), f.issue()
+	list := example(t, "gh api")
+	run := func(cred backends.Credential, script string) (string, error) {
+		return f.shell(cred, t.TempDir(), script, gh)
+	}
+	if out, err := run(cred, list); err != nil || out != "The build is red\n" {
+		t.Fatalf("gh printed %q, %v", out, err)
+	}
+	_, err := run(cred, strings.Replace(list, "acme/api", "acme/web", 1))
+	wantError(t, err, "HTTP 404")
+	_, err = run(cred, strings.Replace(list, "/issues", "/issues/1/comments -f body=Hello", 1))
+	wantError(t, err, "HTTP 403")
+
+	f.wantEnded(cred, backends.Verified)
+	_, err = run(cred, list)
+	wantError(t, err, "Bad credentials (HTTP 401)")
+	_, err = run(sibling, list)
+	must(t, err)
+}
+
+func TestTheManualsConfigGivesItsManifest(t *testing.T) {
+	var file struct {
+		Backends []struct {
+			Name, Type string
+			Config     `yaml:",inline"`
+		}
+		Actions []struct {
+			binding.Action `yaml:",inline"`
+			Grant          *grant
+		}
+	}
+	decoder := yaml.NewDecoder(strings.NewReader(example(t, "backends:")))
+	decoder.KnownFields(true)
+	must(t, decoder.Decode(&file))
+	config := &file.Backends[0].Config
+	must(t, config.Validate())
+	var actions []backends.Action
+	for _, a := range file.Actions {
+		used, err := a.Grant.Compile(&a.Action)
+		if err != nil || len(used) != len(a.Args) {
+			t.Fatalf("%s uses %v, %v", a.Name, used, err)
+		}
+		actions = append(actions, backends.Action{Action: a.Action, Grant: a.Grant})
+	}
+	steps, err := backends.Guide(config).Setup(actions)
+	must(t, err)
+	if want := example(t, "default_permissions"); steps[0].Text != want {
+		t.Errorf("the manifest is %s, and the manual has %s", steps[0].Text, want)
+	}
+	if link := "https://github.com/organizations/ORGANIZATION/settings/apps/new?contents=read&issues=write&metadata=read&"; !strings.Contains(steps[1].Text, link) {
+		t.Errorf("no link in %s", steps[1].Text)
+	}
+
+	var manifest struct {
+		Permissions permissions `yaml:"default_permissions"`
+	}
+	must(t, yaml.Unmarshal([]byte(steps[0].Text), &manifest))
+	start(t, githubtest.Options{Permissions: manifest.Permissions}).wantFindings(actions)
+}
