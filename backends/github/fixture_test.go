@@ -138,7 +138,7 @@ func (f *fixture) wantLive(want int) {
 }
 
 // wantRetry requires a RetryError for d from now.
-func (f *fixture) wantRetry(err error, d time.Duration) *backends.RetryError {
+func (f *fixture) wantRetry(err error, d time.Duration) backends.RetryError {
 	f.t.Helper()
 	retry, ok := errors.AsType[*backends.RetryError](err)
 	if !ok {
@@ -147,7 +147,7 @@ func (f *fixture) wantRetry(err error, d time.Duration) *backends.RetryError {
 	if got := retry.At.Sub(f.now()); got != d {
 		f.t.Fatalf("%v: retry in %v, want %v", err, got, d)
 	}
-	return retry
+	return *retry
 }
 
 // on intercepts the requests that start with call.
