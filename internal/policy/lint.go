@@ -167,16 +167,16 @@ func (l *loader) lintComparison(n ast.BinaryNode, actions []*binding.Action) {
 	arg, isArg := strings.CutPrefix(path, "context.args.")
 	for _, value := range values {
 		text, isText := value.(types.String)
-		entity, isEntity := value.(types.EntityUID)
+		entity, _ := value.(types.EntityUID)
 		switch {
 		case isArg:
 			l.lintArgValue(arg, value, actions)
 		case path == "context.seen" && isText && !l.known.labels[string(text)]:
 			l.warnings = append(l.warnings, fmt.Sprintf("%s: no action has the label %.80q, so it is seen only if a front end declares it; check the spelling",
 				l.place(value.String()), string(text)))
-		case path == "context.agent" && !(isEntity && entity.Type == agentType):
+		case path == "context.agent" && entity.Type != agentType:
 			l.faultf(path, `context.agent is never %.100s; compare it with Agent::"PROVIDER:NAME"`, value.MarshalCedar())
-		case path == "principal" && !(isEntity && (entity.Type == principalType || entity.Type == groupType)):
+		case path == "principal" && entity.Type != principalType && entity.Type != groupType:
 			l.faultf(string(value.MarshalCedar()), "principal is never %.100s; compare it with a Principal or a Group", value.MarshalCedar())
 		}
 	}

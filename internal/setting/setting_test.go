@@ -68,7 +68,7 @@ func TestCheckURL(t *testing.T) {
 
 func TestSuggest(t *testing.T) {
 	for word, want := range map[string]string{
-		"maxTTL": "did you mean max_ttl?", "tll": "did you mean ttl?", "nmae": "did you mean name?", "timeout": "choose from max_ttl, name, ttl",
+		"maxTTL": "did you mean max_ttl?", "tll": "did you mean ttl?", "naem": "did you mean name?", "timeout": "choose from max_ttl, name, ttl",
 	} {
 		if got := Suggest(word, []string{"ttl", "max_ttl", "name"}); got != want {
 			t.Errorf("%s: %s", word, got)

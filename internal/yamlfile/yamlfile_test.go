@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -69,8 +70,8 @@ func decode(text string, overrides ...string) (sample, error) {
 	if err != nil {
 		return s, err
 	}
-	for i := 0; i < len(overrides); i += 2 {
-		root.Override(overrides[i], overrides[i+1])
+	for pair := range slices.Chunk(overrides, 2) {
+		root.Override(pair[0], pair[1])
 	}
 	root.Decode(&s)
 	return s, root.Err()
@@ -129,7 +130,7 @@ func aliasBomb() string {
 }
 
 var badFiles = map[string]string{
-	"\nnmae: a":                     ":2: nmae: is not a known key; did you mean name?",
+	"\nnaem: a":                     ":2: naem: is not a known key; did you mean name?",
 	"TTL: 1m":                       "did you mean ttl?",
 	"skipped: a":                    "skipped: is not a known key; choose from addr, count,",
 	"name: a\nname: b":              ":2: name: is already set on line 1",
