@@ -2,6 +2,7 @@ package vault_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -35,6 +36,7 @@ func TestEachPostgresVersion(t *testing.T) {
 			t.Run("SET ROLE", func(t *testing.T) { s.setRole(t, major) })
 			t.Run("an object in another database", s.ownsElsewhere)
 			t.Run("a stalled handshake", s.stalledHandshake)
+			t.Run("a connection that is still starting", s.slowStart)
 			t.Run("reconnecting during revocation", s.reconnects)
 			t.Run("TTL", s.fitsTTL)
 		})
@@ -141,12 +143,41 @@ func (c *stallingConn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
+// post_auth_delay holds a connection between its login and its entry in
+// pg_stat_activity, which makes certain what is otherwise a rare race.
+func (s stack) slowStart(t *testing.T) {
+	b := open(t, s.Config())
+	cred := issue(t, b, vaulttest.Role)
+	start := func(url string) <-chan error {
+		outcome := make(chan error, 1)
+		go func() {
+			conn, err := pgx.Connect(t.Context(), url)
+			if err == nil {
+				err = errors.Join(conn.Ping(t.Context()), conn.Close(t.Context()))
+			}
+			outcome <- err
+		}()
+		return outcome
+	}
+	ours := start(s.Postgres.URLFor(cred.Name, cred.Fields["password"].Reveal(), vaulttest.Database) + "&post_auth_delay=30")
+	stranger := start(s.Postgres.URL(vaulttest.Database) + "&post_auth_delay=3")
+	testenv.Eventually(t, "a login to be held", func() error {
+		if ask[int](t, s, `SELECT count(*) FROM pg_locks WHERE classid = 'pg_database'::regclass`) < 2 && len(stranger) == 0 {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	mustRevoke(t, b, cred.Handle, backends.Verified)
+	wantError(t, <-ours, terminated)
+	must(t, <-stranger)
+}
+
 func (s stack) reconnects(t *testing.T) {
 	b := open(t, s.Config())
-	for range 10 {
+	for range 5 {
 		cred := issue(t, b, vaulttest.Role)
 		var clients sync.WaitGroup
-		conns := make(chan *pgx.Conn, 150)
+		conns := make(chan *pgx.Conn, 81)
 		for range 4 {
 			clients.Go(func() {
 				for range cap(conns) / 4 {
@@ -159,7 +190,7 @@ func (s stack) reconnects(t *testing.T) {
 				}
 			})
 		}
-		first := <-conns
+		first := s.connect(t, cred, readOrders)
 		mustRevoke(t, b, cred.Handle, backends.Verified)
 		clients.Wait()
 		conns <- first

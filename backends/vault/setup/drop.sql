@@ -3,6 +3,7 @@ DECLARE
   login oid := to_regrole('"{{name}}"');
   began timestamptz := clock_timestamp();
   arriving text[];
+  slow record;
 BEGIN
   IF login IS NULL THEN RETURN; END IF;
   LOOP
@@ -19,6 +20,16 @@ BEGIN
     PERFORM pg_stat_clear_snapshot();
     PERFORM pg_terminate_backend(pid) FROM pg_stat_activity WHERE usesysid = login;
     EXIT WHEN NOT FOUND AND cardinality(arriving) = 0;
+    -- A client can prolong its own arrival. After a second, end it if it belongs to any login of ours.
+    IF clock_timestamp() > began + interval '1 s' THEN
+      FOR slow IN SELECT DISTINCT pid, virtualtransaction FROM pg_locks WHERE virtualtransaction = ANY (arriving) LOOP
+        BEGIN
+          PERFORM pg_terminate_backend(slow.pid);
+        EXCEPTION WHEN insufficient_privilege THEN
+          arriving := array_remove(arriving, slow.virtualtransaction);
+        END;
+      END LOOP;
+    END IF;
     IF clock_timestamp() > began + interval '5 s' THEN
       RAISE 'connections of {{name}} may still be open';
     END IF;

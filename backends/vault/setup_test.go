@@ -1,0 +1,174 @@
+package vault_test
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/vault"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/vaulttest"
+)
+
+func (s stack) setUp(t *testing.T, config *vault.Config, actions []backends.Action, env ...string) []backends.Step {
+	t.Helper()
+	steps, err := config.Setup(actions)
+	must(t, err)
+	s.Apply(t, steps, env...)
+	return steps
+}
+
+func TestSetupGivesEachRoleItsRights(t *testing.T) {
+	t.Parallel()
+	s := stack{vaulttest.Start(t)}
+	s.Postgres.Exec(t, vaulttest.Database, `
+		REVOKE ALL ON DATABASE shop FROM PUBLIC;
+		CREATE SCHEMA eu; CREATE SCHEMA us; CREATE TABLE eu."Order" (id int); CREATE TABLE us."Order" (id int);
+		CREATE ROLE payroll; GRANT CONNECT ON DATABASE shop TO payroll; GRANT SELECT ON salaries TO payroll`)
+	config := s.Config()
+	config.Mount, config.Database = "/team/pg/", nil
+	config.TokenFile = setting.File(filepath.Join(t.TempDir(), "it's a $token"))
+	steps := s.setUp(t, config, []backends.Action{
+		vaulttest.Action(t, &vault.Grant{Role: "write-{region}", Tables: []string{"{region}.Order"}, Privileges: []string{"insert"}}, region),
+		vaulttest.Action(t, &vault.Grant{Role: "Pay", Group: "payroll"}),
+		vaulttest.Action(t, &vault.Grant{Role: "blank"}),
+	}, "JIT_DATABASE="+s.Postgres.Addr+"/shop")
+	if n := strings.Count(steps[0].Text, "WRITE ITS RIGHTS HERE"); n != 1 {
+		t.Errorf("%d places are marked for a GRANT", n)
+	}
+	b := open(t, config)
+	const insertEU, insertUS, salaries = `INSERT INTO eu."Order" VALUES (1)`, `INSERT INTO us."Order" VALUES (1)`, "TABLE salaries"
+	for role, allowed := range map[string]string{"write-eu": insertEU, "write-us": insertUS, "Pay": salaries, "blank": "SELECT 1"} {
+		cred := issue(t, b, role)
+		must(t, s.try(cred, allowed))
+		for _, sql := range []string{insertEU, insertUS, salaries, readOrders, `TABLE eu."Order"`} {
+			if sql != allowed {
+				wantError(t, s.try(cred, sql), "42501")
+			}
+		}
+		mustRevoke(t, b, cred.Handle, backends.Accepted)
+	}
+	_, err := b.Issue(t.Context(), subject(t, vaulttest.Role).Request(t))
+	wantError(t, err, "may not revoke")
+}
+
+func TestIssuerPolicyIsNarrow(t *testing.T) {
+	t.Parallel()
+	s := stack{vaulttest.Start(t)}
+	token, err := setting.File(s.TokenFile).Secret()
+	must(t, err)
+	const own = "sys/leases/revoke/database/creds/orders-read/x"
+	for command, allowed := range map[string]bool{
+		"write " + own + " sync=true":                                true,
+		"write " + own + " lease_id=database/creds/other/x":          false,
+		"write sys/leases/revoke/database/creds/other/x sync=true":   false,
+		"write database/roles/orders-read default_ttl=1h":            false,
+		"write auth/token/create/jit-database policies=default,root": false,
+		"read database/config/jit-issuer":                            false,
+	} {
+		cmd := s.Vault.Command(strings.Fields(command)...)
+		cmd.Env = append(cmd.Env, "VAULT_TOKEN="+token.Reveal())
+		if out, err := cmd.CombinedOutput(); allowed != (err == nil) {
+			t.Errorf("%s: %s", command, out)
+		}
+	}
+}
+
+// Each case applies setup again, while a login from before is alive.
+func TestSetupForEachLogin(t *testing.T) {
+	t.Parallel()
+	s := stack{vaulttest.Start(t)}
+	actions := []backends.Action{vaulttest.Action(t, &vault.Grant{Role: vaulttest.Role})}
+	works := func(t *testing.T, config *vault.Config, file setting.File, wrong string) {
+		earlier := issue(t, open(t, s.Config()), vaulttest.Role)
+		s.setUp(t, config, actions, "JIT_SERVICE_ACCOUNT=issuer", "JIT_SERVICE_NAMESPACE=agents")
+		b := open(t, config)
+		must(t, s.try(issue(t, b, vaulttest.Role), readOrders))
+		mustRevoke(t, b, earlier.Handle, backends.Verified)
+		must(t, os.WriteFile(string(file), []byte(wrong), 0o600))
+		_, err := open(t, config).Issue(t.Context(), subject(t, vaulttest.Role).Request(t))
+		wantError(t, err, "was refused by Vault")
+	}
+
+	t.Run("AppRole", func(t *testing.T) {
+		config, file := s.Config(), setting.File(filepath.Join(t.TempDir(), "secret-id"))
+		config.TokenFile, config.AppRole = "", &vault.AppRole{RoleID: "@issuer's", SecretIDFile: file}
+		works(t, config, file, "wrong")
+	})
+
+	t.Run("Kubernetes", func(t *testing.T) {
+		token := serviceAccountToken(t)
+		s.Vault.Call(t, "PUT", "sys/auth/kubernetes", map[string]any{"type": "kubernetes"})
+		s.Vault.Call(t, "PUT", "auth/kubernetes/config", map[string]any{
+			"kubernetes_host": tokenReviewer(t, token), "disable_local_ca_jwt": true,
+		})
+		config, file := s.Config(), setting.File(filepath.Join(t.TempDir(), "token"))
+		must(t, os.WriteFile(string(file), []byte(token), 0o600))
+		config.TokenFile, config.Kubernetes = "", &vault.Kubernetes{Role: "issuer", TokenFile: file}
+		works(t, config, file, serviceAccountToken(t))
+	})
+}
+
+// serviceAccountToken signs the claims of a projected token with a new key.
+func serviceAccountToken(t *testing.T) string {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)
+	must(t, err)
+	token, err := jwt.Signed(signer).Claims(map[string]any{
+		"sub": "system:serviceaccount:agents:issuer", "iat": time.Now().Unix(), "exp": time.Now().Add(time.Hour).Unix(),
+		"kubernetes.io": map[string]any{"namespace": "agents", "serviceaccount": map[string]string{"name": "issuer", "uid": "1"}},
+	}).Serialize()
+	must(t, err)
+	return token
+}
+
+// tokenReviewer stands in for a Kubernetes API server that knows one token.
+func tokenReviewer(t *testing.T, known string) string {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /apis/authentication.k8s.io/v1/tokenreviews", func(w http.ResponseWriter, r *http.Request) {
+		var review struct{ Spec struct{ Token string } }
+		if json.NewDecoder(r.Body).Decode(&review) != nil || review.Spec.Token != known {
+			fmt.Fprint(w, `{"status": {"authenticated": false}}`)
+			return
+		}
+		fmt.Fprint(w, `{"status": {"authenticated": true, "user": {"username": "system:serviceaccount:agents:issuer", "uid": "1"}}}`)
+	})
+	server := httptest.NewServer(mux)
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func TestSetupRefusesWhatWouldWiden(t *testing.T) {
+	long := strings.Repeat("r", 60)
+	for phrase, grants := range map[string][]vault.Grant{
+		"other rights":        {{Role: "r", Tables: []string{"orders"}}, {Role: "r", Tables: []string{"salaries"}}},
+		"one role for each":   {{Role: "r", Group: "payroll"}, {Role: "r", Tables: []string{"orders"}}},
+		"differ only in case": {{Role: "r"}, {Role: "R"}},
+		"63 bytes":            {{Role: long}},
+		"no action":           {},
+	} {
+		var actions []backends.Action
+		for _, grant := range grants {
+			actions = append(actions, vaulttest.Action(t, &grant))
+		}
+		_, err := (&vault.Config{Address: "http://127.0.0.1", TokenFile: "token"}).Setup(actions)
+		wantError(t, err, phrase)
+	}
+}
+
+var region = binding.Arg{Name: "region", Type: binding.Enum, Values: []string{"eu", "us"}}
