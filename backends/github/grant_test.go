@@ -92,10 +92,14 @@ func TestNoArgumentWidensAGrant(t *testing.T) {
 		"", "api", "API", "acme", "rival", "/", "..", "../", "*", ",", `","`, `"],"permissions":{}`, "%2f", "?", "#", " ", "\x00", "{name}", ".git", "\u212a",
 	}))
 	hostile := rapid.Map(rapid.SliceOfN(piece, 0, 4), func(pieces []string) string { return strings.Join(pieces, "") })
+	installed := rapid.SampledFrom([]string{"api", "web", "acme", "acme/api", "rival/api"})
+	nearMiss := rapid.OneOf(rapid.Map(installed, strings.ToUpper), rapid.Custom(func(t *rapid.T) string {
+		return installed.Draw(t, "name") + piece.Draw(t, "suffix")
+	}))
 	tokens := 0
 	for seed := range 1000 {
 		template := rapid.SampledFrom([]string{"{names}", "acme/{names}", "acme/app-{names}", "{names}/api"}).Example(seed)
-		values := rapid.SliceOfN(rapid.OneOf(hostile, rapid.SampledFrom([]string{"api", "web", "acme", "acme/api", "rival/api"})), 0, 2).Example(seed)
+		values := rapid.SliceOfN(rapid.OneOf(hostile, installed, nearMiss), 0, 2).Example(seed)
 		g := &grant{Repositories: []string{template}, Permissions: readIssues}
 		_, err := g.Compile(&everyArg)
 		must(t, err)
