@@ -2,6 +2,7 @@ package github
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -11,7 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/jitissuer/jit-issuer/backends"
-	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -98,30 +99,23 @@ func TestRealGH(t *testing.T) {
 }
 
 func TestTheManualsConfigGivesItsManifest(t *testing.T) {
-	var file struct {
-		Backends []struct {
-			Name, Type string
-			Config     `yaml:",inline"`
-		}
-		Actions []struct {
-			binding.Action `yaml:",inline"`
-			Grant          *grant
-		}
+	dir := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, "policy.cedar"), []byte("permit (principal, action, resource);"), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "issuer.yaml"), []byte(`url: https://issuer.example.com
+providers:
+  - {name: corp, for: principal, issuer: https://idp.example.com, audience: issuer}
+  - {name: fleet, for: agent, issuer: https://k8s.example.com, audience: issuer}
+`+example(t, "backends:")), 0o600))
+	driver := &Config{}
+	loaded, err := config.Load(filepath.Join(dir, "issuer.yaml"), config.Options{
+		Drivers: map[string]func() backends.Driver{"github": func() backends.Driver { return driver }},
+	})
+	must(t, err)
+	if want := (Config{AppID: "1234", PrivateKeyFile: setting.File(filepath.Join(dir, "app.pem")), APIURL: "https://api.github.com"}); *driver != want {
+		t.Errorf("loaded %+v", driver)
 	}
-	decoder := yaml.NewDecoder(strings.NewReader(example(t, "backends:")))
-	decoder.KnownFields(true)
-	must(t, decoder.Decode(&file))
-	config := &file.Backends[0].Config
-	must(t, config.Validate())
-	var actions []backends.Action
-	for _, a := range file.Actions {
-		used, err := a.Grant.Compile(&a.Action)
-		if err != nil || len(used) != len(a.Args) {
-			t.Fatalf("%s uses %v, %v", a.Name, used, err)
-		}
-		actions = append(actions, backends.Action{Action: a.Action, Grant: a.Grant})
-	}
-	steps, err := backends.Guide(config).Setup(actions)
+	actions := loaded.Actions
+	steps, err := backends.Guide(driver).Setup(actions)
 	must(t, err)
 	if want := example(t, "default_permissions"); steps[0].Text != want {
 		t.Errorf("the manifest is %s, and the manual has %s", steps[0].Text, want)
