@@ -10,6 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 )
@@ -88,8 +91,10 @@ func (b *backend) checkWritable(ctx context.Context, role string, warn func(stri
 	if room < maxInlinePolicies/2 {
 		warn("the inline policies of %s leave room for only %d more revocations at a time; move its permissions to managed policies", role, max(room-frameSize(), 0)/nobody.size())
 	}
-	if err := b.writePolicy(ctx, role, probe, denied{nobody: {}}.document()); err != nil {
+	// Unlike the writer, a check has no later attempt, and its document cannot go stale.
+	patient := func(o *iam.Options) { o.Retryer = retry.NewStandard() }
+	if err := b.writePolicy(ctx, role, probe, denied{nobody: {}}.document(), patient); err != nil {
 		return err
 	}
-	return b.writePolicy(ctx, role, probe, "")
+	return b.writePolicy(ctx, role, probe, "", patient)
 }

@@ -188,7 +188,7 @@ func (c *compiler) checkAction(name string) error {
 
 func (c *compiler) resource(p *pattern) error {
 	if c.minio && !strings.HasPrefix(p.outline(), "arn:aws:s3:::") {
-		return errors.New("MinIO takes only resources that start with arn:aws:s3:::")
+		return errors.New("MinIO takes only S3 resources, such as arn:aws:s3:::reports/{key}")
 	}
 	if p.outline() == "*" {
 		return nil

@@ -38,6 +38,8 @@ type backend struct {
 	drift atomic.Int64
 	// writing holds the roles for which a call of Revoke is the writer.
 	writing sync.Map
+	// decoded holds the last decodedState of each role.
+	decoded sync.Map
 	// wake asks for a reconciliation ahead of its time.
 	wake chan struct{}
 	stop func()

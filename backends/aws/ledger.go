@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -68,10 +69,28 @@ func (b *backend) loadWishes(ctx context.Context, role string) ([]wish, error) {
 	return slices.Collect(maps.Values(wishes)), err
 }
 
-func (b *backend) loadState(ctx context.Context, role string) (roleState, error) {
+type decodedState struct {
+	data  []byte
+	state roleState
+}
+
+// loadState decodes each version once, because every waiting lease asks for it. Callers
+// share the result's map, and must copy it to change it.
+func (b *backend) loadState(ctx context.Context, role string) (state roleState, err error) {
 	key := statePrefix + role + " "
-	states, err := list[roleState](ctx, b, key)
-	return states[key], err
+	stored, err := b.env.Ledger.List(ctx, key)
+	if err == nil && stored[key] != nil {
+		if last, ok := b.decoded.Load(role); ok && bytes.Equal(last.(decodedState).data, stored[key]) {
+			return last.(decodedState).state, nil
+		}
+		if err = json.Unmarshal(stored[key], &state); err == nil {
+			b.decoded.Store(role, decodedState{stored[key], state})
+		}
+	}
+	if err != nil {
+		return roleState{}, fmt.Errorf("reading the stored state of %s: %w", role, err)
+	}
+	return state, nil
 }
 
 // saveState keeps the state for good, because it holds the policy's name.

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"path"
 	"reflect"
@@ -125,6 +126,7 @@ func (b *backend) rewrite(ctx context.Context, role string, state *roleState, wi
 	}
 	if !sameJSON(current, state.Denied.document()) {
 		b.env.Log.Warn("the role's deny policy is not the one last recorded; rebuilding it", "role", role, "policy", state.Policy)
+		state.Denied = maps.Clone(state.Denied)
 		for t, d := range state.Denied {
 			state.Denied[t] = denial{Until: d.Until}
 		}
@@ -147,7 +149,7 @@ func (b *backend) rewrite(ctx context.Context, role string, state *roleState, wi
 	}
 	for t, d := range next {
 		if d.Since == 0 {
-			next[t] = denial{Since: b.env.Now().UnixMilli(), Until: d.Until}
+			next[t] = denial{Since: b.env.Now().Add(time.Millisecond - 1).UnixMilli(), Until: d.Until}
 		}
 	}
 	state.Denied, state.Full = next, full
@@ -215,15 +217,15 @@ func (b *backend) readPolicy(ctx context.Context, role, name string) (string, er
 }
 
 // writePolicy deletes the policy when given "", because IAM refuses one without statements.
-func (b *backend) writePolicy(ctx context.Context, role, name, policy string) error {
+func (b *backend) writePolicy(ctx context.Context, role, name, policy string, options ...func(*iam.Options)) error {
 	if policy == "" {
-		_, err := b.iam.DeleteRolePolicy(ctx, &iam.DeleteRolePolicyInput{RoleName: roleName(role), PolicyName: &name})
+		_, err := b.iam.DeleteRolePolicy(ctx, &iam.DeleteRolePolicyInput{RoleName: roleName(role), PolicyName: &name}, options...)
 		if err != nil && errorCode(err) != "NoSuchEntity" {
 			return explain("iam:DeleteRolePolicy", role, err)
 		}
 		return nil
 	}
-	if _, err := b.iam.PutRolePolicy(ctx, &iam.PutRolePolicyInput{RoleName: roleName(role), PolicyName: &name, PolicyDocument: &policy}); err != nil {
+	if _, err := b.iam.PutRolePolicy(ctx, &iam.PutRolePolicyInput{RoleName: roleName(role), PolicyName: &name, PolicyDocument: &policy}, options...); err != nil {
 		return explain("iam:PutRolePolicy", role, err)
 	}
 	return nil

@@ -89,10 +89,10 @@ func (m *MinIO) Do(keys aws.Credentials, method, path, body string) (string, err
 	return string(reply), err
 }
 
-// AWSCLI returns the path of the aws command.
+// AWSCLI returns the path of the pinned aws command, because one on PATH is often version 1.
 func AWSCLI(t testing.TB) string {
 	t.Helper()
-	return Tool(t, "aws", "awscli=2.36.47")
+	return filepath.Join(Conda(t, "awscli=2.36.47"), "aws")
 }
 
 // CLI returns an aws command for this server that knows no credential but keys.
