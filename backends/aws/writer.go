@@ -26,8 +26,6 @@ const (
 	// fullInterval spaces the attempts of the wishes that are waiting for room.
 	fullInterval   = 5 * time.Second
 	longestBackoff = 30 * time.Second
-	// iamTimeout leaves time to record a failure while the lock is held.
-	iamTimeout = 15 * time.Second
 )
 
 // startReconciling repairs and prunes the roles' policies now, and then at intervals.
@@ -115,8 +113,12 @@ func (s *roleState) schedule(now time.Time, failed error) {
 }
 
 func (b *backend) rewrite(ctx context.Context, role string, state *roleState, wishes []wish) error {
-	ctx, cancel := context.WithTimeout(ctx, iamTimeout)
-	defer cancel()
+	if deadline, ok := ctx.Deadline(); ok {
+		// Leave time to record a failure while the lock is still held.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)*3/4)
+		defer cancel()
+	}
 	if _, err := b.getRole(ctx, role); err != nil {
 		return err
 	}
