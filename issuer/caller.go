@@ -79,8 +79,9 @@ func (c *change) enter(caller Caller, session string, kinds ...binding.Kind) (li
 	if err := stillLive(line[0], caller.Token.Turn); err != nil {
 		return nil, err
 	}
-	if !c.now.Before(caller.Token.ExpiresAt) {
-		return nil, refusal.New(refusal.InvalidToken, "This %s token has expired; ask for a new one.", caller.Token.Kind)
+	// The other kinds last as long as their session.
+	if caller.Token.Kind == binding.ActionToken && !c.now.Before(caller.Token.ExpiresAt) {
+		return nil, refusal.New(refusal.InvalidToken, "This action token has expired; ask for a new one.")
 	}
 	for _, s := range line {
 		s.LastActive = c.now

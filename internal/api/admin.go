@@ -1,6 +1,10 @@
 package api
 
-import "time"
+import (
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/audit"
+)
 
 // Revoke is the body of POST /v1/admin/revocations. It names exactly one target.
 type Revoke struct {
@@ -45,4 +49,10 @@ type Leases struct {
 type Blocks struct {
 	Blocks []Block `json:"blocks"`
 	Next   string  `json:"next,omitempty"`
+}
+
+// Audit is a page of GET /v1/admin/audit.
+type Audit struct {
+	Records []audit.Entry `json:"records"`
+	Next    string        `json:"next,omitempty"`
 }

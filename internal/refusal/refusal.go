@@ -16,12 +16,15 @@ type Reason string
 const (
 	InvalidRequest Reason = "invalid_request"
 	// InvalidDetails is an unknown action, or an argument that its type or grant refuses.
-	InvalidDetails Reason = "invalid_authorization_details"
-	InvalidToken   Reason = "invalid_token"
-	InvalidProof   Reason = "invalid_dpop_proof"
-	Forbidden      Reason = "forbidden"
-	NotFound       Reason = "not_found"
-	TooLarge       Reason = "too_large"
+	InvalidDetails   Reason = "invalid_authorization_details"
+	InvalidToken     Reason = "invalid_token"
+	InvalidProof     Reason = "invalid_dpop_proof"
+	InvalidClient    Reason = "invalid_client"
+	UnsupportedGrant Reason = "unsupported_grant_type"
+	UnsupportedToken Reason = "unsupported_token_type"
+	Forbidden        Reason = "forbidden"
+	NotFound         Reason = "not_found"
+	TooLarge         Reason = "too_large"
 
 	PolicyDenied     Reason = "policy_denied"
 	OutsideScope     Reason = "outside_scope"

@@ -132,6 +132,37 @@ type Charge struct {
 // Alive reports whether the lease's credential may be used at now.
 func (l *Lease) Alive(now time.Time) bool { return l.State == Active && now.Before(l.ExpiresAt) }
 
+// StateAt is State, except that an active lease past its time is revoking: the
+// store hears of that only after the first attempt.
+func (l *Lease) StateAt(now time.Time) State {
+	if l.State == Active && !l.Alive(now) {
+		return Revoking
+	}
+	return l.State
+}
+
+// DeadBy returns when the last of the leases' credentials died or will have, and
+// whether all have ended. The time is zero if none can be promised, since a lease
+// that outlasts its ValidUntil may have connections open.
+func DeadBy(leases []*Lease, now time.Time) (deadBy time.Time, settled bool) {
+	if len(leases) == 0 {
+		return now.UTC().Truncate(time.Millisecond), true
+	}
+	settled = true
+	for _, l := range leases {
+		dead := l.EndedAt
+		if l.State != Ended {
+			if dead, settled = l.ValidUntil, false; !now.Before(dead) {
+				return time.Time{}, false
+			}
+		}
+		if dead.After(deadBy) {
+			deadBy = dead
+		}
+	}
+	return deadBy, settled
+}
+
 // Stop starts the revocation of a pending or active lease, and reports whether it
 // was one. A pending lease does not fall due early: its mint must finish first.
 func (l *Lease) Stop(reason string, now time.Time) bool {

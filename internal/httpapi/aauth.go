@@ -1,0 +1,5 @@
+package httpapi
+
+import "github.com/go-chi/chi/v5"
+
+func (a *API) mountAAuth(chi.Router) {}

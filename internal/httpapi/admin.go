@@ -1,0 +1,191 @@
+package httpapi
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/issuer"
+)
+
+const (
+	defaultPageSize = 100
+	largestPageSize = 1000
+)
+
+// readPage returns a listing's filters, and its page with one record more than
+// was asked for, which tells cutPage whether another page follows.
+func readPage(r *http.Request, filters ...string) (url.Values, store.Page, error) {
+	query, err := readQuery(r, append(filters, "limit", "cursor")...)
+	if err != nil {
+		return nil, store.Page{}, err
+	}
+	limit := defaultPageSize
+	if text := query.Get("limit"); text != "" {
+		if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > largestPageSize {
+			return nil, store.Page{}, refusal.New(refusal.InvalidRequest, "limit must be from 1 to %d.", largestPageSize)
+		}
+	}
+	return query, store.Page{Before: query.Get("cursor"), Limit: limit + 1}, nil
+}
+
+func cutPage[T any](records []T, page store.Page, id func(T) string) (cut []T, next string) {
+	if len(records) < page.Limit {
+		return records, ""
+	}
+	cut = records[:page.Limit-1]
+	return cut, id(cut[len(cut)-1])
+}
+
+func (a *API) listSessions(w http.ResponseWriter, r *http.Request, _ string) error {
+	query, page, err := readPage(r, "principal", "agent", "action", "state")
+	if err != nil {
+		return err
+	}
+	state := query.Get("state")
+	if !slices.Contains([]string{"", "active", "ended"}, state) {
+		return refusal.New(refusal.InvalidRequest, "state must be active or ended.")
+	}
+	sessions, err := a.Store.Read(r.Context()).Sessions(store.SessionFilter{
+		Principal: query.Get("principal"), Agent: query.Get("agent"), Action: query.Get("action"),
+		Live: state == "active", Ended: state == "ended", Page: page,
+	})
+	if err != nil {
+		return err
+	}
+	var body api.Sessions
+	sessions, body.Next = cutPage(sessions, page, func(s *store.Session) string { return s.ID })
+	for _, s := range sessions {
+		body.Sessions = append(body.Sessions, sessionView(s))
+	}
+	return reply(w, http.StatusOK, body)
+}
+
+func (a *API) listLeases(w http.ResponseWriter, r *http.Request, _ string) error {
+	query, page, err := readPage(r, "session", "principal", "agent", "action", "backend", "state")
+	if err != nil {
+		return err
+	}
+	filter := store.LeaseFilter{
+		Prefix: query.Get("session"), Principal: query.Get("principal"), Agent: query.Get("agent"),
+		Action: query.Get("action"), Backend: query.Get("backend"), Page: page,
+	}
+	for _, state := range strings.FieldsFunc(query.Get("state"), func(r rune) bool { return r == ',' }) {
+		if !slices.Contains([]store.State{store.Pending, store.Active, store.Revoking, store.Ended}, store.State(state)) {
+			return refusal.New(refusal.InvalidRequest, "state must be pending, active, revoking or ended, or several with commas between.")
+		}
+		filter.States = append(filter.States, store.State(state))
+	}
+	leases, err := a.Store.Read(r.Context()).Leases(filter)
+	if err != nil {
+		return err
+	}
+	leases, next := cutPage(leases, page, func(l *store.Lease) string { return l.ID })
+	return reply(w, http.StatusOK, api.Leases{Leases: leaseViews(leases, a.now()), Next: next})
+}
+
+func (a *API) listAudit(w http.ResponseWriter, r *http.Request, _ string) error {
+	query, page, err := readPage(r, "session", "lease", "principal", "agent", "action", "event", "since", "until")
+	if err != nil {
+		return err
+	}
+	filter := store.AuditFilter{
+		Session: query.Get("session"), Lease: query.Get("lease"), Principal: query.Get("principal"), Agent: query.Get("agent"),
+		Action: query.Get("action"), Event: audit.Event(query.Get("event")), Limit: page.Limit,
+	}
+	if filter.Since, err = a.parseTime("since", query); err != nil {
+		return err
+	}
+	if filter.Until, err = a.parseTime("until", query); err != nil {
+		return err
+	}
+	if page.Before != "" {
+		if filter.Before, err = strconv.ParseInt(page.Before, 10, 64); err != nil {
+			return refusal.New(refusal.InvalidRequest, "cursor must be the next of an earlier page.")
+		}
+	}
+	entries, err := a.Store.Read(r.Context()).Audit(filter)
+	if err != nil {
+		return err
+	}
+	entries, next := cutPage(entries, page, func(e audit.Entry) string { return strconv.FormatInt(e.ID, 10) })
+	return reply(w, http.StatusOK, api.Audit{Records: entries, Next: next})
+}
+
+// parseTime reads a time, or how long ago it was.
+func (a *API) parseTime(name string, query url.Values) (time.Time, error) {
+	text := query.Get(name)
+	if text == "" {
+		return time.Time{}, nil
+	}
+	if ago, err := time.ParseDuration(text); err == nil {
+		return a.now().Add(-ago), nil
+	}
+	t, err := time.Parse(time.RFC3339, text)
+	if err != nil {
+		return t, refusal.New(refusal.InvalidRequest, "%s must be a time such as 2026-01-31T09:00:00Z, or how long ago, such as 15m.", name)
+	}
+	return t, nil
+}
+
+func (a *API) listBlocks(w http.ResponseWriter, r *http.Request, _ string) error {
+	query, page, err := readPage(r, "principal", "agent")
+	if err != nil {
+		return err
+	}
+	blocks, err := a.Store.Read(r.Context()).Blocks(a.now())
+	if err != nil {
+		return err
+	}
+	blocks = slices.DeleteFunc(blocks, func(b *store.Block) bool {
+		principal, agent := query.Get("principal"), query.Get("agent")
+		return page.Before != "" && b.ID >= page.Before || principal != "" && b.Principal != principal || agent != "" && b.Agent != agent
+	})
+	var body api.Blocks
+	blocks, body.Next = cutPage(blocks, page, func(b *store.Block) string { return b.ID })
+	for _, b := range blocks {
+		body.Blocks = append(body.Blocks, blockView(b))
+	}
+	return reply(w, http.StatusOK, body)
+}
+
+func (a *API) unblock(w http.ResponseWriter, r *http.Request, admin string) error {
+	if err := a.Issuer.Unblock(r.Context(), chi.URLParam(r, "id"), admin); err != nil {
+		return err
+	}
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+func (a *API) revoke(w http.ResponseWriter, r *http.Request, admin string) error {
+	var body api.Revoke
+	if err := readJSON(w, r, &body); err != nil {
+		return err
+	}
+	wait, err := parseWait(r.URL.Query().Get("wait"), defaultWait)
+	if err != nil {
+		return err
+	}
+	revoked, err := a.Issuer.Revoke(r.Context(), issuer.Revocation{
+		Target: issuer.Target{Session: body.Session, Lease: body.Lease, Principal: body.Principal, Agent: body.Agent, All: body.All},
+		By:     admin, Reason: body.Reason, Block: (*time.Duration)(body.Block), Force: body.Force,
+	}, wait)
+	if err != nil {
+		return err
+	}
+	status, receipt := receiptOf(revoked.Leases, a.now())
+	receipt.Sessions = &revoked.Sessions
+	if revoked.Block != nil {
+		receipt.Block = new(blockView(revoked.Block))
+	}
+	return reply(w, status, receipt)
+}

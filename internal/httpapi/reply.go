@@ -1,0 +1,158 @@
+package httpapi
+
+import (
+	"fmt"
+	"net/http"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+type handler func(http.ResponseWriter, *http.Request) error
+
+// handle is the one place where an error becomes a reply.
+func (a *API) handle(h handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		err := survive(h, w, r)
+		if err == nil {
+			return
+		}
+		refused := refusal.Of(err)
+		if refused == nil {
+			if r.Context().Err() == nil {
+				a.Log.ErrorContext(r.Context(), "a request failed", "method", r.Method, "route", r.Pattern, "error", err)
+			}
+			refused = refusal.New(refusal.Unavailable, "The issuer could not record this request, so it is refused; try again shortly.").Retry(time.Second)
+		}
+		refuse(w, r, refused)
+	}
+}
+
+func survive(h handler, w http.ResponseWriter, r *http.Request) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+		}
+	}()
+	return h(w, r)
+}
+
+// outcome is an HTTP status, and the RFCs' error code.
+type outcome struct {
+	status int
+	code   string
+}
+
+var outcomes = map[refusal.Reason]outcome{
+	refusal.InvalidRequest:      {http.StatusBadRequest, "invalid_request"},
+	refusal.UnsupportedGrant:    {http.StatusBadRequest, "unsupported_grant_type"},
+	refusal.UnsupportedToken:    {http.StatusBadRequest, "unsupported_token_type"},
+	refusal.InvalidDetails:      {http.StatusBadRequest, "invalid_authorization_details"},
+	refusal.OutsideScope:        {http.StatusBadRequest, "invalid_authorization_details"},
+	refusal.OutsideIntent:       {http.StatusBadRequest, "invalid_authorization_details"},
+	refusal.ApprovalPending:     {http.StatusBadRequest, "authorization_pending"},
+	refusal.ApprovalDenied:      {http.StatusBadRequest, "access_denied"},
+	refusal.ApprovalExpired:     {http.StatusBadRequest, "expired_token"},
+	refusal.InvalidToken:        {http.StatusUnauthorized, "invalid_token"},
+	refusal.InvalidProof:        {http.StatusUnauthorized, "invalid_dpop_proof"},
+	refusal.InvalidClient:       {http.StatusUnauthorized, "invalid_client"},
+	refusal.Forbidden:           {http.StatusForbidden, "access_denied"},
+	refusal.Blocked:             {http.StatusForbidden, "access_denied"},
+	refusal.TooDeep:             {http.StatusForbidden, "access_denied"},
+	refusal.NotFound:            {http.StatusNotFound, "invalid_request"},
+	refusal.TurnEnded:           {http.StatusConflict, "invalid_request"},
+	refusal.SessionEnded:        {http.StatusConflict, "invalid_request"},
+	refusal.WrongTurn:           {http.StatusConflict, "invalid_request"},
+	refusal.AlreadyDecided:      {http.StatusConflict, "invalid_request"},
+	refusal.InProgress:          {http.StatusConflict, "temporarily_unavailable"},
+	refusal.TooLarge:            {http.StatusRequestEntityTooLarge, "invalid_request"},
+	refusal.LimitReached:        {http.StatusTooManyRequests, "temporarily_unavailable"},
+	refusal.RateLimited:         {http.StatusTooManyRequests, "temporarily_unavailable"},
+	refusal.Overloaded:          {http.StatusServiceUnavailable, "temporarily_unavailable"},
+	refusal.BackendUnavailable:  {http.StatusServiceUnavailable, "temporarily_unavailable"},
+	refusal.ProviderUnavailable: {http.StatusServiceUnavailable, "temporarily_unavailable"},
+	refusal.StillRevoking:       {http.StatusServiceUnavailable, "temporarily_unavailable"},
+	refusal.Unavailable:         {http.StatusServiceUnavailable, "temporarily_unavailable"},
+}
+
+// exchangeOutcomes take precedence at the token endpoint, where RFC 8693 makes every
+// fault of the subject token an invalid_request, and RFC 9449 a bad proof a 400.
+var exchangeOutcomes = map[refusal.Reason]outcome{
+	refusal.InvalidToken: {http.StatusBadRequest, "invalid_request"},
+	refusal.TurnEnded:    {http.StatusBadRequest, "invalid_request"},
+	refusal.SessionEnded: {http.StatusBadRequest, "invalid_request"},
+	refusal.InvalidProof: {http.StatusBadRequest, "invalid_dpop_proof"},
+}
+
+func refuse(w http.ResponseWriter, r *http.Request, refused *refusal.Error) {
+	o, listed := exchangeOutcomes[refused.Reason]
+	if !listed || r.URL.Path != tokenPath {
+		o, listed = outcomes[refused.Reason]
+	}
+	if !listed {
+		o = outcomes[refusal.InvalidRequest]
+	}
+	body := api.Error{Code: o.code, Description: describable(refused.Message), Reason: string(refused.Reason), Rules: refused.Rules, ApprovalID: refused.Approval}
+	if seconds := int((refused.RetryAfter + time.Second - 1) / time.Second); seconds > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(seconds))
+		if refused.Approval != "" {
+			body.Interval = seconds
+		}
+	}
+	if o.status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", challenge(r, o.code))
+	}
+	_ = reply(w, o.status, body) // An api.Error always encodes.
+}
+
+func challenge(r *http.Request, code string) string {
+	switch {
+	case r.URL.Path == introspectPath:
+		return `Basic realm="introspection"`
+	case strings.HasPrefix(r.URL.Path, "/v1/admin/"):
+		return `Bearer error="` + code + `"`
+	}
+	return `DPoP error="` + code + `", algs="` + strings.Join(tokens.ProofAlgorithms(), " ") + `"`
+}
+
+// describable keeps to what RFC 6749 allows in error_description: printable ASCII
+// without quotation marks or backslashes.
+func describable(message string) string {
+	var out strings.Builder
+	for _, r := range message {
+		switch {
+		case r == '"':
+			out.WriteByte('\'')
+		case r == '\n':
+			out.WriteByte(' ')
+		case r == '\\' || r < ' ' || r > '~':
+			fmt.Fprintf(&out, "<U+%04X>", r)
+		default:
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+func reply(w http.ResponseWriter, status int, body any) error {
+	text, err := json.Marshal(body, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return err
+	}
+	header := w.Header()
+	header.Set("Content-Type", "application/json")
+	header.Set("Content-Length", strconv.Itoa(len(text)+1))
+	header.Set("Cache-Control", "no-store")
+	header.Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	_, _ = w.Write(append(text, '\n')) // A caller who has left can repeat the request.
+	return nil
+}

@@ -1,0 +1,181 @@
+package httpapi
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/issuer"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+func (a *API) openSession(w http.ResponseWriter, r *http.Request) error {
+	var body api.OpenSession
+	if err := readJSON(w, r, &body); err != nil {
+		return err
+	}
+	var req issuer.SessionRequest
+	var err error
+	switch child := r.Header.Get("Authorization") != ""; {
+	case child && !body.PrincipalToken.IsZero():
+		return refusal.New(refusal.InvalidRequest, "Send principal_token to open a session, or a turn token in Authorization to open a child session, but not both.")
+	case child:
+		req.Parent = &issuer.Caller{}
+		*req.Parent, err = a.caller(r)
+	default:
+		if req.Proof, err = a.proof(r, ""); err == nil {
+			req.Principal, err = a.identify(r, tokens.Principal, "principal_token", body.PrincipalToken.Reveal())
+		}
+	}
+	if err == nil {
+		req.Agent, err = a.identify(r, tokens.Agent, "agent_token", body.AgentToken.Reveal())
+	}
+	if err != nil {
+		return err
+	}
+	return a.grantSession(w, r, req, body)
+}
+
+// grantSession opens the session that body describes, for the identities in req.
+func (a *API) grantSession(w http.ResponseWriter, r *http.Request, req issuer.SessionRequest, body api.OpenSession) error {
+	if err := checkHolder(body.HolderJKT); err != nil {
+		return err
+	}
+	done, err := a.load.admit(req.Agent.Name)
+	if err != nil {
+		return err
+	}
+	defer done()
+	req.Task, req.Scope, req.TTL, req.Seen, req.Holder = body.Task, body.Scope, time.Duration(body.TTL), body.Seen, body.HolderJKT
+	token, err := a.Issuer.OpenSession(r.Context(), req)
+	if err != nil {
+		return err
+	}
+	signed, err := a.sign(token)
+	if err != nil {
+		return err
+	}
+	return reply(w, http.StatusCreated, api.SessionOpened{SessionID: token.Session, SessionToken: signed, ExpiresAt: token.ExpiresAt})
+}
+
+func (a *API) sign(token binding.Token) (api.Secret, error) {
+	signed, err := a.authority.Mint(token, a.now())
+	return api.Secret{Value: signed}, err
+}
+
+// admitCaller verifies the request's token and proof, and takes a place for it.
+func (a *API) admitCaller(r *http.Request) (caller issuer.Caller, done func(), err error) {
+	if caller, err = a.caller(r); err == nil {
+		done, err = a.load.admit(agentOf(caller.Token))
+	}
+	return caller, done, err
+}
+
+func agentOf(token binding.Token) string {
+	if len(token.Agents) == 0 {
+		return ""
+	}
+	return token.Agents[0]
+}
+
+func (a *API) openTurn(w http.ResponseWriter, r *http.Request) error {
+	var body api.OpenTurn
+	if err := readJSON(w, r, &body); err != nil {
+		return err
+	}
+	caller, done, err := a.admitCaller(r)
+	if err != nil {
+		return err
+	}
+	defer done()
+	if err := checkHolder(body.HolderJKT); err != nil {
+		return err
+	}
+	token, err := a.Issuer.OpenTurn(r.Context(), caller, chi.URLParam(r, "id"), issuer.TurnRequest{
+		Intent: body.Intent, Ref: body.Ref, Seen: body.Seen, Holder: body.HolderJKT, Turn: body.Turn,
+	})
+	if err != nil {
+		return err
+	}
+	signed, err := a.sign(token)
+	if err != nil {
+		return err
+	}
+	return reply(w, http.StatusCreated, api.TurnOpened{Turn: token.Turn, TurnToken: signed, ExpiresAt: token.ExpiresAt})
+}
+
+func (a *API) endTurn(w http.ResponseWriter, r *http.Request) error {
+	turn, err := strconv.ParseInt(chi.URLParam(r, "n"), 10, 32)
+	if err != nil {
+		return refusal.New(refusal.NotFound, "A turn is named by its number, from 1.")
+	}
+	return a.end(w, r, func(caller issuer.Caller, wait time.Duration) ([]*store.Lease, error) {
+		return a.Issuer.EndTurn(r.Context(), caller, chi.URLParam(r, "id"), int(turn), wait)
+	})
+}
+
+func (a *API) complete(w http.ResponseWriter, r *http.Request) error {
+	return a.end(w, r, func(caller issuer.Caller, wait time.Duration) ([]*store.Lease, error) {
+		return a.Issuer.Complete(r.Context(), caller, chi.URLParam(r, "id"), wait)
+	})
+}
+
+func (a *API) end(w http.ResponseWriter, r *http.Request, end func(issuer.Caller, time.Duration) ([]*store.Lease, error)) error {
+	caller, err := a.caller(r)
+	if err != nil {
+		return err
+	}
+	wait, err := parseWait(r.URL.Query().Get("wait"), defaultWait)
+	if err != nil {
+		return err
+	}
+	wait, done := a.load.admitEnd(wait)
+	defer done()
+	leases, err := end(caller, wait)
+	if err != nil {
+		return err
+	}
+	status, receipt := receiptOf(leases, a.now())
+	return reply(w, status, receipt)
+}
+
+func (a *API) sessionStatus(w http.ResponseWriter, r *http.Request) error {
+	caller, done, err := a.admitCaller(r)
+	if err != nil {
+		return err
+	}
+	defer done()
+	status, err := a.Issuer.Status(r.Context(), caller, chi.URLParam(r, "id"))
+	if err != nil {
+		return err
+	}
+	view := sessionView(status.Session)
+	view.Seen, view.Leases = status.Seen, leaseViews(status.Leases, a.now())
+	return reply(w, http.StatusOK, view)
+}
+
+func (a *API) listActions(w http.ResponseWriter, r *http.Request) error {
+	caller, done, err := a.admitCaller(r)
+	if err != nil {
+		return err
+	}
+	defer done()
+	actions, err := a.Issuer.Actions(r.Context(), caller)
+	if err != nil {
+		return err
+	}
+	var body api.Actions
+	for _, action := range actions {
+		body.Actions = append(body.Actions, api.Action{
+			Name: action.Name, Description: action.Description, Labels: action.Labels,
+			TTL: api.Duration(action.TTL), MaxTTL: api.Duration(action.MaxTTL), Schema: action.Schema(),
+		})
+	}
+	return reply(w, http.StatusOK, body)
+}

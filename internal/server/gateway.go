@@ -1,0 +1,5 @@
+package server
+
+import "context"
+
+func (s *Server) mountGateway(context.Context) error { return nil }

@@ -1,0 +1,181 @@
+// Package server wires a configuration into a running issuer. It is the one place
+// that imports the implementations of stores and backends.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/httpapi"
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/issuer"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// Options is what a server needs beside its configuration.
+type Options struct {
+	Log *slog.Logger
+	// Reload reads the configuration again. If it is nil, the server never does.
+	Reload func() (*config.Config, error)
+	// WrapStore and WrapBackend, if set, stand between the issuer and its parts.
+	WrapStore   func(store.Store) store.Store
+	WrapBackend func(name string, b backends.Backend) backends.Backend
+}
+
+// Server is one replica.
+type Server struct {
+	opts   Options
+	log    *slog.Logger
+	config atomic.Pointer[config.Config]
+
+	store     store.Store
+	keys      *tokens.Keyring
+	providers *tokens.Providers
+	// backends are as their drivers opened them, without wrappers.
+	backends  map[string]backends.Backend
+	issuer    *issuer.Issuer
+	api       *httpapi.API
+	router    chi.Router
+	telemetry telemetry
+
+	draining atomic.Bool
+	// life ends at Close, which waits for work and then runs closers, last first.
+	life    context.Context
+	stop    context.CancelFunc
+	work    sync.WaitGroup
+	closers []func() error
+}
+
+// Open starts everything but the listener. It resumes revocations at once.
+func Open(ctx context.Context, cfg *config.Config, opts Options) (_ *Server, err error) {
+	s := &Server{opts: opts, log: opts.Log, router: chi.NewRouter()}
+	s.config.Store(cfg)
+	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	for _, start := range []func(context.Context) error{
+		s.openState, s.startTelemetry, s.openBackends, s.startIssuer, s.mountAPI,
+		s.startAudit, s.startApprovals, s.mountConsole, s.mountGateway, s.watchConfig,
+	} {
+		if err := start(ctx); err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
+	}
+	return s, nil
+}
+
+// Handler serves every route.
+func (s *Server) Handler() http.Handler { return s.router }
+
+// Close stops background work, and closes the store. Leases stay as they are.
+func (s *Server) Close() (err error) {
+	s.stop()
+	s.work.Wait()
+	for _, closer := range slices.Backward(s.closers) {
+		err = errors.Join(err, closer())
+	}
+	s.closers = nil
+	return err
+}
+
+func (s *Server) openBackends(ctx context.Context) error {
+	s.backends = map[string]backends.Backend{}
+	cfg := s.config.Load()
+	for _, b := range cfg.Backends {
+		opened, err := b.Driver.Open(ctx, backends.Env{
+			Name: b.Name, URL: cfg.URL, Log: s.log.With("backend", b.Name), Now: s.store.Now, Ledger: s.store.Ledger(b.Name), Sign: s.keys.Sign,
+		})
+		if err != nil {
+			return fmt.Errorf("backend %s: %w", b.Name, err)
+		}
+		s.backends[b.Name] = opened
+		s.closers = append(s.closers, opened.Close)
+	}
+	return nil
+}
+
+func (s *Server) startIssuer(ctx context.Context) (err error) {
+	wrapped := map[string]backends.Backend{}
+	for name, b := range s.backends {
+		if s.opts.WrapBackend != nil {
+			b = s.opts.WrapBackend(name, b)
+		}
+		wrapped[name] = s.instrument(name, b)
+	}
+	cfg := s.config.Load()
+	s.issuer, err = issuer.Start(ctx, issuer.Options{
+		Store: s.store, Sealer: s.keys, Backends: wrapped, Log: s.log, Observe: s.observe,
+		IdleTimeout: cfg.Sessions.IdleTimeout, MaxLifetime: cfg.Sessions.MaxLifetime, MaxDepth: *cfg.Sessions.MaxDepth,
+		SessionsPerAgent: cfg.Limits.SessionsPerAgent, LeasesPerAgent: cfg.Limits.LeasesPerAgent, BackendCalls: cfg.Limits.BackendCalls,
+	}, rulesOf(cfg))
+	if err == nil {
+		s.closers = append(s.closers, func() error { s.issuer.Close(); return nil })
+	}
+	return err
+}
+
+func rulesOf(cfg *config.Config) *issuer.Rules {
+	rules := &issuer.Rules{Catalogue: cfg.Catalogue, Grants: map[string]backends.Grant{}, Policy: cfg.Policy, Approvals: approvalRules(cfg)}
+	for _, action := range cfg.Actions {
+		rules.Grants[action.Name] = action.Grant
+	}
+	return rules
+}
+
+func (s *Server) mountAPI(context.Context) (err error) {
+	if s.providers, err = tokens.NewProviders(s.config.Load().Providers, s.store.Now); err != nil {
+		return err
+	}
+	services := map[string]httpapi.Service{}
+	for name, b := range s.backends {
+		if service, ok := b.(httpapi.Service); ok {
+			services[name] = service
+		}
+	}
+	s.api = httpapi.Mount(s.router, httpapi.Options{
+		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Keys: s.keys, Providers: s.providers,
+		Services: services, Ready: s.ready, Log: s.log,
+	})
+	return nil
+}
+
+// ready leaves backends out: one that is down must not take the others out of service.
+func (s *Server) ready(r *http.Request) error {
+	if s.draining.Load() {
+		return errors.New("shutting down")
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
+	defer cancel()
+	if _, err := s.store.Read(ctx).Blocks(s.store.Now()); err != nil {
+		s.log.Error("the store cannot be read", "error", err)
+		return errors.New("the store cannot be read")
+	}
+	return nil
+}
+
+// every runs task at an interval until Close, and logs its failures as what.
+func (s *Server) every(interval time.Duration, what string, task func(context.Context) error) {
+	s.work.Go(func() {
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-s.life.Done():
+				return
+			case <-ticker.C:
+			}
+			if err := task(s.life); err != nil && s.life.Err() == nil {
+				s.log.Error("cannot "+what, "error", err)
+			}
+		}
+	})
+}
