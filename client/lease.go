@@ -1,0 +1,203 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+const (
+	revokePath = "/oauth/revoke"
+	// releaseWait is enough for a database login or a GitHub token to die.
+	releaseWait = "1s"
+	// cancelGrace lets a cancelled exchange hear its reply, so as to release the lease.
+	cancelGrace    = 2 * time.Second
+	approvalWait   = "30s"
+	inProgressPoll = 100 * time.Millisecond
+)
+
+// Call is one tool call.
+type Call struct {
+	Action string
+	Args   Args
+	// ID is the model's id for the tool call. A repeat with the same one gets the same
+	// lease while it is active. By default it is random.
+	ID string
+	// TTL replaces the action's default, up to its max_ttl.
+	TTL time.Duration
+}
+
+// String writes the call for a person: `thread.read thread="42"`.
+func (c Call) String() string { return binding.Call{Type: c.Action, Args: c.Args}.String() }
+
+// Lease is a credential for one call. It prints without its secrets; keep those out
+// of the model's context too.
+type Lease struct {
+	ID string
+	// BackendType is token, vault, aws, github and so on, and says which fields are set.
+	BackendType string
+
+	// Token is a Bearer token.
+	Token secret.Value
+	// Username and Password are a database login.
+	Username string
+	Password secret.Value
+	// AccessKeyID, SecretAccessKey and SessionToken are AWS keys.
+	AccessKeyID                   string
+	SecretAccessKey, SessionToken secret.Value
+	// Connection says where to use it, as far as the issuer knows: host, port, database
+	// and sslmode; or region and endpoint; or url.
+	Connection map[string]string
+
+	// ExpiresAt is when the issuer revokes it, and ValidUntil when it dies without the issuer.
+	ExpiresAt, ValidUntil time.Time
+
+	client      *Client
+	accessToken secret.Value
+	// deadline is ExpiresAt by our own clock.
+	deadline time.Time
+}
+
+// ErrNotReleased matches the error of a [Turn.Do] that could not reach the issuer
+// afterwards. The tool did run, and the lease ends with its turn or its TTL.
+var ErrNotReleased = errors.New("the lease was not released")
+
+// Do runs tool with a credential for the call, and releases it when tool returns or
+// panics, or ctx is cancelled. The tool's context ends when the lease does. If the
+// call needs a person's approval, Do waits for it.
+func (t *Turn) Do(ctx context.Context, call Call, tool func(context.Context, *Lease) error) (err error) {
+	lease, err := t.Acquire(ctx, call)
+	if err != nil {
+		return err
+	}
+	released := make(chan error, 1)
+	ctx, cancel := context.WithDeadline(ctx, lease.deadline)
+	context.AfterFunc(ctx, func() { released <- lease.Release(ctx) })
+	defer func() {
+		cancel()
+		if failure := <-released; failure != nil && Reason(failure) != "still_revoking" {
+			err = errors.Join(err, fmt.Errorf("%w: %s", ErrNotReleased, failure.Error()))
+		}
+	}()
+	return tool(ctx, lease)
+}
+
+// Acquire returns a credential for the call, which the caller must release. Prefer [Turn.Do].
+func (t *Turn) Acquire(ctx context.Context, call Call) (*Lease, error) {
+	form, err := call.form(t.Token)
+	if err != nil {
+		return nil, err
+	}
+	return t.client.acquire(ctx, call, form)
+}
+
+// ActionToken returns a token that the key with the holder's thumbprint can redeem,
+// within a minute, for this call's credential and nothing else.
+func (t *Turn) ActionToken(ctx context.Context, call Call, holder string) (secret.Value, error) {
+	form, err := call.form(t.Token)
+	if err != nil {
+		return secret.Value{}, err
+	}
+	form.Set("requested_token_type", api.TokenTypeAction)
+	form.Set("holder_jkt", holder)
+	reply, err := t.client.exchange(ctx, call, form)
+	return reply.AccessToken.Value, err
+}
+
+// Redeem exchanges an action token for its credential, which the caller must release.
+func (c *Client) Redeem(ctx context.Context, actionToken secret.Value) (*Lease, error) {
+	return c.acquire(ctx, Call{}, exchangeForm(actionToken))
+}
+
+// Release gives the credential up, even if ctx is cancelled. Nil means that it is
+// dead. The reason still_revoking means that the issuer has taken the release, and
+// goes on with it.
+func (l *Lease) Release(ctx context.Context) error {
+	return l.client.end(ctx, request{path: revokePath, form: url.Values{"token": {l.accessToken.Reveal()}, "wait": {releaseWait}}}, &struct{}{})
+}
+
+func exchangeForm(subject secret.Value) url.Values {
+	return url.Values{"grant_type": {api.GrantTypeExchange}, "subject_token": {subject.Reveal()}, "subject_token_type": {api.TokenTypeJWT}}
+}
+
+func (c Call) form(turnToken secret.Value) (url.Values, error) {
+	details, err := json.Marshal([]binding.Call{{Type: c.Action, Args: c.Args}})
+	if err != nil {
+		return nil, fmt.Errorf("the arguments of %s: %w", c.Action, err)
+	}
+	form := exchangeForm(turnToken)
+	form.Set("authorization_details", string(details))
+	form.Set("call_id", cmp.Or(c.ID, rand.Text()))
+	if c.TTL != 0 {
+		form.Set("ttl", c.TTL.String())
+	}
+	return form, nil
+}
+
+func (c *Client) acquire(ctx context.Context, call Call, form url.Values) (*Lease, error) {
+	reply, err := c.exchange(ctx, call, form)
+	if err != nil {
+		return nil, err
+	}
+	field := func(name string) secret.Value { return reply.Credential[name].Value }
+	lease := &Lease{
+		ID: reply.LeaseID, BackendType: reply.BackendType, Connection: reply.Connection,
+		Token: field("token"), Username: field("username").Reveal(), Password: field("password"),
+		AccessKeyID: field("access_key_id").Reveal(), SecretAccessKey: field("secret_access_key"), SessionToken: field("session_token"),
+		ExpiresAt: reply.ExpiresAt, ValidUntil: reply.ValidUntil,
+		client: c, accessToken: reply.AccessToken.Value, deadline: time.Now().Add(time.Duration(reply.ExpiresIn) * time.Second),
+	}
+	if ctx.Err() != nil {
+		return nil, errors.Join(ctx.Err(), lease.Release(ctx))
+	}
+	return lease, nil
+}
+
+// exchange repeats the call while it is being minted, or waits for a person.
+func (c *Client) exchange(ctx context.Context, call Call, form url.Values) (reply api.Exchanged, err error) {
+	lingering, stop := linger(ctx, cancelGrace)
+	defer stop()
+	for attempt := lingering; ctx.Err() == nil; {
+		// Without a key, the issuer cannot tell a repeat from a replay.
+		err = c.call(attempt, request{method: http.MethodPost, path: "/oauth/token", form: form, repeatable: c.key != nil}, &reply)
+		refused, _ := errors.AsType[*Error](err)
+		switch {
+		case refused == nil && err != nil && ctx.Err() != nil:
+		case refused == nil || refused.Reason != "in_progress" && refused.Reason != "authorization_pending":
+			return reply, err
+		case refused.Reason == "authorization_pending" && !form.Has("wait"):
+			form.Set("wait", approvalWait)
+			attempt = ctx // A long poll is not worth waiting out.
+			if c.onApproval != nil {
+				c.onApproval(call, refused.approvalID)
+			}
+		default:
+			_ = sleep(ctx, inProgressPoll) // The loop's condition sees a cancellation.
+		}
+	}
+	return reply, ctx.Err()
+}
+
+// linger returns a context that is cancelled a while after ctx is.
+func linger(ctx context.Context, grace time.Duration) (context.Context, func()) {
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		_ = sleep(lingering, grace) // It ends early once the exchange has.
+		cancel()
+	})
+	return lingering, func() {
+		stop()
+		cancel()
+	}
+}

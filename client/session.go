@@ -1,0 +1,201 @@
+package client
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+type (
+	// Limits is a scope or an intent. Nil allows everything, and an empty list nothing.
+	Limits = binding.Limits
+	// Args holds an action's arguments by name.
+	Args = binding.Args
+	// Receipt says how far an end has got: AllDeadBy, and each of its Leases' State and How.
+	Receipt = api.Receipt
+	// Status is a session's State, the labels that it has Seen, and its Leases.
+	Status = api.Session
+	// Action has the Name, Description and JSON Schema of something that may be asked.
+	Action = api.Action
+)
+
+// SessionOptions describes a task.
+type SessionOptions struct {
+	// PrincipalToken and AgentToken are JWTs from the issuer's providers. A child
+	// session takes only the latter.
+	PrincipalToken, AgentToken secret.Value
+	Task                       string
+	// Scope is the most that the session may ever ask.
+	Scope Limits
+	// TTL shortens the session's life.
+	TTL time.Duration
+	// Seen declares labels, for data that reached the agent without a lease.
+	Seen []string
+	// Holder is the thumbprint of the key that will use the token; by default this Client's.
+	Holder string
+}
+
+// Session is one task of one agent for one principal.
+type Session struct {
+	ID string
+	// Token is for [Client.ResumeSession] in the holder's process.
+	Token     secret.Value
+	ExpiresAt time.Time
+
+	client *Client
+	// opening serialises turns, whose numbers make a repeated request safe.
+	opening sync.Mutex
+	// nextTurn is zero if it is not known.
+	nextTurn int
+}
+
+// OpenSession starts a task. Call [Session.Complete] when it is over.
+func (c *Client) OpenSession(ctx context.Context, opts SessionOptions) (*Session, error) {
+	return c.openSession(ctx, secret.Value{}, opts)
+}
+
+func (c *Client) openSession(ctx context.Context, parent secret.Value, opts SessionOptions) (*Session, error) {
+	var opened api.SessionOpened
+	err := c.call(ctx, request{method: http.MethodPost, path: "/v1/sessions", token: parent, body: api.OpenSession{
+		PrincipalToken: api.Secret{Value: opts.PrincipalToken}, AgentToken: api.Secret{Value: opts.AgentToken},
+		Task: opts.Task, Scope: opts.Scope, TTL: api.Duration(opts.TTL), Seen: opts.Seen, HolderJKT: opts.Holder,
+	}}, &opened)
+	if err != nil {
+		return nil, err
+	}
+	return &Session{ID: opened.SessionID, Token: opened.SessionToken.Value, ExpiresAt: opened.ExpiresAt, client: c, nextTurn: 1}, nil
+}
+
+// ResumeSession takes up a session token that is bound to this Client's key.
+func (c *Client) ResumeSession(token secret.Value) (*Session, error) {
+	claims, err := readClaims(token)
+	if err != nil || claims.Turn != 0 {
+		return nil, errors.New("that is not a session token")
+	}
+	return &Session{ID: claims.Session, Token: token, ExpiresAt: time.Unix(claims.Expires, 0), client: c}, nil
+}
+
+// TurnOptions describes one step of a task, usually one message of the user.
+type TurnOptions struct {
+	// Intent is the most that this step may ask.
+	Intent Limits
+	// Ref ties the turn to its prompt in the audit log: a link or an id.
+	Ref  string
+	Seen []string
+	// Holder is the thumbprint of the key that will use the token; by default this Client's.
+	Holder string
+}
+
+// OpenTurn starts the next turn, which ends the one before and all its leases.
+func (s *Session) OpenTurn(ctx context.Context, opts TurnOptions) (*Turn, error) {
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	var opened api.TurnOpened
+	open := func(number int) error {
+		body := api.OpenTurn{Intent: opts.Intent, Ref: opts.Ref, Seen: opts.Seen, HolderJKT: opts.Holder}
+		if number != 0 {
+			body.Turn = &number
+		}
+		return s.client.call(ctx, request{method: http.MethodPost, path: sessionPath(s.ID) + "/turns", token: s.Token, body: body, repeatable: number != 0}, &opened)
+	}
+	err := open(s.nextTurn)
+	if Reason(err) == "wrong_turn" { // Another holder of the token has opened turns meanwhile.
+		err = open(0)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.nextTurn = opened.Turn + 1
+	return &Turn{SessionID: s.ID, Number: opened.Turn, Token: opened.TurnToken.Value, client: s.client}, nil
+}
+
+// EndTurn ends a turn that was handed to another holder. See [Session.Complete].
+func (s *Session) EndTurn(ctx context.Context, number int) (receipt Receipt, err error) {
+	err = s.client.end(ctx, request{path: fmt.Sprintf("%s/turns/%d/end", sessionPath(s.ID), number), token: s.Token}, &receipt)
+	return receipt, err
+}
+
+// Complete ends the session, and waits a few seconds for its credentials to die.
+// It goes ahead even if ctx is cancelled, and may be repeated. A lease that the
+// receipt shows as revoking is one that the issuer goes on with.
+func (s *Session) Complete(ctx context.Context) (receipt Receipt, err error) {
+	err = s.client.end(ctx, request{path: sessionPath(s.ID) + "/complete", token: s.Token}, &receipt)
+	return receipt, err
+}
+
+// Status works on an ended session too.
+func (s *Session) Status(ctx context.Context) (status Status, err error) {
+	err = s.client.call(ctx, request{method: http.MethodGet, path: sessionPath(s.ID), token: s.Token, repeatable: true}, &status)
+	return status, err
+}
+
+// Turn is the agent loop's power to ask for actions.
+type Turn struct {
+	SessionID string
+	Number    int
+	// Token is for [Client.ResumeTurn] in the holder's process.
+	Token secret.Value
+
+	client *Client
+}
+
+// ResumeTurn takes up a turn token that is bound to this Client's key.
+func (c *Client) ResumeTurn(token secret.Value) (*Turn, error) {
+	claims, err := readClaims(token)
+	if err != nil || claims.Turn == 0 {
+		return nil, errors.New("that is not a turn token")
+	}
+	return &Turn{SessionID: claims.Session, Number: claims.Turn, Token: token, client: c}, nil
+}
+
+// End ends the turn, with its leases and child sessions. See [Session.Complete].
+func (t *Turn) End(ctx context.Context) (Receipt, error) {
+	return (&Session{ID: t.SessionID, Token: t.Token, client: t.client}).EndTurn(ctx, t.Number)
+}
+
+// Actions lists what the scope and the intent leave room for. Policy may still refuse a call.
+func (t *Turn) Actions(ctx context.Context) ([]Action, error) {
+	var listed api.Actions
+	err := t.client.call(ctx, request{method: http.MethodGet, path: "/v1/actions", token: t.Token, repeatable: true}, &listed)
+	return listed.Actions, err
+}
+
+// OpenChild starts a session for a sub-agent. It stays inside this turn's limits,
+// shares their budgets and the labels seen, and ends with this turn.
+func (t *Turn) OpenChild(ctx context.Context, opts SessionOptions) (*Session, error) {
+	return t.client.openSession(ctx, t.Token, opts)
+}
+
+func sessionPath(id string) string { return "/v1/sessions/" + url.PathEscape(id) }
+
+type claims struct {
+	Session string `json:"sid"`
+	Turn    int    `json:"turn"`
+	Expires int64  `json:"exp"`
+}
+
+// readClaims verifies nothing: the issuer does, at the token's first use.
+func readClaims(token secret.Value) (c claims, err error) {
+	_, rest, _ := strings.Cut(token.Reveal(), ".")
+	encoded, _, _ := strings.Cut(rest, ".")
+	payload, err := base64.RawURLEncoding.DecodeString(encoded)
+	if err == nil {
+		err = json.Unmarshal(payload, &c)
+	}
+	if err == nil && c.Session == "" {
+		err = errors.New("no session")
+	}
+	return c, err
+}

@@ -1,0 +1,32 @@
+package client
+
+import (
+	"errors"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/secret"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+const signedTokenLife = 5 * time.Minute
+
+// Signer makes a front end that has no JWT for its user, or an agent that has no
+// workload identity, its own provider. In the issuer's config, give a provider the
+// same issuer and audience, and Key.JWKS() as its jwks_file.
+type Signer struct {
+	Key              *tokens.Key
+	Issuer, Audience string
+}
+
+// Token returns a JWT, good for five minutes, that vouches for subject and its groups.
+func (s Signer) Token(subject string, groups ...string) (secret.Value, error) {
+	if s.Key == nil || s.Issuer == "" || s.Audience == "" || subject == "" {
+		return secret.Value{}, errors.New("signing a token needs a key, an issuer, an audience and a subject")
+	}
+	now := time.Now()
+	claims := map[string]any{"iss": s.Issuer, "aud": s.Audience, "sub": subject, "iat": now.Unix(), "exp": now.Add(signedTokenLife).Unix()}
+	if len(groups) > 0 {
+		claims["groups"] = groups
+	}
+	return s.Key.Sign("JWT", claims)
+}

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/viper"
+
+	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/server"
+)
+
+// addConfigFlag gives a command, and those under it, --config.
+func addConfigFlag(cmd *cobra.Command) {
+	cmd.PersistentFlags().StringP("config", "c", "issuer.yaml", "the config file (ISSUER_CONFIG)")
+	_ = cmd.MarkPersistentFlagFilename("config", "yaml", "yml") // The flag exists.
+}
+
+// addSettingFlags gives a command a flag for each top-level setting. The store has
+// none, since its URL may hold a password, and a command line is public.
+func addSettingFlags(cmd *cobra.Command) {
+	for _, s := range config.Settings() {
+		switch {
+		case s.Key == "store":
+		case s.Bool:
+			cmd.Flags().Bool(flagName(s.Key), false, s.Doc)
+		default:
+			cmd.Flags().String(flagName(s.Key), "", s.Doc)
+		}
+	}
+}
+
+func flagName(key string) string { return strings.NewReplacer("_", "-", ".", "-").Replace(key) }
+
+// loadConfig reads the config file, under the command's flags and the ISSUER_*
+// variables. Viper only ranks those: it would change the case of the file's keys.
+func loadConfig(cmd *cobra.Command) (*config.Config, error) {
+	v := viper.New()
+	v.SetEnvPrefix("ISSUER")
+	v.SetEnvKeyReplacer(strings.NewReplacer(".", "_"))
+	v.AutomaticEnv()
+	if err := v.BindPFlag("config", cmd.Flag("config")); err != nil {
+		return nil, err
+	}
+	overrides := map[string]string{}
+	for _, s := range config.Settings() {
+		if flag := cmd.Flag(flagName(s.Key)); flag != nil && flag.Changed {
+			v.Set(s.Key, flag.Value.String())
+		}
+		overrides[s.Key] = v.GetString(s.Key)
+	}
+	path := v.GetString("config")
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("there is no config file %s; name one with --config, or make one with: issuer init", path)
+	}
+	return config.Load(path, config.Options{Drivers: server.Drivers(), Overrides: overrides})
+}
+
+// printJSON is the output of --json.
+func printJSON(w io.Writer, v any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(v)
+}

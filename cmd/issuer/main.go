@@ -1,0 +1,51 @@
+// Command issuer is the just-in-time credential issuer for AI agents: its server,
+// and the tools around it.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	err := newRoot().ExecuteContext(context.Background())
+	if err == nil {
+		return 0
+	}
+	status := 1
+	if exit, ok := errors.AsType[*exitError](err); ok {
+		status, err = exit.status, exit.err
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "issuer:", err)
+	}
+	return status
+}
+
+// exitError ends the program with its own status. A nil err prints nothing.
+type exitError struct {
+	status int
+	err    error
+}
+
+func (e *exitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.status, e.err) }
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "issuer",
+		Short:         "Just-in-time credentials for AI agents, revoked for real when the task ends",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(newServe())
+	root.AddCommand(harnessCommands()...)
+	root.AddCommand(operationsCommands()...)
+	root.AddCommand(policyCommands()...)
+	return root
+}
