@@ -27,6 +27,12 @@ type Config struct {
 	LogLevel       string         `yaml:"log_level" doc:"debug, info (the default), warn or error."`
 	Sessions       Sessions       `yaml:"sessions" doc:"How long sessions last."`
 	Limits         Limits         `yaml:"limits" doc:"What one agent, and all of them, may use."`
+	Audit          Audit          `yaml:"audit" doc:"How the audit log is signed, streamed and pruned."`
+	Telemetry      Telemetry      `yaml:"telemetry" doc:"Metrics and traces."`
+	Admins         []string       `yaml:"admins" doc:"The names and groups, from admin providers, that may read and revoke; by default all but those who are only listed as approvers."`
+	Approvals      Approvals      `yaml:"approvals" doc:"Who may approve what, and how they hear of it."`
+	Console        Console        `yaml:"console" doc:"The admin console."`
+	AAuth          AAuth          `yaml:"aauth" doc:"The AAuth servers whose agents may open sessions."`
 
 	Providers []tokens.ProviderConfig `yaml:"providers" doc:"Who vouches for principals, agents and admins."`
 

@@ -2,6 +2,7 @@ package config_test
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -81,10 +82,14 @@ func TestTheExamplesInTheDocs(t *testing.T) {
 }
 
 func TestEverySettingIsDocumented(t *testing.T) {
-	page, settings := readPage(t, "../docs/configuration.md"), config.Settings()
+	pages, _ := filepath.Glob("../docs/*.md")
+	page, settings := "", config.Settings()
+	for _, path := range pages {
+		page += readPage(t, path)
+	}
 	for _, s := range settings {
 		if s.Doc == "" || !strings.Contains(page, "| `"+s.Key+"` |") {
-			t.Errorf("%s needs a doc tag, and a row in docs/configuration.md", s.Key)
+			t.Errorf("%s needs a doc tag, and a row in a table of the docs", s.Key)
 		}
 	}
 	if len(settings) == 0 {

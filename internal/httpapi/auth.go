@@ -113,7 +113,7 @@ func (a *API) admin(h func(w http.ResponseWriter, r *http.Request, admin string)
 		if err != nil {
 			return err
 		}
-		if !p.onHost && !a.mayAdminister(p.Identity) {
+		if !p.onHost && !a.Config().MayAdminister(p.Identity) {
 			return refusal.New(refusal.Forbidden, "%s is not an admin.", p.Name)
 		}
 		return h(w, r, p.Name)

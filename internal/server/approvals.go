@@ -9,4 +9,6 @@ import (
 
 func (s *Server) startApprovals(context.Context) error { return nil }
 
-func approvalRules(*config.Config) issuer.ApprovalRules { return issuer.ApprovalRules{} }
+func approvalRules(cfg *config.Config) issuer.ApprovalRules {
+	return issuer.ApprovalRules{Timeout: cfg.Approvals.Timeout, MaxPending: cfg.Approvals.MaxPending, MaxPerHour: cfg.Approvals.MaxPerHour}
+}

@@ -19,6 +19,7 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/httpapi"
 	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 	"github.com/jitissuer/jit-issuer/issuer"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
@@ -39,7 +40,9 @@ type Server struct {
 	log    *slog.Logger
 	config atomic.Pointer[config.Config]
 
+	// store is sql, inside any wrapper.
 	store     store.Store
+	sql       *sqlstore.Store
 	keys      *tokens.Keyring
 	providers *tokens.Providers
 	// backends are as their drivers opened them, without wrappers.

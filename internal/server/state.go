@@ -35,7 +35,7 @@ func (s *Server) openState(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.store, s.closers = opened, append(s.closers, opened.Close)
+	s.sql, s.store, s.closers = opened, opened, append(s.closers, opened.Close)
 	if s.opts.WrapStore != nil {
 		s.store = s.opts.WrapStore(s.store)
 	}

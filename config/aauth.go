@@ -1,0 +1,4 @@
+package config
+
+// AAuth is the aauth section.
+type AAuth struct{}

@@ -1,0 +1,4 @@
+package config
+
+// Audit is the audit section.
+type Audit struct{}

@@ -1,0 +1,4 @@
+package config
+
+// Console is the console section.
+type Console struct{}

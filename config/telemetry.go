@@ -1,0 +1,4 @@
+package config
+
+// Telemetry is the telemetry section.
+type Telemetry struct{}
