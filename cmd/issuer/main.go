@@ -9,6 +9,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/jitissuer/jit-issuer/internal/printable"
 )
 
 func main() { os.Exit(run()) }
@@ -23,7 +25,7 @@ func run() int {
 		status, err = exit.status, exit.err
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "issuer:", err)
+		fmt.Fprintln(os.Stderr, "issuer:", printable.Text(err.Error()))
 	}
 	return status
 }
@@ -43,7 +45,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newServe())
+	root.AddCommand(newInit(), newServe(), newToken(), newAdmin())
 	root.AddCommand(harnessCommands()...)
 	root.AddCommand(operationsCommands()...)
 	root.AddCommand(policyCommands()...)

@@ -1,0 +1,129 @@
+// Package adminclient calls the issuer's admin routes, from its host or from elsewhere.
+package adminclient
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+const (
+	// requestTimeout outlasts the longest wait that a route accepts.
+	requestTimeout = 90 * time.Second
+	maxReplyBytes  = 256 << 20
+)
+
+// Client acts as one admin.
+type Client struct {
+	url   string
+	http  *http.Client
+	token func() (secret.Value, error)
+}
+
+// Remote returns a client with a token from an admin provider. It reads the file
+// for each request. An empty caFile trusts the system's certificates.
+func Remote(address string, tokenFile, caFile setting.File) (*Client, error) {
+	if err := setting.CheckURL("--url", address, true); err != nil {
+		return nil, err
+	}
+	if setting.CheckURL("--url", address, false) != nil {
+		return nil, fmt.Errorf("%s would carry an admin's token in clear; use https, or run the command on the issuer's host", address)
+	}
+	roots, err := caFile.CertPool()
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}
+	return newClient(address, transport, tokenFile.Secret), nil
+}
+
+func newClient(address string, transport *http.Transport, token func() (secret.Value, error)) *Client {
+	return &Client{url: strings.TrimSuffix(address, "/"), token: token, http: &http.Client{
+		Transport: transport, Timeout: requestTimeout,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+}
+
+// Error is a refusal by the issuer.
+type Error struct{ Reason, Message string }
+
+func (e *Error) Error() string { return e.Message }
+
+// Do calls a route such as /v1/admin/leases. The query, the body and the reply,
+// which are JSON, may each be nil.
+func (c *Client) Do(ctx context.Context, method, path string, query url.Values, body, reply any) error {
+	req, err := c.request(ctx, method, path, query, body)
+	if err != nil {
+		return err
+	}
+	resp, err := c.http.Do(req)
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return fmt.Errorf("no answer from the issuer at %s: %w", c.url, failed.Err)
+	}
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	text, err := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
+	var refused api.Error
+	switch success := resp.StatusCode/100 == 2; {
+	case err != nil:
+		return fmt.Errorf("the answer from %s was cut short: %w", c.url, err)
+	case success && (resp.StatusCode == http.StatusNoContent && reply == nil || decodes(text, reply)):
+		return nil
+	case !success && decodes(text, &refused) && refused.Reason != "":
+		return &Error{Reason: refused.Reason, Message: refused.Description}
+	}
+	return fmt.Errorf("%s answered %s, and not as an issuer would; check the address", c.url, resp.Status)
+}
+
+func decodes(text []byte, reply any) bool {
+	if reply == nil {
+		return json.Valid(text)
+	}
+	return json.Unmarshal(text, reply) == nil
+}
+
+func (c *Client) request(ctx context.Context, method, path string, query url.Values, body any) (*http.Request, error) {
+	token, err := c.token()
+	if err != nil {
+		return nil, err
+	}
+	var text []byte
+	if body != nil {
+		if text, err = json.Marshal(body); err != nil {
+			return nil, err
+		}
+	}
+	req, err := http.NewRequestWithContext(ctx, method, c.url+path, bytes.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	req.URL.RawQuery = query.Encode()
+	req.Header.Set("Authorization", "Bearer "+token.Reveal())
+	if body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	return req, nil
+}
+
+// Revoke ends what the order names, and waits up to wait for its credentials to die.
+func (c *Client) Revoke(ctx context.Context, order api.Revoke, wait time.Duration) (receipt api.Receipt, err error) {
+	err = c.Do(ctx, http.MethodPost, "/v1/admin/revocations", url.Values{"wait": {wait.String()}}, order, &receipt)
+	if err == nil && receipt.Sessions == nil {
+		err = fmt.Errorf("%s answered without a receipt, so nothing is known to be revoked; check the address", c.url)
+	}
+	return receipt, err
+}

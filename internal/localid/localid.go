@@ -1,0 +1,83 @@
+// Package localid finds local identities: private keys, kept beside the config
+// file, that stand in for an identity provider.
+package localid
+
+import (
+	"crypto"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// KeyFile returns where a role's key is by default, relative to the config file.
+func KeyFile(role tokens.Role) string { return filepath.Join("identities", string(role)+".pem") }
+
+// Signer returns the key at keyPath, or at KeyFile if that is "", with the issuer
+// and audience of the role's provider whose jwks_file holds it.
+func Signer(cfg *config.Config, role tokens.Role, keyPath string) (client.Signer, error) {
+	if keyPath == "" {
+		keyPath = filepath.Join(filepath.Dir(cfg.Path), KeyFile(role))
+	}
+	key, err := tokens.LoadKey(keyPath)
+	if errors.Is(err, fs.ErrNotExist) {
+		return client.Signer{}, fmt.Errorf("there is no local %s key %s; name one, or start from a folder made by: issuer init", role, keyPath)
+	}
+	if err != nil {
+		return client.Signer{}, err
+	}
+	var unread error
+	for _, provider := range cfg.Providers {
+		if provider.For != role || provider.JWKSFile == "" {
+			continue
+		}
+		found, err := holds(provider.JWKSFile, key)
+		if found {
+			return client.Signer{Key: key, Issuer: provider.Issuer, Audience: provider.Audience}, nil
+		}
+		if err != nil {
+			unread = errors.Join(unread, fmt.Errorf("provider %s: %w", provider.Name, err))
+		}
+	}
+	return client.Signer{}, errors.Join(fmt.Errorf("no provider with for: %s has the key %s in its jwks_file; add one to %s", role, keyPath, cfg.Path), unread)
+}
+
+func holds(file setting.File, key *tokens.Key) (bool, error) {
+	data, err := file.Read()
+	if err != nil {
+		return false, err
+	}
+	var set struct{ Keys []json.RawMessage }
+	if json.Unmarshal(data, &set) != nil {
+		return false, fmt.Errorf("%s is not a JSON Web Key Set", file)
+	}
+	return slices.ContainsFunc(set.Keys, func(raw json.RawMessage) bool {
+		var public jose.JSONWebKey
+		if public.UnmarshalJSON(raw) != nil {
+			return false
+		}
+		thumbprint, err := public.Thumbprint(crypto.SHA256)
+		return err == nil && base64.RawURLEncoding.EncodeToString(thumbprint) == key.Thumbprint()
+	}), nil
+}
+
+// User names the account that this process runs as, by number if it has no name.
+func User() string {
+	if current, err := user.Current(); err == nil && current.Username != "" {
+		return current.Username
+	}
+	return strconv.Itoa(os.Getuid())
+}
