@@ -1,0 +1,102 @@
+package sqlstore
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/internal/store/storetest"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+)
+
+func mustOpenSQLite(t *testing.T, path string) *Store {
+	t.Helper()
+	s, err := OpenSQLite(t.Context(), path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+func TestSQLiteMeetsTheContract(t *testing.T) {
+	storetest.Run(t, func(t *testing.T) (a, b store.Store) {
+		s := mustOpenSQLite(t, filepath.Join(t.TempDir(), "a ?#% b.db"))
+		return s, s
+	})
+}
+
+func TestPostgresMeetsTheContract(t *testing.T) {
+	pg := testenv.StartPostgres(t)
+	storetest.Run(t, func(t *testing.T) (a, b store.Store) {
+		// Both at once, as replicas that start together race to migrate.
+		url := pg.URL(pg.NewDatabase(t))
+		var replicas [2]*Store
+		var errs [2]error
+		var wg sync.WaitGroup
+		for i := range replicas {
+			wg.Go(func() { replicas[i], errs[i] = OpenPostgres(t.Context(), url) })
+		}
+		wg.Wait()
+		if err := errors.Join(errs[:]...); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _, _ = replicas[0].Close(), replicas[1].Close() })
+		return replicas[0], replicas[1]
+	})
+}
+
+func TestSQLiteHasOneServerAndIsPrivate(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "issuer.db")
+	first := mustOpenSQLite(t, path)
+	if _, err := OpenSQLite(t.Context(), path); !errors.Is(err, ErrInUse) {
+		t.Errorf("a second server got %v", err)
+	}
+	files, _ := filepath.Glob(path + "*")
+	for _, file := range files {
+		if info, err := os.Stat(file); err != nil || info.Mode().Perm() != 0o600 {
+			t.Errorf("%s: %v, %v", file, info.Mode(), err)
+		}
+	}
+	if err := first.Close(); err != nil {
+		t.Fatal(err)
+	}
+	mustOpenSQLite(t, path)
+}
+
+func TestALaterFormatIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "issuer.db")
+	s := mustOpenSQLite(t, path)
+	err := s.update(t.Context(), func(t *tx) error {
+		t.exec(`INSERT INTO goose_db_version (version_id, is_applied) VALUES (999, true)`)
+		return nil
+	})
+	if err = errors.Join(err, s.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := OpenSQLite(t.Context(), path); err == nil || !strings.Contains(err.Error(), "run the newer issuer") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAPanicFailsOnlyItsTransaction(t *testing.T) {
+	s := mustOpenSQLite(t, filepath.Join(t.TempDir(), "issuer.db"))
+	if err := s.Update(t.Context(), func(store.Tx) error { panic("a bug") }); err == nil {
+		t.Error("the panic was not reported")
+	}
+	if err := s.Update(t.Context(), func(store.Tx) error { return nil }); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAPostgresErrorKeepsThePasswordOut(t *testing.T) {
+	for _, url := range []string{"postgres://u:hunter2@" + testenv.FreeAddr(t) + "/db", "postgres://u:hunter2@127.0.0.1:port/db"} {
+		if _, err := OpenPostgres(t.Context(), url); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
