@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,15 +17,23 @@ import (
 
 const (
 	// shutdownWait outlasts the slowest mint, so that none is cut off.
-	shutdownWait   = 25 * time.Second
+	shutdownWait = 25 * time.Second
+	// revocationWait is how long a shutdown then waits for overdue leases to end.
+	revocationWait = 3 * time.Second
 	reloadTLSEvery = 10 * time.Second
 )
 
+// Drain makes readiness fail while requests are still served, so that a load
+// balancer can turn away before the listener closes.
+func (s *Server) Drain() { s.draining.Store(true) }
+
 // Serve answers on listener until ctx ends, and then finishes the requests in
-// progress. It may be called once.
+// progress and the revocations that are due. It may be called once.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer listener.Close()
+	silent := &silentConns{conns: map[net.Conn]bool{}}
 	server := &http.Server{
+		ConnState:         silent.track,
 		Handler:           s.router,
 		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 		MaxHeaderBytes:    64 << 10,
@@ -48,8 +57,10 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		return err
 	case <-ctx.Done():
 	}
-	s.draining.Store(true)
+	s.Drain()
 	s.issuer.Drain()
+	server.RegisterOnShutdown(silent.closeAll)
+	defer s.awaitRevocations()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownWait)
 	defer cancel()
 	if err := server.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
@@ -57,6 +68,57 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	}
 	s.log.Warn("closing the connections that outlasted the shutdown")
 	return server.Close()
+}
+
+// awaitRevocations waits for the leases that are overdue now, and not for those
+// that other replicas go on adding.
+func (s *Server) awaitRevocations() {
+	ctx, cancel := context.WithTimeout(s.life, revocationWait)
+	defer cancel()
+	for began := s.store.Now(); ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		census, err := s.sql.Census(ctx, s.store.Now())
+		if err != nil {
+			break
+		}
+		done := true
+		for _, b := range census.Backends {
+			done = done && (b.Overdue.Leases == 0 || b.Overdue.Since.After(began))
+		}
+		if done {
+			return
+		}
+	}
+	s.log.Warn("revocations may be unfinished; another replica, or the next start, takes them up")
+}
+
+// silentConns is the connections that have not sent a request, for each of which
+// net/http would hold a shutdown for five seconds.
+type silentConns struct {
+	mu      sync.Mutex
+	conns   map[net.Conn]bool
+	closing bool
+}
+
+func (c *silentConns) track(conn net.Conn, state http.ConnState) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case state != http.StateNew:
+		delete(c.conns, conn)
+	case c.closing:
+		_ = conn.Close() // Nothing was asked, so nothing is lost.
+	default:
+		c.conns[conn] = true
+	}
+}
+
+func (c *silentConns) closeAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closing = true
+	for conn := range c.conns {
+		_ = conn.Close() // As above.
+	}
 }
 
 // watchCertificate serves the files' certificate, and takes up a renewed one.

@@ -2,15 +2,48 @@ package server
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	instruments "github.com/jitissuer/jit-issuer/internal/telemetry"
 )
 
-type telemetry struct{}
+// telemetry is the instruments, and the history of reloads that they report.
+type telemetry struct {
+	*instruments.Telemetry
+	reloads reloads
+}
 
-func (s *Server) startTelemetry(context.Context) error { return nil }
+func (s *Server) startTelemetry(ctx context.Context) (err error) {
+	cfg := s.config.Load()
+	opts := instruments.Options{Log: s.log, Store: s.sql, TracesEndpoint: cfg.Telemetry.TracesEndpoint, TracesRatio: 1}
+	if ratio := cfg.Telemetry.TracesRatio; ratio != nil {
+		opts.TracesRatio = *ratio
+	}
+	for _, b := range cfg.Backends {
+		opts.Backends = append(opts.Backends, b.Name)
+	}
+	if file := cfg.Telemetry.MetricsTokenFile; file != "" {
+		if opts.MetricsToken, err = file.Secret(); err != nil {
+			return fmt.Errorf("telemetry.metrics_token_file: %w", err)
+		}
+	}
+	if s.telemetry.Telemetry, err = instruments.New(ctx, opts); err != nil {
+		return fmt.Errorf("telemetry: %w", err)
+	}
+	s.closers = append(s.closers, func() error { s.telemetry.Close(); return nil })
+	if opts.TracesEndpoint != "" {
+		s.store = s.telemetry.Store(s.store)
+	}
+	// The router takes middleware only before its first route.
+	s.router.Use(s.telemetry.Middleware)
+	s.router.Get("/metrics", s.telemetry.ServeMetrics)
+	return nil
+}
 
-func (s *Server) instrument(_ string, b backends.Backend) backends.Backend { return b }
+func (s *Server) instrument(name string, b backends.Backend) backends.Backend {
+	return s.telemetry.Backend(name, b)
+}
 
-func (s *Server) observe(audit.Record) {}
+func (s *Server) observe(r audit.Record) { s.telemetry.Observe(r) }

@@ -1,0 +1,95 @@
+package telemetry
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
+)
+
+const (
+	// censusTimeout is inside Prometheus's default of 10 s for a scrape.
+	censusTimeout = 8 * time.Second
+	// A census serves for censusRest times as long as it took, within these bounds,
+	// so that no rate of scrapes can keep the store busy.
+	censusRest                    = 20
+	shortestCensus, longestCensus = time.Second, 30 * time.Second
+)
+
+// CensusTaker is the store.
+type CensusTaker interface {
+	Census(ctx context.Context, now time.Time) (sqlstore.Census, error)
+	Now() time.Time
+}
+
+var (
+	storeUp      = prometheus.NewDesc("issuer_store_up", "1 if the store answered; at 0 the gauges that come from it are absent.", nil, nil)
+	liveSessions = prometheus.NewDesc("issuer_live_sessions", "Sessions in the store that have not ended.", nil, nil)
+	liveLeases   = prometheus.NewDesc("issuer_live_leases", "Leases in the store that have not ended.", []string{"backend"}, nil)
+	unrevoked    = prometheus.NewDesc("issuer_unrevoked_leases",
+		"Leases that should end and have not: overdue, or waiting for a time that the backend named.", []string{"backend", "state"}, nil)
+	oldestUnrevoked = prometheus.NewDesc("issuer_oldest_unrevoked_lease_age_seconds",
+		"How long the oldest unrevoked lease has been so; 0 if there is none.", []string{"backend", "state"}, nil)
+)
+
+// census reports from the store, so that every replica tells of all of them.
+type census struct {
+	opts Options
+
+	mu         sync.Mutex
+	staleAfter time.Time
+	last       []prometheus.Metric
+}
+
+func (c *census) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{storeUp, liveSessions, liveLeases, unrevoked, oldestUnrevoked} {
+		out <- desc
+	}
+}
+
+func (c *census) Collect(out chan<- prometheus.Metric) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if began := time.Now(); !began.Before(c.staleAfter) {
+		c.last = c.take()
+		c.staleAfter = time.Now().Add(min(max(censusRest*time.Since(began), shortestCensus), longestCensus))
+	}
+	for _, m := range c.last {
+		out <- m
+	}
+}
+
+func (c *census) take() []prometheus.Metric {
+	ctx, cancel := context.WithTimeout(context.Background(), censusTimeout)
+	defer cancel()
+	now := c.opts.Store.Now()
+	found, err := c.opts.Store.Census(ctx, now)
+	if err != nil {
+		c.opts.Log.Error("cannot count the leases for the metrics", "error", err)
+		return []prometheus.Metric{gauge(storeUp, 0)}
+	}
+	for _, name := range c.opts.Backends {
+		if _, listed := found.Backends[name]; !listed {
+			found.Backends[name] = sqlstore.BackendCensus{}
+		}
+	}
+	metrics := []prometheus.Metric{gauge(storeUp, 1), gauge(liveSessions, float64(found.Sessions))}
+	for name, b := range found.Backends {
+		metrics = append(metrics, gauge(liveLeases, float64(b.Live), name))
+		for state, backlog := range map[string]sqlstore.Backlog{"overdue": b.Overdue, "waiting": b.Waiting} {
+			var age time.Duration
+			if backlog.Leases > 0 {
+				age = max(now.Sub(backlog.Since), 0)
+			}
+			metrics = append(metrics, gauge(unrevoked, float64(backlog.Leases), name, state), gauge(oldestUnrevoked, age.Seconds(), name, state))
+		}
+	}
+	return metrics
+}
+
+func gauge(desc *prometheus.Desc, value float64, labels ...string) prometheus.Metric {
+	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+}
