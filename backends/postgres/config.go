@@ -1,0 +1,173 @@
+// Package postgres mints a PostgreSQL login for each lease, with just the tables,
+// columns, privileges and rows of its grant. It needs no superuser.
+//
+// A login is a member of one shared group for each right that it holds, so no
+// access list grows with the number of logins. Its row limits are kept in a table
+// that it cannot reach, where policies that Setup installs look them up by
+// session_user. Revocation is never inferred from the time, because a connection
+// outlives its password.
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+)
+
+var (
+	// accountPattern leaves room for the suffixes of the names made from it, and
+	// admits nothing that has a meaning inside quotes or in a regular expression.
+	accountPattern = regexp.MustCompile(`^[a-z][a-z0-9_]{0,31}$`)
+	hostPattern    = regexp.MustCompile(`^[\w:][\w.:-]*$`)
+	sslModes       = []string{"disable", "require", "verify-ca", "verify-full"}
+)
+
+// Config is the settings of a backend of type postgres.
+type Config struct {
+	URL             string       `yaml:"url" doc:"postgres://ACCOUNT@HOST:PORT/DATABASE, with no password; ?sslmode= is verify-full by default, or disable on loopback."`
+	PasswordFile    setting.File `yaml:"password_file" doc:"The account's password, read again for each new connection."`
+	CAFile          setting.File `yaml:"ca_file" doc:"Certificates that the issuer trusts for the server instead of the system's."`
+	MaxConnections  int32        `yaml:"max_connections" doc:"Connections from one replica of the issuer; 8 by default."`
+	SCRAMIterations int          `yaml:"scram_iterations" doc:"Rounds of hashing for a login's random password; 32 by default. Write 4096 for a driver that insists on it."`
+
+	account                       account
+	host, port, database, sslMode string
+}
+
+// account is the issuer's own login. All that the backend makes is named after it.
+type account string
+
+// grantor is the role that holds rights on tables and administers the groups. It is
+// apart from the account because PostgreSQL 16 makes the account a member of each login
+// that it creates, and walks all of a role's memberships whenever that role grants one.
+func (a account) grantor() string { return string(a) + "_grantor" }
+
+func (a account) login(lease string) string { return string(a) + "_" + lease }
+
+// qualify puts the account's own schema in place of each @ in sql.
+func (a account) qualify(sql string) string { return strings.ReplaceAll(sql, "@", quote(string(a))) }
+
+func quote(identifier string) string { return pgx.Identifier{identifier}.Sanitize() }
+
+// Validate checks the settings and fills in their defaults.
+func (c *Config) Validate() error {
+	if err := c.parseURL(); err != nil {
+		return setting.Errorf("url", "%v", err)
+	}
+	c.MaxConnections, c.SCRAMIterations = cmp.Or(c.MaxConnections, 8), cmp.Or(c.SCRAMIterations, 32)
+	switch {
+	case c.PasswordFile == "":
+		return setting.Errorf("password_file", "is missing; name a file that holds the password of %s", c.account)
+	case c.CAFile != "" && !strings.HasPrefix(c.sslMode, "verify-"):
+		return setting.Errorf("ca_file", "has no effect with sslmode %s; add ?sslmode=verify-full to url", c.sslMode)
+	case c.MaxConnections < 1 || c.MaxConnections > 256:
+		return setting.Errorf("max_connections", "%d is out of range; write 1 to 256", c.MaxConnections)
+	case c.SCRAMIterations < 1 || c.SCRAMIterations > 100_000:
+		return setting.Errorf("scram_iterations", "%d is out of range; write 1 to 100000", c.SCRAMIterations)
+	}
+	return nil
+}
+
+// parseURL never quotes the URL, which may hold a password by mistake.
+func (c *Config) parseURL() error {
+	const form = "write postgres://ACCOUNT@HOST:PORT/DATABASE"
+	u, err := url.Parse(c.URL)
+	if err != nil || u.Scheme != "postgres" && u.Scheme != "postgresql" || u.Fragment != "" {
+		return fmt.Errorf("is not a PostgreSQL URL; %s", form)
+	}
+	c.account, c.database = account(u.User.Username()), strings.TrimPrefix(u.Path, "/")
+	c.host, c.port = u.Hostname(), cmp.Or(u.Port(), "5432")
+	query, queryErr := url.ParseQuery(u.RawQuery)
+	if c.sslMode = "verify-full"; setting.IsLoopback(c.host) {
+		c.sslMode = "disable"
+	}
+	if query.Has("sslmode") {
+		c.sslMode = strings.Join(query["sslmode"], ",")
+		query.Del("sslmode")
+	}
+	_, hasPassword := u.User.Password()
+	port, portErr := strconv.ParseUint(c.port, 10, 16)
+	switch {
+	case hasPassword || query.Has("password"):
+		return fmt.Errorf("holds a password; move it to password_file, and %s", form)
+	case queryErr != nil || len(query) > 0:
+		return fmt.Errorf("takes no parameter but sslmode; %s?sslmode=MODE", form)
+	case !accountPattern.MatchString(string(c.account)) || strings.HasPrefix(c.account.grantor(), "pg_"):
+		return fmt.Errorf("needs an account of up to 32 lower-case letters, digits and '_', such as jit_shop; %s", form)
+	case !hostPattern.MatchString(c.host) || portErr != nil || port == 0:
+		return fmt.Errorf("needs one host, and a port from 1 to 65535; %s", form)
+	case checkIdentifier(c.database) != nil:
+		return fmt.Errorf("needs a database's name of up to %d bytes; %s", maxIdentifier, form)
+	case !slices.Contains(sslModes, c.sslMode):
+		return fmt.Errorf("has an unknown sslmode; write one of %s", strings.Join(sslModes, ", "))
+	}
+	return nil
+}
+
+// NewGrant returns an empty Grant.
+func (*Config) NewGrant() backends.Grant { return new(Grant) }
+
+// Open does not wait for the database, which may be down.
+func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, error) {
+	b := &backend{Config: *c, log: env.Log, now: env.Now}
+	if err := b.Validate(); err != nil {
+		return nil, err
+	}
+	settings, err := b.poolConfig()
+	if err != nil {
+		return nil, err
+	}
+	if b.pool, err = pgxpool.NewWithConfig(ctx, settings); err != nil {
+		return nil, err
+	}
+	ctx, b.stop = context.WithCancel(context.WithoutCancel(ctx))
+	b.sweeper.Go(func() { b.keepSweeping(ctx) })
+	return b, nil
+}
+
+func (c *Config) poolConfig() (*pgxpool.Config, error) {
+	if _, err := c.PasswordFile.Secret(); err != nil {
+		return nil, fmt.Errorf("password_file: %w", err)
+	}
+	roots, err := c.CAFile.CertPool()
+	if err != nil {
+		return nil, fmt.Errorf("ca_file: %w", err)
+	}
+	// Each part is spelled out, so that no PG* variable can lead somewhere else.
+	u := url.URL{Scheme: "postgres", User: url.User(string(c.account)), Host: c.address(), Path: "/" + c.database, RawQuery: "sslmode=" + c.sslMode}
+	settings, err := pgxpool.ParseConfig(u.String())
+	if err != nil {
+		return nil, fmt.Errorf("url: %w", err)
+	}
+	if roots != nil {
+		settings.ConnConfig.TLSConfig.RootCAs = roots
+	}
+	settings.MaxConns, settings.ConnConfig.ConnectTimeout = c.MaxConnections, connectTimeout
+	settings.ConnConfig.RuntimeParams = map[string]string{
+		"application_name": "jit-issuer", "client_encoding": "UTF8", "client_min_messages": "error",
+		"search_path": "pg_catalog", "default_transaction_isolation": "read committed",
+		"lock_timeout": "2s", "idle_in_transaction_session_timeout": "5s",
+		// Planning the catalogue queries costs several times as much as running them.
+		"plan_cache_mode": "force_generic_plan", "jit": "off",
+	}
+	settings.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
+		password, err := c.PasswordFile.Secret()
+		conn.Password = password.Reveal()
+		return err
+	}
+	return settings, nil
+}
+
+func (c *Config) address() string { return net.JoinHostPort(c.host, c.port) }

@@ -1,0 +1,136 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	connectTimeout = 5 * time.Second
+	// retryFor bounds the retries of work that keeps losing races.
+	retryFor   = 5 * time.Second
+	applySetup = "apply what `issuer setup postgres` prints"
+)
+
+// The SQLSTATE codes that we act on.
+const (
+	uniqueViolation       = "23505"
+	invalidAuthorization  = "28000"
+	invalidPassword       = "28P01"
+	dependentObjects      = "2BP01"
+	unknownDatabase       = "3D000"
+	unknownSchema         = "3F000"
+	deadlock              = "40P01"
+	insufficientPrivilege = "42501"
+	unknownObject         = "42704"
+	duplicateObject       = "42710"
+	unknownFunction       = "42883"
+	unknownTable          = "42P01"
+	lockTimeout           = "55P03"
+	adminShutdown         = "57P01"
+	// internalError is the code of "tuple concurrently updated".
+	internalError = "XX000"
+)
+
+type backend struct {
+	Config
+	pool    *pgxpool.Pool
+	log     *slog.Logger
+	now     func() time.Time
+	stop    context.CancelFunc
+	sweeper sync.WaitGroup
+}
+
+func (b *backend) Close() error {
+	b.stop()
+	b.sweeper.Wait()
+	b.pool.Close()
+	return nil
+}
+
+// transaction is statements that are sent, and committed, in one round trip.
+type transaction struct{ batch pgconn.Batch }
+
+func begin() *transaction { return new(transaction).add("BEGIN") }
+
+func (t *transaction) add(sql string, params ...string) *transaction {
+	values := make([][]byte, len(params))
+	for i, param := range params {
+		values[i] = []byte(param)
+	}
+	t.batch.ExecParams(sql, values, nil, nil, nil)
+	return t
+}
+
+func (b *backend) commit(ctx context.Context, t *transaction) error {
+	return b.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		err := conn.Conn().PgConn().ExecBatch(ctx, &t.add("COMMIT").batch).Close()
+		if err != nil {
+			_, _ = conn.Exec(ctx, "ROLLBACK") // Failing that, the pool drops the connection.
+		}
+		return err
+	})
+}
+
+// retry repeats attempt while it loses races. PostgreSQL does not queue changes
+// to one role or access list: it fails all but the first.
+func retry(ctx context.Context, attempt func() error) error {
+	began := time.Now()
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		err := attempt()
+		switch sqlState(err) {
+		case internalError, uniqueViolation, duplicateObject, unknownObject, deadlock, lockTimeout, adminShutdown:
+			if time.Since(began) < retryFor && sleep(ctx, rand.N(pause)) { //nolint:gosec // Jitter.
+				continue
+			}
+		}
+		return err
+	}
+}
+
+// sleep reports whether the whole time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func sqlState(err error) string {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return refusal.Code
+	}
+	return ""
+}
+
+// explain returns an error that an agent may see. The server's own words go to the log.
+func (b *backend) explain(err error) error {
+	state := sqlState(err)
+	if _, unreachable := errors.AsType[*pgconn.ConnectError](err); state == "" && !unreachable {
+		return err
+	}
+	b.log.Warn("a call to PostgreSQL failed", "error", err)
+	switch state {
+	case "":
+		return fmt.Errorf("cannot connect to PostgreSQL at %s; check that it runs, and check url and ca_file", b.address())
+	case invalidPassword, invalidAuthorization:
+		return fmt.Errorf("PostgreSQL refused the account %s; check password_file and pg_hba.conf", b.account)
+	case unknownDatabase:
+		return fmt.Errorf("PostgreSQL has no database %s; correct url", quote(b.database))
+	case unknownSchema, unknownTable, unknownFunction, unknownObject, insufficientPrivilege:
+		return fmt.Errorf("the database is not prepared for %s (SQLSTATE %s); %s", b.account, state, applySetup)
+	case lockTimeout:
+		return errors.New("another transaction holds a lock that the issuer needs; look for it in pg_locks")
+	}
+	return fmt.Errorf("PostgreSQL failed with SQLSTATE %s; the issuer's log has its message", state)
+}

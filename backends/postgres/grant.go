@@ -1,0 +1,254 @@
+package postgres
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+)
+
+const (
+	// maxIdentifier is where PostgreSQL cuts a name short, which could make it another's.
+	maxIdentifier = 63
+	// maxRights bounds the privileges on tables and columns of one login.
+	maxRights = 500
+)
+
+var privileges = []string{"select", "insert", "update", "delete", "truncate"}
+
+// Grant is all that an action's login may do.
+type Grant struct {
+	Tables []Table `yaml:"tables" doc:"The tables and views that the login may use."`
+}
+
+// Table is some privileges on a table or view. Names are spelled as PostgreSQL
+// stores them, without quotes.
+type Table struct {
+	Schema     string   `yaml:"schema" doc:"The table's schema, which may place arguments; public by default."`
+	Name       string   `yaml:"name" doc:"The table's name, which may place arguments."`
+	Columns    []string `yaml:"columns" doc:"The only columns that the privileges cover, which may place arguments; all by default."`
+	Privileges []string `yaml:"privileges" doc:"select (the default), insert, update, delete or truncate."`
+	Rows       *Rows    `yaml:"rows" doc:"The only rows that the login may read or write."`
+
+	schema, name, equals binding.Template
+	columns              []binding.Template
+	privileges           []string
+}
+
+// Rows limits a login to the rows that have one value in one column.
+type Rows struct {
+	Column string `yaml:"column" json:"column" doc:"The column that says whose a row is."`
+	Equals string `yaml:"equals" json:"equals" doc:"The value that it must have, which may place arguments."`
+}
+
+// rendered is the effective grant.
+type rendered struct {
+	Tables []access `json:"tables"`
+}
+
+// access is a Table with its arguments placed.
+type access struct {
+	Schema     string   `json:"schema"`
+	Name       string   `json:"name"`
+	Columns    []string `json:"columns,omitempty"`
+	Privileges []string `json:"privileges"`
+	Rows       Rows     `json:"rows,omitzero"`
+}
+
+func (a access) String() string { return quote(a.Schema) + "." + quote(a.Name) }
+
+// Compile checks all that does not depend on the arguments' values.
+func (g *Grant) Compile(action *binding.Action) ([]string, error) {
+	if len(g.Tables) == 0 {
+		return nil, setting.Errorf("tables", "is missing; list at least one, as in [{name: orders}]")
+	}
+	var used []string
+	for i := range g.Tables {
+		t := &g.Tables[i]
+		if fault := cmp.Or(t.compileNames(action), t.compileRows(action), t.compilePrivileges()); fault != nil {
+			return nil, setting.Errorf(fmt.Sprintf("tables[%d].%s", i, fault.Key), "%s", fault.Message)
+		}
+		for _, template := range append([]binding.Template{t.schema, t.name, t.equals}, t.columns...) {
+			used = append(used, template.Names()...)
+		}
+	}
+	if len(used) == 0 {
+		if _, err := g.Render(nil); err != nil {
+			return nil, setting.Errorf("tables", "%v", err)
+		}
+	}
+	slices.Sort(used)
+	return slices.Compact(used), nil
+}
+
+func faultIn(key, format string, args ...any) *setting.Error {
+	return &setting.Error{Key: key, Message: fmt.Sprintf(format, args...)}
+}
+
+func (t *Table) compileNames(action *binding.Action) *setting.Error {
+	var err error
+	if t.schema, err = parseName(cmp.Or(t.Schema, "public"), action); err != nil {
+		return faultIn("schema", "%v", err)
+	}
+	if lists := listsIn(t.schema, action); len(lists) > 0 {
+		return faultIn("schema", "cannot place the list {%s}; take one value", lists[0])
+	}
+	if t.name, err = parseName(t.Name, action); err != nil {
+		return faultIn("name", "%v", err)
+	}
+	if t.Columns != nil && len(t.Columns) == 0 {
+		return faultIn("columns", "is empty; list some, or leave it out to grant all")
+	}
+	t.columns = make([]binding.Template, len(t.Columns))
+	for i, column := range t.Columns {
+		key := fmt.Sprintf("columns[%d]", i)
+		if t.columns[i], err = parseName(column, action); err != nil {
+			return faultIn(key, "%v", err)
+		}
+		for _, list := range listsIn(t.columns[i], action) {
+			if slices.Contains(t.name.Names(), list) {
+				return faultIn(key, "would give each table of the list {%s} the columns of the others; use two arguments", list)
+			}
+		}
+	}
+	return nil
+}
+
+func (t *Table) compileRows(action *binding.Action) *setting.Error {
+	if t.Rows == nil {
+		return nil
+	}
+	err := checkIdentifier(t.Rows.Column)
+	switch {
+	case err != nil:
+		return faultIn("rows.column", "%v", err)
+	case strings.ContainsAny(t.Rows.Column, "{}"):
+		return faultIn("rows.column", "cannot place an argument, or the caller would choose its own limit; name one column")
+	case t.Rows.Equals == "" || strings.ContainsFunc(t.Rows.Equals, unicode.IsControl):
+		return faultIn("rows.equals", `needs one line of text; place an argument, as in "{customer}"`)
+	}
+	if t.equals, err = binding.ParseTemplate(t.Rows.Equals, action); err != nil {
+		return faultIn("rows.equals", "%v", err)
+	}
+	if lists := listsIn(t.equals, action); len(lists) > 0 {
+		return faultIn("rows.equals", "cannot place the list {%s}; take one value", lists[0])
+	}
+	return nil
+}
+
+func (t *Table) compilePrivileges() *setting.Error {
+	if t.privileges = nil; t.Privileges == nil {
+		t.privileges = []string{"select"}
+	} else if len(t.Privileges) == 0 {
+		return faultIn("privileges", "is empty; list some, or leave it out to grant select")
+	}
+	for i, written := range t.Privileges {
+		key, privilege := fmt.Sprintf("privileges[%d]", i), strings.ToLower(written)
+		switch {
+		case !slices.Contains(privileges, privilege):
+			return faultIn(key, "%.80q is not a privilege; %s", written, setting.Suggest(privilege, privileges))
+		case privilege == "truncate" && t.Rows != nil:
+			return faultIn(key, "truncate ignores rows and empties the table; grant delete")
+		case (privilege == "delete" || privilege == "truncate") && t.Columns != nil:
+			return faultIn(key, "%s removes every column; list the table again for it, without columns", privilege)
+		}
+		t.privileges = append(t.privileges, privilege)
+	}
+	t.privileges = slices.Compact(slices.Sorted(slices.Values(t.privileges)))
+	return nil
+}
+
+// parseName refuses a template that not even the shortest arguments make a name of.
+func parseName(text string, action *binding.Action) (binding.Template, error) {
+	template, err := binding.ParseTemplate(text, action)
+	if err != nil {
+		return template, err
+	}
+	return template, checkIdentifier(strings.Join(template.Literals(), "x"))
+}
+
+func listsIn(template binding.Template, action *binding.Action) []string {
+	return slices.DeleteFunc(slices.Clone(template.Names()), func(name string) bool { return !action.Arg(name).List })
+}
+
+func checkIdentifier(name string) error {
+	switch {
+	case name == "":
+		return errors.New("is missing; write the name as PostgreSQL stores it")
+	case len(name) > maxIdentifier:
+		return fmt.Errorf("is longer than PostgreSQL's %d bytes; write the name as PostgreSQL stores it", maxIdentifier)
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+		return errors.New("must be one line of UTF-8 text, with no control characters")
+	}
+	return nil
+}
+
+// Render returns each table that the arguments select, with its columns, privileges and rows.
+func (g *Grant) Render(args binding.Args) (json.RawMessage, error) {
+	var grant rendered
+	limits, rights := map[string]Rows{}, 0
+	for i := range g.Tables {
+		selected, err := g.Tables[i].render(args)
+		if err != nil {
+			return nil, err
+		}
+		for _, a := range selected {
+			// A row limit covers all that a login does with the table, so entries cannot differ in it.
+			if other, listed := limits[a.String()]; listed && other != a.Rows {
+				return nil, fmt.Errorf("table %s comes twice with different rows; one login has one limit on a table", a)
+			}
+			limits[a.String()] = a.Rows
+			if rights += len(a.Privileges) * max(len(a.Columns), 1); rights > maxRights {
+				return nil, fmt.Errorf("that is more than %d privileges on tables and columns; ask for fewer at once", maxRights)
+			}
+		}
+		grant.Tables = append(grant.Tables, selected...)
+	}
+	return json.Marshal(grant)
+}
+
+func (t *Table) render(args binding.Args) ([]access, error) {
+	schemas, schemaErr := placeNames("schema", args, t.schema)
+	names, nameErr := placeNames("table", args, t.name)
+	columns, columnErr := placeNames("column", args, t.columns...)
+	values, valueErr := t.equals.Expand(args, verbatim)
+	if err := cmp.Or(schemaErr, nameErr, columnErr, valueErr); err != nil {
+		return nil, err
+	}
+	selected := make([]access, len(names))
+	for i, name := range names {
+		selected[i] = access{Schema: schemas[0], Name: name, Columns: columns, Privileges: t.privileges}
+		if t.Rows != nil {
+			selected[i].Rows = Rows{Column: t.Rows.Column, Equals: values[0]}
+		}
+	}
+	return selected, nil
+}
+
+func placeNames(kind string, args binding.Args, templates ...binding.Template) ([]string, error) {
+	var names []string
+	for _, template := range templates {
+		placed, err := template.Expand(args, verbatim)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range placed {
+			if err := checkIdentifier(name); err != nil {
+				return nil, fmt.Errorf("%s %.80q %w", kind, name, err)
+			}
+		}
+		names = append(names, placed...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+// verbatim is enough of an encoder, as names and values reach PostgreSQL only as parameters.
+func verbatim(value string) (string, error) { return value, nil }

@@ -1,0 +1,212 @@
+package postgres
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/backendtest"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+)
+
+const (
+	testPassword = "only-for-this-test"
+	readOrders   = "SELECT id FROM orders"
+	shop         = `
+		CREATE TABLE orders (id serial PRIMARY KEY, customer int NOT NULL, item text NOT NULL, card text);
+		CREATE INDEX ON orders (customer);
+		INSERT INTO orders (customer, item) VALUES (1, 'kettle'), (1, 'teapot'), (2, 'cups');
+		CREATE TABLE salaries (name text, amount int);`
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t testing.TB, err error, phrase string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), phrase) {
+		t.Errorf("got %v, want an error with %q", err, phrase)
+	}
+}
+
+// site is a database, owned and prepared by a role that is no superuser.
+type site struct {
+	*testenv.Postgres
+	database, owner string
+	config          *Config
+}
+
+// newSite makes a database with the tables, and prepares it for the actions.
+func newSite(t testing.TB, server *testenv.Postgres, tables string, actions ...backends.Action) *site {
+	t.Helper()
+	s := &site{Postgres: server, database: server.NewDatabase(t)}
+	s.owner = "owner_" + s.database
+	s.Exec(t, "postgres", "CREATE ROLE "+s.owner+" LOGIN CREATEROLE PASSWORD '"+testPassword+"'; ALTER DATABASE "+s.database+" OWNER TO "+s.owner)
+	s.asOwner(t, tables)
+	s.prepare(t, "jit_"+s.database, actions...)
+	return s
+}
+
+func configFor(t testing.TB, url string) *Config {
+	file := filepath.Join(t.TempDir(), "password")
+	must(t, os.WriteFile(file, []byte("\ufeff"+testPassword+"\r\n"), 0o600))
+	return &Config{URL: url, PasswordFile: setting.File(file)}
+}
+
+func (s *site) prepare(t testing.TB, account string, actions ...backends.Action) {
+	t.Helper()
+	s.config = configFor(t, "postgres://"+account+"@"+s.Addr+"/"+s.database)
+	if out := s.setup(t, actions...); out != "" {
+		t.Fatal(out)
+	}
+	s.asOwner(t, "ALTER ROLE "+account+" PASSWORD '"+testPassword+"'")
+}
+
+// setup runs the printed script with psql, and returns its complaints.
+func (s *site) setup(t testing.TB, actions ...backends.Action) string {
+	t.Helper()
+	steps, err := s.config.Setup(actions)
+	must(t, err)
+	cmd := exec.Command(s.Psql, "-Xq", "postgres://"+s.owner+"@"+s.Addr+"/"+s.database) //nolint:gosec // The test's own server.
+	cmd.Env, cmd.Stdin = []string{"PGPASSWORD=" + testPassword, "PGCLIENTENCODING=UTF8"}, strings.NewReader(steps[0].Text)
+	out, err := cmd.CombinedOutput()
+	must(t, err)
+	return string(out)
+}
+
+func (s *site) asOwner(t testing.TB, sql string) {
+	t.Helper()
+	s.Exec(t, s.database, "SET ROLE "+s.owner+"; "+sql)
+}
+
+func open(t testing.TB, config *Config) *backend {
+	t.Helper()
+	b, err := config.Open(t.Context(), backendtest.Env(t, time.Now))
+	must(t, err)
+	t.Cleanup(func() { must(t, b.Close()) })
+	return b.(*backend)
+}
+
+func compile(args []binding.Arg, tables ...Table) (backends.Action, []string, error) {
+	action := backends.Action{Action: binding.Action{Name: "orders.use", Backend: "db", Args: args}, Grant: &Grant{Tables: tables}}
+	for i := range args {
+		if err := args[i].Validate(); err != nil {
+			return action, nil, err
+		}
+	}
+	used, err := action.Grant.Compile(&action.Action)
+	return action, used, err
+}
+
+func newAction(t testing.TB, args []binding.Arg, tables ...Table) backends.Action {
+	t.Helper()
+	action, _, err := compile(args, tables...)
+	must(t, err)
+	return action
+}
+
+func textArgs(names ...string) (args []binding.Arg) {
+	for _, name := range names {
+		args = append(args, binding.Arg{Name: name, Type: binding.String})
+	}
+	return args
+}
+
+func allOrders(t testing.TB) backends.Action { return newAction(t, nil, Table{Name: "orders"}) }
+
+// ownOrders may read and write the orders of one customer, but not their cards.
+func ownOrders(t testing.TB) backends.Action {
+	rows := &Rows{Column: "customer", Equals: "{customer}"}
+	return newAction(t, []binding.Arg{{Name: "customer", Type: binding.String, Example: "1"}},
+		Table{Name: "orders", Columns: []string{"id", "customer", "item"}, Privileges: []string{"select", "insert", "update"}, Rows: rows},
+		Table{Name: "orders", Privileges: []string{"delete"}, Rows: rows})
+}
+
+func subject(action backends.Action, args binding.Args) backendtest.Subject {
+	return backendtest.Subject{Call: binding.Call{Type: action.Name, Args: args}, Grant: action.Grant}
+}
+
+func issue(t testing.TB, b *backend, action backends.Action, args binding.Args) backends.Credential {
+	t.Helper()
+	_, cred := subject(action, args).Issue(t, b)
+	return cred
+}
+
+func tryIssue(t testing.TB, b *backend, action backends.Action, args binding.Args) (backends.Credential, error) {
+	return b.Issue(t.Context(), subject(action, args).Request(t))
+}
+
+func revoke(t testing.TB, b backends.Backend, cred backends.Credential) error {
+	_, err := b.Revoke(t.Context(), backends.Revocation{Handle: cred.Handle})
+	return err
+}
+
+// dial connects with nothing but what the credential says.
+func dial(cred backends.Credential) (*pgx.Conn, error) {
+	at := cred.Connection
+	return pgx.Connect(context.Background(), "host="+at["host"]+" port="+at["port"]+" dbname="+at["database"]+" sslmode="+at["sslmode"]+
+		" user="+cred.Fields["username"].Reveal()+" password="+cred.Fields["password"].Reveal())
+}
+
+func connect(t testing.TB, cred backends.Credential) *pgx.Conn {
+	t.Helper()
+	conn, err := dial(cred)
+	must(t, err)
+	t.Cleanup(func() { _ = conn.Close(context.Background()) })
+	return conn
+}
+
+func run(conn *pgx.Conn, sql string) error {
+	_, err := conn.Exec(context.Background(), sql)
+	return err
+}
+
+func try(cred backends.Credential, sql string) error {
+	conn, err := dial(cred)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(context.Background())
+	return run(conn, sql)
+}
+
+func wantItems(t testing.TB, conn *pgx.Conn, want string) {
+	t.Helper()
+	var got string
+	must(t, conn.QueryRow(t.Context(), "SELECT coalesce(string_agg(item, ' ' ORDER BY id), '') FROM orders").Scan(&got))
+	if got != want {
+		t.Errorf("saw orders %q, want %q", got, want)
+	}
+}
+
+// ask returns one value, as the superuser sees it.
+func ask[T any](t testing.TB, s *site, sql string, args ...any) (value T) {
+	t.Helper()
+	conn, err := pgx.Connect(t.Context(), s.URL(s.database))
+	must(t, err)
+	defer conn.Close(t.Context())
+	must(t, conn.QueryRow(t.Context(), sql, args...).Scan(&value))
+	return value
+}
+
+// wantRoles counts the logins and groups of the site's account.
+func (s *site) wantRoles(t testing.TB, logins, groups int) {
+	t.Helper()
+	got := ask[[]int](t, s, `SELECT ARRAY[count(*) FILTER (WHERE rolname ~ ($1 || '_\w{20}$')), count(*) FILTER (WHERE rolname ~ ($1 || '_may_'))] FROM pg_roles`, string(s.config.account))
+	if got[0] != logins || got[1] != groups {
+		t.Errorf("logins and groups are %v, want %d and %d", got, logins, groups)
+	}
+}

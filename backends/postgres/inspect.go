@@ -1,0 +1,144 @@
+package postgres
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/jitissuer/jit-issuer/backends"
+)
+
+var (
+	//go:embed sql/rights.sql
+	rightsSQL string
+	//go:embed sql/limits.sql
+	limitsSQL string
+
+	uuidPattern = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+)
+
+// right is one privilege on one table, column, sequence, schema or database.
+type right struct {
+	// SQL goes between GRANT and TO. PostgreSQL quoted its names.
+	SQL string
+	// Group is the role for this right alone. It may not exist, or not hold it, yet.
+	Group                   string
+	Exists, Held, Grantable bool
+}
+
+// plan is what one login needs, by the catalogue as it is now.
+type plan struct {
+	// rights is keyed by group.
+	rights map[string]right
+	// rowValues is keyed by the name of the policy that reads the value.
+	rowValues map[string]string
+	version   int
+	// serverTime is what the database's clock read.
+	serverTime time.Time
+}
+
+func refuse(format string, args ...any) error {
+	return &backends.RefusedError{Reason: fmt.Sprintf(format, args...)}
+}
+
+// inspect runs for every mint, so that a dropped policy or a new grant to PUBLIC
+// gives a refusal instead of a wider login.
+func (b *backend) inspect(ctx context.Context, tables []access) (*plan, error) {
+	p := &plan{rights: map[string]right{}, rowValues: map[string]string{}}
+	var batch pgx.Batch
+	// An error from a callback would make pgx forget its prepared statements.
+	var refusal error
+	note := func(err error) {
+		if refusal == nil {
+			refusal = err
+		}
+	}
+	for _, a := range tables {
+		batch.Queue(rightsSQL, a.Schema, a.Name, a.Privileges, a.Columns, b.account.grantor(), string(b.account)).Query(func(rows pgx.Rows) error {
+			rights, err := pgx.CollectRows(rows, pgx.RowToStructByPos[right])
+			note(p.addRights(a, rights))
+			return err
+		})
+		if a.Columns == nil && a.Rows == (Rows{}) {
+			continue
+		}
+		batch.Queue(b.account.qualify(limitsSQL), a.Schema, a.Name, a.Rows.Column).Query(func(rows pgx.Rows) error {
+			found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[limits])
+			if len(found) == 0 {
+				note(notGrantable(a))
+			} else {
+				note(p.addLimits(a, found[0]))
+			}
+			return err
+		})
+	}
+	batch.Queue("SELECT current_setting('server_version_num')::int / 10000, clock_timestamp()").QueryRow(func(row pgx.Row) error {
+		return row.Scan(&p.version, &p.serverTime)
+	})
+	if err := b.pool.SendBatch(ctx, &batch).Close(); err != nil {
+		return nil, err
+	}
+	return p, refusal
+}
+
+// notGrantable does not say which is the case, so that a caller cannot probe for tables.
+func notGrantable(a access) error {
+	return refuse("table %s does not exist, or is not the issuer's to grant; check its spelling and case, or %s", a, applySetup)
+}
+
+func (p *plan) addRights(a access, rights []right) error {
+	if len(rights) == 0 {
+		return notGrantable(a)
+	}
+	for _, r := range rights {
+		if !r.Grantable {
+			return refuse("the issuer cannot grant %s; check the spelling and case of its names, or %s", r.SQL, applySetup)
+		}
+		p.rights[r.Group] = r
+	}
+	return nil
+}
+
+// limits is what decides whether a table can be narrowed to columns or rows.
+type limits struct {
+	OpenToPublic bool
+	Policy       string
+	Enforced     bool
+	ColumnType   string
+}
+
+func (p *plan) addLimits(a access, l limits) error {
+	switch {
+	case l.OpenToPublic:
+		return refuse("PUBLIC has rights on table %s, which every login would share; revoke them, and grant them to the roles that need them", a)
+	case a.Rows == (Rows{}):
+		return nil
+	case !l.Enforced:
+		return refuse("row-level security does not limit table %s by column %s; %s", a, quote(a.Rows.Column), applySetup)
+	case !canonical(a.Rows.Equals, l.ColumnType):
+		return refuse("%.80q is not how PostgreSQL writes a value of column %s, of type %s; write it as a query returns it", a.Rows.Equals, quote(a.Rows.Column), l.ColumnType)
+	}
+	p.rowValues[l.Policy] = a.Rows.Equals
+	return nil
+}
+
+// canonical admits one spelling of each value. Otherwise "042" would reach the
+// rows that policy refuses to "42".
+func canonical(value, columnType string) bool {
+	if bits, integer := map[string]int{"smallint": 16, "integer": 32, "bigint": 64}[columnType]; integer {
+		n, err := strconv.ParseInt(value, 10, bits)
+		return err == nil && strconv.FormatInt(n, 10) == value
+	}
+	switch columnType {
+	case "uuid":
+		return uuidPattern.MatchString(value)
+	case "boolean":
+		return value == "true" || value == "false"
+	}
+	return true // Setup admits no other types but text, varchar and enums.
+}

@@ -1,0 +1,116 @@
+package postgres
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/pbkdf2"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+const (
+	// connectionsPerLogin keeps one login from taking all of the server's.
+	connectionsPerLogin = 10
+	// lockGroups is taken to make or drop a group. It waits for the mints in progress, each
+	// of which writes to this table before it joins a group. Any login could hold an advisory lock.
+	lockGroups = "LOCK TABLE @.logins IN SHARE ROW EXCLUSIVE MODE"
+)
+
+// leasePattern is also how the policies know a login of ours.
+var leasePattern = regexp.MustCompile(`^[a-z0-9]{20}$`)
+
+func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
+	var grant rendered
+	if err := json.Unmarshal(req.Grant, &grant); err != nil || len(grant.Tables) == 0 || !leasePattern.MatchString(req.Lease) {
+		return backends.Credential{}, errors.New("the request has no tables, or no lease id")
+	}
+	login, password := b.account.login(req.Lease), secret.New(rand.Text()+rand.Text())
+	verifier, err := scramVerifier(password, b.SCRAMIterations)
+	if err != nil {
+		return backends.Credential{}, err
+	}
+	stored := handle{Login: login}.encode()
+	if err := req.Record(ctx, stored); err != nil {
+		return backends.Credential{}, err
+	}
+	err = retry(ctx, func() error {
+		p, err := b.inspect(ctx, grant.Tables)
+		if err != nil {
+			return err
+		}
+		// The database judges expiry by its own clock, which may differ from ours.
+		return b.create(ctx, login, verifier, p, p.serverTime.Add(req.ExpiresAt.Sub(b.now())))
+	})
+	if err != nil {
+		return backends.Credential{}, b.explain(err)
+	}
+	return backends.Credential{
+		Fields:     map[string]secret.Value{"username": secret.New(login), "password": password},
+		Connection: map[string]string{"host": b.host, "port": b.port, "database": b.database, "sslmode": b.sslMode},
+		Name:       login,
+		Handle:     stored,
+		ValidUntil: req.ExpiresAt,
+	}, nil
+}
+
+// create makes a login, its record and any groups that it is the first to need, or none of them.
+func (b *backend) create(ctx context.Context, login, verifier string, p *plan, until time.Time) error {
+	rowValues, err := json.Marshal(p.rowValues)
+	if err != nil {
+		return err
+	}
+	groups := slices.Sorted(maps.Keys(p.rights))
+	missing := slices.DeleteFunc(slices.Clone(groups), func(group string) bool { return p.rights[group].Held })
+	expiry := until.UTC().Format("2006-01-02T15:04:05.000000Z")
+
+	t := begin()
+	if len(missing) > 0 {
+		t.add(b.account.qualify(lockGroups))
+		t.add(b.account.qualify("INSERT INTO @.groups SELECT string_to_table($1, ',') ON CONFLICT DO NOTHING"), strings.Join(missing, ","))
+	}
+	t.add(fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s' VALID UNTIL '%s' CONNECTION LIMIT %d", quote(login), verifier, expiry, connectionsPerLogin))
+	t.add(b.account.qualify("INSERT INTO @.logins VALUES ($1::text, $1::text::regrole, $2, $3)"), login, expiry, string(rowValues))
+	t.add("SET LOCAL ROLE " + quote(b.account.grantor()))
+	for _, group := range missing {
+		if !p.rights[group].Exists {
+			t.add("CREATE ROLE " + group)
+		}
+		t.add("GRANT " + p.rights[group].SQL + " TO " + group)
+	}
+	join := "GRANT " + strings.Join(groups, ", ") + " TO " + quote(login)
+	if p.version >= 16 {
+		join += " WITH SET FALSE"
+	}
+	return b.commit(ctx, t.add(join))
+}
+
+// scramVerifier is what PostgreSQL stores for a password (RFC 5802), so that the
+// password is in no statement or log. Iterations only slow down guessing, which
+// 260 random bits already rule out.
+func scramVerifier(password secret.Value, iterations int) (string, error) {
+	salt := make([]byte, 16)
+	_, _ = rand.Read(salt) // It never fails.
+	salted, err := pbkdf2.Key(sha256.New, password.Reveal(), salt, iterations, sha256.Size)
+	if err != nil {
+		return "", err
+	}
+	key := func(name string) []byte {
+		mac := hmac.New(sha256.New, salted)
+		mac.Write([]byte(name))
+		return mac.Sum(nil)
+	}
+	storedKey, encode := sha256.Sum256(key("Client Key")), base64.StdEncoding.EncodeToString
+	return fmt.Sprintf("SCRAM-SHA-256$%d:%s$%s:%s", iterations, encode(salt), encode(storedKey[:]), encode(key("Server Key"))), nil
+}

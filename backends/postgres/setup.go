@@ -1,0 +1,101 @@
+package postgres
+
+import (
+	"cmp"
+	_ "embed"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"text/template"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+)
+
+//go:embed sql/setup.sql.tmpl
+var setupTemplate string
+
+// anything stands for an argument that is not an enum. No name holds it.
+const anything = "\x00"
+
+var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`, anything, `%`)
+
+// Setup returns the script that prepares the database. It can be applied again.
+func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	var wanted []string
+	for _, action := range actions {
+		for _, t := range tablesOf(action) {
+			rows, err := t.wanted(&action.Action)
+			if err != nil {
+				return nil, fmt.Errorf("action %s: %w", action.Name, err)
+			}
+			wanted = append(wanted, rows...)
+		}
+	}
+	if len(wanted) == 0 {
+		return nil, errors.New("no action uses this backend; add one with grant: {tables: [{name: TABLE}]}")
+	}
+	slices.Sort(wanted)
+	script, err := template.New("").Parse(setupTemplate)
+	if err != nil {
+		return nil, err
+	}
+	var text strings.Builder
+	err = script.Execute(&text, map[string]string{
+		"Account": string(c.account), "Grantor": c.account.grantor(), "Database": literal(c.database),
+		"Wanted": strings.Join(slices.Compact(wanted), ",\n    "),
+	})
+	return []backends.Step{{
+		Name: "database.sql", Text: text.String(),
+		Title: fmt.Sprintf(`The issuer's account, its rights and the row policies: run in database %s as an owner of it and its tables who has CREATEROLE, `+
+			`then give the account the password in password_file with psql's \password %s`, c.database, c.account),
+	}}, err
+}
+
+func tablesOf(action backends.Action) []Table {
+	if grant, ok := action.Grant.(*Grant); ok {
+		return grant.Tables
+	}
+	return nil
+}
+
+// wanted returns a row of SQL values for each pattern of tables that the entry can select.
+func (t *Table) wanted(action *binding.Action) ([]string, error) {
+	args := binding.Args{}
+	for _, arg := range action.Args {
+		if args[arg.Name] = anything; arg.Type == binding.Enum {
+			values := make([]any, len(arg.Values))
+			for i, value := range arg.Values {
+				values[i] = value
+			}
+			args[arg.Name] = values
+		}
+	}
+	// One template for both, so that an argument in both has one value. No name holds a line end.
+	both, err := binding.ParseTemplate(cmp.Or(t.Schema, "public")+"\n"+t.Name, action)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := both.Expand(args, verbatim)
+	rowColumn := "NULL"
+	if t.Rows != nil {
+		rowColumn = literal(t.Rows.Column)
+	}
+	for i, pattern := range rows {
+		schema, name, _ := strings.Cut(likeEscaper.Replace(pattern), "\n")
+		rows[i] = fmt.Sprintf("(%s, %s, '%s', %s)", literal(schema), literal(name), strings.Join(t.privileges, ", "), rowColumn)
+	}
+	return rows, err
+}
+
+// literal quotes text for the body of a DO block, which a dollar sign could end.
+func literal(text string) string {
+	if !strings.ContainsAny(text, `\'$`) {
+		return "'" + text + "'"
+	}
+	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`, `$`, `\044`).Replace(text) + "'"
+}

@@ -1,0 +1,90 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	sweepEvery = time.Minute
+	// From version 16 the grantor, $1, is a member of each group that it made.
+	unusedGroups = `SELECT name FROM @.groups g WHERE NOT EXISTS (
+		SELECT FROM pg_auth_members WHERE roleid = to_regrole(g.name) AND member <> to_regrole($1))`
+	// DROP OWNED revokes ALL, which is an error where the grantor has no right on columns,
+	// as with a sequence. This gives the narrower REVOKE that must come first for group $1.
+	revokeFromGroup = `SELECT coalesce(string_agg(format('REVOKE %s ON %s FROM %I;', a.privilege_type, c.oid::regclass, $1::text), ''), '')
+		FROM pg_shdepend d JOIN pg_class c ON c.oid = d.objid AND d.classid = 'pg_class'::regclass, aclexplode(c.relacl) a
+		WHERE d.refclassid = 'pg_authid'::regclass AND d.refobjid = to_regrole($1) AND a.grantee = d.refobjid AND a.grantor = to_regrole($2)`
+)
+
+func (b *backend) keepSweeping(ctx context.Context) {
+	for {
+		if err := b.sweep(ctx); err != nil && ctx.Err() == nil {
+			b.log.Warn("cannot remove leftover logins and groups", "error", err)
+		}
+		if !sleep(ctx, sweepEvery) {
+			return
+		}
+	}
+}
+
+// sweep removes logins past their expiry, and groups with no members. It goes by the
+// account's own records and the database's clock, so whoever else uses the server or
+// even the account, it touches no live login.
+func (b *backend) sweep(ctx context.Context) error {
+	logins, err := b.texts(ctx, b.account.qualify("SELECT name FROM @.logins WHERE valid_until < now()"))
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, login := range logins {
+		if err := b.end(ctx, login); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", login, err))
+		}
+	}
+	groups, err := b.texts(ctx, b.account.qualify(unusedGroups), b.account.grantor())
+	for _, group := range groups {
+		if err := retry(ctx, func() error { return b.dropGroup(ctx, group) }); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", group, err))
+		}
+	}
+	return errors.Join(append(failures, err)...)
+}
+
+// dropGroup looks again under the lock, as a mint may have joined the group since.
+func (b *backend) dropGroup(ctx context.Context, group string) error {
+	return pgx.BeginFunc(ctx, b.pool, func(tx pgx.Tx) error {
+		// Mints queue behind this transaction, so it must not wait long itself.
+		if _, err := tx.Exec(ctx, b.account.qualify("SET LOCAL lock_timeout = '200ms'; "+lockGroups)); err != nil {
+			return err
+		}
+		var exists bool
+		forget := "DELETE FROM @.groups WHERE name = $2 AND name IN (" + unusedGroups + ") RETURNING to_regrole(name) IS NOT NULL"
+		err := tx.QueryRow(ctx, b.account.qualify(forget), b.account.grantor(), group).Scan(&exists)
+		if err != nil && !errors.Is(err, pgx.ErrNoRows) {
+			return err
+		}
+		if !exists {
+			return nil
+		}
+		var revoke string
+		if err := tx.QueryRow(ctx, revokeFromGroup, group, b.account.grantor()).Scan(&revoke); err != nil {
+			return err
+		}
+		_, err = tx.Exec(ctx, fmt.Sprintf("SET LOCAL ROLE %[1]s; %[3]s GRANT %[2]s TO %[1]s; DROP OWNED BY %[2]s; DROP ROLE %[2]s",
+			quote(b.account.grantor()), quote(group), revoke))
+		return err
+	})
+}
+
+func (b *backend) texts(ctx context.Context, sql string, args ...any) ([]string, error) {
+	rows, err := b.pool.Query(ctx, sql, args...)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, pgx.RowTo[string])
+}

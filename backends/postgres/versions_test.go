@@ -1,0 +1,40 @@
+package postgres
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/backendtest"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+)
+
+// TestVersions runs all that depends on how PostgreSQL treats roles and connections.
+func TestVersions(t *testing.T) {
+	for major := 15; major <= 18; major++ {
+		t.Run(fmt.Sprint(major), func(t *testing.T) {
+			t.Parallel()
+			server := testenv.StartPostgresVersion(t, major)
+			for _, test := range []struct {
+				name string
+				run  func(*testing.T, *testenv.Postgres)
+			}{
+				{"conformance", conformance},
+			} {
+				t.Run(test.name, func(t *testing.T) { test.run(t, server) })
+			}
+		})
+	}
+}
+
+func conformance(t *testing.T, server *testenv.Postgres) {
+	s := newSite(t, server, shop, ownOrders(t))
+	suite := subject(ownOrders(t), binding.Args{"customer": "1"})
+	suite.Open = func(t *testing.T) backends.Backend { return open(t, s.config) }
+	suite.Use = func(cred backends.Credential) error { return try(cred, "SELECT 1 / count(id) FROM orders") }
+	suite.Overreach = func(cred backends.Credential) error { return try(cred, "SELECT card FROM orders") }
+	backendtest.Run(t, suite)
+	must(t, open(t, s.config).sweep(t.Context()))
+	s.wantRoles(t, 0, 0)
+}
