@@ -62,13 +62,11 @@ func noError(t testing.TB, err error) {
 	}
 }
 
-func fetch(t *testing.T, method, url string, header ...string) (status int, body string) {
+func fetch(t *testing.T, method, url string, authorization ...string) (status int, body string) {
 	t.Helper()
 	req, err := http.NewRequest(method, url, nil)
 	noError(t, err)
-	for i := 0; i < len(header); i += 2 {
-		req.Header.Set(header[i], header[i+1])
-	}
+	req.Header["Authorization"] = authorization
 	resp, err := http.DefaultClient.Do(req) //nolint:gosec // The test's own server.
 	noError(t, err)
 	defer resp.Body.Close()

@@ -105,7 +105,7 @@ func TestMetricsToken(t *testing.T) {
 		YAML: servertest.Mail + "telemetry: {metrics_token_file: scrape}\n", Files: map[string]string{"scrape": "\ufeffopen-sesame\r\n"},
 	})
 	for header, want := range map[string]int{"": 401, "Bearer open": 401, "Basic open-sesame": 401, "Bearer open-sesame": 200} {
-		if got, _ := fetch(t, http.MethodGet, site.URL+"/metrics", "Authorization", header); got != want {
+		if got, _ := fetch(t, http.MethodGet, site.URL+"/metrics", header); got != want {
 			t.Errorf("%q: got %d, want %d", header, got, want)
 		}
 	}
