@@ -1,0 +1,755 @@
+openapi: 3.0.3
+info:
+  title: Just-in-time credential issuer
+  version: "1"
+  description: api.md, beside this file, has the reasons for refusals and the limits.
+
+paths:
+  /v1/sessions:
+    post:
+      operationId: openSession
+      summary: Open a session, or with a turn token a sub-agent's child session.
+      description: It needs a DPoP proof unless the agent's provider has allow_bearer.
+      security: [{}, {token: []}]
+      parameters: [$ref: "#/components/parameters/proof"]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [agent_token, task]
+              properties:
+                principal_token: {type: string, description: A principal provider's JWT. A child session takes none.}
+                agent_token: {type: string, description: An agent provider's JWT.}
+                task: {type: string, minLength: 1, maxLength: 1024}
+                scope: {$ref: "#/components/schemas/Limits"}
+                ttl: {$ref: "#/components/schemas/Duration"}
+                seen: {$ref: "#/components/schemas/Names"}
+                holder_jkt: {$ref: "#/components/schemas/Thumbprint"}
+      responses:
+        "201":
+          description: The session is open.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [session_id, session_token, expires_at]
+                properties:
+                  session_id: {type: string}
+                  session_token: {type: string}
+                  expires_at: {$ref: "#/components/schemas/Time"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "409": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/sessions/{id}:
+    get:
+      operationId: getSession
+      summary: Read a session, live or ended, with its session token.
+      security: [token: []]
+      parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/proof"]
+      responses:
+        "200":
+          description: The session, with its own leases and its descendants'.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Session"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "409": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/sessions/{id}/turns:
+    post:
+      operationId: openTurn
+      summary: Open the next turn with the session token, which ends the turn before.
+      security: [token: []]
+      parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/proof"]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                intent: {$ref: "#/components/schemas/Limits"}
+                holder_jkt: {$ref: "#/components/schemas/Thumbprint"}
+                ref: {type: string, maxLength: 512, description: "A link to the prompt, or its id."}
+                seen: {$ref: "#/components/schemas/Names"}
+                turn: {type: integer, description: The next turn's number. It makes the request safe to repeat.}
+      responses:
+        "201":
+          description: The turn is open.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [turn, turn_token, expires_at]
+                properties:
+                  turn: {type: integer, minimum: 1}
+                  turn_token: {type: string}
+                  expires_at: {$ref: "#/components/schemas/Time"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "409": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/sessions/{id}/turns/{n}/end:
+    post:
+      operationId: endTurn
+      summary: End a turn, with the session token or that turn's.
+      security: [token: []]
+      parameters:
+        - $ref: "#/components/parameters/id"
+        - {name: "n", in: path, required: true, schema: {type: integer, minimum: 1}}
+        - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/proof"
+      responses:
+        "200": {$ref: "#/components/responses/Ended"}
+        "202": {$ref: "#/components/responses/Ending"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "409": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/sessions/{id}/complete:
+    post:
+      operationId: completeSession
+      summary: End a session, with its session token.
+      security: [token: []]
+      parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/wait", $ref: "#/components/parameters/proof"]
+      responses:
+        "200": {$ref: "#/components/responses/Ended"}
+        "202": {$ref: "#/components/responses/Ending"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "409": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/actions:
+    get:
+      operationId: listActions
+      summary: List what a turn token's scope and intent leave room for. Policy may still refuse a call.
+      security: [token: []]
+      parameters: [$ref: "#/components/parameters/proof"]
+      responses:
+        "200":
+          description: The actions, by name.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [actions]
+                properties:
+                  actions: {type: array, items: {$ref: "#/components/schemas/Action"}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "409": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /oauth/token:
+    post:
+      operationId: exchange
+      summary: Exchange a turn or action token (RFC 8693).
+      parameters: [$ref: "#/components/parameters/proof"]
+      requestBody:
+        required: true
+        content:
+          application/x-www-form-urlencoded:
+            schema:
+              type: object
+              description: An empty parameter is absent, and an unknown one is ignored.
+              additionalProperties: true
+              required: [grant_type, subject_token, subject_token_type]
+              properties:
+                grant_type: {type: string, enum: ["urn:ietf:params:oauth:grant-type:token-exchange"]}
+                subject_token: {type: string}
+                subject_token_type: {type: string, enum: ["urn:ietf:params:oauth:token-type:jwt", "urn:jit-issuer:token-type:action"]}
+                requested_token_type: {type: string, description: "urn:jit-issuer:token-type:action for an action token; absent for the credential."}
+                authorization_details: {type: string, description: With a turn token. A JSON list of exactly one Call.}
+                call_id: {type: string, maxLength: 128, description: With a turn token. The id of the tool call.}
+                ttl: {type: string, description: "With a turn token. The lease's life, as a Duration."}
+                holder_jkt: {type: string, description: For an action token. The Thumbprint of the key that will redeem it.}
+                wait: {type: string, description: "How long to wait for an approval, as a Duration. None by default."}
+      responses:
+        "200":
+          description: An action token, or a credential.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Exchanged"}}}
+        "400": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "409": {$ref: "#/components/responses/Later"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /oauth/revoke:
+    post:
+      operationId: release
+      summary: Release a credential (RFC 7009). Holding it is enough.
+      parameters: [$ref: "#/components/parameters/wait"]
+      requestBody: {$ref: "#/components/requestBodies/Token"}
+      responses:
+        "200":
+          description: The lease has ended, or the token is unknown.
+          content: {application/json: {schema: {type: object, additionalProperties: false}}}
+        "400": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /oauth/introspect:
+    post:
+      operationId: introspect
+      summary: Ask whether a token backend's token may be used now (RFC 7662).
+      security: [service: []]
+      requestBody: {$ref: "#/components/requestBodies/Token"}
+      responses:
+        "200":
+          description: Only active, unless the token is live and of the caller's own backend.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Introspection"}}}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/admin/sessions:
+    get:
+      operationId: listSessions
+      summary: List sessions.
+      security: [admin: []]
+      parameters:
+        - {name: state, in: query, schema: {type: string, enum: [active, ended]}}
+        - {name: action, in: query, schema: {type: string}, description: Sessions that have had a lease of this action.}
+        - $ref: "#/components/parameters/principal"
+        - $ref: "#/components/parameters/agent"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200":
+          description: One page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [sessions]
+                properties:
+                  sessions: {type: array, items: {$ref: "#/components/schemas/Session"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/admin/leases:
+    get:
+      operationId: listLeases
+      summary: List leases.
+      security: [admin: []]
+      parameters:
+        - {name: state, in: query, schema: {type: string}, description: "pending, active, revoking or ended, or several with commas between."}
+        - {name: session, in: query, schema: {type: string}, description: A session and its descendants.}
+        - {name: action, in: query, schema: {type: string}}
+        - {name: backend, in: query, schema: {type: string}}
+        - $ref: "#/components/parameters/principal"
+        - $ref: "#/components/parameters/agent"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200":
+          description: One page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [leases]
+                properties:
+                  leases: {type: array, items: {$ref: "#/components/schemas/Lease"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/admin/audit:
+    get:
+      operationId: listAudit
+      summary: Read the audit log.
+      security: [admin: []]
+      parameters:
+        - {name: session, in: query, schema: {type: string}}
+        - {name: lease, in: query, schema: {type: string}}
+        - {name: action, in: query, schema: {type: string}}
+        - {name: event, in: query, schema: {type: string}}
+        - {name: since, in: query, schema: {type: string}, description: "A Time, or a Duration for how long ago."}
+        - {name: until, in: query, schema: {type: string}, description: As since.}
+        - $ref: "#/components/parameters/principal"
+        - $ref: "#/components/parameters/agent"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200":
+          description: One page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [records]
+                properties:
+                  records: {type: array, items: {$ref: "#/components/schemas/AuditRecord"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/admin/blocks:
+    get:
+      operationId: listBlocks
+      summary: List the blocks in force.
+      security: [admin: []]
+      parameters:
+        - $ref: "#/components/parameters/principal"
+        - $ref: "#/components/parameters/agent"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200":
+          description: One page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [blocks]
+                properties:
+                  blocks: {type: array, items: {$ref: "#/components/schemas/Block"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/admin/blocks/{id}:
+    delete:
+      operationId: unblock
+      summary: Lift a block. It revives nothing.
+      security: [admin: []]
+      parameters: [$ref: "#/components/parameters/id"]
+      responses:
+        "204": {description: The block is lifted.}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/admin/revocations:
+    post:
+      operationId: revoke
+      summary: End all that one target has.
+      security: [admin: []]
+      parameters: [$ref: "#/components/parameters/wait"]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              description: Name exactly one of session, lease, principal, agent and all.
+              additionalProperties: false
+              required: [reason]
+              properties:
+                session: {type: string}
+                lease: {type: string}
+                principal: {type: string}
+                agent: {type: string}
+                all: {type: boolean}
+                reason: {type: string, minLength: 1, maxLength: 1024}
+                block: {type: string, description: "How long to refuse new sessions, as a Duration: 1h by default for a principal or an agent, and 0s for all."}
+                force: {type: boolean, description: Accept a principal or an agent that has never had a session.}
+      responses:
+        "200": {$ref: "#/components/responses/Ended"}
+        "202": {$ref: "#/components/responses/Ending"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /.well-known/oauth-authorization-server:
+    get:
+      operationId: metadata
+      summary: Describe the OAuth endpoints (RFC 8414).
+      responses: {"200": {$ref: "#/components/responses/Metadata"}}
+
+  /.well-known/openid-configuration:
+    get:
+      operationId: openidMetadata
+      summary: The same document, where OpenID clients look for it.
+      responses: {"200": {$ref: "#/components/responses/Metadata"}}
+
+  /.well-known/jwks.json:
+    get:
+      operationId: jwks
+      summary: List the public keys that verify the issuer's tokens.
+      responses:
+        "200":
+          description: A JWK set (RFC 7517).
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [keys]
+                properties:
+                  keys:
+                    type: array
+                    items:
+                      type: object
+                      additionalProperties: false
+                      required: [kty, kid]
+                      properties:
+                        kty: {type: string}
+                        kid: {type: string}
+                        use: {type: string}
+                        alg: {type: string}
+                        crv: {type: string}
+                        x: {type: string}
+                        "y": {type: string}
+
+  /healthz:
+    get:
+      operationId: health
+      summary: Ask whether the process runs.
+      responses: {"200": {$ref: "#/components/responses/OK"}}
+
+  /readyz:
+    get:
+      operationId: readiness
+      summary: Ask whether the replica should get traffic.
+      responses:
+        "200": {$ref: "#/components/responses/OK"}
+        "503": {$ref: "#/components/responses/Later"}
+
+components:
+  securitySchemes:
+    token:
+      type: apiKey
+      in: header
+      name: Authorization
+      description: DPoP TOKEN for a session or turn token, or Bearer TOKEN if it is bound to no key.
+    admin: {type: http, scheme: bearer, description: An admin provider's JWT.}
+    service: {type: http, scheme: basic, description: A token backend's name and its introspection secret.}
+
+  parameters:
+    id: {name: id, in: path, required: true, schema: {type: string}}
+    proof: {name: DPoP, in: header, schema: {type: string}, description: A new RFC 9449 proof by the key that the token is bound to.}
+    wait:
+      name: wait
+      in: query
+      description: How long to wait for the leases to end; 5s by default, and never longer than 1m.
+      schema: {$ref: "#/components/schemas/Duration"}
+    principal: {name: principal, in: query, schema: {type: string}}
+    agent: {name: agent, in: query, schema: {type: string}}
+    limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+    cursor: {name: cursor, in: query, schema: {type: string}, description: The next of the page before.}
+
+  requestBodies:
+    Token:
+      required: true
+      content:
+        application/x-www-form-urlencoded:
+          schema:
+            type: object
+            additionalProperties: true
+            required: [token]
+            properties:
+              token: {type: string, description: The access_token of the exchange's reply.}
+              token_type_hint: {type: string, description: Ignored.}
+
+  responses:
+    Refused:
+      description: A refusal.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Unauthorized:
+      description: The token, proof or secret is not accepted.
+      headers: {WWW-Authenticate: {required: true, schema: {type: string}}}
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Later:
+      description: The same request may succeed after Retry-After seconds.
+      headers: {Retry-After: {required: true, schema: {type: integer, minimum: 1}}}
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Ended:
+      description: The end is recorded, and every lease has ended.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}
+    Ending:
+      description: The end is recorded, and some lease has not ended yet. Repeat the request to follow it.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Receipt"}}}
+    OK:
+      description: All is well.
+      content:
+        application/json:
+          schema: {type: object, additionalProperties: false, required: [status], properties: {status: {type: string, enum: [ok]}}}
+    Metadata:
+      description: The issuer's metadata.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [issuer, token_endpoint, revocation_endpoint, introspection_endpoint, jwks_uri, response_types_supported]
+            properties:
+              issuer: {type: string}
+              token_endpoint: {type: string}
+              revocation_endpoint: {type: string}
+              introspection_endpoint: {type: string}
+              jwks_uri: {type: string}
+              grant_types_supported: {$ref: "#/components/schemas/Names"}
+              response_types_supported: {$ref: "#/components/schemas/Names"}
+              token_endpoint_auth_methods_supported: {$ref: "#/components/schemas/Names"}
+              revocation_endpoint_auth_methods_supported: {$ref: "#/components/schemas/Names"}
+              introspection_endpoint_auth_methods_supported: {$ref: "#/components/schemas/Names"}
+              dpop_signing_alg_values_supported: {$ref: "#/components/schemas/Names"}
+              authorization_details_types_supported: {$ref: "#/components/schemas/Names"}
+
+  schemas:
+    Time: {type: string, format: date-time}
+    Duration: {type: string, description: A number and a unit., example: 90s}
+    Names: {type: array, items: {type: string}}
+    Next: {type: string, description: The cursor of the following page. The last page has none.}
+    Thumbprint: {type: string, pattern: "^([A-Za-z0-9_-]{43})?$", description: The RFC 7638 hash of the next holder's key; by default the caller's.}
+    Value:
+      oneOf: [type: string, type: integer, type: boolean]
+    Args:
+      type: object
+      additionalProperties:
+        oneOf:
+          - $ref: "#/components/schemas/Value"
+          - {type: array, items: {$ref: "#/components/schemas/Value"}}
+    Call:
+      type: object
+      additionalProperties: false
+      required: [type]
+      properties:
+        type: {type: string, description: The action's name.}
+        args: {$ref: "#/components/schemas/Args"}
+    Limits:
+      type: array
+      description: A scope or an intent. An absent list or argument is unconstrained; an empty list allows nothing.
+      maxItems: 256
+      items:
+        type: object
+        additionalProperties: false
+        required: [type]
+        properties:
+          type: {type: string}
+          args: {$ref: "#/components/schemas/Args"}
+          max_calls: {type: integer, minimum: 0}
+
+    Error:
+      type: object
+      additionalProperties: false
+      required: [error, error_description, reason]
+      properties:
+        error: {type: string, description: The RFCs' code.}
+        error_description: {type: string, pattern: '^[ !#-\[\]-~]+$', description: A sentence that a model or a person can act on.}
+        reason: {type: string, description: "Stable, and listed in api.md."}
+        rules: {$ref: "#/components/schemas/Names"}
+        approval_id: {type: string}
+        interval: {type: integer, description: Seconds between polls for an approval.}
+
+    Action:
+      type: object
+      additionalProperties: false
+      required: [name, ttl, max_ttl, schema]
+      properties:
+        name: {type: string}
+        description: {type: string}
+        labels: {$ref: "#/components/schemas/Names"}
+        ttl: {$ref: "#/components/schemas/Duration"}
+        max_ttl: {$ref: "#/components/schemas/Duration"}
+        schema: {type: object, additionalProperties: true, description: The JSON Schema of its args.}
+
+    Exchanged:
+      type: object
+      additionalProperties: false
+      required: [access_token, token_type, issued_token_type, expires_in, expires_at, authorization_details]
+      properties:
+        access_token: {type: string, minLength: 1, description: "The token itself, or the credential as base64url JSON. It releases the lease."}
+        token_type: {type: string, enum: [Bearer, N_A]}
+        issued_token_type:
+          type: string
+          enum: ["urn:ietf:params:oauth:token-type:access_token", "urn:jit-issuer:token-type:credential", "urn:jit-issuer:token-type:action"]
+        expires_in: {type: integer, minimum: 1}
+        expires_at: {$ref: "#/components/schemas/Time"}
+        valid_until: {$ref: "#/components/schemas/Time"}
+        lease_id: {type: string}
+        authorization_details: {type: array, minItems: 1, maxItems: 1, items: {$ref: "#/components/schemas/Call"}}
+        backend_type: {type: string}
+        connection: {type: object, additionalProperties: {type: string}, description: Where to use the credential.}
+        credential:
+          type: object
+          additionalProperties: false
+          properties:
+            token: {type: string}
+            username: {type: string}
+            password: {type: string}
+            access_key_id: {type: string}
+            secret_access_key: {type: string}
+            session_token: {type: string}
+
+    Introspection:
+      type: object
+      additionalProperties: false
+      required: [active]
+      properties:
+        active: {type: boolean}
+        token_type: {type: string}
+        iss: {type: string}
+        sub: {type: string}
+        aud: {type: string}
+        client_id: {type: string}
+        act: {$ref: "#/components/schemas/Actor"}
+        jti: {type: string, description: The lease's id.}
+        iat: {type: integer}
+        exp: {type: integer}
+        sid: {type: string}
+        turn: {type: integer}
+        authorization_details: {type: array, items: {$ref: "#/components/schemas/Call"}}
+    Actor:
+      type: object
+      description: An agent, with a sub-agent's parent nested inside.
+      additionalProperties: false
+      required: [sub]
+      properties:
+        sub: {type: string}
+        act: {$ref: "#/components/schemas/Actor"}
+
+    Receipt:
+      type: object
+      additionalProperties: false
+      required: [all_dead_by, leases]
+      properties:
+        all_dead_by:
+          type: string
+          format: date-time
+          nullable: true
+          description: Null while a lease is past its valid_until and may still have connections open.
+        leases: {type: array, items: {$ref: "#/components/schemas/Lease"}}
+        sessions_ended: {type: integer, description: After an admin's revocation.}
+        block: {$ref: "#/components/schemas/Block"}
+
+    Lease:
+      type: object
+      additionalProperties: false
+      required: [lease_id, action, state, valid_until, session_id, turn, call_id, principal, agent, backend, created_at, expires_at]
+      properties:
+        lease_id: {type: string}
+        action: {type: string}
+        args: {$ref: "#/components/schemas/Args"}
+        state: {type: string, enum: [pending, active, revoking, ended]}
+        how: {type: string, enum: [verified, accepted, expired]}
+        error: {type: string, description: Why it has not ended yet.}
+        session_id: {type: string}
+        turn: {type: integer}
+        call_id: {type: string}
+        principal: {type: string}
+        agent: {type: string}
+        backend: {type: string}
+        credential_name: {type: string, description: The backend's own name for the credential.}
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {$ref: "#/components/schemas/Time"}
+        valid_until: {$ref: "#/components/schemas/Time"}
+        ended_at: {$ref: "#/components/schemas/Time"}
+        end_reason: {type: string}
+
+    Session:
+      type: object
+      additionalProperties: false
+      required: [session_id, state, principal, agent, task, turn, turn_open, seen, created_at, expires_at]
+      properties:
+        session_id: {type: string}
+        parent_id: {type: string}
+        state: {type: string, enum: [active, ended]}
+        principal: {type: string}
+        agent: {type: string}
+        task: {type: string}
+        scope: {$ref: "#/components/schemas/Limits"}
+        turn: {type: integer, description: "The latest turn's number, or 0."}
+        turn_open: {type: boolean}
+        seen: {$ref: "#/components/schemas/Names"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {$ref: "#/components/schemas/Time"}
+        ended_at: {$ref: "#/components/schemas/Time"}
+        end_reason: {type: string}
+        leases: {type: array, items: {$ref: "#/components/schemas/Lease"}, description: Left out of an admin's listing.}
+
+    Block:
+      type: object
+      additionalProperties: false
+      required: [id, reason, by, created_at, expires_at]
+      properties:
+        id: {type: string}
+        principal: {type: string}
+        agent: {type: string}
+        all: {type: boolean}
+        reason: {type: string}
+        by: {type: string}
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {$ref: "#/components/schemas/Time"}
+
+    AuditRecord:
+      type: object
+      additionalProperties: false
+      required: [id, time, event, lane, seq, hash]
+      properties:
+        id: {type: integer}
+        time: {$ref: "#/components/schemas/Time"}
+        event: {type: string}
+        principal: {type: string}
+        groups: {$ref: "#/components/schemas/Names"}
+        agent: {type: string}
+        parent_agents: {$ref: "#/components/schemas/Names"}
+        session_id: {type: string}
+        task: {type: string}
+        turn: {type: integer}
+        ref: {type: string}
+        limits: {$ref: "#/components/schemas/Limits"}
+        call_id: {type: string}
+        action: {type: string}
+        args: {$ref: "#/components/schemas/Args"}
+        seen: {$ref: "#/components/schemas/Names"}
+        policy: {type: string, enum: [allow, approval, deny]}
+        rules: {$ref: "#/components/schemas/Names"}
+        lease_id: {type: string}
+        backend: {type: string}
+        grant: {description: "The effective grant, in the backend's terms."}
+        credential_name: {type: string}
+        token_hash: {type: string, description: "The SHA-256 of the access token, in hex."}
+        expires_at: {$ref: "#/components/schemas/Time"}
+        valid_until: {$ref: "#/components/schemas/Time"}
+        how: {type: string}
+        approval_id: {type: string}
+        block_id: {type: string}
+        by: {type: string}
+        reason: {type: string}
+        detail: {type: string}
+        lane: {type: integer}
+        seq: {type: integer}
+        hash: {type: string, format: byte}
