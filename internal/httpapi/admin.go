@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -85,7 +86,15 @@ func (a *API) listLeases(w http.ResponseWriter, r *http.Request, _ string) error
 		}
 		filter.States = append(filter.States, store.State(state))
 	}
-	leases, err := a.Store.Read(r.Context()).Leases(filter)
+	read := a.Store.Read(r.Context())
+	if filter.Prefix != "" { // Part of an id would select other sessions' leases too.
+		if _, err := read.Session(filter.Prefix); errors.Is(err, store.ErrNotFound) {
+			return reply(w, http.StatusOK, api.Leases{})
+		} else if err != nil {
+			return err
+		}
+	}
+	leases, err := read.Leases(filter)
 	if err != nil {
 		return err
 	}
