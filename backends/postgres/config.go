@@ -46,21 +46,6 @@ type Config struct {
 	host, port, database, sslMode string
 }
 
-// account is the issuer's own login. All that the backend makes is named after it.
-type account string
-
-// grantor is the role that holds rights on tables and administers the groups. It is
-// apart from the account because PostgreSQL 16 makes the account a member of each login
-// that it creates, and walks all of a role's memberships whenever that role grants one.
-func (a account) grantor() string { return string(a) + "_grantor" }
-
-func (a account) login(lease string) string { return string(a) + "_" + lease }
-
-// qualify puts the account's own schema in place of each @ in sql.
-func (a account) qualify(sql string) string { return strings.ReplaceAll(sql, "@", quote(string(a))) }
-
-func quote(identifier string) string { return pgx.Identifier{identifier}.Sanitize() }
-
 // Validate checks the settings and fills in their defaults.
 func (c *Config) Validate() error {
 	if err := c.parseURL(); err != nil {
@@ -104,7 +89,7 @@ func (c *Config) parseURL() error {
 		return fmt.Errorf("holds a password; move it to password_file, and %s", form)
 	case queryErr != nil || len(query) > 0:
 		return fmt.Errorf("takes no parameter but sslmode; %s?sslmode=MODE", form)
-	case !accountPattern.MatchString(string(c.account)) || strings.HasPrefix(c.account.grantor(), "pg_"):
+	case !accountPattern.MatchString(string(c.account)) || strings.HasPrefix(string(c.account)+"_", "pg_"):
 		return fmt.Errorf("needs an account of up to 32 lower-case letters, digits and '_', such as jit_shop; %s", form)
 	case !hostPattern.MatchString(c.host) || portErr != nil || port == 0:
 		return fmt.Errorf("needs one host, and a port from 1 to 65535; %s", form)

@@ -70,6 +70,9 @@ func (t *transaction) add(sql string, params ...string) *transaction {
 	return t
 }
 
+// as makes the statements that follow run as a role.
+func (t *transaction) as(role string) *transaction { return t.add("SET LOCAL ROLE " + quote(role)) }
+
 func (b *backend) commit(ctx context.Context, t *transaction) error {
 	return b.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		err := conn.Conn().PgConn().ExecBatch(ctx, &t.add("COMMIT").batch).Close()

@@ -79,16 +79,17 @@ func (b *backend) create(ctx context.Context, login, verifier string, p *plan, u
 	if len(missing) > 0 {
 		t.add(b.account.qualify(lockGroups))
 		t.add(b.account.qualify("INSERT INTO @.groups SELECT string_to_table($1, ',') ON CONFLICT DO NOTHING"), strings.Join(missing, ","))
+		t.as(b.account.grantor())
 	}
-	t.add(fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s' VALID UNTIL '%s' CONNECTION LIMIT %d", quote(login), verifier, expiry, connectionsPerLogin))
-	t.add(b.account.qualify("INSERT INTO @.logins VALUES ($1::text, $1::text::regrole, $2, $3)"), login, expiry, string(rowValues))
-	t.add("SET LOCAL ROLE " + quote(b.account.grantor()))
 	for _, group := range missing {
 		if !p.rights[group].Exists {
 			t.add("CREATE ROLE " + group)
 		}
 		t.add("GRANT " + p.rights[group].SQL + " TO " + group)
 	}
+	t.as(b.account.maker(login))
+	t.add(fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s' VALID UNTIL '%s' CONNECTION LIMIT %d", quote(login), verifier, expiry, connectionsPerLogin))
+	t.add(b.account.qualify("INSERT INTO @.logins VALUES ($1::text, $1::text::regrole, $2, $3)"), login, expiry, string(rowValues))
 	join := "GRANT " + strings.Join(groups, ", ") + " TO " + quote(login)
 	if p.version >= 16 {
 		join += " WITH SET FALSE"

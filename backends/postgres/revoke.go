@@ -81,10 +81,10 @@ func (b *backend) end(ctx context.Context, login string) error {
 }
 
 func (b *backend) disable(ctx context.Context, login string, id uint32) error {
-	return b.commit(ctx, begin().
+	return b.commit(ctx, begin().as(b.account.maker(login)).
 		// The commit in drop flushes this one too, before anything is reported.
 		add("SET LOCAL synchronous_commit = off").
-		// Membership lets the account end the login's connections and drop its objects.
+		// Membership lets the maker, and so the account, end the login's connections and drop its objects.
 		add("GRANT "+quote(login)+" TO CURRENT_USER").
 		// A connection can lock the row of its own role, so end them before each try.
 		add(terminate, fmt.Sprint(id)).
@@ -127,9 +127,10 @@ func (b *backend) drop(ctx context.Context, login string) error {
 	dropAfter := func(t *transaction) error {
 		return b.commit(ctx, t.add("DROP ROLE "+quote(login)).add(b.account.qualify(forgetLogin), login))
 	}
-	err := dropAfter(begin())
+	maker := b.account.maker(login)
+	err := dropAfter(begin().as(maker))
 	if sqlState(err) == dependentObjects {
-		err = dropAfter(begin().add("DROP OWNED BY " + quote(login)))
+		err = dropAfter(begin().as(maker).add("DROP OWNED BY " + quote(login)))
 	}
 	if sqlState(err) != dependentObjects {
 		return err

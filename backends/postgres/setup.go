@@ -45,9 +45,9 @@ func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 		return nil, err
 	}
 	var text strings.Builder
-	err = script.Execute(&text, map[string]string{
+	err = script.Execute(&text, map[string]any{
 		"Account": string(c.account), "Grantor": c.account.grantor(), "Database": literal(c.database),
-		"Wanted": strings.Join(slices.Compact(wanted), ",\n    "),
+		"LastMaker": makers - 1, "Wanted": strings.Join(slices.Compact(wanted), ",\n    "),
 	})
 	return []backends.Step{{
 		Name: "database.sql", Text: text.String(),

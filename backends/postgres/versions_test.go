@@ -21,6 +21,15 @@ func TestVersions(t *testing.T) {
 				run  func(*testing.T, *testenv.Postgres)
 			}{
 				{"conformance", conformance},
+				{"rows hold for reads and writes", rowsHold},
+				{"a login cannot lift its limit", limitCannotBeLifted},
+				{"other users keep their rows", otherUsersKeepTheirRows},
+				{"existing policies only narrow", existingPoliciesOnlyNarrow},
+				{"a table that cannot be narrowed is refused", unsafeTablesAreRefused},
+				{"revocation ends connections", revocationEndsConnections},
+				{"revocation wins the reconnect race", reconnectRace},
+				{"replicas grant at once", replicasGrantAtOnce},
+				{"leftovers are swept", leftoversAreSwept},
 			} {
 				t.Run(test.name, func(t *testing.T) { test.run(t, server) })
 			}

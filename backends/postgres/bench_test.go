@@ -1,0 +1,108 @@
+package postgres
+
+import (
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/backendtest"
+	"github.com/jitissuer/jit-issuer/backends/vault"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+	"github.com/jitissuer/jit-issuer/internal/vaulttest"
+)
+
+// BenchmarkCycle mints and revokes a login that may read one table, through this
+// backend and through Vault, on one PostgreSQL. They take turns, so that other load
+// on the machine falls on both.
+func BenchmarkCycle(b *testing.B) {
+	server := testenv.StartPostgresVersion(b, 18, "fsync=on")
+	stack := vaulttest.StartOn(b, server, testenv.StartVault(b, testenv.VaultOnDisk))
+	config := stack.Config()
+	config.Database = nil // Vault is spared the trial login after each revocation, which we do not make either.
+	viaVault, err := config.Open(b.Context(), backendtest.Env(b, time.Now))
+	must(b, err)
+	defer viaVault.Close()
+	vaultCall := subject(vaulttest.Action(b, &vault.Grant{Role: vaulttest.Role}), nil)
+	direct := open(b, newSite(b, server, shop, allOrders(b)).config)
+	directCall := subject(allOrders(b), nil)
+
+	for _, mode := range []struct {
+		name    string
+		workers int
+	}{{"serial", 1}, {"concurrent", 8}} {
+		b.Run(mode.name, func(b *testing.B) {
+			const round = 64
+			cycles(b, direct, directCall, mode.workers, round)
+			cycles(b, viaVault, vaultCall, mode.workers, round)
+			var ours, theirs time.Duration
+			for b.Loop() {
+				ours += cycles(b, direct, directCall, mode.workers, round)
+				theirs += cycles(b, viaVault, vaultCall, mode.workers, round)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(b.N*round)/ours.Seconds(), "postgres-cycles/s")
+			b.ReportMetric(float64(b.N*round)/theirs.Seconds(), "vault-cycles/s")
+			b.ReportMetric(theirs.Seconds()/ours.Seconds(), "times")
+		})
+	}
+}
+
+// BenchmarkCrowded is the serial cycle beside 5,000 live logins.
+func BenchmarkCrowded(b *testing.B) {
+	for _, version := range []struct {
+		name  string
+		major int
+	}{{"15", 15}, {"16", 16}, {"17", 17}, {"18", 18}} {
+		b.Run(version.name, func(b *testing.B) {
+			server := testenv.StartPostgresVersion(b, version.major, "fsync=on")
+			direct, call := open(b, newSite(b, server, shop, ownOrders(b), allOrders(b)).config), subject(allOrders(b), binding.Args{})
+			together(b, 8, 5000, func(int) error {
+				_, err := direct.Issue(b.Context(), call.Request(b))
+				return err
+			})
+			var minting time.Duration
+			for b.Loop() {
+				began := time.Now()
+				_, cred := call.Issue(b, direct)
+				minting += time.Since(began)
+				must(b, revoke(b, direct, cred))
+			}
+			b.ReportMetric(minting.Seconds()*1000/float64(b.N), "ms/mint")
+			b.ReportMetric((b.Elapsed()-minting).Seconds()*1000/float64(b.N), "ms/revoke")
+		})
+	}
+}
+
+func cycles(b *testing.B, through backends.Backend, call backendtest.Subject, workers, n int) time.Duration {
+	began := time.Now()
+	together(b, workers, n, func(int) error {
+		cred, err := through.Issue(b.Context(), call.Request(b))
+		if err != nil {
+			return err
+		}
+		return revoke(b, through, cred)
+	})
+	return time.Since(began)
+}
+
+// together shares jobs 0 to n-1 between workers, and ends the test if one fails.
+func together(t testing.TB, workers, n int, job func(int) error) {
+	t.Helper()
+	var next atomic.Int64
+	var wg sync.WaitGroup
+	errs := make([]error, workers)
+	for w := range workers {
+		wg.Go(func() {
+			for i := int(next.Add(1)); i <= n && errs[w] == nil; i = int(next.Add(1)) {
+				errs[w] = job(i - 1)
+			}
+		})
+	}
+	wg.Wait()
+	for _, err := range errs {
+		must(t, err)
+	}
+}

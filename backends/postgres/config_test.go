@@ -1,0 +1,109 @@
+package postgres
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/backends/backendtest"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+)
+
+func TestValidate(t *testing.T) {
+	for url, want := range map[string]string{
+		"postgres://jit@db.example.com/shop":                      "db.example.com:5432 shop verify-full",
+		"postgresql://jit@[::1]:6543/my%20shop":                   "[::1]:6543 my shop disable",
+		"postgres://jit@db.example.com:5433/shop?sslmode=require": "db.example.com:5433 shop require",
+	} {
+		c := Config{URL: url, PasswordFile: "password"}
+		must(t, c.Validate())
+		if got := c.address() + " " + c.database + " " + c.sslMode; got != want {
+			t.Errorf("%s gave %s", url, got)
+		}
+	}
+	for url, phrase := range map[string]string{ //nolint:gosec // Made-up passwords, to see them refused.
+		"host=db password=hunter2":                "not a PostgreSQL URL",
+		"postgres://jit:hunter2%@db/shop":         "not a PostgreSQL URL",
+		"postgres://jit:hunter2@db/shop":          "holds a password",
+		"postgres://jit@db/shop?password=hunter2": "holds a password",
+		"postgres://jit@db/shop?host=other":       "no parameter but sslmode",
+		"postgres://jit@db/shop?sslmode=prefer":   "unknown sslmode",
+		"postgres://db/shop":                      "needs an account",
+		"postgres://j'it@db/shop":                 "needs an account",
+		"postgres://pg@db/shop":                   "needs an account",
+		"postgres://jit@a,b/shop":                 "needs one host",
+		"postgres://jit@db:70000/shop":            "needs one host",
+		"postgres://jit@db":                       "needs a database",
+	} {
+		err := (&Config{URL: url, PasswordFile: "password"}).Validate()
+		if wantError(t, err, phrase); err != nil && strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("the password shows in %q", err)
+		}
+	}
+	const url = "postgres://jit@127.0.0.1/shop"
+	for phrase, c := range map[string]Config{
+		"password_file: is missing": {URL: url},
+		"ca_file: has no effect":    {URL: url, PasswordFile: "password", CAFile: "ca.pem"},
+		"max_connections":           {URL: url, PasswordFile: "password", MaxConnections: -1},
+		"scram_iterations":          {URL: url, PasswordFile: "password", SCRAMIterations: -1},
+	} {
+		wantError(t, c.Validate(), phrase)
+	}
+}
+
+func TestTLSAndNoPasswordInTheLog(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testenv.StartPostgres(t, "logging_collector=on", "log_filename=all.log"), shop, allOrders(t))
+	s.config.CAFile = serveTLS(t, s)
+	s.Exec(t, "postgres", "ALTER ROLE "+string(s.config.account)+" SET log_statement = 'all'")
+	s.config.URL += "?sslmode=verify-full"
+	cred := issue(t, open(t, s.config), allOrders(t), nil)
+	if cred.Connection["sslmode"] != "verify-full" {
+		t.Errorf("the connection is %v", cred.Connection)
+	}
+	cred.Connection["sslmode"] = "require"
+	must(t, try(cred, readOrders))
+	logged := "SELECT strpos(pg_read_file('log/all.log'), $1) > 0"
+	await(t, s, logged, quote(cred.Name)+" LOGIN PASSWORD 'SCRAM-SHA-256$32:")
+	if ask[bool](t, s, logged, cred.Fields["password"].Reveal()) {
+		t.Error("the password is in the server's log")
+	}
+
+	s.config.CAFile = ""
+	_, err := tryIssue(t, open(t, s.config), allOrders(t), nil)
+	wantError(t, err, "cannot connect")
+	s.config.PasswordFile += ".missing"
+	_, err = s.config.Open(t.Context(), backendtest.Env(t, time.Now))
+	wantError(t, err, "password_file")
+}
+
+// serveTLS restarts the server with a certificate for loopback, and returns its file.
+func serveTLS(t *testing.T, s *site) setting.File {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
+	must(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	must(t, err)
+	data := ask[string](t, s, "SHOW data_directory")
+	for name, block := range map[string]*pem.Block{"server.crt": {Type: "CERTIFICATE", Bytes: cert}, "server.key": {Type: "PRIVATE KEY", Bytes: key}} {
+		// The server writes them, so that it owns them.
+		s.Exec(t, "postgres", fmt.Sprintf("COPY (SELECT string_to_table('%s', E'\\n')) TO '%s'", pem.EncodeToMemory(block), filepath.Join(data, name)))
+		must(t, os.Chmod(filepath.Join(data, name), 0o600))
+	}
+	s.Exec(t, "postgres", "ALTER SYSTEM SET ssl = on")
+	s.Stop()
+	s.Start()
+	return setting.File(filepath.Join(data, "server.crt"))
+}

@@ -1,0 +1,132 @@
+package postgres
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+)
+
+func TestCompile(t *testing.T) {
+	args := append(textArgs("a", "b", "c", "d", "unused"), binding.Arg{Name: "list", Type: binding.String, List: true})
+	_, used, err := compile(args, Table{Schema: "{a}", Name: "{b}", Columns: []string{"{c}", "{list}"}, Rows: &Rows{Column: "id", Equals: "{d}"}})
+	if err != nil || !slices.Equal(used, []string{"a", "b", "c", "d", "list"}) {
+		t.Errorf("got %q, %v", used, err)
+	}
+	rows := &Rows{Column: "id", Equals: "1"}
+	for phrase, tables := range map[string][]Table{
+		"tables: is missing":                 nil,
+		"tables[0].name: is missing":         {{}},
+		"longer than PostgreSQL's 63":        {{Name: strings.Repeat("é", 31) + "x{a}"}},
+		"is not an argument":                 {{Name: "{nope}"}},
+		"schema: cannot place the list":      {{Schema: "{list}", Name: "t"}},
+		"columns: is empty":                  {{Name: "t", Columns: []string{}}},
+		"the columns of the others":          {{Name: "{list}", Columns: []string{"{list}"}}},
+		"privileges: is empty":               {{Name: "t", Privileges: []string{}}},
+		`"all" is not a privilege`:           {{Name: "t", Privileges: []string{"all"}}},
+		"truncate ignores rows":              {{Name: "t", Privileges: []string{"TRUNCATE"}, Rows: rows}},
+		"delete removes every column":        {{Name: "t", Privileges: []string{"delete"}, Columns: []string{"id"}}},
+		"rows.column: cannot place":          {{Name: "t", Rows: &Rows{Column: "{a}", Equals: "1"}}},
+		"rows.equals: needs":                 {{Name: "t", Rows: &Rows{Column: "id"}}},
+		"rows.equals: cannot place the list": {{Name: "t", Rows: &Rows{Column: "id", Equals: "{list}"}}},
+		"twice with different rows":          {{Name: "t", Rows: rows}, {Name: "t"}},
+	} {
+		_, _, err := compile(args, tables...)
+		wantError(t, err, phrase)
+	}
+}
+
+func TestRender(t *testing.T) {
+	args := []binding.Arg{{Name: "tables", Type: binding.String, List: true}, {Name: "columns", Type: binding.String, List: true}}
+	grant := newAction(t, args, Table{Name: "orders", Rows: &Rows{Column: "id", Equals: "7"}}, Table{Name: "{tables}", Columns: []string{"{columns}"}}).Grant
+	got, err := grant.Render(binding.Args{"tables": []any{"a.b"}, "columns": []any{"x", "y"}})
+	if want := `{"tables":[{"schema":"public","name":"orders","privileges":["select"],"rows":{"column":"id","equals":"7"}},` +
+		`{"schema":"public","name":"a.b","columns":["x","y"],"privileges":["select"]}]}`; err != nil || string(got) != want {
+		t.Errorf("got %s, %v", got, err)
+	}
+	var many []any
+	for i := range 30 {
+		many = append(many, fmt.Sprint(i))
+	}
+	for phrase, args := range map[string]binding.Args{
+		"twice with different rows":   {"tables": []any{"orders"}, "columns": []any{"x"}},
+		"longer than PostgreSQL's 63": {"tables": []any{"t"}, "columns": []any{strings.Repeat("é", 32)}},
+		"more than 500 privileges":    {"tables": many, "columns": many},
+		"columns is missing":          {"tables": many},
+	} {
+		_, err := grant.Render(args)
+		wantError(t, err, phrase)
+	}
+}
+
+// The database itself says what each login can reach: the one column of the one table
+// that the arguments spell, in the rows of exactly that value, and nothing else.
+func TestNoArgumentWidensAGrant(t *testing.T) {
+	if flag.Lookup("rapid.seed").Value.String() == "0" {
+		must(t, flag.Set("rapid.seed", "1"))
+	}
+	names := []string{"a", "A", "a, b", `a"`, `a", "b`, "b", "public.b", "a'$$; --", `\`, "%", "*", "@", "é", strings.Repeat("x", 63)}
+	var tables strings.Builder
+	for _, name := range names {
+		fmt.Fprintf(&tables, "CREATE TABLE %s (owner text", quote(name))
+		for _, column := range names {
+			fmt.Fprintf(&tables, ", %s text", quote(column))
+		}
+		tables.WriteString(");")
+		for _, owner := range names {
+			fmt.Fprintf(&tables, "INSERT INTO %s VALUES (%s);", quote(name), literal(owner))
+		}
+	}
+	entry := Table{Name: "{table}", Columns: []string{"owner", "{column}"}, Rows: &Rows{Column: "owner", Equals: "{owner}"}}
+	action := newAction(t, textArgs("table", "column", "owner"), entry)
+	// The same names pass through setup as text, too.
+	spelled := newAction(t, append(textArgs("column", "owner"), binding.Arg{Name: "table", Type: binding.Enum, Values: names}), entry)
+	s := newSite(t, testenv.StartPostgres(t), tables.String(), spelled, action)
+	b := open(t, s.config)
+
+	known := rapid.SampledFrom(names)
+	text := rapid.OneOf(known, known, known, rapid.Custom(func(t *rapid.T) string {
+		return known.Draw(t, "start") + rapid.OneOf(known, rapid.StringN(1, 3, -1)).Draw(t, "end")
+	}))
+	minted := 0
+	rapid.Check(t, func(rt *rapid.T) {
+		table, name, owner := text.Draw(rt, "table"), text.Draw(rt, "column"), text.Draw(rt, "owner")
+		args, err := action.Canonical(binding.Args{"table": table, "column": name, "owner": owner})
+		if err == nil {
+			_, err = action.Grant.Render(args)
+		}
+		var cred backends.Credential
+		if err == nil {
+			cred, err = tryIssue(t, b, action, args)
+		}
+		if exists := slices.Contains(names, table) && slices.Contains(names, name); err != nil || !exists {
+			if err == nil || exists && slices.Contains(names, owner) {
+				rt.Fatalf("the table and column exist: %v; the mint gave %v", exists, err)
+			}
+			return
+		}
+		minted++
+		conn := connect(t, cred)
+		reach := column(t, conn, `SELECT concat_ws('/', relname, attname, p) FROM pg_class c JOIN pg_attribute ON attrelid = c.oid,
+			unnest('{SELECT,INSERT,UPDATE,REFERENCES}'::text[]) p
+			WHERE c.oid >= 16384 AND relkind = 'r' AND has_column_privilege(c.oid, attnum, p) ORDER BY attnum`)
+		if !slices.Equal(reach, []string{table + "/owner/SELECT", table + "/" + name + "/SELECT"}) {
+			rt.Fatalf("the login reaches %q", reach)
+		}
+		want := slices.DeleteFunc(slices.Clone(names), func(other string) bool { return other != owner })
+		if rows := column(t, conn, "SELECT owner FROM "+quote(table)); !slices.Equal(rows, want) {
+			rt.Fatalf("the login sees the rows of %q", rows)
+		}
+		must(t, conn.Close(t.Context()))
+	})
+	if minted == 0 {
+		t.Error("no arguments were granted")
+	}
+}

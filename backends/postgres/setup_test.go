@@ -1,0 +1,104 @@
+package postgres
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+)
+
+func TestSetup(t *testing.T) {
+	t.Parallel()
+	anyTable := newAction(t, textArgs("schema", "table"), Table{Schema: "{schema}", Name: "{table}"})
+	stock := newAction(t, textArgs("table"), Table{Schema: "eu", Name: "stock_{table}"})
+	view := newAction(t, nil, Table{Name: "items"})
+	s := newSite(t, testenv.StartPostgres(t), shop+`CREATE VIEW items AS SELECT item, customer FROM orders;
+		CREATE SCHEMA eu; CREATE TABLE eu.stock_cups (day date); CREATE TABLE eu.stockholders ();
+		CREATE POLICY dormant ON salaries AS RESTRICTIVE USING (false)`, stock, view)
+	s.asOwner(t, "REVOKE ALL ON DATABASE "+s.database+" FROM PUBLIC")
+	b := open(t, s.config)
+
+	t.Run("the issuer can grant only the catalogue's tables", func(t *testing.T) {
+		must(t, try(issue(t, b, stock, binding.Args{"table": "cups"}), "SELECT * FROM eu.stock_cups"))
+		_, err := tryIssue(t, b, anyTable, binding.Args{"schema": "eu", "table": "stockholders"})
+		wantRefusal(t, err, "not the issuer's to grant")
+	})
+	t.Run("a view does not open its table", func(t *testing.T) {
+		cred := issue(t, b, view, nil)
+		must(t, try(cred, "SELECT * FROM items"))
+		wantError(t, try(cred, readOrders), "permission denied")
+	})
+	t.Run("no argument names the issuer's tables or the system's", func(t *testing.T) {
+		if out := s.setup(t, anyTable); out != "" {
+			t.Fatal(out)
+		}
+		must(t, try(issue(t, b, anyTable, binding.Args{"schema": "eu", "table": "stockholders"}), "SELECT FROM eu.stockholders"))
+		for schema, table := range map[string]string{"pg_catalog": "pg_authid", string(s.config.account): "logins"} {
+			_, err := tryIssue(t, b, anyTable, binding.Args{"schema": schema, "table": table})
+			wantRefusal(t, err, "not the issuer's to grant")
+		}
+	})
+	t.Run("faults are named, and change nothing", func(t *testing.T) {
+		for phrase, table := range map[string]Table{
+			"no table matches public.Orders": {Name: "Orders"},
+			"rows cannot limit a view":       {Name: "items", Rows: &Rows{Column: "customer", Equals: "1"}},
+			"column day of eu.stock_cups":    {Schema: "eu", Name: "stock_cups", Rows: &Rows{Column: "day", Equals: "1"}},
+			"policies that are not in force": {Name: "salaries", Rows: &Rows{Column: "name", Equals: "1"}},
+		} {
+			if out := s.setup(t, ownOrders(t), newAction(t, nil, table)); !strings.Contains(out, phrase) {
+				t.Errorf("got %q, want %q", out, phrase)
+			}
+		}
+		if ask[bool](t, s, "SELECT bool_or(relrowsecurity) FROM pg_class") {
+			t.Error("a failed setup enabled row-level security")
+		}
+	})
+	t.Run("groups for schemas and the database are swept too", func(t *testing.T) {
+		s.asOwner(t, "UPDATE "+string(s.config.account)+".logins SET valid_until = now()")
+		must(t, b.sweep(t.Context()))
+		s.wantRoles(t, 0, 0)
+	})
+}
+
+func TestCheck(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testenv.StartPostgres(t), shop, ownOrders(t))
+	s.Exec(t, "postgres", "REVOKE CONNECT ON DATABASE postgres, template1 FROM PUBLIC")
+	b := open(t, s.config)
+	check := func(b *backend, action backends.Action, phrases ...string) {
+		t.Helper()
+		findings := b.Check(t.Context(), []backends.Action{action})
+		if len(findings) != len(phrases) {
+			t.Fatalf("got %v, want %q", findings, phrases)
+		}
+		for i, f := range findings {
+			wantError(t, fmt.Errorf("%s fatal=%v", f.Message, f.Fatal), phrases[i])
+		}
+	}
+	check(b, ownOrders(t))
+	s.wantRoles(t, 0, 11)
+	check(b, newAction(t, nil, Table{Name: "salaries"}), "prints fatal=true")
+	check(b, newAction(t, textArgs("table"), Table{Name: "{table}"}), "give argument table an example fatal=false")
+
+	s.asOwner(t, "DROP POLICY jit_issuer_as_before ON orders")
+	check(b, ownOrders(t), "show the logins no rows")
+	_, advice, _ := strings.Cut(b.Check(t.Context(), []backends.Action{ownOrders(t)})[0].Message, "admit them with ")
+	s.asOwner(t, advice)
+	check(b, ownOrders(t))
+	wantItems(t, connect(t, issue(t, b, ownOrders(t), customer("2"))), "cups")
+
+	hba := ask[string](t, s, "SHOW hba_file")
+	must(t, os.WriteFile(filepath.Clean(hba), []byte("host all all 127.0.0.1/32 trust\n"), 0o600))
+	s.Stop()
+	s.Start()
+	s.asOwner(t, `GRANT SELECT ON salaries TO PUBLIC; GRANT CREATE ON SCHEMA public TO PUBLIC;
+		CREATE FUNCTION pay() RETURNS int SECURITY DEFINER RETURN 1`)
+	s.NewDatabase(t)
+	check(open(t, s.config), ownOrders(t), "other databases", "schemas: public", "public.pay()", "PUBLIC: public.salaries", "pg_hba.conf fatal=true")
+	check(open(t, configFor(t, "postgres://"+s.owner+"@"+s.Addr+"/"+s.database)), ownOrders(t), "is not prepared")
+}
