@@ -42,10 +42,15 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "issuer",
 		Short:         "Just-in-time credentials for AI agents, revoked for real when the task ends",
+		Example:       "  issuer demo\n  issuer init my-issuer",
+		Version:       currentVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newInit(), newServe(), newToken(), newAdmin())
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())
+	})
+	root.AddCommand(newDemo(), newInit(), newCheck(), newSetup(), newServe(), newToken(), newAdmin(), newVersion())
 	root.AddCommand(harnessCommands()...)
 	root.AddCommand(operationsCommands()...)
 	root.AddCommand(policyCommands()...)
