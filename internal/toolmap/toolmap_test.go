@@ -1,0 +1,48 @@
+package toolmap
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func load(t *testing.T, text string) (Map, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), FileName)
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Load(path)
+}
+
+func TestTheRepositoryIsPlaced(t *testing.T) {
+	tools, err := load(t, "\ufefftools:\r\n  git: {action: repo.write, args: {repo: \"{repo}\", depth: 3}}\r\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	args, err := tools["git"].For("acme/api")
+	if diff := cmp.Diff(map[string][]string{"repo": {"acme/api"}, "depth": {"3"}}, args); err != nil || diff != "" {
+		t.Error(diff, err)
+	}
+	if _, err := tools["git"].For(""); err == nil {
+		t.Error("a call was made without a repository")
+	}
+}
+
+func TestFaultsNameTheirLine(t *testing.T) {
+	for entry, want := range map[string]string{
+		`psql: {acton: a}`:                         "action",
+		`psql: {}`:                                 "action",
+		`"../psql": {action: a}`:                   "name of a program",
+		`psql: {action: a, args: {r: "{repo}"}}`:   "only for git and gh",
+		`git: {action: a, args: {r: "x/{repo}/"}}`: "whole value",
+	} {
+		_, err := load(t, "tools:\n  "+entry+"\n")
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), FileName+":") {
+			t.Errorf("%s: %v", entry, err)
+		}
+	}
+}
