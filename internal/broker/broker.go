@@ -1,0 +1,160 @@
+// Package broker keeps a session's key and tokens away from an agent, and answers
+// its tools on a unix socket. Whoever can use the socket can open turns and ask
+// for any action, so the session's scope is the boundary.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/toolmap"
+)
+
+const (
+	maxRequestBytes = 128 << 10
+	maxConnections  = 256
+	requestTimeout  = 10 * time.Second
+	acceptPause     = 50 * time.Millisecond
+)
+
+// Broker serves one session. Only Tools is the caller's to set.
+type Broker struct {
+	Tools toolmap.Map
+
+	password string
+	session  *client.Session
+	// turning serialises changes of turn, which stays in place once ended: the issuer then refuses it.
+	turning sync.Mutex
+	turn    atomic.Pointer[sharedTurn]
+	// waiting maps each connection's *waiter to nothing.
+	waiting sync.Map
+}
+
+type waiter struct {
+	action string
+	tell   func(reply)
+}
+
+// OnApproval is for the Config of the session's client.
+func (b *Broker) OnApproval(call client.Call, approvalID string) {
+	for key := range b.waiting.Range {
+		if w := key.(*waiter); w.action == call.Action {
+			w.tell(reply{Approval: approvalID})
+		}
+	}
+}
+
+// Start opens the session's first turn and listens in dir, a private folder, until stop is called.
+func (b *Broker) Start(ctx context.Context, session *client.Session, dir string) (stop func(), err error) {
+	b.session, b.password = session, rand.Text()
+	if err := cmp.Or(b.openTurn(ctx, ""), os.WriteFile(filepath.Join(dir, passwordName), []byte(b.password), 0o600)); err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("unix", filepath.Join(dir, socketName))
+	if err != nil {
+		return nil, fmt.Errorf("%w; if that path is over 100 bytes, set TMPDIR to a shorter one", err)
+	}
+	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var work sync.WaitGroup
+	slots := make(chan struct{}, maxConnections)
+	work.Go(func() {
+		for life.Err() == nil {
+			conn, err := listener.Accept()
+			if err != nil {
+				if !errors.Is(err, net.ErrClosed) {
+					time.Sleep(acceptPause)
+				}
+				continue
+			}
+			slots <- struct{}{}
+			work.Go(func() {
+				defer func() { <-slots }()
+				b.serve(life, conn)
+			})
+		}
+	})
+	return func() {
+		cancel()
+		_ = listener.Close() // Nothing was written to it.
+		work.Wait()
+	}, nil
+}
+
+func (b *Broker) serve(ctx context.Context, conn net.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	tell := func(r reply) { _ = json.NewEncoder(conn).Encode(r) } // A caller that has gone needs no answer.
+	var req request
+	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
+	err := json.NewDecoder(io.LimitReader(conn, maxRequestBytes)).Decode(&req)
+	if err != nil || subtle.ConstantTimeCompare([]byte(req.Password), []byte(b.password)) != 1 {
+		tell(reply{Error: fmt.Sprintf("the broker takes a request of up to %d KiB, with its password", maxRequestBytes>>10)})
+		return
+	}
+	_ = conn.SetReadDeadline(time.Time{})
+	caller, hungUp := context.WithCancel(ctx)
+	defer hungUp()
+	go func() {
+		_, _ = io.Copy(io.Discard, conn)
+		hungUp()
+	}()
+
+	w := &waiter{cmp.Or(req.Call.Action, b.Tools[req.Tool].Action), tell}
+	b.waiting.Store(w, nil)
+	lease, err := b.answer(caller, req)
+	b.waiting.Delete(w)
+	tell(replyOf(lease, err))
+	if req.Op == opHold && err == nil {
+		<-caller.Done()
+		tell(replyOf(nil, lease.Release(ctx)))
+	}
+}
+
+func (b *Broker) answer(ctx context.Context, req request) (*client.Lease, error) {
+	switch req.Op {
+	case opHold:
+		return Acquire(ctx, b.turn.Load().Turn, req.Call)
+	case opFetch:
+		entry, ok := b.Tools[req.Tool]
+		if !ok {
+			return nil, fmt.Errorf("the tool map has no entry for %.80q", req.Tool)
+		}
+		args, err := entry.For(req.Repo)
+		if err != nil {
+			return nil, err
+		}
+		return b.turn.Load().share(ctx, Call{Action: entry.Action, Args: args})
+	case opOpenTurn:
+		// A hook that is cut short must not leave us without the turn that it opened.
+		return nil, b.openTurn(context.WithoutCancel(ctx), req.Ref)
+	case opEndTurn:
+		b.turning.Lock()
+		defer b.turning.Unlock()
+		_, err := b.turn.Load().End(ctx)
+		return nil, err
+	}
+	return nil, fmt.Errorf("the broker does not know %.80q; use the same version of issuer inside and outside the run", req.Op)
+}
+
+func (b *Broker) openTurn(ctx context.Context, ref string) error {
+	b.turning.Lock()
+	defer b.turning.Unlock()
+	turn, err := b.session.OpenTurn(ctx, client.TurnOptions{Ref: ref})
+	if err == nil {
+		b.turn.Store(&sharedTurn{Turn: turn})
+	}
+	return err
+}

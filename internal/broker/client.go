@@ -1,0 +1,104 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+
+	"github.com/jitissuer/jit-issuer/client"
+)
+
+// Client talks to the broker in Dir. Its errors are those of package client. Never
+// call Release on its leases: they belong to the broker.
+type Client struct {
+	Dir string
+	// OnApproval, if set, is told when an action starts to wait for a person.
+	OnApproval func(what, approvalID string)
+}
+
+// Hold returns a lease that lasts until release is called, or this process dies.
+func (c Client) Hold(ctx context.Context, call Call) (lease *client.Lease, release func() error, err error) {
+	conn, lease, err := c.ask(ctx, request{Op: opHold, Call: call})
+	if err != nil {
+		return nil, nil, err
+	}
+	return lease, func() error {
+		defer conn.Close()
+		var r reply
+		if err := cmp.Or(conn.CloseWrite(), conn.replies.Decode(&r)); err != nil {
+			return gone(err)
+		}
+		_, err := r.result()
+		return err
+	}, nil
+}
+
+// Fetch returns the lease of a tool in the map, the same one while it lasts. Repo may be empty.
+func (c Client) Fetch(ctx context.Context, tool, repo string) (*client.Lease, error) {
+	return c.once(ctx, request{Op: opFetch, Tool: tool, Repo: repo})
+}
+
+// OpenTurn ends the turn and starts the next.
+func (c Client) OpenTurn(ctx context.Context, ref string) error {
+	_, err := c.once(ctx, request{Op: opOpenTurn, Ref: ref})
+	return err
+}
+
+// EndTurn ends the turn and its leases. Until the next, every call is refused.
+func (c Client) EndTurn(ctx context.Context) error {
+	_, err := c.once(ctx, request{Op: opEndTurn})
+	return err
+}
+
+func (c Client) once(ctx context.Context, req request) (*client.Lease, error) {
+	conn, lease, err := c.ask(ctx, req)
+	if err == nil {
+		_ = conn.Close() // The reply is in.
+	}
+	return lease, err
+}
+
+type connection struct {
+	*net.UnixConn
+	replies *json.Decoder
+}
+
+// ask leaves the connection open only if it succeeds.
+func (c Client) ask(ctx context.Context, req request) (_ *connection, _ *client.Lease, err error) {
+	password, err := os.ReadFile(filepath.Join(c.Dir, passwordName))
+	if err != nil {
+		return nil, nil, gone(err)
+	}
+	req.Password = string(password)
+	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: filepath.Join(c.Dir, socketName)})
+	if err != nil {
+		return nil, nil, gone(err)
+	}
+	hangUp := func() { _ = socket.Close() }
+	defer context.AfterFunc(ctx, hangUp)()
+	defer func() {
+		if err != nil {
+			hangUp()
+		}
+	}()
+	conn := &connection{socket, json.NewDecoder(socket)}
+	err = json.NewEncoder(socket).Encode(req) //nolint:gosec // The password is for this socket.
+	for err == nil {
+		var r reply
+		if err = conn.replies.Decode(&r); err == nil && r.Approval == "" {
+			lease, err := r.result()
+			return conn, lease, err
+		} else if err == nil && c.OnApproval != nil {
+			c.OnApproval(cmp.Or(req.Call.Action, req.Tool), r.Approval)
+		}
+	}
+	return nil, nil, cmp.Or(ctx.Err(), gone(err))
+}
+
+func gone(err error) error {
+	return unreachable(fmt.Sprintf("the broker is unreachable, so its `issuer run` has probably ended: %v", err))
+}

@@ -1,0 +1,56 @@
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"sync"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/client"
+)
+
+// A shared lease is replaced in the last tenth of its life, and at most maxMargin
+// early, so that no tool starts with one that is about to end.
+const maxMargin = 30 * time.Second
+
+// sharedTurn is a turn, with the leases that its tools share.
+type sharedTurn struct {
+	*client.Turn
+	// shares maps a call's text to its *share.
+	shares sync.Map
+}
+
+// share holds no credential. It repeats a call's id, so the issuer returns the same
+// lease, uncharged, for just as long as that is active.
+type share struct {
+	mu      sync.Mutex
+	callID  string
+	staleAt time.Time
+}
+
+func (t *sharedTurn) share(ctx context.Context, call Call) (*client.Lease, error) {
+	key := client.Call{Action: call.Action, Args: client.Args{"": call.Args}}.String()
+	found, _ := t.shares.LoadOrStore(key, &share{})
+	s := found.(*share)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var old *client.Lease
+	var err error
+	if call.ID = s.callID; call.ID != "" {
+		old, err = Acquire(ctx, t.Turn, call)
+		if err == nil && time.Now().Before(s.staleAt) || err != nil && client.Reason(err) != "already_used" {
+			return old, err
+		}
+	}
+	call.ID = rand.Text()
+	lease, err := Acquire(ctx, t.Turn, call)
+	switch {
+	case err == nil:
+		s.callID, s.staleAt = call.ID, lease.ExpiresAt.Add(-min(maxMargin, time.Until(lease.ExpiresAt)/10))
+	case old != nil: // The budget may allow no other.
+		return old, nil
+	case s.callID == "":
+		t.shares.Delete(key)
+	}
+	return lease, err
+}

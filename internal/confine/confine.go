@@ -1,0 +1,183 @@
+// Package confine starts a program that can reach only the files, and if asked the
+// ports, that it is given. It uses Landlock, and needs no privilege.
+//
+// Landlock can only grant. To hide a path inside a granted folder, the folder's other
+// entries are granted one by one, which leaves the folder itself frozen. What cannot
+// be enforced is never skipped in silence: it is a [Gap], for the caller to refuse or accept.
+package confine
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// The Landlock versions that brought what we use.
+const (
+	abiRefer    = 2
+	abiTruncate = 3
+	abiTCP      = 4
+	abiIoctl    = 5
+	abiScopes   = 6
+	abiSockets  = 9
+	abiUDP      = 10
+)
+
+// GapNames lists every Gap's Name.
+var GapNames = []string{"files", "links", "truncate", "network", "sockets"}
+
+var (
+	systemRead = []string{
+		"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store", "/snap", "/proc", "/sys",
+		"/etc/resolv.conf", // Often a link into /run.
+	}
+	systemWrite = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
+)
+
+// Policy is what a program may reach, beside the system's own files. Paths may be
+// relative, and need not exist.
+type Policy struct {
+	// Read may be read and run. Write may also be changed, and its sockets used.
+	Read, Write []string
+	// Hide stays out of reach, whatever Read and Write say.
+	Hide []string
+	// LimitPorts allows connections only to the ports given to [Plan.AllowPorts].
+	LimitPorts bool
+}
+
+// Gap is a part of a Policy that cannot be enforced here.
+type Gap struct {
+	Name string
+	// Text says what stays reachable, and why.
+	Text string
+}
+
+// Plan is a Policy, worked out against this machine's files and kernel.
+type Plan struct {
+	Gaps []Gap
+	// Frozen lists the folders of Write that hold something hidden. Their other
+	// entries stay usable, but none can be added, removed or renamed.
+	Frozen []Frozen
+
+	policy Policy
+	abi    int
+	hidden hiddenSet
+	grants []grant
+	ports  []uint16
+}
+
+// AllowPorts allows TCP connections to ports, on any host.
+func (p *Plan) AllowPorts(ports ...uint16) { p.ports = append(p.ports, ports...) }
+
+// Frozen is a folder, and a hidden path under it.
+type Frozen struct{ Folder, Holds string }
+
+type access int
+
+const (
+	list access = iota
+	read
+	write
+)
+
+// grant's path has no symbolic link before its last element.
+type grant struct {
+	path   string
+	access access
+}
+
+// Prepare works out how to enforce policy.
+func Prepare(policy Policy) (*Plan, error) { return prepare(policy, kernelABI()) }
+
+func prepare(policy Policy, abi int) (*Plan, error) {
+	p := &Plan{policy: policy, abi: abi, hidden: findHidden(policy.Hide)}
+	for _, path := range slices.Concat(policy.Read, policy.Write) {
+		if secret := p.hidden.covering(resolve(path)); secret != "" {
+			return nil, fmt.Errorf("%s cannot be both given to the command and hidden from it, as part of %s", path, secret)
+		}
+	}
+	p.findGaps()
+	if abi == 0 {
+		return p, nil
+	}
+	for _, path := range slices.Concat(systemRead, policy.Read, stream("/dev/stdin")) {
+		p.grant(resolve(path), read)
+	}
+	for _, path := range slices.Concat(systemWrite, policy.Write, stream("/dev/stdout"), stream("/dev/stderr")) {
+		path = resolve(path)
+		if secret := p.hidden.under[path]; secret != "" {
+			p.Frozen = append(p.Frozen, Frozen{Folder: path, Holds: secret})
+		}
+		p.grant(path, write)
+	}
+	return p, nil
+}
+
+// stream lets a program open one of its standard streams again by name.
+func stream(path string) []string {
+	if info, err := os.Stat(path); err != nil || info.IsDir() {
+		return nil
+	}
+	return []string{path}
+}
+
+// grant gives path, or else all of it that is not hidden.
+func (p *Plan) grant(path string, a access) {
+	switch {
+	case p.hidden.covering(path) != "":
+	case p.hidden.under[path] == "":
+		p.grants = append(p.grants, grant{path, a})
+	default:
+		p.grants = append(p.grants, grant{path, list})
+		entries, _ := os.ReadDir(path) // What cannot be listed is not granted.
+		for _, entry := range entries {
+			p.grant(filepath.Join(path, entry.Name()), a)
+		}
+	}
+}
+
+func (p *Plan) findGaps() {
+	gap := func(name, format string, args ...any) {
+		p.Gaps = append(p.Gaps, Gap{name, fmt.Sprintf(format, args...)})
+	}
+	switch {
+	case p.abi == 0:
+		gap("files", "this system has no Landlock, so the command can reach every file, socket and process that you can%s", including(p.hidden.present))
+	case p.abi < abiTruncate:
+		gap("truncate", "before Linux 6.2 the command can empty any file that you can write%s", including(p.hidden.present))
+	}
+	if p.abi > 0 && len(p.hidden.linked) > 0 {
+		gap("links", "the command may reach %s through another hard link", strings.Join(p.hidden.linked, ", "))
+	}
+	if p.abi < abiTCP && p.policy.LimitPorts {
+		gap("network", "without the Landlock of Linux 6.7 the command can connect to any port")
+	}
+	if p.abi > 0 && p.abi < abiSockets {
+		if sockets := powerfulSockets(); len(sockets) > 0 {
+			gap("sockets", "before Landlock version %d the command can use every unix socket that you can%s", abiSockets, including(sockets))
+		}
+	}
+}
+
+func including(paths []string) string {
+	if len(paths) == 0 {
+		return ""
+	}
+	return ", including " + strings.Join(paths, ", ")
+}
+
+// powerfulSockets lists the usual sockets that hand out keys or run programs, if
+// this user may use them.
+func powerfulSockets() []string {
+	paths := []string{os.Getenv("SSH_AUTH_SOCK"), "/run/docker.sock", "/run/containerd/containerd.sock"}
+	if dir := os.Getenv("XDG_RUNTIME_DIR"); dir != "" {
+		for _, name := range []string{"bus", "systemd/private", "docker.sock", "podman/podman.sock"} {
+			paths = append(paths, filepath.Join(dir, name))
+		}
+	}
+	return slices.DeleteFunc(paths, func(path string) bool { return unix.Access(path, unix.W_OK) != nil })
+}

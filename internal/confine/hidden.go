@@ -1,0 +1,118 @@
+package confine
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+)
+
+// maxWalk bounds the search of one hidden folder for links that lead out of it.
+const maxWalk = 2000
+
+// hiddenSet holds resolved paths.
+type hiddenSet struct {
+	paths map[string]bool
+	// under maps each folder above a hidden path to one such path.
+	under map[string]string
+	// present lists the paths that exist, and linked the files that have a second name.
+	present, linked []string
+}
+
+func findHidden(paths []string) hiddenSet {
+	h := hiddenSet{paths: map[string]bool{}, under: map[string]string{}}
+	for _, path := range paths {
+		h.add(path)
+	}
+	return h
+}
+
+func (h *hiddenSet) add(path string) {
+	// A symbolic link on the way must stay as it is, or the next start could be misled.
+	for p := absolute(path); p != "/"; p = filepath.Dir(p) {
+		if info, err := os.Lstat(p); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+			h.freezeAbove(filepath.Join(resolve(filepath.Dir(p)), filepath.Base(p)))
+		}
+	}
+	path = resolve(path)
+	info, err := os.Stat(path)
+	// Settings are often turned off by naming /dev/null.
+	if h.covering(path) != "" || err == nil && info.Mode()&fs.ModeDevice != 0 {
+		return
+	}
+	h.paths[path] = true
+	h.freezeAbove(path)
+	if err != nil {
+		return
+	}
+	h.present = append(h.present, path)
+	walked := 0
+	_ = filepath.WalkDir(path, func(name string, entry fs.DirEntry, err error) error {
+		if walked++; walked > maxWalk {
+			return filepath.SkipAll
+		}
+		switch {
+		case err != nil: // What we cannot list, the program cannot either.
+		case entry.Type()&fs.ModeSymlink != 0:
+			h.add(name)
+		case entry.Type().IsRegular():
+			if info, err := entry.Info(); err == nil && info.Sys().(*syscall.Stat_t).Nlink > 1 {
+				h.linked = append(h.linked, name)
+			}
+		}
+		return nil
+	})
+}
+
+func (h *hiddenSet) freezeAbove(path string) {
+	for dir := path; dir != "/"; {
+		if dir = filepath.Dir(dir); h.under[dir] == "" {
+			h.under[dir] = path
+		}
+	}
+}
+
+// covering returns the hidden path that path is or lies in, or "".
+func (h *hiddenSet) covering(path string) string {
+	for ; !h.paths[path]; path = filepath.Dir(path) {
+		if path == "/" {
+			return ""
+		}
+	}
+	return path
+}
+
+// resolve returns an absolute path without symbolic links, as far as it exists.
+func resolve(path string) string {
+	path = absolute(path)
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
+}
+
+// absolute starts from the kernel's working folder: $PWD may hold a link, above which ".." means another place.
+func absolute(path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	dir, _ := syscall.Getwd() // In a deleted folder, no relative path exists.
+	return filepath.Join("/", dir, path)
+}
+
+// keepDescriptors stops the descriptors that this process inherited from passing on.
+func keepDescriptors() error {
+	dir, err := os.Open("/dev/fd")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	for _, name := range names {
+		if fd, _ := strconv.Atoi(name); fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	return err
+}

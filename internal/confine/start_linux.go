@@ -1,0 +1,149 @@
+package confine
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"runtime"
+
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	readRights = ll.AccessFSExecute | ll.AccessFSReadFile | ll.AccessFSReadDir
+	// fileRights are those that a rule may give to something other than a folder.
+	fileRights   = ll.AccessFSExecute | ll.AccessFSReadFile | ll.AccessFSWriteFile | ll.AccessFSTruncate | ll.AccessFSIoctlDev | ll.AccessFSResolveUnix
+	deviceRights = ll.AccessFSMakeChar | ll.AccessFSMakeBlock
+	dnsPort      = 53
+	// keptCapabilities lets root go on owning files. The others could read memory,
+	// disks or the network past Landlock.
+	keptCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID |
+		1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID | 1<<unix.CAP_NET_BIND_SERVICE
+)
+
+func kernelABI() int {
+	abi, err := ll.LandlockGetABIVersion()
+	if err != nil {
+		return 0
+	}
+	return abi
+}
+
+// Start starts cmd, confined, with no inherited descriptor but its own. This process
+// stays free: the limits are put on one thread, which forks and then ends. So cmd
+// must not use Pdeathsig.
+func (p *Plan) Start(cmd *exec.Cmd) error {
+	// That thread shares our memory, and for a moment the child's Landlock domain.
+	if err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), keepDescriptors()); err != nil {
+		return fmt.Errorf("confining the command: %w", err)
+	}
+	return onSpareThread(func() error {
+		if err := p.restrictThread(); err != nil {
+			return fmt.Errorf("confining the command: %w", err)
+		}
+		return cmd.Start()
+	})
+}
+
+// onSpareThread runs f on a thread that ends with it, which the main thread cannot.
+func onSpareThread(f func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == unix.Getpid() {
+			defer runtime.UnlockOSThread()
+			done <- onSpareThread(f)
+			return
+		}
+		done <- f()
+	}()
+	return <-done
+}
+
+func (p *Plan) restrictThread() error {
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	if p.abi > 0 {
+		if err := errors.Join(p.enterLandlock(), filterCalls(p.policy.LimitPorts)); err != nil {
+			return err
+		}
+	}
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var held [2]unix.CapUserData
+	if err := unix.Capget(&header, &held[0]); err != nil {
+		return err
+	}
+	kept := [2]unix.CapUserData{{Effective: held[0].Effective & keptCapabilities, Permitted: held[0].Permitted & keptCapabilities}}
+	return unix.Capset(&header, &kept[0])
+}
+
+// handled returns all that this kernel can refuse, of what the policy limits.
+func (p *Plan) handled() ll.RulesetAttr {
+	since := func(abi int, rights uint64) uint64 {
+		if p.abi < abi {
+			return 0
+		}
+		return rights
+	}
+	attr := ll.RulesetAttr{
+		HandledAccessFS: (ll.AccessFSRefer - 1) | since(abiRefer, ll.AccessFSRefer) | since(abiTruncate, ll.AccessFSTruncate) |
+			since(abiIoctl, ll.AccessFSIoctlDev) | since(abiSockets, ll.AccessFSResolveUnix),
+		Scoped: since(abiScopes, ll.ScopeAbstractUnixSocket|ll.ScopeSignal),
+	}
+	if p.policy.LimitPorts {
+		attr.HandledAccessNet = since(abiTCP, ll.AccessNetConnectTCP|ll.AccessNetBindTCP) | since(abiUDP, ll.AccessNetConnectSendUDP)
+	}
+	return attr
+}
+
+func (p *Plan) enterLandlock() error {
+	handled := p.handled()
+	ruleset, err := ll.LandlockCreateRuleset(&handled, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(ruleset)
+	for _, g := range p.grants {
+		rights := [...]uint64{list: ll.AccessFSReadDir, read: readRights, write: handled.HandledAccessFS &^ deviceRights}[g.access]
+		if err := allowPath(ruleset, g.path, rights); err != nil {
+			return fmt.Errorf("%s: %w", g.path, err)
+		}
+	}
+	ports := []ll.NetPortAttr{{Port: dnsPort, AllowedAccess: ll.AccessNetConnectSendUDP}}
+	for _, port := range p.ports {
+		ports = append(ports, ll.NetPortAttr{Port: uint64(port), AllowedAccess: ll.AccessNetConnectTCP})
+	}
+	for _, rule := range ports {
+		if rule.AllowedAccess&handled.HandledAccessNet == 0 {
+			continue
+		}
+		if err := ll.LandlockAddNetPortRule(ruleset, &rule, 0); err != nil {
+			return fmt.Errorf("port %d: %w", rule.Port, err)
+		}
+	}
+	return ll.LandlockRestrictSelf(ruleset, 0)
+}
+
+// allowPath never follows a symbolic link: its target is reachable only if granted itself.
+func allowPath(ruleset int, path string, rights uint64) error {
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) || errors.Is(err, unix.ENOTDIR) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return err
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		rights &= fileRights
+	}
+	if rights == 0 || stat.Mode&unix.S_IFMT == unix.S_IFLNK {
+		return nil
+	}
+	return ll.LandlockAddPathBeneathRule(ruleset, &ll.PathBeneathAttr{AllowedAccess: rights, ParentFd: fd}, 0)
+}

@@ -1,0 +1,219 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/broker"
+	"github.com/jitissuer/jit-issuer/internal/confine"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/toolenv"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// The variables that give exec its authority.
+const (
+	// BrokerVar names the folder of the run that this process is inside.
+	BrokerVar = "ISSUER_BROKER"
+	// URLVar is the issuer's URL.
+	URLVar      = "ISSUER_URL"
+	turnFileVar = "ISSUER_TURN_TOKEN_FILE"
+	keyFileVar  = "ISSUER_KEY_FILE"
+)
+
+// Ask is a call, and how its credential is handed over.
+type Ask struct {
+	broker.Call
+	// FD, if not zero, is the descriptor from which the child reads the secret.
+	FD int
+}
+
+// ExecOptions describes one tool call.
+type ExecOptions struct {
+	Asks    []Ask
+	Command []string
+	Sandbox Sandbox
+	// Ports adds to those of the backends.
+	Ports []uint16
+	// Config, if there is one here, names files to hide.
+	Config         *config.Config
+	AllowPlainHTTP bool
+}
+
+// source gets a lease, and the means to release it.
+type source func(context.Context, broker.Call) (*client.Lease, func() error, error)
+
+// Exec runs a command with a lease for each ask, or not at all, and releases them however it ends.
+func Exec(ctx context.Context, opts ExecOptions) error {
+	if err := opts.Sandbox.check(); err != nil {
+		return err
+	}
+	hold, err := findSource(opts.AllowPlainHTTP)
+	if err != nil {
+		return err
+	}
+	skipShims()
+	cmd, err := command(opts.Command)
+	if err != nil {
+		return err
+	}
+	caught := catchSignals()
+	home, remove, err := scratch()
+	if err != nil {
+		return err
+	}
+	defer remove()
+	// Before any lease, so that a refusal here spends no budget.
+	jail, err := opts.Sandbox.prepare(confine.Policy{
+		Read: []string{cmd.Path}, Write: []string{home}, LimitPorts: true,
+		Hide: append(configFiles(opts.Config), os.Getenv(turnFileVar), os.Getenv(keyFileVar), brokerFolder()),
+	})
+	if err != nil {
+		return err
+	}
+
+	var leases []*client.Lease
+	var releases []func() error
+	defer func() { releaseAll(releases) }()
+	err = caught.interruptible(ctx, func(ctx context.Context) error {
+		for _, ask := range opts.Asks {
+			lease, release, err := hold(ctx, ask.Call)
+			if err != nil {
+				return err
+			}
+			leases, releases = append(leases, lease), append(releases, release)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+
+	env := toolenv.Scrubbed(opts.Sandbox.Env)
+	env["TMPDIR"] = home
+	if !slices.Contains(opts.Sandbox.Env, "HOME") {
+		env["HOME"] = home
+	}
+	if err := handOver(cmd, env, opts.Asks, leases); err != nil {
+		return err
+	}
+	if jail.plan != nil {
+		jail.plan.AllowPorts(opts.Ports...)
+		for _, lease := range leases {
+			jail.plan.AllowPorts(toolenv.Port(lease))
+		}
+	}
+	if err := jail.start(cmd); err != nil {
+		return err
+	}
+	if err = caught.wait(cmd); err != nil {
+		jail.sayFrozen()
+		for i, lease := range leases {
+			if time.Now().After(lease.ExpiresAt) {
+				say("the lease for %s ended while the command ran; ask for a longer one with --ttl", opts.Asks[i].Action)
+			}
+		}
+	}
+	return err
+}
+
+func findSource(allowPlainHTTP bool) (source, error) {
+	turnFile := os.Getenv(turnFileVar)
+	if turnFile == "" && os.Getenv(BrokerVar) != "" {
+		return brokerClient().Hold, nil
+	}
+	if turnFile == "" || os.Getenv(URLVar) == "" {
+		return nil, fmt.Errorf("there is no turn to ask in; run this under `issuer run`, or set %s, %s and %s", URLVar, turnFileVar, keyFileVar)
+	}
+	token, err := setting.File(turnFile).Secret()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", turnFileVar, err)
+	}
+	cfg := client.Config{
+		URL: os.Getenv(URLVar), Bearer: os.Getenv(keyFileVar) == "", AllowPlainHTTP: allowPlainHTTP,
+		OnApproval: func(call client.Call, id string) { sayWaiting(call.String(), id) },
+	}
+	if !cfg.Bearer {
+		if cfg.Key, err = tokens.LoadKey(os.Getenv(keyFileVar)); err != nil {
+			return nil, fmt.Errorf("%s: %w", keyFileVar, err)
+		}
+	}
+	c, err := client.New(cfg)
+	if err != nil {
+		return nil, err
+	}
+	turn, err := c.ResumeTurn(token)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", turnFile, err)
+	}
+	return func(ctx context.Context, call broker.Call) (*client.Lease, func() error, error) {
+		lease, err := broker.Acquire(ctx, turn, call)
+		return lease, func() error { return lease.Release(ctx) }, err
+	}, nil
+}
+
+func releaseAll(releases []func() error) {
+	var all sync.WaitGroup
+	for _, release := range releases {
+		all.Go(func() {
+			if err := release(); err != nil && client.Reason(err) != "still_revoking" {
+				say("a lease was not released, and ends with its turn or its TTL: %v", err)
+			}
+		})
+	}
+	all.Wait()
+}
+
+// handOver gives cmd the environment, with each lease in it or on its descriptor.
+func handOver(cmd *exec.Cmd, env toolenv.Env, asks []Ask, leases []*client.Lease) error {
+	given := toolenv.Env{}
+	for i, ask := range asks {
+		vars, secrets := toolenv.Vars(leases[i])
+		if ask.FD == 0 {
+			maps.Copy(vars, secrets)
+		} else if err := feed(cmd, ask.FD, leases[i]); err != nil {
+			return err
+		}
+		for _, name := range slices.Sorted(maps.Keys(vars)) {
+			if _, taken := given[name]; !taken || ask.FD == 0 {
+				env[name] = vars[name]
+			}
+			if old, taken := given[name]; ask.FD == 0 && taken && old != vars[name] {
+				return fmt.Errorf("%s and an action before it both need %s; hand one over with --fd", ask.Action, name)
+			} else if ask.FD == 0 {
+				given[name] = vars[name]
+			}
+		}
+	}
+	cmd.Env = env.List()
+	return nil
+}
+
+// feed puts a lease's secret in a pipe that the child has as fd.
+func feed(cmd *exec.Cmd, fd int, lease *client.Lease) error {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	for len(cmd.ExtraFiles) <= fd-3 {
+		cmd.ExtraFiles = append(cmd.ExtraFiles, nil)
+	}
+	if cmd.ExtraFiles[fd-3] != nil {
+		return errors.New("two actions have the same --fd")
+	}
+	cmd.ExtraFiles[fd-3] = r
+	go func() {
+		_, _ = w.WriteString(toolenv.Text(lease).Reveal()) // The child need not read it.
+		_ = w.Close()
+	}()
+	return nil
+}

@@ -1,0 +1,219 @@
+package harness
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/broker"
+	"github.com/jitissuer/jit-issuer/internal/confine"
+	"github.com/jitissuer/jit-issuer/internal/localid"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/toolenv"
+	"github.com/jitissuer/jit-issuer/internal/toolmap"
+	"github.com/jitissuer/jit-issuer/secret"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// Limit is an entry of a scope, as a command line writes it.
+type Limit struct {
+	broker.Call
+	MaxCalls *int
+}
+
+// Identity is a token's file, or else whom to vouch for with a local key.
+type Identity struct {
+	TokenFile, Subject string
+	Groups             []string
+}
+
+// RunOptions describes one task of an agent.
+type RunOptions struct {
+	Command []string
+	Sandbox Sandbox
+	// Scope is by default what the tool map names.
+	Scope            []Limit
+	Task             string
+	TTL              time.Duration
+	Principal, Agent Identity
+	// ToolsFile is by default the one beside the config file, if there is one.
+	ToolsFile string
+	// URL names a running issuer. Without it, Config's is used, and embedded if need be.
+	URL            string
+	Config         *config.Config
+	AllowPlainHTTP bool
+	// Wait bounds how long an embedded issuer stays to finish revocations.
+	Wait time.Duration
+}
+
+// Run runs an agent in a session of its own, and completes that however the agent ends.
+func Run(ctx context.Context, opts RunOptions) (err error) {
+	if err := cmp.Or(opts.Sandbox.check(), opts.settle()); err != nil {
+		return err
+	}
+	b := &broker.Broker{}
+	if b.Tools, err = opts.loadTools(); err != nil {
+		return err
+	}
+	open, err := opts.sessionOptions()
+	if err != nil {
+		return err
+	}
+	caught := catchSignals()
+	dir, remove, err := scratch()
+	if err != nil {
+		return err
+	}
+	defer remove()
+	env := toolenv.Scrubbed(opts.Sandbox.Env)
+	env[GapsVar] = strings.Join(opts.Sandbox.AcceptGaps, ",")
+	programs, err := wireTools(dir, b.Tools, env)
+	if err != nil {
+		return err
+	}
+	// The agent may itself be a tool with a shim.
+	if err := os.Setenv("PATH", env["PATH"]); err != nil {
+		return err
+	}
+	cmd, err := command(opts.Command)
+	if err != nil {
+		return err
+	}
+	cmd.Env = env.List()
+	// The issuer starts first, since it makes the data folder that must be hidden.
+	link, err := connect(ctx, opts, b.OnApproval)
+	if err != nil {
+		return err
+	}
+	defer link.close()
+	jail, err := opts.Sandbox.prepare(confine.Policy{
+		Read: append(programs, cmd.Path), Write: []string{dir, "/dev/ptmx", "/dev/pts"},
+		Hide: append(configFiles(opts.Config), opts.ToolsFile, opts.Principal.TokenFile, opts.Agent.TokenFile, os.Getenv(turnFileVar), os.Getenv(keyFileVar)),
+	})
+	if err != nil {
+		return err
+	}
+
+	var session *client.Session
+	stopBroker := func() {}
+	defer func() {
+		if session != nil {
+			// The agent's own failure comes first.
+			err = cmp.Or(err, link.complete(ctx, session, caught, opts.Wait))
+		}
+		stopBroker()
+	}()
+	err = caught.interruptible(ctx, func(ctx context.Context) (err error) {
+		if open.Scope, err = typeScope(ctx, link.client, open, opts.Scope); err != nil {
+			return err
+		}
+		if session, err = link.client.OpenSession(ctx, open); err != nil {
+			return err
+		}
+		stop, err := b.Start(ctx, session, env[BrokerVar])
+		if err == nil {
+			stopBroker = stop
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	jail.sayFrozen()
+	if err := jail.start(cmd); err != nil {
+		return err
+	}
+	return caught.wait(cmd)
+}
+
+func (o *RunOptions) settle() error {
+	if o.Config == nil && o.URL == "" {
+		return errors.New("there is no issuer to use; name a config file with --config or a running issuer with --url, or start with: issuer init")
+	}
+	o.Task = cmp.Or(o.Task, "run "+filepath.Base(o.Command[0]))
+	o.Principal.Subject = cmp.Or(o.Principal.Subject, localid.User())
+	o.Agent.Subject = cmp.Or(o.Agent.Subject, filepath.Base(o.Command[0]))
+	return nil
+}
+
+// loadTools also fills in the default scope.
+func (o *RunOptions) loadTools() (toolmap.Map, error) {
+	optional := o.ToolsFile == ""
+	if optional && o.Config != nil {
+		o.ToolsFile = filepath.Join(filepath.Dir(o.Config.Path), toolmap.FileName)
+	}
+	var tools toolmap.Map
+	if _, err := os.Stat(o.ToolsFile); !optional || !errors.Is(err, fs.ErrNotExist) {
+		if tools, err = toolmap.Load(o.ToolsFile); err != nil {
+			return nil, err
+		}
+	}
+	if len(o.Scope) > 0 {
+		return tools, nil
+	}
+	for _, tool := range slices.Sorted(maps.Keys(tools)) {
+		o.Scope = append(o.Scope, Limit{Call: broker.Call{Action: tools[tool].Action, Args: tools[tool].Fixed()}})
+	}
+	if len(o.Scope) == 0 {
+		return nil, errors.New("say what the agent may ask for, with --scope ACTION or a tool map")
+	}
+	return tools, nil
+}
+
+func (o *RunOptions) sessionOptions() (open client.SessionOptions, err error) {
+	open = client.SessionOptions{Task: o.Task, TTL: o.TTL}
+	if open.PrincipalToken, err = o.Principal.token(o.Config, tokens.Principal); err == nil {
+		open.AgentToken, err = o.Agent.token(o.Config, tokens.Agent)
+	}
+	return open, err
+}
+
+func (i Identity) token(cfg *config.Config, role tokens.Role) (secret.Value, error) {
+	if i.TokenFile != "" {
+		return setting.File(i.TokenFile).Secret()
+	}
+	if cfg == nil {
+		return secret.Value{}, fmt.Errorf("without a config file there are no local identities; give --%s-token-file", role)
+	}
+	signer, err := localid.Signer(cfg, role, "")
+	if err != nil {
+		return secret.Value{}, fmt.Errorf("%w; or give --%s-token-file", err, role)
+	}
+	return signer.Token(i.Subject, i.Groups...)
+}
+
+// typeScope gives a scope's values their types. Only a turn can list those, so an
+// ambiguous value costs a short session that asks for nothing.
+func typeScope(ctx context.Context, c *client.Client, open client.SessionOptions, scope []Limit) (client.Limits, error) {
+	var actions []client.Action
+	if slices.ContainsFunc(scope, Limit.Ambiguous) {
+		open.Task, open.TTL = "read the types of a scope", time.Minute
+		session, err := c.OpenSession(ctx, open)
+		if err != nil {
+			return nil, err
+		}
+		defer session.Complete(ctx) //nolint:errcheck // It holds no lease, and ends by itself.
+		turn, err := session.OpenTurn(ctx, client.TurnOptions{})
+		if err == nil {
+			actions, err = turn.Actions(ctx)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	limits := make(client.Limits, len(scope))
+	for i, limit := range scope {
+		limits[i].Type, limits[i].Args, limits[i].MaxCalls = limit.Action, limit.Typed(actions).Args, limit.MaxCalls
+	}
+	return limits, nil
+}

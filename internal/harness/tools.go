@@ -1,0 +1,188 @@
+package harness
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/broker"
+	"github.com/jitissuer/jit-issuer/internal/toolenv"
+	"github.com/jitissuer/jit-issuer/internal/toolmap"
+)
+
+// The folders in a run's own.
+const (
+	brokerDir = "broker"
+	shimDir   = "bin"
+	tempDir   = "tmp"
+)
+
+func brokerFolder() string { return os.Getenv(BrokerVar) }
+
+func brokerClient() broker.Client { return broker.Client{Dir: brokerFolder(), OnApproval: sayWaiting} }
+
+// skipShims takes the run's shims off this process's PATH.
+func skipShims() {
+	if brokerFolder() == "" {
+		return
+	}
+	shims := filepath.Join(filepath.Dir(brokerFolder()), shimDir)
+	others := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return sameFile(dir, shims) })
+	_ = os.Setenv("PATH", strings.Join(others, string(filepath.ListSeparator))) // The text came from the environment.
+}
+
+// wireTools fills dir and env so that the map's tools ask the broker, and none reads
+// the user's own settings. It returns the programs that they need.
+func wireTools(dir string, tools toolmap.Map, env toolenv.Env) (programs []string, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	in := func(names ...string) string { return filepath.Join(dir, filepath.Join(names...)) }
+	for _, name := range []string{brokerDir, shimDir, tempDir} {
+		err = cmp.Or(err, os.Mkdir(in(name), 0o700))
+	}
+	write := func(path, text string) { err = cmp.Or(err, os.WriteFile(path, []byte(text), 0o700)) } //nolint:gosec // Some are scripts.
+	err = cmp.Or(err, os.Symlink(self, in(shimDir, "issuer")))
+	helper := toolenv.Quote(self) + " helper "
+	maps.Copy(env, toolenv.Env{
+		BrokerVar: in(brokerDir), "TMPDIR": in(tempDir), "PATH": in(shimDir) + string(filepath.ListSeparator) + env["PATH"],
+		"GIT_CONFIG_GLOBAL": in("gitconfig"), "AWS_CONFIG_FILE": in("awsconfig"), "AWS_SHARED_CREDENTIALS_FILE": os.DevNull, "GH_CONFIG_DIR": in("gh"),
+	})
+	write(in("gitconfig"), gitIdentity())
+	write(in("awsconfig"), "")
+	programs = []string{self}
+	for tool := range tools {
+		path, missing := exec.LookPath(tool)
+		if missing == nil {
+			programs = append(programs, path)
+		}
+		if tool == "aws" {
+			write(in("awsconfig"), "[default]\ncredential_process = "+helper+"aws\n")
+		}
+		if tool == "git" {
+			// The empty helper drops the system's, which might save the token.
+			maps.Copy(env, toolenv.GitConfig("credential.helper", "", "credential.helper", "!"+helper+"git", "credential.useHttpPath", "true"))
+		} else {
+			write(in(shimDir, tool), "#!/bin/sh\nexec "+helper+"shim "+tool+" \"$@\"\n")
+		}
+	}
+	return programs, err
+}
+
+// gitIdentity returns a git config that has only the user's name and address. Their
+// own may hold tokens.
+func gitIdentity() string {
+	text := "[core]\nexcludesFile = /dev/null\nattributesFile = /dev/null\n[user]\n"
+	out, _ := exec.Command("git", "config", "--global", "--includes", "--null", "--get-regexp", `^user\.(name|email)$`).Output() // There may be none.
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+	for entry := range strings.SplitSeq(string(out), "\x00") {
+		if key, value, ok := strings.Cut(strings.TrimPrefix(entry, "user."), "\n"); ok {
+			text += key + ` = "` + escape.Replace(value) + "\"\n"
+		}
+	}
+	return text
+}
+
+func fetch(ctx context.Context, tool, repo string) (*client.Lease, error) {
+	if brokerFolder() == "" {
+		return nil, errors.New("a helper works only under `issuer run`")
+	}
+	return brokerClient().Fetch(ctx, tool, repo)
+}
+
+// HelpAWS is a credential_process.
+func HelpAWS(ctx context.Context, out io.Writer) error {
+	lease, err := fetch(ctx, "aws", "")
+	if err != nil {
+		return err
+	}
+	if lease.AccessKeyID == "" {
+		return fmt.Errorf("the tool map gives aws an action of a %s backend", lease.BackendType)
+	}
+	_, err = fmt.Fprintln(out, toolenv.Text(lease).Reveal())
+	return err
+}
+
+// HelpGit is a git credential helper. It answers only for the lease's own host.
+func HelpGit(ctx context.Context, operation string, in io.Reader, out io.Writer) error {
+	request, err := toolenv.ReadGitRequest(in)
+	if err != nil || operation != "get" {
+		return err
+	}
+	lease, err := fetch(ctx, "git", request.Repo)
+	switch {
+	case err != nil:
+		return err
+	case lease.BackendType != "github":
+		return fmt.Errorf("the tool map gives git an action of a %s backend", lease.BackendType)
+	case request.Origin != toolenv.GitOrigin(lease):
+		return fmt.Errorf("git's credential is for %s, and not for %.200q", toolenv.GitOrigin(lease), request.Origin)
+	}
+	return toolenv.AnswerGit(out, lease)
+}
+
+// Shim becomes the real tool, with the variables of its shared lease.
+func Shim(ctx context.Context, args []string) error {
+	env := toolenv.Inherited()
+	skipShims()
+	cmd, err := command(args)
+	if err != nil {
+		return err
+	}
+	// Tools are probed for their version, which should spend no budget.
+	if len(args) != 2 || args[1] != "--version" && args[1] != "--help" {
+		repo := ""
+		if args[0] == "gh" {
+			repo = ghRepo(args[1:])
+		}
+		lease, err := fetch(ctx, args[0], repo)
+		if err != nil {
+			return err
+		}
+		settings, secrets := toolenv.Vars(lease)
+		maps.Copy(env, settings)
+		// The aws command needs only the region and endpoint: credential_process renews its keys.
+		if args[0] != "aws" {
+			maps.Copy(env, secrets)
+		}
+	}
+	return cannotRun(syscall.Exec(cmd.Path, args, env.List())) //nolint:gosec // Running the tool is the point.
+}
+
+// ghRepo finds the repository of a gh command, in the places where gh does.
+func ghRepo(args []string) string {
+	for i, arg := range args {
+		name, value, joined := strings.Cut(arg, "=")
+		if name != "-R" && name != "--repo" {
+			continue
+		}
+		if !joined && i+1 < len(args) {
+			value = args[i+1]
+		}
+		return toolenv.RepoOf(value)
+	}
+	if len(args) > 2 && args[0] == "repo" && toolenv.RepoOf(args[2]) != "" {
+		return toolenv.RepoOf(args[2])
+	}
+	if len(args) > 1 && args[0] == "api" {
+		if parts := strings.Split(strings.TrimPrefix(args[1], "/"), "/"); len(parts) > 2 && parts[0] == "repos" && parts[1] != "{owner}" {
+			return parts[1] + "/" + parts[2]
+		}
+	}
+	if repo := os.Getenv("GH_REPO"); repo != "" {
+		return toolenv.RepoOf(repo)
+	}
+	remote, _ := exec.Command("git", "remote", "get-url", "origin").Output() // There may be none.
+	return toolenv.RepoOf(string(remote))
+}
