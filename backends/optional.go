@@ -4,8 +4,8 @@ import "context"
 
 // Local is a Backend whose credentials are alive exactly while their lease is
 // active, because whoever takes one asks the issuer. Its Issue has no effect
-// and does no I/O, so the issuer mints and records in one transaction, and never
-// calls Revoke.
+// and does no I/O, so the issuer may call it ahead of the decision and drop the
+// result, records the lease in one transaction, and never calls Revoke.
 type Local interface {
 	Backend
 	Local()

@@ -31,11 +31,8 @@ type ApprovalRules struct {
 
 // updateWhenApproved runs an exchange, and if that waits for a person, runs it once
 // more when the wait is over.
-func (i *Issuer) updateWhenApproved(ctx context.Context, caller Caller, ask Ask, fn func(*change, Caller, *question) error) error {
-	attempt := func() error {
-		q := i.question(caller.Token, ask)
-		return i.update(ctx, func(c *change) error { return fn(c, caller, q) })
-	}
+func (i *Issuer) updateWhenApproved(ctx context.Context, caller Caller, ask Ask, q *question, fn func(*change, Caller, *question) error) error {
+	attempt := func() error { return i.update(ctx, func(c *change) error { return fn(c, caller, q) }) }
 	err := attempt()
 	pending := refusal.Of(err)
 	if pending == nil || pending.Reason != refusal.ApprovalPending || ask.Wait <= 0 {
@@ -48,7 +45,7 @@ func (i *Issuer) updateWhenApproved(ctx context.Context, caller Caller, ask Ask,
 	if err != nil {
 		return err
 	}
-	caller.proofUsed = true
+	caller.proofUsed, q = true, i.question(caller.Token, ask)
 	return attempt()
 }
 

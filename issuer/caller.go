@@ -83,10 +83,7 @@ func (c *change) enter(caller Caller, session string, kinds ...binding.Kind) (li
 	if caller.Token.Kind == binding.ActionToken && !c.now.Before(caller.Token.ExpiresAt) {
 		return nil, refusal.New(refusal.InvalidToken, "This action token has expired; ask for a new one.")
 	}
-	for _, s := range line {
-		s.LastActive = c.now
-		c.save(s)
-	}
+	c.active = line
 	return line, nil
 }
 

@@ -21,7 +21,9 @@ type change struct {
 
 	sessions map[string]*store.Session
 	dirty    map[string]bool
-	records  []audit.Record
+	// active is the sessions whose idle timeout starts again.
+	active  lineage
+	records []audit.Record
 	// stopped holds the leases whose revocation this change starts.
 	stopped []string
 }
@@ -42,6 +44,10 @@ func (i *Issuer) update(ctx context.Context, fn func(*change) error) error {
 		if refused != nil && refused.Reason != refusal.ApprovalPending {
 			c.about.Reason, c.about.Detail = string(refused.Reason), refused.Message
 			c.record(audit.Denied, c.about)
+		}
+		for _, s := range c.active {
+			s.LastActive = c.now
+			c.save(s)
 		}
 		for id := range c.dirty {
 			tx.SaveSession(c.sessions[id])

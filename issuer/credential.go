@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -45,12 +46,27 @@ type kept struct {
 	Handle     []byte            `json:"handle,omitempty"`
 }
 
-func keep(cred backends.Credential) kept {
+// packed is a credential, ready both for the store and for its caller.
+type packed struct {
+	issued            *Issued
+	name, keyID       string
+	validUntil        time.Time
+	tokenHash, sealed []byte
+}
+
+func (i *Issuer) pack(lease, holder string, cred backends.Credential) packed {
 	k := kept{Fields: map[string]string{}, Connection: cred.Connection, Handle: cred.Handle}
 	for name, value := range cred.Fields {
 		k.Fields[name] = value.Reveal()
 	}
-	return k
+	issued := k.issued(nil)
+	if holder == "" {
+		// Nobody may fetch it again, so only the means to revoke it are kept.
+		k = kept{Handle: k.Handle}
+	}
+	l := store.Lease{ID: lease}
+	i.seal(&l, k)
+	return packed{issued, cred.Name, l.KeyID, cred.ValidUntil.UTC(), HashToken(issued.AccessToken.Reveal()), l.Sealed}
 }
 
 func (k kept) issued(l *store.Lease) *Issued {

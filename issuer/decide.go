@@ -3,9 +3,6 @@ package issuer
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -32,7 +29,7 @@ func (c *change) decide(line lineage, q *question) (grant, error) {
 		return grant{}, err
 	}
 	s := line[0]
-	c.about.Groups, c.about.Seen = s.Groups, seenOf(line.root().Seen, nil)
+	c.about.Groups, c.about.Seen = s.Groups, seenOf(labelCounts(line.root()), nil)
 	decision, err := q.rules.ask(s.Agents, policy.Request{
 		Principal: s.Principal, Groups: s.Groups, Call: q.call, Turn: s.Turn.N, Seen: c.about.Seen, Time: c.now,
 	})
@@ -104,77 +101,8 @@ func (c *change) policyRefusal(call binding.Call, decision policy.Decision, err 
 	return refused
 }
 
-// checkConflicts closes the way round a label rule by order: take the lease that
-// sends first, and read the secret second.
-func (c *change) checkConflicts(root *store.Session, q *question) error {
-	// A label counted twice is in every lease's seen set already.
-	if !slices.ContainsFunc(q.action.Labels, func(label string) bool { return root.Seen[label] < 2 }) {
-		return nil
-	}
-	held, err := c.tx.Leases(store.LeaseFilter{Prefix: root.ID, States: []store.State{store.Pending, store.Active, store.Revoking}})
-	if err != nil {
-		return err
-	}
-	after := &store.Session{Seen: maps.Clone(root.Seen)}
-	addLabels(after, q.action.Labels, 1)
-	for _, l := range held {
-		if !c.mayWork(l) {
-			continue
-		}
-		if rules, conflict := q.rules.conflict(root, l, seenOf(root.Seen, l.Labels), seenOf(after.Seen, l.Labels), c.now); conflict {
-			refused := refusal.New(refusal.ConflictingLease, "%s would add the labels %s, under which the policy refuses %s%s; release lease %s and let it end first.",
-				q.call.Type, strings.Join(q.action.Labels, ", "), l.Action, byRule(rules), l.ID)
-			refused.Rules = rules
-			return refused
-		}
-	}
-	return nil
-}
-
-// mayWork is false for a lease that has not ended, but that nobody can use.
-func (c *change) mayWork(l *store.Lease) bool {
-	if b := c.backends[l.Backend]; b != nil && b.local {
-		return l.Alive(c.now)
-	}
-	return l.Issued || l.State == store.Pending
-}
-
-// conflict reports whether the policy would treat a lease worse under the labels
-// after than before. One that is refused anyway, as after a change of policy,
-// conflicts only through a rule that the labels bring in.
-func (r *Rules) conflict(root *store.Session, l *store.Lease, before, after []string, now time.Time) ([]string, bool) {
-	if slices.Equal(before, after) {
-		return nil, false
-	}
-	req := policy.Request{Principal: root.Principal, Groups: root.Groups, Call: binding.Call{Type: l.Action, Args: l.Args}, Turn: l.Turn, Time: now}
-	// A permit that held only for a time is judged at the lease's own time as well.
-	for _, req.Time = range []time.Time{now, l.CreatedAt} {
-		req.Seen = after
-		next, err := r.ask(l.Agents, req)
-		if err != nil {
-			return nil, true
-		}
-		if next.Allow && (!next.Approval || l.Approval != "") {
-			continue
-		}
-		req.Seen = before
-		was, err := r.ask(l.Agents, req)
-		if err != nil || was.Verdict() != next.Verdict() || !slices.Equal(was.Rules, next.Rules) {
-			return next.Rules, true
-		}
-	}
-	return nil, false
-}
-
-func byRule(rules []string) string {
-	if len(rules) == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" (rule %s)", strings.Join(rules, " and "))
-}
-
-// reserve charges a lease's budgets and counts its labels, or with n = -1 gives them back.
-func (c *change) reserve(l *store.Lease, n int) error {
+// charge takes a lease's share of the budgets, or with n = -1 gives it back.
+func (c *change) charge(l *store.Lease, n int) error {
 	for _, charge := range l.Charges {
 		s, err := c.session(charge.Session)
 		if err != nil {
@@ -192,12 +120,13 @@ func (c *change) reserve(l *store.Lease, n int) error {
 			c.save(s)
 		}
 	}
-	root, err := c.session(binding.RootID(l.Session))
-	if err != nil {
-		return err
-	}
-	addLabels(root, l.Labels, n)
-	c.save(root)
-	l.Reserved = n > 0
 	return nil
+}
+
+// reserve counts the labels of a lease while it is being minted, or with n = -1 stops.
+func (c *change) reserve(root *store.Session, l *store.Lease, n int) {
+	if l.Reserved = n > 0; len(l.Labels) > 0 {
+		root.Minting = addLabels(root.Minting, l.Labels, n)
+		c.save(root)
+	}
 }

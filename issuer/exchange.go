@@ -92,7 +92,7 @@ func (c *change) pose(caller Caller, q *question, kinds ...binding.Kind) (lineag
 // The token reserves nothing: every check runs again when it is exchanged.
 func (i *Issuer) Authorize(ctx context.Context, caller Caller, ask Ask, holder string) (token binding.Token, err error) {
 	holder = cmp.Or(holder, caller.Proof.Key)
-	err = i.updateWhenApproved(ctx, caller, ask, func(c *change, caller Caller, q *question) error {
+	err = i.updateWhenApproved(ctx, caller, ask, i.question(caller.Token, ask), func(c *change, caller Caller, q *question) error {
 		line, existing, err := c.pose(caller, q, binding.TurnToken)
 		switch {
 		case err != nil:
@@ -118,7 +118,9 @@ func (i *Issuer) Authorize(ctx context.Context, caller Caller, ask Ask, holder s
 func (i *Issuer) Exchange(ctx context.Context, caller Caller, ask Ask) (*Issued, error) {
 	var m *minting
 	var issued *Issued
-	err := i.updateWhenApproved(ctx, caller, ask, func(c *change, caller Caller, q *question) error {
+	q := i.question(caller.Token, ask)
+	early := i.mintEarly(ctx, caller, q)
+	err := i.updateWhenApproved(ctx, caller, ask, q, func(c *change, caller Caller, q *question) error {
 		line, existing, err := c.pose(caller, q, binding.TurnToken, binding.ActionToken)
 		if err != nil {
 			return err
@@ -131,13 +133,14 @@ func (i *Issuer) Exchange(ctx context.Context, caller Caller, ask Ask) (*Issued,
 		if err != nil {
 			return err
 		}
-		if m, err = c.startLease(line[0], q, g, caller.Proof.Key); err != nil {
+		if m, err = c.startLease(line[0], q, g, caller.Proof.Key, early); err != nil {
 			return err
 		}
 		if m.backend.local {
-			issued, err = c.mintLocally(ctx, m)
+			issued, err = c.mintLocally(ctx, line.root(), m)
 			return err
 		}
+		c.reserve(line.root(), m.lease, 1)
 		c.tx.CreateLease(m.lease)
 		c.record(audit.LeaseRequested, m.about)
 		return nil
@@ -178,8 +181,8 @@ func (c *change) repeat(l *store.Lease, q *question, key string) (*Issued, error
 	return kept.issued(l), nil
 }
 
-// startLease returns a pending lease that has its share of the budgets and labels.
-func (c *change) startLease(s *store.Session, q *question, g grant, holder string) (*minting, error) {
+// startLease returns a pending lease that has its share of the budgets.
+func (c *change) startLease(s *store.Session, q *question, g grant, holder string, early *draft) (*minting, error) {
 	agent := s.Agents[0]
 	err := c.leaseQuota.take(agent, "live leases", c.opts.LeasesPerAgent, c.now, func() (int, error) {
 		return c.tx.CountLeases(store.LeaseFilter{Agent: agent, States: []store.State{store.Pending, store.Active}})
@@ -187,13 +190,18 @@ func (c *change) startLease(s *store.Session, q *question, g grant, holder strin
 	if err != nil {
 		return nil, err
 	}
-	expires := earlier(c.now.Add(g.ttl), s.ExpiresAt).Truncate(time.Millisecond)
+	id, expires := binding.NewID('l', c.now), earlier(c.now.Add(g.ttl), s.ExpiresAt).Truncate(time.Millisecond)
+	if early.fits(q, expires) {
+		id, expires = early.lease, early.expires
+	} else {
+		early = nil
+	}
 	l := &store.Lease{
-		ID: binding.NewID('l', c.now), CallKey: q.key, Backend: q.action.Backend, Principal: s.Principal, Agents: s.Agents,
+		ID: id, CallKey: q.key, Backend: q.action.Backend, Principal: s.Principal, Agents: s.Agents,
 		Args: q.call.Args, Labels: q.action.Labels, Ref: s.Turn.Ref, Holder: holder, Approval: g.approval,
 		State: store.Pending, Charges: g.charges,
 		CreatedAt: c.now, ExpiresAt: expires, ValidUntil: expires, StopAt: expires, DueAt: c.now.Add(mintAbandonedAfter),
 	}
 	c.about.Lease, c.about.ExpiresAt = l.ID, expires
-	return &minting{lease: l, backend: c.backends[l.Backend], grant: g.effective, about: c.about}, c.reserve(l, 1)
+	return &minting{lease: l, backend: c.backends[l.Backend], grant: g.effective, about: c.about, early: early}, c.charge(l, 1)
 }

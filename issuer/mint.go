@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
@@ -32,6 +31,7 @@ type minting struct {
 	grant   json.RawMessage
 	// about is the decision, for the records that follow it.
 	about audit.Record
+	early *draft
 }
 
 func (m *minting) request() backends.Request {
@@ -40,17 +40,6 @@ func (m *minting) request() backends.Request {
 		Lease: l.ID, Session: l.Session, Turn: l.Turn, Principal: l.Principal, Agents: l.Agents,
 		Call: binding.Call{Type: l.Action, Args: l.Args}, Grant: m.grant, ExpiresAt: l.ExpiresAt,
 	}
-}
-
-// mintLocally needs no pending state: until the commit, the credential is worth nothing.
-func (c *change) mintLocally(ctx context.Context, m *minting) (*Issued, error) {
-	cred, err := m.backend.Issue(ctx, m.request())
-	if err != nil {
-		return nil, fmt.Errorf("backend %s: %w", m.backend.name, err)
-	}
-	issued := c.activate(m.lease, cred, m.about)
-	c.tx.CreateLease(m.lease)
-	return issued, nil
 }
 
 // mint takes a pending lease to its backend, and hands the credential over only
@@ -82,13 +71,18 @@ func (i *Issuer) mint(ctx context.Context, m *minting) (*Issued, error) {
 		case failure != nil:
 			return c.fail(l, cred, refusal.Of(failure))
 		}
-		issued = c.activate(l, cred, m.about)
+		c.reserve(line.root(), l, -1)
+		issued = c.activate(line.root(), l, c.pack(l.ID, l.Holder, cred), m.about)
 		c.tx.SaveLease(l)
 		return nil
 	})
 	if err != nil || orphaned {
 		i.seal(m.lease, kept{Handle: cred.Handle})
-		i.discard(m.lease)
+		if issued != nil && m.lease.Holder != "" {
+			i.discardUnlessIssued(m.lease)
+		} else {
+			i.discard(m.lease)
+		}
 	}
 	switch {
 	case err != nil:
@@ -171,19 +165,14 @@ func whyUnwanted(s *store.Session, l *store.Lease, cred backends.Credential, now
 	return nil
 }
 
-func (c *change) activate(l *store.Lease, cred backends.Credential, about audit.Record) *Issued {
-	k := keep(cred)
-	l.State, l.Issued, l.Reserved, l.Charges = store.Active, true, false, nil
-	l.Name, l.ValidUntil = cred.Name, cred.ValidUntil.UTC()
+func (c *change) activate(root *store.Session, l *store.Lease, p packed, about audit.Record) *Issued {
+	c.see(root, l.Labels)
+	l.State, l.Issued, l.Charges = store.Active, true, nil
+	l.Name, l.ValidUntil, l.TokenHash, l.Sealed, l.KeyID = p.name, p.validUntil, p.tokenHash, p.sealed, p.keyID
 	l.ExpiresAt = earlier(l.ExpiresAt, l.ValidUntil).Truncate(time.Millisecond)
 	l.StopAt, l.DueAt = l.ExpiresAt, l.ExpiresAt
-	issued := k.issued(l)
-	l.TokenHash = HashToken(issued.AccessToken.Reveal())
-	if l.Holder == "" {
-		// Nobody may fetch it again, so only the means to revoke it are kept.
-		k = kept{Handle: k.Handle}
-	}
-	c.seal(l, k)
+	issued := p.issued
+	issued.Lease = l
 	about.Credential, about.TokenHash, about.ExpiresAt, about.ValidUntil = l.Name, hex.EncodeToString(l.TokenHash), l.ExpiresAt, l.ValidUntil
 	c.record(audit.LeaseIssued, about)
 	return issued
@@ -202,9 +191,14 @@ func (c *change) fail(l *store.Lease, cred backends.Credential, why *refusal.Err
 		c.tx.SaveLease(l)
 		return nil
 	}
-	if err := c.reserve(l, -1); err != nil {
+	root, err := c.session(binding.RootID(l.Session))
+	if err == nil {
+		err = c.charge(l, -1)
+	}
+	if err != nil {
 		return err
 	}
+	c.reserve(root, l, -1)
 	r := aboutLease(l)
 	r.Reason, r.Detail = string(why.Reason), why.Message
 	c.record(audit.LeaseFailed, r)

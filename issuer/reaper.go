@@ -83,6 +83,10 @@ func (i *Issuer) claim(b *backend, limit int) ([]*store.Lease, time.Duration) {
 
 // settle makes one attempt at a due lease, and records how it went.
 func (i *Issuer) settle(b *backend, claimed *store.Lease) {
+	if claimed.State == store.Pending {
+		i.abandon(claimed)
+		return
+	}
 	how, failure := i.revoke(b, claimed)
 	if i.life.Err() != nil && failure != nil {
 		return
@@ -96,8 +100,7 @@ func (i *Issuer) settle(b *backend, claimed *store.Lease) {
 			return nil // A slow mint has come back meanwhile, and has set when the lease is due.
 		}
 		if l.Reserved {
-			abandoned := refusal.New(refusal.Unavailable, "The replica that was minting this lease did not finish.")
-			if err := c.fail(l, backends.Credential{}, abandoned); err != nil {
+			if err := c.fail(l, backends.Credential{}, errAbandoned); err != nil {
 				return err
 			}
 		}
@@ -116,6 +119,21 @@ func (i *Issuer) settle(b *backend, claimed *store.Lease) {
 		i.watchers.notify(claimed.ID)
 	}
 	i.logFailure(err, "cannot record a revocation", "backend", b.name, "lease", claimed.ID)
+}
+
+var errAbandoned = refusal.New(refusal.Unavailable, "The replica that was minting this lease did not finish.")
+
+// abandon gives up a pending lease before anything is revoked, since its mint may be
+// only slow, and must not then deliver a dead credential. The lease falls due at once.
+func (i *Issuer) abandon(claimed *store.Lease) {
+	err := i.update(i.life, func(c *change) error {
+		l, err := c.lease(claimed.Session, claimed.ID)
+		if l == nil || l.State != store.Pending {
+			return err
+		}
+		return c.fail(l, backends.Credential{}, errAbandoned)
+	})
+	i.logFailure(err, "cannot give up an abandoned lease", "lease", claimed.ID)
 }
 
 func (i *Issuer) revoke(b *backend, l *store.Lease) (backends.How, error) {

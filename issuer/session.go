@@ -3,7 +3,6 @@ package issuer
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -19,7 +18,6 @@ import (
 const (
 	maxTaskBytes = 1024
 	maxRefBytes  = 512
-	maxLabels    = 64
 )
 
 // SessionRequest asks for a session.
@@ -73,7 +71,8 @@ func (i *Issuer) OpenSession(ctx context.Context, req SessionRequest) (token bin
 			parents[0].Turn.Children++
 		}
 		s.DueAt = earlier(s.ExpiresAt, c.now.Add(c.opts.IdleTimeout))
-		declare(line.root(), req.Seen)
+		c.sessions[s.ID] = s
+		c.see(line.root(), req.Seen)
 		c.tx.CreateSession(s)
 		r := aboutSession(s)
 		r.Groups, r.Task, r.Limits, r.Seen, r.ExpiresAt = s.Groups, s.Task, scope, req.Seen, s.ExpiresAt
@@ -136,7 +135,7 @@ func (i *Issuer) Status(ctx context.Context, caller Caller, session string) (sta
 	err = i.update(ctx, func(c *change) error {
 		line, err := c.authenticate(caller, session, binding.SessionToken)
 		if err == nil {
-			status = Status{Session: line[0], Seen: seenOf(line.root().Seen, nil)}
+			status = Status{Session: line[0], Seen: seenOf(labelCounts(line.root()), nil)}
 		}
 		return err
 	})
@@ -163,43 +162,6 @@ func checkText(name, text string, limit int) error {
 		return refusal.New(refusal.InvalidRequest, "%s must be UTF-8 text without control characters.", name)
 	}
 	return nil
-}
-
-func checkLabels(root *store.Session, labels []string) error {
-	added := map[string]bool{}
-	for _, label := range labels {
-		if err := binding.CheckName(label); err != nil {
-			return refusal.New(refusal.InvalidRequest, "seen: %v.", err)
-		}
-		if root.Seen[label] == 0 {
-			added[label] = true
-		}
-	}
-	if len(labels) > maxLabels || len(added) > 0 && len(root.Seen)+len(added) > maxLabels {
-		return refusal.New(refusal.InvalidRequest, "seen: a session holds %d labels at most.", maxLabels)
-	}
-	return nil
-}
-
-// declare counts labels that the front end has seen. Unlike a lease's, they are never given back.
-func declare(root *store.Session, labels []string) { addLabels(root, labels, 1) }
-
-func addLabels(root *store.Session, labels []string, n int) {
-	for _, label := range labels {
-		if root.Seen == nil {
-			root.Seen = map[string]int{}
-		}
-		if root.Seen[label] += n; root.Seen[label] <= 0 {
-			delete(root.Seen, label)
-		}
-	}
-}
-
-// seenOf returns the labels that are counted for some other reason than a lease's own.
-func seenOf(counts map[string]int, own []string) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(counts)), func(label string) bool {
-		return counts[label] == 1 && slices.Contains(own, label)
-	})
 }
 
 func earlier(a, b time.Time) time.Time {

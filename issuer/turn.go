@@ -69,8 +69,9 @@ func (c *change) openTurn(line lineage, req TurnRequest) error {
 	if err := c.endTurn(s, turnSuperseded); err != nil {
 		return err
 	}
+	c.save(s)
 	s.Turn = store.Turn{N: s.Turn.N + 1, Open: true, Ref: req.Ref, Intent: store.Budget{Limits: req.Intent}, Request: digest[:]}
-	declare(line.root(), req.Seen)
+	c.see(line.root(), req.Seen)
 	r := aboutSession(s)
 	r.Turn, r.Ref, r.Limits, r.Seen = s.Turn.N, req.Ref, req.Intent, req.Seen
 	c.record(audit.TurnOpened, r)

@@ -1,6 +1,7 @@
 package issuer
 
 import (
+	"errors"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -25,6 +26,23 @@ func (i *Issuer) revokeUnrecorded(filters ...store.LeaseFilter) {
 			i.discard(l)
 		}
 	}
+}
+
+// discardUnlessIssued is for a lease whose activation may have committed although
+// the store reported a failure. If it did, a repeat of the call gets the credential.
+func (i *Issuer) discardUnlessIssued(l *store.Lease) {
+	i.work.Go(func() {
+		for range discardAttempts {
+			stored, err := i.store.Read(i.life).Lease(l.ID)
+			if errors.Is(err, store.ErrNotFound) || err == nil && !stored.Issued {
+				i.discard(l)
+				return
+			}
+			if err == nil || !i.pause(discardRetry, nil) {
+				return
+			}
+		}
+	})
 }
 
 // discard revokes a lease's credential in the background, without the store's help.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/json"
+	"maps"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
@@ -20,9 +21,11 @@ type Session struct {
 	Agents []string `json:"agents"`
 	Task   string   `json:"task"`
 	Scope  Budget   `json:"scope,omitzero"`
-	// Seen counts, for each label, the family's leases that carry it, plus one if a
-	// front end declared it. Only a root has it.
-	Seen map[string]int `json:"seen,omitempty"`
+	// Seen counts the family's issued leases and declarations that carry each label,
+	// as far as two: by then the label is in every lease's seen set. Minting counts
+	// the pending leases, which may yet fail. Only a root has these.
+	Seen    map[string]int `json:"seen,omitempty"`
+	Minting map[string]int `json:"minting,omitempty"`
 	// Turn is the latest; its N is zero before the first.
 	Turn Turn `json:"turn,omitzero"`
 
@@ -37,6 +40,15 @@ type Session struct {
 
 // Ended reports whether the session's end has been recorded.
 func (s *Session) Ended() bool { return !s.EndedAt.IsZero() }
+
+// Clone returns a copy that can be changed apart from s. Its lists, which never
+// change, are shared.
+func (s *Session) Clone() *Session {
+	c := *s
+	c.Seen, c.Minting = maps.Clone(s.Seen), maps.Clone(s.Minting)
+	c.Scope.Charged, c.Turn.Intent.Charged = maps.Clone(s.Scope.Charged), maps.Clone(s.Turn.Intent.Charged)
+	return &c
+}
 
 // Budget is a scope or an intent, with the leases charged to each entry.
 type Budget struct {

@@ -73,7 +73,8 @@ type Tx interface {
 	// LockAdmission is shared by those who open sessions, and exclusive to whoever
 	// sets a block, so that no session slips in beside one.
 	LockAdmission(exclusive bool)
-	// UseOnce reports whether id is new, and remembers it until forgetAt.
+	// UseOnce reports whether id is new, and remembers it until forgetAt, perhaps even
+	// if the transaction is undone.
 	UseOnce(id [16]byte, forgetAt time.Time) (fresh bool, err error)
 
 	CreateSession(*Session)

@@ -19,6 +19,7 @@ import (
 	"github.com/pressly/goose/v3/lock"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
 const (
@@ -31,15 +32,20 @@ const (
 
 // postgres lets any number of equal replicas share the state, under the database's own locks.
 type postgres struct {
-	pool *pgxpool.Pool
-	// skew is the database's clock less ours, in nanoseconds.
-	skew atomic.Int64
+	pool  *pgxpool.Pool
+	clock atomic.Pointer[reading]
 	// numbered caches each query with its parameters written $1, $2 and so on.
 	numbered sync.Map
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
+
+// reading is the database's time at a moment of our monotonic clock, so that a step
+// of this host's wall clock moves nothing.
+type reading struct{ theirs, at time.Time }
+
+func (r *reading) timeAt(t time.Time) time.Time { return r.theirs.Round(0).Add(t.Sub(r.at)) }
 
 // OpenPostgres opens the store at a postgres:// URL, and makes its tables if need be.
 func OpenPostgres(ctx context.Context, url string) (*Store, error) {
@@ -68,6 +74,7 @@ func OpenPostgres(ctx context.Context, url string) (*Store, error) {
 		return nil, fmt.Errorf("store: %w", err)
 	}
 	p := &postgres{pool: pool}
+	p.clock.Store(&reading{time.Now(), time.Now()})
 	if err = p.checkClock(ctx); err == nil {
 		err = p.migrate(ctx)
 	}
@@ -119,14 +126,14 @@ func (p *postgres) checkClock(ctx context.Context) error {
 		}
 		// A reading is only as good as its round trip, so a smaller change is noise.
 		trip := time.Since(before)
-		if skew := theirs.Sub(before.Add(trip / 2)); (skew - time.Duration(p.skew.Load())).Abs() > trip {
-			p.skew.Store(int64(skew))
+		if at := before.Add(trip / 2); theirs.Sub(p.clock.Load().timeAt(at)).Abs() > trip {
+			p.clock.Store(&reading{theirs, at})
 		}
 		return nil
 	})
 }
 
-func (p *postgres) Now() time.Time { return time.Now().Add(time.Duration(p.skew.Load())) }
+func (p *postgres) Now() time.Time { return p.clock.Load().timeAt(time.Now()) }
 
 func (p *postgres) locks() bool { return true }
 
@@ -226,6 +233,21 @@ func (w *postgresWriter) query(sql string, args []any, each func(scanner) error)
 	return w.flush()
 }
 
+func (w *postgresWriter) useOnce(id [16]byte, forgetAt time.Time) (bool, error) {
+	n, err := w.count(`INSERT INTO used_once (id, forget_at) VALUES (?, ?) ON CONFLICT DO NOTHING`, id[:], millis(forgetAt))
+	return n == 1, err
+}
+
+func (w *postgresWriter) forgetUsed(now time.Time) {
+	w.exec(`DELETE FROM used_once WHERE forget_at < ?`, millis(now))
+}
+
+func (w *postgresWriter) lockFamily(root string) (*store.Session, error) {
+	return one(w, scanSession, `SELECT `+sessionColumns+` FROM sessions WHERE id = ? FOR UPDATE`, root)
+}
+
+func (w *postgresWriter) sessionChanged(string) {}
+
 func (w *postgresWriter) flush() error {
 	if w.err == nil {
 		w.err = w.conn.SendBatch(w.ctx, w.queued).Close()
@@ -236,6 +258,7 @@ func (w *postgresWriter) flush() error {
 
 // append extends one lane's chain, as audit.Link.Next does. The database does the
 // hashing, so the lane is locked only from here to the commit in the same round trip.
+// The join draws the id after the lock, and fails on a lane that is missing.
 func (w *postgresWriter) append(records []auditRow) {
 	if len(records) == 0 {
 		return
@@ -244,6 +267,6 @@ func (w *postgresWriter) append(records []auditRow) {
 	for _, r := range records {
 		w.exec(`WITH head AS (UPDATE audit_lanes SET seq = seq + 1, hash = sha256(hash || ?::bytea) WHERE lane = ? RETURNING seq, hash)
 			INSERT INTO audit (lane, seq, hash, `+auditColumns+`)
-			VALUES (?, (SELECT seq FROM head), (SELECT hash FROM head), ?, ?, ?, ?, ?, ?, ?, ?)`, append([]any{r.body, lane, lane}, r.values()...)...)
+			SELECT ?, seq, hash, ?, ?, ?, ?, ?, ?, ?, ? FROM (SELECT 1) AS one LEFT JOIN head ON true`, append([]any{r.body, lane, lane}, r.values()...)...)
 	}
 }

@@ -49,14 +49,15 @@ func OpenSQLite(ctx context.Context, path string) (_ *Store, err error) {
 	if err := file.Close(); err != nil {
 		return nil, err
 	}
+	// With synchronous(normal), SQLite leaves the sync after a commit to sqliteWriter.
 	// secure_delete overwrites an ended lease's ciphertext where that costs no extra I/O.
-	db, err := openFile(path, "journal_mode(wal)", "synchronous(full)", "secure_delete(fast)", "temp_store(memory)",
+	db, err := openFile(path, "journal_mode(wal)", "synchronous(normal)", "secure_delete(fast)", "temp_store(memory)",
 		"cache_size(-16384)", "wal_autocheckpoint(8000)", "journal_size_limit(67108864)")
 	if err != nil {
 		return nil, err
 	}
 	if err = migrate(ctx, db, goose.DialectSQLite3, "sqlite"); err == nil {
-		s.writer, err = startSQLiteWriter(db)
+		s.writer, err = startSQLiteWriter(db, path)
 	}
 	if err != nil {
 		return nil, errors.Join(err, db.Close())

@@ -5,7 +5,11 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"runtime/debug"
+	"sync"
+	"sync/atomic"
 
 	"github.com/jitissuer/jit-issuer/internal/audit"
 )
@@ -16,18 +20,27 @@ const maxBatch = 128
 var errClosed = errors.New("the store is closed")
 
 // sqliteWriter is group commit. One goroutine runs the waiting transactions in
-// turn, each under a savepoint, and makes them all durable with one sync. Nobody
-// hears a result before that sync.
+// turn, each under a savepoint, and commits them as one. Another syncs the
+// write-ahead log, while the first goes on to the next batch. Nobody hears a result
+// before the sync, so this is as durable as synchronous=FULL. A reader, though, may
+// see a commit a moment before it is durable.
 type sqliteWriter struct {
 	db         *sql.DB
 	conn       *sql.Conn
 	statements map[string]*sql.Stmt
 	// err is the first failure of a statement since the last savepoint.
 	err error
+	sqliteMemory
 
-	jobs    chan *job
-	stop    chan struct{}
-	stopped chan struct{}
+	wal *os.File
+	// lost is set once a sync fails. What is on the disk is then unknown, and a later
+	// sync would not say, so nothing more is reported as durable.
+	lost atomic.Pointer[error]
+
+	jobs      chan *job
+	committed chan []*job
+	stop      chan struct{}
+	running   sync.WaitGroup
 }
 
 type job struct {
@@ -36,21 +49,48 @@ type job struct {
 	done chan struct{}
 }
 
-func startSQLiteWriter(db *sql.DB) (*sqliteWriter, error) {
+func startSQLiteWriter(db *sql.DB, path string) (*sqliteWriter, error) {
 	conn, err := db.Conn(context.Background())
 	if err != nil {
 		return nil, err
 	}
 	w := &sqliteWriter{
 		db: db, conn: conn, statements: map[string]*sql.Stmt{},
-		jobs: make(chan *job), stop: make(chan struct{}), stopped: make(chan struct{}),
+		jobs: make(chan *job), committed: make(chan []*job, 16), stop: make(chan struct{}),
 	}
-	go w.run()
+	// The log exists from the first read until this connection closes.
+	if err = w.loadUsed(); err == nil {
+		w.wal, err = openLog(path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	w.running.Go(w.run)
+	w.running.Go(w.syncLog)
 	return w, nil
+}
+
+func openLog(path string) (*os.File, error) {
+	// SQLite puts the log beside the real file.
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(dir.Sync(), dir.Close()); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(filepath.Clean(path+"-wal"), os.O_RDWR, 0)
 }
 
 // submit gives up only while the job has not started, so its result is never unknown.
 func (w *sqliteWriter) submit(ctx context.Context, fn func(writer) ([]auditRow, error)) error {
+	if lost := w.lost.Load(); lost != nil {
+		return *lost
+	}
 	j := &job{fn: fn, done: make(chan struct{})}
 	select {
 	case w.jobs <- j:
@@ -64,25 +104,46 @@ func (w *sqliteWriter) submit(ctx context.Context, fn func(writer) ([]auditRow, 
 }
 
 func (w *sqliteWriter) run() {
-	defer close(w.stopped)
+	defer close(w.committed)
 	for {
 		select {
 		case <-w.stop:
 			return
 		case first := <-w.jobs:
 			batch, err := w.commitBatch(first)
-			if err != nil {
-				w.err = nil
-				w.exec(`ROLLBACK`) // SQLite may have done so already.
+			if w.err = nil; err == nil {
+				w.committed <- batch
+				continue
 			}
-			w.err = nil
-			for _, j := range batch {
-				if err != nil {
-					j.err = err
-				}
-				close(j.done)
-			}
+			w.exec(`ROLLBACK`) // SQLite may have done so already.
+			w.err, w.roots = nil, nil
+			finish(batch, err)
 		}
+	}
+}
+
+func (w *sqliteWriter) syncLog() {
+	for batch := range w.committed {
+		for len(w.committed) > 0 {
+			batch = append(batch, <-w.committed...)
+		}
+		if err := syncData(w.wal); err != nil {
+			w.lost.CompareAndSwap(nil, new(fmt.Errorf("the disk failed to sync the store; mend it, and restart the issuer: %w", err)))
+		}
+		var err error
+		if lost := w.lost.Load(); lost != nil {
+			err = *lost
+		}
+		finish(batch, err)
+	}
+}
+
+func finish(batch []*job, err error) {
+	for _, j := range batch {
+		if err != nil {
+			j.err = err
+		}
+		close(j.done)
 	}
 }
 
@@ -110,6 +171,7 @@ func (w *sqliteWriter) commitBatch(first *job) ([]*job, error) {
 	if head.Seq != start {
 		w.exec(`UPDATE audit_lanes SET seq = ?, hash = ? WHERE lane = 0`, head.Seq, head.Hash)
 	}
+	w.storeUsed()
 	w.exec(`COMMIT`)
 	return batch, w.err
 }
@@ -129,7 +191,7 @@ func (w *sqliteWriter) runJob(j *job, head audit.Link) audit.Link {
 		j.err = w.err
 	}
 	if j.err != nil {
-		next, w.err = head, nil
+		next, w.err, w.roots = head, nil, nil
 		w.exec(`ROLLBACK TO job`)
 	}
 	w.exec(`RELEASE job`)
@@ -181,12 +243,12 @@ func (w *sqliteWriter) query(sql string, args []any, each func(scanner) error) e
 
 func (w *sqliteWriter) close() error {
 	close(w.stop)
-	<-w.stopped
+	w.running.Wait()
 	var err error
 	for _, statement := range w.statements {
 		if statement != nil {
 			err = errors.Join(err, statement.Close())
 		}
 	}
-	return errors.Join(err, w.conn.Close(), w.db.Close())
+	return errors.Join(err, w.wal.Close(), w.conn.Close(), w.db.Close())
 }

@@ -3,7 +3,6 @@
 package sqlstore
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
 	"embed"
@@ -50,6 +49,12 @@ type writer interface {
 	exec(sql string, args ...any)
 	// count runs a statement at once, and returns how many rows it changed.
 	count(sql string, args ...any) (int64, error)
+
+	lockFamily(root string) (*store.Session, error)
+	// sessionChanged is told of each write to a session.
+	sessionChanged(id string)
+	useOnce(id [16]byte, forgetAt time.Time) (fresh bool, err error)
+	forgetUsed(now time.Time)
 }
 
 // Update implements store.Store.
@@ -86,20 +91,8 @@ func (s *Store) Claim(ctx context.Context, backend string, now, until time.Time,
 
 // Forget implements store.Store.
 func (s *Store) Forget(ctx context.Context, now time.Time) error {
-	// Ids are hashes, so their first byte cuts the table into even parts, each of
-	// which holds up other writers only briefly.
-	for first := range 16 {
-		err := s.update(ctx, func(t *tx) error {
-			from := []byte{byte(first << 4)}
-			to := append([]byte{byte(first<<4 | 15)}, bytes.Repeat([]byte{0xff}, 15)...)
-			t.exec(`DELETE FROM used_once WHERE id BETWEEN ? AND ? AND forget_at < ?`, from, to, millis(now))
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
 	return s.update(ctx, func(t *tx) error {
+		t.forgetUsed(now)
 		t.exec(`DELETE FROM blocks WHERE expires_at < ?`, millis(now))
 		t.exec(`DELETE FROM ledger WHERE forget_at < ?`, millis(now))
 		return nil

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/storetest"
@@ -96,6 +97,38 @@ func TestAPanicFailsOnlyItsTransaction(t *testing.T) {
 func TestAPostgresErrorKeepsThePasswordOut(t *testing.T) {
 	for _, url := range []string{"postgres://u:hunter2@" + testenv.FreeAddr(t) + "/db", "postgres://u:hunter2@127.0.0.1:port/db"} {
 		if _, err := OpenPostgres(t.Context(), url); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestAnIDStaysUsedAcrossARestart(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "issuer.db")
+	for _, c := range []struct {
+		id    byte
+		fresh bool
+	}{{1, true}, {1, false}, {2, true}} {
+		s := mustOpenSQLite(t, path)
+		err := s.Update(t.Context(), func(tx store.Tx) error {
+			fresh, err := tx.UseOnce([16]byte{c.id}, s.Now().Add(time.Hour))
+			if fresh != c.fresh {
+				t.Errorf("%+v was fresh: %v", c, fresh)
+			}
+			return err
+		})
+		if err = errors.Join(err, s.Forget(t.Context(), s.Now()), s.Close()); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestAFailedSyncIsNeverReportedAsDurable(t *testing.T) {
+	s := mustOpenSQLite(t, filepath.Join(t.TempDir(), "issuer.db"))
+	if err := s.engine.(*sqlite).writer.wal.Close(); err != nil {
+		t.Fatal(err)
+	}
+	for range 2 {
+		if err := s.Ledger("a").Put(t.Context(), "k", nil, s.Now()); err == nil || !strings.Contains(err.Error(), "restart the issuer") {
 			t.Errorf("got %v", err)
 		}
 	}

@@ -24,12 +24,7 @@ type tx struct {
 // The key of the admission lock among PostgreSQL's advisory locks.
 const admissionLock = `7311468520041`
 
-func (t *tx) LockFamily(root string) (*store.Session, error) {
-	if !t.locks {
-		return t.Session(root)
-	}
-	return one(t.q, scanSession, `SELECT `+sessionColumns+` FROM sessions WHERE id = ? FOR UPDATE`, root)
-}
+func (t *tx) LockFamily(root string) (*store.Session, error) { return t.lockFamily(root) }
 
 func (t *tx) LockAdmission(exclusive bool) {
 	switch {
@@ -40,10 +35,7 @@ func (t *tx) LockAdmission(exclusive bool) {
 	}
 }
 
-func (t *tx) UseOnce(id [16]byte, forgetAt time.Time) (bool, error) {
-	n, err := t.count(`INSERT INTO used_once (id, forget_at) VALUES (?, ?) ON CONFLICT DO NOTHING`, id[:], millis(forgetAt))
-	return n == 1, err
-}
+func (t *tx) UseOnce(id [16]byte, forgetAt time.Time) (bool, error) { return t.useOnce(id, forgetAt) }
 
 func (t *tx) CreateSession(s *store.Session) {
 	t.exec(`INSERT INTO sessions (id, principal, agent, due_at, ended_at, doc) VALUES (?, ?, ?, ?, ?, ?)`,
@@ -51,6 +43,7 @@ func (t *tx) CreateSession(s *store.Session) {
 }
 
 func (t *tx) SaveSession(s *store.Session) {
+	t.sessionChanged(s.ID)
 	t.exec(`UPDATE sessions SET due_at = ?, ended_at = ?, doc = ? WHERE id = ?`, millis(s.DueAt), millis(s.EndedAt), t.doc(s), s.ID)
 }
 

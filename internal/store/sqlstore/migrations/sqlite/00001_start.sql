@@ -65,10 +65,12 @@ CREATE TABLE blocks (
     doc        TEXT NOT NULL
 );
 
+-- A row holds the single-use ids of one commit, each as 16 bytes and then its time
+-- as 8, big-endian. The server looks them up in memory.
 CREATE TABLE used_once (
-    id        BLOB PRIMARY KEY,
-    forget_at BIGINT NOT NULL
-) WITHOUT ROWID;
+    forget_at BIGINT NOT NULL,
+    ids       BLOB NOT NULL
+);
 
 CREATE TABLE ledger (
     name      TEXT NOT NULL,
