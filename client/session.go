@@ -154,7 +154,7 @@ type Turn struct {
 // ResumeTurn takes up a turn token that is bound to this Client's key.
 func (c *Client) ResumeTurn(token secret.Value) (*Turn, error) {
 	claims, err := readClaims(token)
-	if err != nil || claims.Turn == 0 {
+	if err != nil || claims.Turn == 0 || claims.Details != nil {
 		return nil, errors.New("that is not a turn token")
 	}
 	return &Turn{SessionID: claims.Session, Number: claims.Turn, Token: token, client: c}, nil
@@ -184,6 +184,8 @@ type claims struct {
 	Session string `json:"sid"`
 	Turn    int    `json:"turn"`
 	Expires int64  `json:"exp"`
+	// Details is set in an action token or a credential.
+	Details any `json:"authorization_details"`
 }
 
 // readClaims verifies nothing: the issuer does, at the token's first use.
