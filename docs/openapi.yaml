@@ -447,8 +447,20 @@ paths:
         "200": {$ref: "#/components/responses/OK"}
         "503": {$ref: "#/components/responses/Later"}
 
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Read the metrics.
+      security: [{}, {scraper: []}]
+      responses:
+        "200":
+          description: Prometheus's text format.
+          content: {text/plain: {schema: {type: string}}}
+        "401": {description: The metrics token is missing or wrong.}
+
 components:
   securitySchemes:
+    scraper: {type: http, scheme: bearer, description: "The token in telemetry.metrics_token_file, if that is set."}
     token:
       type: apiKey
       in: header

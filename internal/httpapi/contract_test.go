@@ -92,6 +92,7 @@ func TestDiscoveryAndHealth(t *testing.T) {
 	a.Do(nobody, get, "/.well-known/jwks.json", nil).Has("keys.#", "1")
 	a.Do(nobody, get, "/healthz", nil).Want(200)
 	a.Do(nobody, get, "/readyz", nil).Want(200)
+	a.Do(nobody, get, "/metrics", nil).Want(200)
 	a.Do(nobody, get, "/v1/nothing", nil).Refused(404, "not_found")
 	if allow := a.Do(nobody, get, "/oauth/token", nil).Want(405).Header.Get("Allow"); allow != post {
 		t.Errorf("Allow is %q", allow)
