@@ -1,0 +1,57 @@
+package httpapi_test
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"testing"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/jitissuer/jit-issuer/internal/servertest"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+)
+
+func TestTheManualForServicesHolds(t *testing.T) {
+	page, err := os.ReadFile("../../docs/token.md")
+	must(t, err)
+	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```.*```sh\n(.*?)```").FindStringSubmatch(string(page))
+	a := start(t, servertest.Options{YAML: blocks[1]})
+	lease := a.Exchange(a.OpenTurn(a.OpenSession(nil), nil), read42).Want(200)
+
+	var keys jose.JSONWebKeySet
+	must(t, json.Unmarshal(a.Do(nobody, get, "/.well-known/jwks.json", nil).Body, &keys))
+	signed, err := jose.ParseSignedCompact(lease.Text("access_token"), []jose.SignatureAlgorithm{jose.SignatureAlgorithm(keys.Keys[0].Algorithm)})
+	must(t, err)
+	payload, err := signed.Verify(keys)
+	must(t, err)
+	var claims object
+	must(t, json.Unmarshal(payload, &claims))
+	var listed []string
+	for _, row := range regexp.MustCompile("(?m)^\\| `(\\w+)` \\|").FindAllSubmatch(page, -1) {
+		listed = append(listed, string(row[1]))
+	}
+	slices.Sort(listed)
+	if typ := signed.Signatures[0].Header.ExtraHeaders["typ"]; typ != "at+jwt" || !slices.Equal(listed, slices.Sorted(maps.Keys(claims))) {
+		t.Errorf("the manual lists %v, and the token is a %v with %s", listed, typ, payload)
+	}
+
+	if _, err := exec.LookPath("curl"); err != nil {
+		testenv.Skip(t, "install curl to run the manual's command")
+	}
+	for _, wantActive := range []bool{true, false} {
+		sh := exec.CommandContext(t.Context(), "sh", "-c", blocks[2]) //nolint:gosec // The manual's command.
+		sh.Dir, sh.Env = a.Dir, []string{"PATH=" + os.Getenv("PATH"), "ISSUER_URL=" + a.URL, "TOKEN=" + lease.Text("access_token")}
+		out, err := sh.Output()
+		must(t, err)
+		var answer object
+		must(t, json.Unmarshal(out, &answer))
+		if answer["active"] != wantActive {
+			t.Errorf("got %s", out)
+		}
+		a.Release(lease).Want(200)
+	}
+}
