@@ -1,5 +1,132 @@
 package server
 
-import "context"
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
 
-func (s *Server) startAudit(context.Context) error { return nil }
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+)
+
+const (
+	streamEvery = 250 * time.Millisecond
+	// A sink that takes longer than sinkWait is reported as blocked.
+	sinkWait = 10 * time.Second
+	// A shutdown spends this much at most on the last checkpoint, and on each sink.
+	lastCheckpointWait = 5 * time.Second
+	lastLinesWait      = time.Second
+)
+
+// auditor signs, streams and prunes the audit log. It works from what has
+// committed, so that no request ever waits for it.
+type auditor struct {
+	*Server
+	signer *audit.Signer
+	// checkpoints, stream and streamed are nil unless they are configured.
+	checkpoints, streamed *audit.Sink
+	stream                *audit.Stream
+	retryAt               time.Time
+}
+
+func (s *Server) startAudit(context.Context) error {
+	cfg := s.config.Load().Audit
+	a := &auditor{Server: s, signer: &audit.Signer{Store: s.sql, Keys: s.keys}}
+	if cfg.CheckpointFile != "" {
+		a.checkpoints = audit.FileSink(string(cfg.CheckpointFile))
+		a.recall(string(cfg.CheckpointFile))
+	}
+	if cfg.Stream != "" {
+		a.streamed = streamSink(cfg.Stream)
+		a.stream = audit.NewStream(s.sql, a.streamed)
+		s.every(streamEvery, "stream the audit log", a.send)
+	}
+	// Retention goes from one checkpoint to the next, so a short one needs many.
+	pruneEvery := min(cfg.Retention/4, time.Minute)
+	s.every(min(cfg.CheckpointEvery, cfg.Retention/4), "sign the audit log", func(ctx context.Context) error { return a.sign(ctx, sinkWait) })
+	s.every(pruneEvery, "prune the audit log", func(ctx context.Context) error {
+		return audit.Prune(ctx, s.sql, s.keys, s.sql.Now().Add(-cfg.Retention), a.stream != nil)
+	})
+	s.every(pruneEvery, "prune ended sessions", func(ctx context.Context) error {
+		return s.sql.PruneSessions(ctx, s.sql.Now().Add(-cfg.Retention))
+	})
+	// The first closer is the store's. This one runs just before, when nothing writes any more.
+	s.closers = slices.Insert(s.closers, 1, a.finish)
+	return nil
+}
+
+func streamSink(path setting.File) *audit.Sink {
+	if filepath.Base(string(path)) != "-" {
+		return audit.FileSink(string(path))
+	}
+	// Without this, a reader of standard output that goes away would end the process.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return audit.OpenSink(os.Stdout)
+}
+
+// recall holds the log to the last whole checkpoint in the file, so that a rewrite
+// made while no server ran is not signed either.
+func (a *auditor) recall(path string) {
+	lines := bytes.Fields(audit.Tail(path, 64<<10))
+	for _, line := range slices.Backward(lines) {
+		if a.signer.Remember(string(line)) == nil {
+			return
+		}
+	}
+	if len(lines) > 0 {
+		a.log.Warn("the checkpoint file does not end with a checkpoint of this issuer", "file", path)
+	}
+}
+
+func (a *auditor) sign(ctx context.Context, wait time.Duration) error {
+	token, err := a.signer.Checkpoint(ctx)
+	if err != nil || token == "" || a.checkpoints == nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	if err := a.checkpoints.Write(ctx, []byte(token+"\n")); err != nil {
+		a.log.Error("cannot append to the checkpoint file", "error", err)
+	}
+	return nil
+}
+
+func (a *auditor) send(ctx context.Context) error {
+	if time.Now().Before(a.retryAt) {
+		return nil
+	}
+	err := a.stream.Send(ctx, sinkWait)
+	if err != nil {
+		a.retryAt = time.Now().Add(4 * streamEvery)
+	}
+	return err
+}
+
+// finish only logs its failures: what is unsigned or unsent waits in the store.
+func (a *auditor) finish() error {
+	within := func(limit time.Duration, task func(context.Context) error) error {
+		ctx, cancel := context.WithTimeout(context.Background(), limit)
+		defer cancel()
+		return task(ctx)
+	}
+	if err := within(lastCheckpointWait, func(ctx context.Context) error { return a.sign(ctx, lastLinesWait) }); err != nil {
+		a.log.Error("cannot sign the audit log", "error", err)
+	}
+	if a.checkpoints != nil {
+		a.checkpoints.Close()
+	}
+	if a.stream != nil {
+		send := func(ctx context.Context) error { return a.stream.Send(ctx, lastLinesWait) }
+		if err := errors.Join(within(lastLinesWait, send), within(lastLinesWait, a.stream.Release)); err != nil {
+			a.log.Warn("the rest of the audit stream waits for another replica, or the next start", "error", err)
+		}
+		a.streamed.Close()
+	}
+	return nil
+}

@@ -1,9 +1,11 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -36,6 +38,11 @@ func (s *Server) openState(ctx context.Context) error {
 		return err
 	}
 	s.sql, s.store, s.closers = opened, opened, append(s.closers, opened.Close)
+	if copied, err := opened.IsCopy(ctx); err != nil {
+		return err
+	} else if copied {
+		return errors.New("the store is a backup, or was loaded from a dump, so sessions that have ended since would be live again; run: issuer restore")
+	}
 	if s.opts.WrapStore != nil {
 		s.store = s.opts.WrapStore(s.store)
 	}
@@ -82,17 +89,59 @@ func openKeys(ctx context.Context, dir string, st store.Store) (keys *tokens.Key
 		if keys, err = open(dir, st.Now); err != nil && !errors.Is(err, tokens.ErrNoKeys) {
 			return err
 		}
-		for id := range used {
-			if keys == nil || !slices.Contains(keys.IDs(), id) {
-				return fmt.Errorf("the store was written with key %s, which is not in %s; restore the folder from its backup, or give this replica the others' keys", id, dir)
-			}
-		}
-		if err != nil {
+		if err := cmp.Or(checkKeys(used, keys, dir), err); err != nil {
 			return err
 		}
 		return recordKeys(ctx, keys, st)
 	})
 	return keys, err
+}
+
+// checkKeys requires every key that a store has been used with. keys may be nil.
+func checkKeys(used map[string][]byte, keys *tokens.Keyring, dir string) error {
+	for id := range used {
+		if keys == nil || !slices.Contains(keys.IDs(), id) {
+			return fmt.Errorf("the store was written with key %s, which is not in %s; restore the folder from its backup, or give this replica the others' keys", id, dir)
+		}
+	}
+	return nil
+}
+
+// KeysOf opens the keys for a command, and refuses a folder that is not the store's.
+func KeysOf(ctx context.Context, cfg *config.Config, st store.Store) (*tokens.Keyring, error) {
+	keys, err := tokens.OpenKeyring(KeysDir(cfg), st.Now)
+	if err != nil {
+		return nil, err
+	}
+	used, err := st.Ledger(keysLedger).List(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	return keys, checkKeys(used, keys, KeysDir(cfg))
+}
+
+// ReadStore opens the store for a command that only reads, whether or not a server runs.
+func ReadStore(ctx context.Context, cfg *config.Config) (*sqlstore.Store, error) {
+	if cfg.Store != "" {
+		return sqlstore.OpenPostgres(ctx, cfg.Store)
+	}
+	st, err := sqlstore.ReadSQLite(SQLitePath(cfg))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, noStore(cfg)
+	}
+	return st, err
+}
+
+// openExisting opens the store for a command that writes, and so must not find a server on SQLite.
+func openExisting(ctx context.Context, cfg *config.Config) (*sqlstore.Store, error) {
+	if _, err := os.Stat(SQLitePath(cfg)); cfg.Store == "" && errors.Is(err, fs.ErrNotExist) {
+		return nil, noStore(cfg)
+	}
+	return openStore(ctx, cfg)
+}
+
+func noStore(cfg *config.Config) error {
+	return fmt.Errorf("there is no store at %s; check data_dir, or make one with: issuer serve", SQLitePath(cfg))
 }
 
 func recordKeys(ctx context.Context, keys *tokens.Keyring, st store.Store) error {

@@ -1,0 +1,106 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// pruneStep bounds the records that one transaction deletes.
+const pruneStep = 1000
+
+// Prune deletes the records under each checkpoint that was signed before a time
+// and, if streamed, has been sent. Each step commits with a newly signed anchor,
+// so the log verifies throughout. It stops at damage, which is evidence.
+func Prune(ctx context.Context, st Store, keys Keys, before time.Time, streamed bool) error {
+	for {
+		var stored signed
+		var next *Checkpoint
+		err := st.ViewAudit(ctx, func(v View) (err error) {
+			if stored, err = readSigned(v, keys); err != nil {
+				return err
+			}
+			target, err := pruneTarget(v, keys, stored.anchor, before, streamed)
+			if err == nil && target != nil {
+				next, err = stepTowards(v, stored, *target)
+			}
+			return err
+		})
+		if _, damaged := errors.AsType[*Fault](err); damaged {
+			return fmt.Errorf("the audit log was altered, and is kept as evidence: %w; run: issuer audit verify", err)
+		}
+		if err != nil || next == nil {
+			return err
+		}
+		next.Time = st.Now().UTC()
+		token, err := keys.Sign(anchorType, next)
+		if err != nil {
+			return err
+		}
+		// If the anchor has moved meanwhile, another replica is doing this work.
+		if moved, err := st.MoveAnchor(ctx, stored.anchorToken, token.Reveal(), stored.anchor.Heads, *next); err != nil || !moved {
+			return err
+		}
+	}
+}
+
+// pruneTarget returns the oldest checkpoint, if its records may go.
+func pruneTarget(v View, keys Verifier, anchor Checkpoint, before time.Time, streamed bool) (*Checkpoint, error) {
+	tokens, err := v.Checkpoints(anchor.N, 1)
+	if err != nil || len(tokens) == 0 {
+		return nil, err
+	}
+	target, err := open(keys, checkpointType, tokens[0])
+	switch {
+	case err != nil || !target.Time.Before(before):
+		return nil, err
+	case target.N <= anchor.N:
+		return nil, faultf(0, 0, 0, "checkpoint %d is stored under another number", target.N)
+	case !streamed:
+		return &target, nil
+	}
+	state, err := v.Stream()
+	if err != nil {
+		return nil, err
+	}
+	sent, err := parsePosition(state.Sent)
+	if err != nil || sent.Checkpoint < target.N || !sent.Heads.covers(target.Heads) {
+		return nil, err
+	}
+	return &target, nil
+}
+
+// stepTowards returns the next anchor.
+func stepTowards(v View, stored signed, target Checkpoint) (*Checkpoint, error) {
+	next := &Checkpoint{N: stored.anchor.N, ResetAt: stored.last.ResetAt, Heads: slices.Clone(stored.anchor.Heads)}
+	accepted := !target.Time.After(stored.last.ResetAt)
+	left := int64(pruneStep)
+	for _, head := range target.Heads {
+		from := next.Heads.Of(head.Lane)
+		if from.Seq >= head.Seq {
+			continue
+		}
+		if left == 0 {
+			return next, nil
+		}
+		through := min(head.Seq, from.Seq+left)
+		end, err := walk(v, from, through)
+		if err == nil && through == head.Seq && !end.equal(head) {
+			err = faultf(head.Lane, from.Seq+1, head.Seq, "rewritten since the checkpoint of %s", stamp(target.Time))
+		}
+		if _, damaged := errors.AsType[*Fault](err); damaged && accepted {
+			end, err = head, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		next.Heads.set(end)
+		if left -= through - from.Seq; end.Seq < head.Seq {
+			return next, nil
+		}
+	}
+	next.N = target.N
+	return next, nil
+}

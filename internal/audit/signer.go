@@ -1,0 +1,145 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Signer makes checkpoints. It signs only a log that continues both the newest
+// stored checkpoint and the last that it has seen itself. One goroutine may use it.
+type Signer struct {
+	Store Store
+	Keys  Keys
+	known Checkpoint
+}
+
+// Remember makes the signer hold the log to a checkpoint that was kept elsewhere.
+func (s *Signer) Remember(token string) error {
+	c, err := open(s.Keys, checkpointType, token)
+	if err == nil && c.Time.After(s.known.Time) {
+		s.known = c
+	}
+	return err
+}
+
+// Checkpoint stores a checkpoint and returns it. It returns "" if the log has not
+// changed, or another replica signed at the same moment.
+func (s *Signer) Checkpoint(ctx context.Context) (string, error) {
+	next, changed, err := s.examine(ctx)
+	if err != nil || !changed {
+		return "", err
+	}
+	return s.add(ctx, next)
+}
+
+// Sign returns a checkpoint of the log as it is now, and writes nothing.
+func (s *Signer) Sign(ctx context.Context) (string, error) {
+	next, _, err := s.examine(ctx)
+	if err != nil {
+		return "", err
+	}
+	next.N = 0
+	token, err := s.Keys.Sign(checkpointType, next)
+	return token.Reveal(), err
+}
+
+// Reset stores a checkpoint of the log as it is, unexamined. Signers then forget
+// what they knew, and retention may pass earlier damage. Verify still reports it.
+func (s *Signer) Reset(ctx context.Context) (token string, err error) {
+	for token == "" && err == nil {
+		var next Checkpoint
+		err = s.Store.ViewAudit(ctx, func(v View) error {
+			stored, err := readSigned(v, s.Keys)
+			if err != nil {
+				return err
+			}
+			now := s.Store.Now().UTC()
+			next = Checkpoint{N: stored.last.N + 1, Time: now, ResetAt: now}
+			next.Heads, err = v.Heads()
+			return err
+		})
+		if err == nil {
+			token, err = s.add(ctx, next)
+		}
+	}
+	return token, err
+}
+
+func (s *Signer) add(ctx context.Context, c Checkpoint) (string, error) {
+	token, err := s.Keys.Sign(checkpointType, c)
+	if err != nil {
+		return "", err
+	}
+	added, err := s.Store.AddCheckpoint(ctx, c.N, token.Reveal())
+	if err != nil {
+		return "", err
+	}
+	if added {
+		s.known = c
+		return token.Reveal(), nil
+	}
+	// The number is taken. Unless a replica did that, it would be taken for ever.
+	return "", s.Store.ViewAudit(ctx, func(v View) error {
+		stored, err := readSigned(v, s.Keys)
+		if err == nil && stored.last.N < c.N {
+			return faultf(0, 0, 0, "checkpoint %d is stored under another number", stored.last.N)
+		}
+		return err
+	})
+}
+
+func (s *Signer) examine(ctx context.Context) (next Checkpoint, changed bool, err error) {
+	err = s.Store.ViewAudit(ctx, func(v View) error {
+		stored, err := readSigned(v, s.Keys)
+		if err != nil {
+			return err
+		}
+		if err := s.checkKnown(v, stored); err != nil {
+			return err
+		}
+		heads, err := v.Heads()
+		if err != nil {
+			return err
+		}
+		for _, signed := range stored.last.Heads {
+			if end := heads.Of(signed.Lane); end.Seq < signed.Seq {
+				return faultf(end.Lane, end.Seq+1, signed.Seq, "cut off")
+			}
+		}
+		for _, head := range heads {
+			from := stored.last.Heads.Of(head.Lane)
+			end, err := walk(v, from, head.Seq)
+			if err != nil {
+				return err
+			}
+			if !end.equal(head) {
+				return faultf(head.Lane, head.Seq, head.Seq, "the lane's head does not match it")
+			}
+			changed = changed || head.Seq > from.Seq
+		}
+		s.known = stored.last
+		next = Checkpoint{N: stored.last.N + 1, Time: s.Store.Now().UTC(), ResetAt: stored.last.ResetAt, Heads: heads}
+		return nil
+	})
+	if _, damaged := errors.AsType[*Fault](err); damaged {
+		err = fmt.Errorf("the audit log was altered, and will not be signed: %w; run: issuer audit verify", err)
+	}
+	return next, changed, err
+}
+
+func (s *Signer) checkKnown(v View, stored signed) error {
+	if stored.last.ResetAt.After(s.known.ResetAt) {
+		s.known = Checkpoint{}
+	}
+	wrong, err := contradicted(v, stored.anchor.Heads, s.known.Heads)
+	switch {
+	case err != nil:
+		return err
+	case len(wrong) > 0:
+		return faultf(wrong[0].Lane, wrong[0].Seq, wrong[0].Seq, "not as the checkpoint of %s has it", stamp(s.known.Time))
+	case stored.last.N < s.known.N:
+		return faultf(0, 0, 0, "checkpoint %d was removed", s.known.N)
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// Sink appends lines to a file, and follows its rotation. A write that blocks is
+// left behind when its context ends. One goroutine may use a Sink.
+type Sink struct {
+	// path is empty if file was given.
+	path string
+	file *os.File
+	// torn says that the last write may have ended in the middle of a line.
+	torn bool
+	// busy is closed when the last write has returned.
+	busy chan struct{}
+}
+
+// FileSink appends to a file or a named pipe, which it opens when there is something to write.
+func FileSink(path string) *Sink { return &Sink{path: filepath.Clean(path)} }
+
+// OpenSink appends to a file that is open already, and stays so.
+func OpenSink(file *os.File) *Sink { return &Sink{file: file} }
+
+// Wait returns when no earlier write is blocked.
+func (s *Sink) Wait(ctx context.Context) error {
+	if s.busy == nil {
+		return nil
+	}
+	select {
+	case <-s.busy:
+		s.busy = nil
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("the sink is blocked: %w", ctx.Err())
+	}
+}
+
+// Write returns nil once whole lines are on disk, or in the pipe.
+func (s *Sink) Write(ctx context.Context, lines []byte) error {
+	if err := s.Wait(ctx); err != nil {
+		return err
+	}
+	var err error
+	done := make(chan struct{})
+	s.busy = done
+	go func() {
+		defer close(done)
+		if err = s.write(lines); err != nil {
+			s.close()
+		}
+	}()
+	if err := s.Wait(ctx); err != nil {
+		return err
+	}
+	return err
+}
+
+func (s *Sink) write(lines []byte) error {
+	if err := s.reopen(); err != nil {
+		return err
+	}
+	if s.torn {
+		lines = append([]byte("\n"), lines...)
+	}
+	n, err := s.file.Write(lines)
+	if n > 0 {
+		s.torn = lines[n-1] != '\n'
+	}
+	if err != nil {
+		return err
+	}
+	info, err := s.file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return err
+	}
+	return s.file.Sync()
+}
+
+func (s *Sink) reopen() error {
+	if s.path == "" {
+		return nil
+	}
+	if s.file != nil {
+		held, heldErr := s.file.Stat()
+		named, namedErr := os.Stat(s.path)
+		if errors.Join(heldErr, namedErr) == nil && os.SameFile(held, named) {
+			return nil
+		}
+		s.close()
+	}
+	file, err := os.OpenFile(s.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	last := Tail(s.path, 1)
+	s.file, s.torn = file, len(last) == 1 && last[0] != '\n'
+	return nil
+}
+
+func (s *Sink) close() {
+	if s.path != "" && s.file != nil {
+		_ = s.file.Close() // What counted as written was synced.
+		s.file = nil
+	}
+}
+
+// Close closes the file, unless a write is still blocked on it.
+func (s *Sink) Close() {
+	if s.busy == nil {
+		s.close()
+	}
+}
+
+// Tail returns up to the last n bytes of a regular file, or nothing if it cannot be read.
+func Tail(path string, n int64) []byte {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	file, err := os.Open(filepath.Clean(path))
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	tail, _ := io.ReadAll(io.NewSectionReader(file, max(0, info.Size()-n), n))
+	return tail
+}

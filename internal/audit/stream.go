@@ -1,0 +1,91 @@
+package audit
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/go-json-experiment/json"
+)
+
+// streamHold is how long a replica that dies, or whose sink blocks, holds the stream up.
+const streamHold = 5 * time.Second
+
+// Stream sends the log to a sink at least once. Replicas share one position in the
+// store, and send one at a time. One goroutine may use it.
+type Stream struct {
+	store Store
+	sink  *Sink
+	owner string
+}
+
+// NewStream returns one replica's part in the stream.
+func NewStream(st Store, sink *Sink) *Stream {
+	return &Stream{store: st, sink: sink, owner: rand.Text()}
+}
+
+// Send sends all that is waiting, unless another replica is doing so. It gives up
+// on a batch after wait.
+func (s *Stream) Send(ctx context.Context, wait time.Duration) error {
+	for {
+		if more, err := s.sendBatch(ctx, wait); err != nil || !more {
+			return err
+		}
+	}
+}
+
+func (s *Stream) sendBatch(ctx context.Context, wait time.Duration) (more bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	if err := s.sink.Wait(ctx); err != nil {
+		return false, err
+	}
+	var b batch
+	var state StreamState
+	err = s.store.ViewAudit(ctx, func(v View) (err error) {
+		if state, err = v.Stream(); err != nil || state.Owner != s.owner && state.OwnedTill > s.store.Now().UnixMilli() {
+			return err
+		}
+		sent, err := parsePosition(state.Sent)
+		if err != nil {
+			return err
+		}
+		return b.read(v, sent)
+	})
+	if err != nil || len(b.lines) == 0 {
+		return false, err
+	}
+	if state.Owner != s.owner || state.OwnedTill < s.store.Now().Add(streamHold/2).UnixMilli() {
+		held := s.hold(state.Sent)
+		if ok, err := s.store.SwapStream(ctx, state, held); err != nil || !ok {
+			return false, err
+		}
+		state = held
+	}
+	if err := s.sink.Write(ctx, b.lines); err != nil {
+		// A replica with a sink that works may take over at once.
+		_, releaseErr := s.store.SwapStream(ctx, state, StreamState{Sent: state.Sent})
+		return false, errors.Join(err, releaseErr)
+	}
+	sent, err := json.Marshal(b.end)
+	if err != nil {
+		return false, err
+	}
+	ok, err := s.store.SwapStream(ctx, state, s.hold(string(sent)))
+	return ok && (len(b.lines) >= batchBytes || b.moreCheckpoints), err
+}
+
+func (s *Stream) hold(sent string) StreamState {
+	return StreamState{Sent: sent, Owner: s.owner, OwnedTill: s.store.Now().Add(streamHold).UnixMilli()}
+}
+
+// Release lets another replica, or the next start, send without waiting.
+func (s *Stream) Release(ctx context.Context) error {
+	var state StreamState
+	err := s.store.ViewAudit(ctx, func(v View) (err error) { state, err = v.Stream(); return err })
+	if err == nil && state.Owner == s.owner {
+		_, err = s.store.SwapStream(ctx, state, StreamState{Sent: state.Sent})
+	}
+	return err
+}

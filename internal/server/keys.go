@@ -1,0 +1,75 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// keyGrace is how long after a rotation a replica may not have read the new file yet.
+const keyGrace = 3 * reloadKeysEvery
+
+// KeyUse is what still needs a superseded key.
+type KeyUse struct {
+	// Sessions are live, and may hold a token that it signed. Leases are sealed under it.
+	Sessions int `json:"sessions,omitzero"`
+	Leases   int `json:"leases,omitzero"`
+	// Until is when the last of them ends by itself. It is zero if nothing needs the key.
+	Until time.Time `json:"needed_until,omitzero"`
+}
+
+// UseOfKey returns what needs a superseded key at now.
+func UseOfKey(ctx context.Context, st *sqlstore.Store, key tokens.KeyInfo, now time.Time) (use KeyUse, err error) {
+	needUntil := func(t time.Time) {
+		if t.After(use.Until) {
+			use.Until = t
+		}
+	}
+	lastUsed := key.SupersededAt.Add(keyGrace)
+	if lastUsed.After(now) {
+		needUntil(lastUsed)
+	}
+	sessions, err := st.Read(ctx).Sessions(store.SessionFilter{Live: true})
+	if err != nil {
+		return use, err
+	}
+	for _, s := range sessions {
+		if s.CreatedAt.Before(lastUsed) && s.ExpiresAt.After(now) {
+			use.Sessions++
+			needUntil(s.ExpiresAt)
+		}
+	}
+	leases, err := st.LeasesSealedWith(ctx, key.ID)
+	for _, l := range leases {
+		use.Leases++
+		needUntil(l.ValidUntil)
+	}
+	return use, err
+}
+
+// RetireKey erases a key's private halves, unless anything needs it at now.
+func RetireKey(ctx context.Context, st *sqlstore.Store, keys *tokens.Keyring, id string, now time.Time) error {
+	for _, key := range keys.List() {
+		if key.ID != id || key.Retired || key.SupersededAt.IsZero() {
+			continue
+		}
+		use, err := UseOfKey(ctx, st, key, now)
+		until := use.Until.UTC().Add(time.Second - 1).Format(time.RFC3339)
+		switch {
+		case err != nil:
+			return err
+		case use.Until.IsZero():
+		case use.Sessions+use.Leases == 0:
+			return fmt.Errorf("replicas may sign with key %s until %s; try again then", id, until)
+		case use.Until.After(now):
+			return fmt.Errorf("key %s is needed until %s (live sessions: %d, sealed leases: %d); try again then, or revoke them", id, until, use.Sessions, use.Leases)
+		default:
+			return fmt.Errorf("key %s is needed until its overdue leases have been revoked (there are %d); check that the issuer runs, and reaches their backends", id, use.Leases)
+		}
+	}
+	return keys.Retire(id)
+}

@@ -1,0 +1,252 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// restored is why a restore's sessions and leases end.
+const restored = "restored"
+
+// RestoreOptions describes a restore.
+type RestoreOptions struct {
+	// File is a SQLite backup to put in place first.
+	File string
+	// Force goes on with a store that does not look like a copy.
+	Force bool
+	// Block is how long to refuse every new session.
+	Block time.Duration
+	By    string
+}
+
+// Restored is what a restore did.
+type Restored struct {
+	// Kept is the file that holds the store which was replaced.
+	Kept string
+	// LastRecord is when the backup's audit log ends.
+	LastRecord       time.Time
+	Sessions, Leases int
+	Blocks           []*store.Block
+}
+
+// Restore makes a copy of a store fit to serve. Nobody knows which of its sessions
+// ended after it was made, so it ends them all. If it is interrupted, the store is
+// still refused, and it may be run again.
+func Restore(ctx context.Context, cfg *config.Config, opts RestoreOptions) (done Restored, err error) {
+	if opts.File != "" {
+		if done.Kept, err = placeBackup(ctx, cfg, opts.File); err != nil {
+			return done, err
+		}
+	}
+	st, err := openExisting(ctx, cfg)
+	if err != nil {
+		return done, err
+	}
+	defer func() { err = errors.Join(err, st.Close()) }()
+	keys, err := KeysOf(ctx, cfg, st)
+	if err != nil {
+		return done, err
+	}
+	if copied, err := st.IsCopy(ctx); err != nil {
+		return done, err
+	} else if !copied && !opts.Force {
+		return done, errors.New("the store does not look like a copy, and a restore would end all its sessions; if it came from a snapshot or point-in-time recovery, add --force")
+	}
+	r := &restore{ctx: ctx, store: st, keys: keys, opts: opts, done: &done}
+	for _, step := range []func() error{r.begin, r.endSessions, r.endUnreadableLeases, r.finish} {
+		if err := step(); err != nil {
+			return done, err
+		}
+	}
+	return done, nil
+}
+
+func placeBackup(ctx context.Context, cfg *config.Config, file string) (kept string, err error) {
+	if cfg.Store != "" {
+		return "", errors.New("the store is PostgreSQL; load the dump with pg_restore or psql, and then run issuer restore without a file")
+	}
+	if _, err := os.Stat(KeysDir(cfg)); err != nil {
+		return "", fmt.Errorf("%w; a backup has no keys, so put their folder back first", err)
+	}
+	return sqlstore.ReplaceSQLite(ctx, SQLitePath(cfg), file, func(copied *sqlstore.Store) error {
+		_, err := KeysOf(ctx, cfg, copied)
+		return err
+	})
+}
+
+type restore struct {
+	ctx   context.Context
+	store *sqlstore.Store
+	keys  *tokens.Keyring
+	opts  RestoreOptions
+	done  *Restored
+}
+
+func (r *restore) now() time.Time { return r.store.Now().UTC().Truncate(time.Millisecond) }
+
+func (r *restore) begin() error {
+	last, err := r.store.Read(r.ctx).Audit(store.AuditFilter{Limit: 1})
+	if err != nil {
+		return err
+	}
+	if len(last) > 0 {
+		r.done.LastRecord = last[0].Time
+	}
+	return r.store.MarkCopy(r.ctx)
+}
+
+func (r *restore) endSessions() error {
+	for {
+		live, err := r.store.Read(r.ctx).Sessions(store.SessionFilter{Live: true, Page: store.Page{Limit: 256}})
+		if err != nil || len(live) == 0 {
+			return err
+		}
+		err = r.store.Update(r.ctx, func(tx store.Tx) error {
+			for _, s := range live {
+				if err := r.endSession(tx, s.ID); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// endSession leaves the revocations to the next server, which has the backends.
+func (r *restore) endSession(tx store.Tx, id string) error {
+	if _, err := tx.LockFamily(binding.RootID(id)); err != nil {
+		return err
+	}
+	s, err := tx.Session(id)
+	if err != nil || s.Ended() {
+		return err
+	}
+	now := r.now()
+	if _, err := tx.StopLeases(s.ID, s.Turn.N, restored, now); err != nil {
+		return err
+	}
+	waiting, err := tx.Approvals(store.ApprovalFilter{Session: s.ID, PendingAt: now})
+	if err != nil {
+		return err
+	}
+	for _, a := range waiting {
+		a.Verdict, a.DecidedAt, a.NotifyAt = store.Cancelled, now, time.Time{}
+		tx.PutApproval(a)
+	}
+	s.Turn.Open, s.EndedAt, s.EndReason, s.DueAt = false, now, restored, time.Time{}
+	tx.SaveSession(s)
+	tx.Append(audit.Record{
+		Time: now, Event: audit.SessionEnded, Principal: s.Principal, Agent: s.Agents[0], Parents: s.Agents[1:],
+		Session: s.ID, Turn: s.Turn.N, Reason: restored, By: r.opts.By,
+	})
+	r.done.Sessions++
+	return nil
+}
+
+// endUnreadableLeases ends those sealed under a key that has been retired since. That
+// was allowed only once they had ended, and nothing could revoke them again.
+func (r *restore) endUnreadableLeases() error {
+	for _, key := range slices.DeleteFunc(r.keys.List(), func(k tokens.KeyInfo) bool { return !k.Retired }) {
+		leases, err := r.store.LeasesSealedWith(r.ctx, key.ID)
+		if err != nil {
+			return err
+		}
+		err = r.store.Update(r.ctx, func(tx store.Tx) error {
+			for _, l := range leases {
+				l.State, l.How, l.EndedAt, l.EndReason = store.Ended, backends.Accepted, r.now(), restored
+				l.Sealed, l.KeyID, l.DueAt, l.NotBefore, l.Error = nil, "", time.Time{}, time.Time{}, ""
+				tx.SaveLease(l)
+				tx.Append(audit.Record{
+					Time: l.EndedAt, Event: audit.LeaseEnded, Principal: l.Principal, Agent: l.Agents[0], Parents: l.Agents[1:],
+					Session: l.Session, Turn: l.Turn, Ref: l.Ref, CallID: l.CallID, Action: l.Action, Lease: l.ID, Backend: l.Backend,
+					Credential: l.Name, How: string(l.How), Reason: restored, By: r.opts.By,
+					Detail: "It ended after the backup was made, before key " + key.ID + " was retired.",
+				})
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *restore) finish() error {
+	err := r.store.Update(r.ctx, func(tx store.Tx) (err error) {
+		record := audit.Record{
+			Time: r.now(), Event: audit.StoreRestored, By: r.opts.By,
+			Detail: "What happened after " + r.done.LastRecord.Format(time.RFC3339) + " is not in this log.",
+		}
+		if r.opts.Block > 0 {
+			if err := r.blockEveryone(tx, &record); err != nil {
+				return err
+			}
+		}
+		tx.Append(record)
+		if r.done.Leases, err = tx.CountLeases(store.LeaseFilter{States: []store.State{store.Revoking}}); err != nil {
+			return err
+		}
+		r.done.Blocks, err = tx.Blocks(record.Time)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := (&audit.Signer{Store: r.store, Keys: r.keys}).Reset(r.ctx); err != nil {
+		return err
+	}
+	return r.store.Adopt(r.ctx)
+}
+
+// blockEveryone keeps to one block for the target, so that lifting it is enough.
+func (r *restore) blockEveryone(tx store.Tx, record *audit.Record) error {
+	blocks, err := tx.Blocks(record.Time)
+	b := &store.Block{ID: binding.NewID('b', record.Time), CreatedAt: record.Time}
+	if i := slices.IndexFunc(blocks, func(b *store.Block) bool { return b.Principal+b.Agent == "" }); i >= 0 {
+		b = blocks[i]
+	}
+	if until := record.Time.Add(r.opts.Block); until.After(b.ExpiresAt) {
+		b.ExpiresAt, b.By, b.Reason = until, r.opts.By, "the store was restored from a backup"
+		tx.PutBlock(b)
+	}
+	record.Block, record.ExpiresAt = b.ID, b.ExpiresAt
+	return err
+}
+
+// AcceptDamage records that an operator has seen the audit log's damage, and returns a
+// checkpoint from which signing and retention go on.
+func AcceptDamage(ctx context.Context, cfg *config.Config, by, reason string) (token string, err error) {
+	st, err := openExisting(ctx, cfg)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, st.Close()) }()
+	keys, err := KeysOf(ctx, cfg, st)
+	if err != nil {
+		return "", err
+	}
+	err = st.Update(ctx, func(tx store.Tx) error {
+		tx.Append(audit.Record{Time: st.Now().UTC().Truncate(time.Millisecond), Event: audit.DamageAccepted, By: by, Detail: reason})
+		return nil
+	})
+	if err != nil {
+		return "", err
+	}
+	return (&audit.Signer{Store: st, Keys: keys}).Reset(ctx)
+}

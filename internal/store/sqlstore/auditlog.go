@@ -1,0 +1,199 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+var _ audit.Store = (*Store)(nil)
+
+// ViewAudit implements audit.Store.
+func (s *Store) ViewAudit(ctx context.Context, fn func(audit.View) error) error {
+	if p, ok := s.engine.(*postgres); ok {
+		options := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
+		return pgx.BeginTxFunc(ctx, p.pool, options, func(t pgx.Tx) error {
+			return fn(auditView{q: queryFunc(func(sql string, args []any, each func(scanner) error) error {
+				rows, err := t.Query(ctx, p.number(sql), args...)
+				if err != nil {
+					return err
+				}
+				return eachPostgresRow(rows, each)
+			})})
+		})
+	}
+	t, err := s.engine.(*sqlite).readers.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = t.Rollback() }() // It wrote nothing.
+	return fn(auditView{oneWriter: true, q: queryFunc(func(sql string, args []any, each func(scanner) error) error {
+		rows, err := t.QueryContext(ctx, sql, args...)
+		if err != nil {
+			return err
+		}
+		return eachRow(rows, each)
+	})})
+}
+
+type queryFunc func(sql string, args []any, each func(scanner) error) error
+
+func (f queryFunc) query(sql string, args []any, each func(scanner) error) error {
+	return f(sql, args, each)
+}
+
+// auditView implements audit.View.
+type auditView struct {
+	q         querier
+	oneWriter bool
+}
+
+func scanLink(row scanner) (l audit.Link, err error) {
+	err = row.Scan(&l.Lane, &l.Seq, &l.Hash)
+	return l, err
+}
+
+func (v auditView) Heads() (audit.Heads, error) {
+	return all(v.q, scanLink, `SELECT lane, seq, hash FROM audit_lanes WHERE seq > 0 ORDER BY lane`)
+}
+
+func (v auditView) text(sql string) (string, error) {
+	text, err := one(v.q, scanValue[string], sql)
+	if errors.Is(err, store.ErrNotFound) {
+		return "", nil
+	}
+	return text, err
+}
+
+func (v auditView) Anchor() (string, error) { return v.text(`SELECT token FROM audit_anchor`) }
+
+func (v auditView) LastCheckpoint() (string, error) {
+	return v.text(`SELECT token FROM audit_checkpoints ORDER BY n DESC LIMIT 1`)
+}
+
+func (v auditView) Checkpoints(after int64, limit int) ([]string, error) {
+	return all(v.q, scanValue[string], `SELECT token FROM audit_checkpoints WHERE n > ? ORDER BY n LIMIT ?`, after, limit)
+}
+
+func (v auditView) Range(lane int, after, through int64, each func(audit.Link, []byte) error) error {
+	return v.q.query(`SELECT seq, hash, body FROM audit WHERE lane = ? AND seq > ? AND seq <= ? ORDER BY seq`,
+		[]any{lane, after, through}, func(row scanner) error {
+			link := audit.Link{Lane: lane}
+			var body []byte
+			if err := row.Scan(&link.Seq, &link.Hash, &body); err != nil {
+				return err
+			}
+			return each(link, body)
+		})
+}
+
+func (v auditView) Rows(each func(audit.Row) error) error {
+	return v.q.query(`SELECT id, lane, seq, hash, `+auditColumns+` FROM audit ORDER BY lane, seq`, nil, func(row scanner) error {
+		var r audit.Row
+		c := &r.Columns
+		if err := row.Scan(&r.ID, &r.Lane, &r.Seq, &r.Hash, &c[0], &c[1], &c[2], &c[3], &c[4], &c[5], &c[6], &r.Body); err != nil {
+			return err
+		}
+		return each(r)
+	})
+}
+
+func (v auditView) Find(places audit.Heads) (audit.Heads, error) {
+	if len(places) == 0 {
+		return nil, nil
+	}
+	var terms []string
+	var args []any
+	for _, p := range places {
+		terms, args = append(terms, `(lane = ? AND seq = ?)`), append(args, p.Lane, p.Seq)
+	}
+	return all(v.q, scanLink, `SELECT lane, seq, hash FROM audit WHERE `+strings.Join(terms, ` OR `)+` ORDER BY lane + 0`, args...)
+}
+
+// IDsOrdered is false where a row may draw its id before its lane is locked.
+func (v auditView) IDsOrdered() bool { return v.oneWriter }
+
+func (v auditView) Stream() (audit.StreamState, error) {
+	return one(v.q, func(row scanner) (s audit.StreamState, err error) {
+		err = row.Scan(&s.Sent, &s.Owner, &s.OwnedTill)
+		return s, err
+	}, `SELECT sent, owner, owned_till FROM audit_stream`)
+}
+
+// changeOne runs a statement, and reports whether it changed a row.
+func (s *Store) changeOne(ctx context.Context, sql string, args ...any) (bool, error) {
+	var n int64
+	err := s.update(ctx, func(t *tx) (err error) {
+		n, err = t.count(sql, args...)
+		return err
+	})
+	return n > 0 && err == nil, err
+}
+
+// AddCheckpoint implements audit.Store.
+func (s *Store) AddCheckpoint(ctx context.Context, n int64, token string) (bool, error) {
+	return s.changeOne(ctx, `INSERT INTO audit_checkpoints (n, token) VALUES (?, ?) ON CONFLICT DO NOTHING`, n, token)
+}
+
+// SwapStream implements audit.Store.
+func (s *Store) SwapStream(ctx context.Context, old, next audit.StreamState) (bool, error) {
+	return s.changeOne(ctx, `UPDATE audit_stream SET sent = ?, owner = ?, owned_till = ? WHERE sent = ? AND owner = ? AND owned_till = ?`,
+		next.Sent, next.Owner, next.OwnedTill, old.Sent, old.Owner, old.OwnedTill)
+}
+
+// MoveAnchor implements audit.Store.
+func (s *Store) MoveAnchor(ctx context.Context, old, token string, from audit.Heads, to audit.Checkpoint) (moved bool, err error) {
+	err = s.update(ctx, func(t *tx) error {
+		n, err := t.count(`UPDATE audit_anchor SET token = ? WHERE token = ?`, token, old)
+		if moved = n > 0; err != nil || !moved {
+			return err
+		}
+		for _, head := range to.Heads {
+			// The lower bound spares PostgreSQL a walk over the rows that it has yet to vacuum.
+			if after := from.Of(head.Lane).Seq; after < head.Seq {
+				t.exec(`DELETE FROM audit WHERE lane = ? AND seq > ? AND seq <= ?`, head.Lane, after, head.Seq)
+			}
+		}
+		t.exec(`DELETE FROM audit_checkpoints WHERE n <= ?`, to.N)
+		return nil
+	})
+	return moved, err
+}
+
+// LeasesMentioned returns the leases with one of these ids, credential names or hex
+// token hashes. It reads the whole log, which has no index for them.
+func (s *Store) LeasesMentioned(ctx context.Context, names []string) (sessionOf map[string]string, err error) {
+	sessionOf = map[string]string{}
+	if len(names) == 0 {
+		return sessionOf, nil
+	}
+	member := func(name string) string {
+		if s.locks() {
+			// PostgreSQL's JSON types refuse some text that a record may hold.
+			return `substring(body from '"` + name + `":"([^"]*)"')`
+		}
+		return `json_extract(body, '$.` + name + `')`
+	}
+	in := ` IN (?` + strings.Repeat(`, ?`, len(names)-1) + `)`
+	var args []any
+	for range 3 {
+		for _, name := range names {
+			args = append(args, name)
+		}
+	}
+	err = s.reader(ctx).query(`SELECT DISTINCT lease_id, session_id FROM audit WHERE lease_id`+in+
+		` OR event IN ('lease.issued', 'lease.failed') AND (`+member("credential_name")+in+` OR `+member("token_hash")+in+`)`,
+		args, func(row scanner) error {
+			var lease, session string
+			err := row.Scan(&lease, &session)
+			sessionOf[lease] = session
+			return err
+		})
+	return sessionOf, err
+}

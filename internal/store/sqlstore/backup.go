@@ -1,0 +1,135 @@
+package sqlstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// IsCopy reports whether the store is a backup or a loaded dump that has not been adopted.
+func (s *Store) IsCopy(ctx context.Context) (bool, error) {
+	here := `'here'`
+	if s.locks() {
+		here = `tableoid::text || ':' || xmin::text`
+	}
+	n, err := one(s.reader(ctx), scanValue[int], `SELECT count(*) FROM origin WHERE place = `+here)
+	return n == 0, err
+}
+
+// MarkCopy makes IsCopy true.
+func (s *Store) MarkCopy(ctx context.Context) error { return s.setOrigin(ctx, `'copy'`) }
+
+// Adopt makes IsCopy false.
+func (s *Store) Adopt(ctx context.Context) error {
+	if s.locks() {
+		return s.setOrigin(ctx, `'origin'::regclass::oid::text || ':' || (txid_current() % 4294967296)::text`)
+	}
+	return s.setOrigin(ctx, `'here'`)
+}
+
+func (s *Store) setOrigin(ctx context.Context, place string) error {
+	return s.update(ctx, func(t *tx) error {
+		t.exec(`DELETE FROM origin`)
+		t.exec(`INSERT INTO origin VALUES (` + place + `)`)
+		return nil
+	})
+}
+
+// BackUpSQLite writes a consistent copy of a store, which a server may have open, to a
+// new file. The file appears whole and marked as a copy, or not at all.
+func BackUpSQLite(ctx context.Context, path, to string) error {
+	if _, err := os.Lstat(to); err == nil {
+		return fmt.Errorf("%s exists, and a backup overwrites nothing; name a new file", to)
+	}
+	temp, err := copySQLite(ctx, path, filepath.Dir(to))
+	if err != nil {
+		return err
+	}
+	defer os.Remove(temp)
+	if err := os.Rename(temp, to); err != nil {
+		return err
+	}
+	return syncPath(filepath.Dir(to))
+}
+
+// ReplaceSQLite puts a copy of a backup at path, if check accepts it. Any store that was
+// there is kept, under the name returned.
+func ReplaceSQLite(ctx context.Context, path, backup string, check func(*Store) error) (kept string, err error) {
+	lock, err := lockFile(path + ".lock")
+	defer lock.Close()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	temp, err := copySQLite(ctx, backup, filepath.Dir(path))
+	if err != nil {
+		return "", err
+	}
+	defer os.Remove(temp)
+	copied, err := ReadSQLite(temp)
+	if err != nil {
+		return "", err
+	}
+	if err := errors.Join(check(copied), copied.Close()); err != nil {
+		return "", err
+	}
+	aside := path + ".replaced-" + time.Now().UTC().Format("20060102T150405.000")
+	for _, suffix := range []string{"", "-wal", "-shm"} {
+		if err := os.Rename(path+suffix, aside+suffix); err == nil {
+			kept = aside
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return kept, err
+		}
+	}
+	if err := os.Rename(temp, path); err != nil {
+		return kept, err
+	}
+	return kept, syncPath(filepath.Dir(path))
+}
+
+// copySQLite returns a private file in dir that holds a marked copy of the store at path.
+func copySQLite(ctx context.Context, path, dir string) (_ string, err error) {
+	if _, err := os.Stat(path); err != nil {
+		return "", err
+	}
+	temp, err := os.CreateTemp(dir, ".issuer-copy-*")
+	if err != nil {
+		return "", err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, os.Remove(temp.Name()))
+		}
+	}()
+	name, err := filepath.Abs(temp.Name())
+	if err = errors.Join(err, temp.Close()); err != nil {
+		return "", err
+	}
+	if err := execFile(ctx, path, `VACUUM INTO ?`, name); err != nil {
+		return "", fmt.Errorf("cannot copy %s: %w", path, err)
+	}
+	if err := execFile(ctx, name, `UPDATE origin SET place = 'copy'`); err != nil {
+		return "", fmt.Errorf("%s is not an issuer's store: %w", path, err)
+	}
+	return name, syncPath(name)
+}
+
+func execFile(ctx context.Context, path, sql string, args ...any) error {
+	db, err := openFile(path)
+	if err != nil {
+		return err
+	}
+	_, err = db.ExecContext(ctx, sql, args...)
+	return errors.Join(err, db.Close())
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(filepath.Clean(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
