@@ -91,6 +91,10 @@ func stepTowards(v View, stored signed, target Checkpoint) (*Checkpoint, error) 
 			err = faultf(head.Lane, from.Seq+1, head.Seq, "rewritten since the checkpoint of %s", stamp(target.Time))
 		}
 		if _, damaged := errors.AsType[*Fault](err); damaged && accepted {
+			// Only the checkpoint of the reset itself knows how this lane went on.
+			if !target.Time.Equal(target.ResetAt) {
+				continue
+			}
 			end, err = head, nil
 		}
 		if err != nil {

@@ -1,9 +1,11 @@
 package audit
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Signer makes checkpoints. It signs only a log that continues both the newest
@@ -14,13 +16,17 @@ type Signer struct {
 	known Checkpoint
 }
 
-// Remember makes the signer hold the log to a checkpoint that was kept elsewhere.
-func (s *Signer) Remember(token string) error {
-	c, err := open(s.Keys, checkpointType, token)
-	if err == nil && c.Time.After(s.known.Time) {
-		s.known = c
+// Recall holds the log to the last whole checkpoint in a file, so that a rewrite made
+// while no server ran is not signed either. It reports false if the file has only other text.
+func (s *Signer) Recall(path string) bool {
+	lines := bytes.Fields(tail(path, 64<<10))
+	for _, line := range slices.Backward(lines) {
+		if c, err := open(s.Keys, checkpointType, string(line)); err == nil {
+			s.known = c
+			return true
+		}
 	}
-	return err
+	return len(lines) == 0
 }
 
 // Checkpoint stores a checkpoint and returns it. It returns "" if the log has not

@@ -98,7 +98,7 @@ func (s *Sink) reopen() error {
 	if err != nil {
 		return err
 	}
-	last := Tail(s.path, 1)
+	last := tail(s.path, 1)
 	s.file, s.torn = file, len(last) == 1 && last[0] != '\n'
 	return nil
 }
@@ -117,8 +117,8 @@ func (s *Sink) Close() {
 	}
 }
 
-// Tail returns up to the last n bytes of a regular file, or nothing if it cannot be read.
-func Tail(path string, n int64) []byte {
+// tail returns up to the last n bytes of a regular file, or nothing if it cannot be read.
+func tail(path string, n int64) []byte {
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() {
 		return nil
@@ -128,6 +128,6 @@ func Tail(path string, n int64) []byte {
 		return nil
 	}
 	defer file.Close()
-	tail, _ := io.ReadAll(io.NewSectionReader(file, max(0, info.Size()-n), n))
-	return tail
+	last, _ := io.ReadAll(io.NewSectionReader(file, max(0, info.Size()-n), n))
+	return last
 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"os"
@@ -40,7 +39,9 @@ func (s *Server) startAudit(context.Context) error {
 	a := &auditor{Server: s, signer: &audit.Signer{Store: s.sql, Keys: s.keys}}
 	if cfg.CheckpointFile != "" {
 		a.checkpoints = audit.FileSink(string(cfg.CheckpointFile))
-		a.recall(string(cfg.CheckpointFile))
+		if !a.signer.Recall(string(cfg.CheckpointFile)) {
+			s.log.Warn("the checkpoint file does not end with a checkpoint of this issuer", "file", cfg.CheckpointFile)
+		}
 	}
 	if cfg.Stream != "" {
 		a.streamed = streamSink(cfg.Stream)
@@ -68,20 +69,6 @@ func streamSink(path setting.File) *audit.Sink {
 	// Without this, a reader of standard output that goes away would end the process.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return audit.OpenSink(os.Stdout)
-}
-
-// recall holds the log to the last whole checkpoint in the file, so that a rewrite
-// made while no server ran is not signed either.
-func (a *auditor) recall(path string) {
-	lines := bytes.Fields(audit.Tail(path, 64<<10))
-	for _, line := range slices.Backward(lines) {
-		if a.signer.Remember(string(line)) == nil {
-			return
-		}
-	}
-	if len(lines) > 0 {
-		a.log.Warn("the checkpoint file does not end with a checkpoint of this issuer", "file", path)
-	}
 }
 
 func (a *auditor) sign(ctx context.Context, wait time.Duration) error {

@@ -1,0 +1,70 @@
+package trace
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+const (
+	// MaxBytes bounds the text, and maxClues the ids, names and hashes in it.
+	MaxBytes = 1 << 20
+	maxClues = 1000
+)
+
+var (
+	word       = regexp.MustCompile(`[0-9A-Za-z]+(\.[0-9]+\.[0-9a-z]{8})*`)
+	leaseID    = regexp.MustCompile(`^l[0-9a-hjkmnp-tv-z]{19}$`)
+	sessionID  = regexp.MustCompile(`^s[0-9a-hjkmnp-tv-z]{19}($|\.)`)
+	base64Hash = regexp.MustCompile(`[0-9A-Za-z+/]{43}=`)
+	// Vault makes up a login's name where it is not told the lease.
+	loginName   = regexp.MustCompile(`\b(jit|v)-[\w-]{20,59}`)
+	accessToken = regexp.MustCompile(`\b(eyJ|ghs_)[\w.-]{20,}`)
+	// These undo what JSON and URLs do to base64.
+	unescape = strings.NewReplacer(`\/`, "/", `\u002b`, "+", `\u002B`, "+", `\u003d`, "=", `\u003D`, "=", "%2B", "+", "%2F", "/", "%3D", "=")
+)
+
+// clues is what a text holds that may name a lease or a session. Token hashes are in hex.
+type clues struct{ leases, sessions, hashes, names []string }
+
+func findClues(text string) (c clues, err error) {
+	if len(text) > MaxBytes {
+		return c, fmt.Errorf("the text is larger than %d MiB; give only the event or the line", MaxBytes>>20)
+	}
+	seen := map[string]bool{}
+	add := func(list *[]string, clue string) {
+		if !seen[clue] {
+			seen[clue], *list = true, append(*list, clue)
+		}
+	}
+	text = unescape.Replace(text)
+	for _, w := range word.FindAllString(text, -1) {
+		switch hash, err := hex.DecodeString(w); {
+		case leaseID.MatchString(w):
+			add(&c.leases, w)
+		case sessionID.MatchString(w):
+			add(&c.sessions, w)
+		case err == nil && len(hash) == sha256.Size:
+			add(&c.hashes, hex.EncodeToString(hash))
+		}
+	}
+	for _, w := range base64Hash.FindAllString(text, -1) {
+		if hash, err := base64.StdEncoding.DecodeString(w); err == nil {
+			add(&c.hashes, hex.EncodeToString(hash))
+		}
+	}
+	for _, token := range accessToken.FindAllString(text, -1) {
+		hash := sha256.Sum256([]byte(strings.TrimRight(token, ".")))
+		add(&c.hashes, hex.EncodeToString(hash[:]))
+	}
+	for _, name := range loginName.FindAllString(text, -1) {
+		add(&c.names, name)
+	}
+	if len(seen) > maxClues {
+		return clues{}, fmt.Errorf("the text holds more than %d ids and hashes; give only the event or the line", maxClues)
+	}
+	return c, nil
+}

@@ -1,0 +1,205 @@
+// Package trace finds who was behind a line of a backend's log. Its results and
+// errors hold nothing of the text that it was given, which may be a secret.
+package trace
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+// Store is where a trace looks.
+type Store interface {
+	Read(ctx context.Context) store.Reader
+	// LeasesMentioned maps to its session each lease that the audit log knows by one of the names.
+	LeasesMentioned(ctx context.Context, names []string) (map[string]string, error)
+	Now() time.Time
+}
+
+// Story is one lease, or a session that has none.
+type Story struct {
+	Principal string   `json:"principal"`
+	Agent     string   `json:"agent"`
+	Parents   []string `json:"parent_agents,omitempty"`
+	Task      string   `json:"task"`
+	Session   string   `json:"session_id"`
+	Turn      int      `json:"turn,omitzero"`
+	Ref       string   `json:"ref,omitempty"`
+
+	Lease      string          `json:"lease_id,omitempty"`
+	Action     string          `json:"action,omitempty"`
+	Args       binding.Args    `json:"args,omitempty"`
+	Rules      []string        `json:"rules,omitempty"`
+	Backend    string          `json:"backend,omitempty"`
+	Grant      json.RawMessage `json:"grant,omitempty"`
+	Credential string          `json:"credential_name,omitempty"`
+
+	// State is a lease's or a session's, or "failed" if the credential was never handed over.
+	State     string    `json:"state"`
+	StartedAt time.Time `json:"started_at,omitzero"`
+	EndedAt   time.Time `json:"ended_at,omitzero"`
+	How       string    `json:"how,omitempty"`
+	Reason    string    `json:"reason,omitempty"`
+	Detail    string    `json:"detail,omitempty"`
+}
+
+// Find returns the leases that a text names, oldest first. Only if it names none
+// does a session's id count, and then for all the leases of that session.
+func Find(ctx context.Context, st Store, text string) ([]Story, error) {
+	c, err := findClues(text)
+	if err != nil {
+		return nil, err
+	}
+	if len(c.leases)+len(c.sessions)+len(c.hashes)+len(c.names) == 0 {
+		return nil, errors.New("the text holds no lease id, session id, login name, token or token hash; give the whole event or line")
+	}
+	sessionOf, err := findLeases(ctx, st, c)
+	if err != nil {
+		return nil, err
+	}
+	var stories []Story
+	read := st.Read(ctx)
+	if len(sessionOf) == 0 {
+		if stories, err = tellSessions(read, c.sessions, sessionOf); err != nil {
+			return nil, err
+		}
+	}
+	// Each session's records are read once, however many of its leases are asked for.
+	records := map[string]map[string][]audit.Record{}
+	for _, lease := range slices.Sorted(maps.Keys(sessionOf)) {
+		session := sessionOf[lease]
+		if records[session] == nil {
+			if records[session], err = recordsByLease(read, session); err != nil {
+				return nil, err
+			}
+		}
+		story, err := tell(read, session, lease, records[session][lease], st.Now())
+		if err != nil {
+			return nil, err
+		}
+		stories = append(stories, story)
+	}
+	if len(stories) == 0 {
+		return nil, errors.New("nothing in the text is on record; it may be older than audit.retention, or from another issuer")
+	}
+	return stories, nil
+}
+
+func findLeases(ctx context.Context, st Store, c clues) (map[string]string, error) {
+	read, sessionOf := st.Read(ctx), map[string]string{}
+	var missing []string
+	for i, clue := range slices.Concat(c.leases, c.hashes) {
+		var l *store.Lease
+		var err error
+		if i < len(c.leases) {
+			l, err = read.Lease(clue)
+		} else {
+			hash, _ := hex.DecodeString(clue) // findClues encoded it.
+			l, err = read.LeaseOfToken(hash)
+		}
+		switch {
+		case errors.Is(err, store.ErrNotFound):
+			missing = append(missing, clue)
+		case err != nil:
+			return nil, err
+		default:
+			sessionOf[l.ID] = l.Session
+		}
+	}
+	// A failed mint leaves no lease, only records. Reading them all is slow, and
+	// spared for the stray hashes and names beside a lease that was found.
+	if len(sessionOf) > 0 {
+		missing, c.names = slices.DeleteFunc(missing, func(clue string) bool { return !leaseID.MatchString(clue) }), nil
+	}
+	logged, err := st.LeasesMentioned(ctx, append(missing, c.names...))
+	maps.Copy(sessionOf, logged)
+	return sessionOf, err
+}
+
+// tellSessions adds the sessions' leases to sessionOf, and returns the sessions that have none.
+func tellSessions(read store.Reader, ids []string, sessionOf map[string]string) (stories []Story, err error) {
+	for _, id := range ids {
+		entries, err := read.Audit(store.AuditFilter{Session: id})
+		if err != nil {
+			return nil, err
+		}
+		before := len(sessionOf)
+		for _, e := range entries {
+			if e.Lease != "" {
+				sessionOf[e.Lease] = e.Session
+			}
+		}
+		s, err := read.Session(id)
+		if errors.Is(err, store.ErrNotFound) || len(sessionOf) > before {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		story := Story{
+			Principal: s.Principal, Agent: s.Agents[0], Parents: s.Agents[1:], Task: s.Task, Session: s.ID, Turn: s.Turn.N, Ref: s.Turn.Ref,
+			State: "active", StartedAt: s.CreatedAt, EndedAt: s.EndedAt, Reason: s.EndReason,
+		}
+		if s.Ended() {
+			story.State = "ended"
+		}
+		stories = append(stories, story)
+	}
+	return stories, nil
+}
+
+func recordsByLease(read store.Reader, session string) (map[string][]audit.Record, error) {
+	entries, err := read.Audit(store.AuditFilter{Session: session})
+	records := map[string][]audit.Record{}
+	for _, e := range slices.Backward(entries) {
+		records[e.Lease] = append(records[e.Lease], e.Record)
+	}
+	return records, err
+}
+
+// tell joins a lease's records with its row, since retention may have taken either.
+func tell(read store.Reader, session, lease string, records []audit.Record, now time.Time) (Story, error) {
+	s := Story{Session: session, Lease: lease, State: string(store.Ended)}
+	failed := false
+	for _, r := range records {
+		if r.Event == audit.Denied {
+			continue
+		}
+		s.Principal, s.Agent, s.Parents, s.Turn, s.Ref = r.Principal, r.Agent, r.Parents, r.Turn, r.Ref
+		s.Action, s.Backend, s.Credential = r.Action, cmp.Or(r.Backend, s.Backend), cmp.Or(r.Credential, s.Credential)
+		switch r.Event {
+		case audit.LeaseRequested, audit.LeaseIssued:
+			s.Task, s.Args, s.Rules, s.Grant, s.StartedAt = r.Task, r.Args, r.Rules, r.Grant, r.Time
+		case audit.LeaseFailed:
+			failed, s.Detail = true, r.Detail
+		case audit.LeaseEnded:
+			s.EndedAt, s.How, s.Reason = r.Time, r.How, r.Reason
+		}
+	}
+	if l, err := read.Lease(lease); err == nil {
+		s.Principal, s.Agent, s.Parents, s.Turn, s.Ref = l.Principal, l.Agents[0], l.Agents[1:], l.Turn, l.Ref
+		s.Action, s.Args, s.Backend, s.Credential, s.StartedAt = l.Action, l.Args, l.Backend, l.Name, l.CreatedAt
+		s.State, s.EndedAt, s.How, s.Reason, s.Detail = string(l.StateAt(now)), l.EndedAt, string(l.How), l.EndReason, cmp.Or(l.Error, s.Detail)
+	} else if !errors.Is(err, store.ErrNotFound) {
+		return s, err
+	}
+	if failed {
+		s.State = "failed"
+	}
+	if s.Task == "" {
+		if row, err := read.Session(session); err == nil {
+			s.Task = row.Task
+		} else if !errors.Is(err, store.ErrNotFound) {
+			return s, err
+		}
+	}
+	return s, nil
+}
