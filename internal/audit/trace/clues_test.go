@@ -1,0 +1,31 @@
+package trace
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+const lease = "l1kd8x2p0qabcdefgh12"
+
+func FuzzFindClues(f *testing.F) {
+	ones := strings.Repeat("ff", 32)
+	for text, want := range map[string]clues{
+		`{"userIdentity":{"arn":"arn:aws:sts::111122223333:assumed-role/agent/` + lease + `"}}`: {leases: []string{lease}},
+		`{"hashed_token":"` + strings.Repeat(`\/`, 42) + `8="}`:                                 {hashes: []string{ones}},
+		strings.ToUpper(ones) + "\r\n":                                                          {hashes: []string{ones}},
+		"in s1kd8x2p0qabcdefgh12.3.abcdefgh.":                                                   {sessions: []string{"s1kd8x2p0qabcdefgh12.3.abcdefgh"}},
+		"x" + lease:                                                                             {},
+	} {
+		if got, err := findClues(text); err != nil || fmt.Sprint(got) != fmt.Sprint(want) {
+			f.Errorf("%s: got %v, %v", text, got, err)
+		}
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		c, err := findClues(text + " " + lease)
+		if err == nil && !strings.Contains(fmt.Sprint(c.leases), lease) {
+			t.Errorf("%q hides a lease", text)
+		}
+	})
+}

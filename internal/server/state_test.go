@@ -1,0 +1,124 @@
+package server_test
+
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/audit/trace"
+	"github.com/jitissuer/jit-issuer/internal/server"
+	"github.com/jitissuer/jit-issuer/internal/servertest"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+	"github.com/jitissuer/jit-issuer/internal/vaulttest"
+)
+
+func TestARealLoginIsTracedRotatedAndRestored(t *testing.T) {
+	ctx := t.Context()
+	pg := testenv.StartPostgres(t, "log_line_prefix=%m [%p] %u@%d ", "logging_collector=on")
+	stack := vaulttest.StartOn(t, pg, testenv.StartVault(t))
+	first, second := pg.NewDatabase(t), pg.NewDatabase(t)
+	site := servertest.Start(t, servertest.Options{YAML: "store: " + pg.URL(first) + "\nbackends: [" + stack.BackendYAML + `]
+actions:
+  - {name: orders.read, backend: db, grant: {role: orders-read}}
+  - {name: missing.read, backend: db, grant: {role: missing}}
+`})
+	run := func(program string, args ...string) string {
+		out, err := exec.Command(filepath.Join(filepath.Dir(pg.Psql), program), args...).CombinedOutput() //nolint:gosec // PostgreSQL's own.
+		if err != nil {
+			t.Fatalf("%s: %v: %s", program, err, out)
+		}
+		return string(out)
+	}
+	session := site.Session(t, client.SessionOptions{Task: "count orders"})
+	turn, err := session.OpenTurn(ctx, client.TurnOptions{Ref: "chat/7"})
+	noError(t, err)
+	lease, err := turn.Acquire(ctx, client.Call{Action: "orders.read"})
+	noError(t, err)
+	try := func(l *client.Lease, table string) error {
+		return stack.Try(ctx, l.Username, l.Password.Reveal(), "SELECT * FROM "+table)
+	}
+	if _, err := turn.Acquire(ctx, client.Call{Action: "missing.read"}); err == nil || try(lease, "salaries") == nil {
+		t.Fatal("a missing role was minted, or salaries were read")
+	}
+
+	cfg, err := site.Load()
+	noError(t, err)
+	st, err := server.ReadStore(ctx, cfg)
+	noError(t, err)
+	defer st.Close()
+	var line string
+	awaitText(t, func() string {
+		line = run("psql", pg.URL(first), "-Atc", `SELECT l FROM string_to_table(pg_read_file(pg_current_logfile()), E'\n') l WHERE l LIKE '%ERROR:  permission denied for table%'`)
+		return line
+	}, "salaries")
+	stories, err := trace.Find(ctx, st, line)
+	noError(t, err)
+	if s := stories[0]; s.Lease != lease.ID || s.Principal != "corp:alice" || s.Task != "count orders" || s.Ref != "chat/7" || !strings.Contains(string(s.Grant), "orders-read") {
+		t.Errorf("%s: got %+v", line, s)
+	}
+	stories, err = trace.Find(ctx, st, session.ID)
+	noError(t, err)
+	stories, err = trace.Find(ctx, st, stories[1].Lease)
+	noError(t, err)
+	if s := stories[0]; s.State != "failed" || s.Action != "missing.read" || s.Detail == "" {
+		t.Errorf("the failed mint: %+v", s)
+	}
+
+	keys, err := server.KeysOf(ctx, cfg, st)
+	noError(t, err)
+	old, later := keys.ActiveID(), time.Now().Add(time.Minute)
+	_, err = keys.Rotate(0)
+	noError(t, err)
+	site.Stop()
+	pg.Exec(t, first, "VACUUM (FULL, FREEZE)") // This must not look like a restore.
+	site.Start(t)
+	sibling, err := turn.Acquire(ctx, client.Call{Action: "orders.read"})
+	noError(t, err)
+	if err := server.RetireKey(ctx, st, keys, old, later); err == nil || !strings.Contains(err.Error(), "live sessions: 1, sealed leases: 1") {
+		t.Errorf("retiring a key in use: %v", err)
+	}
+	dump := filepath.Join(t.TempDir(), "dump.sql")
+	run("pg_dump", "-f", dump, pg.URL(first))
+	noError(t, lease.Release(ctx))
+	if try(lease, "orders") == nil || try(sibling, "orders") != nil {
+		t.Error("a lease sealed under the old key was not revoked, or not alone")
+	}
+	noError(t, server.RetireKey(ctx, st, keys, old, later.Add(24*time.Hour)))
+	site.Stop()
+
+	run("psql", "-v", "ON_ERROR_STOP=1", "-f", dump, pg.URL(second))
+	editConfig(t, site, func(text string) string { return strings.Replace(text, pg.URL(first), pg.URL(second), 1) })
+	cfg, err = site.Load()
+	noError(t, err)
+	if _, err := server.Open(ctx, cfg, server.Options{}); err == nil || !strings.Contains(err.Error(), "issuer restore") {
+		t.Fatalf("serving a dump: %v", err)
+	}
+	done, err := server.Restore(ctx, cfg, server.RestoreOptions{By: "host:test"})
+	if err != nil || done.Sessions != 1 || done.Leases != 1 {
+		t.Fatalf("got %+v, %v", done, err)
+	}
+	site.Start(t)
+	_, err = session.Complete(ctx)
+	if err == nil {
+		t.Error("a token of a retired key was taken")
+	}
+	if _, err := turn.Acquire(ctx, client.Call{Action: "orders.read"}); err == nil {
+		t.Error("a restored session is live")
+	}
+	awaitText(t, func() string {
+		if try(sibling, "orders") == nil {
+			return "works"
+		}
+		return "refused"
+	}, "refused")
+	restored, err := server.ReadStore(ctx, cfg)
+	noError(t, err)
+	defer restored.Close()
+	if report, err := audit.Verify(ctx, restored, keys, nil); err != nil || len(report.Faults) > 0 || report.ResetAt.IsZero() {
+		t.Errorf("got %+v, %v", report, err)
+	}
+}
