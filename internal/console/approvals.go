@@ -1,0 +1,105 @@
+package console
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/issuer"
+)
+
+const (
+	// maxWaiting bounds the requests that a page reads, newest first.
+	maxWaiting  = 500
+	recentShown = 20
+)
+
+func isWaiting(a *store.Approval, now time.Time) bool {
+	return a.Verdict == store.Undecided && now.Before(a.ExpiresAt)
+}
+
+func (v *visit) maySee(a *store.Approval) bool { return v.isAdmin() || v.mayApprove(a.Action) }
+
+func (c *console) waiting(v *visit) ([]*store.Approval, error) {
+	filter := store.ApprovalFilter{PendingAt: v.now, Page: store.Page{Limit: maxWaiting}}
+	var visible []*store.Approval
+	for {
+		approvals, err := c.Store.Read(v.r.Context()).Approvals(filter)
+		more := len(approvals) == maxWaiting
+		if more {
+			filter.Before = approvals[maxWaiting-1].ID
+		}
+		visible = append(visible, slices.DeleteFunc(approvals, func(a *store.Approval) bool { return !v.maySee(a) })...)
+		if err != nil || !more || len(visible) >= maxWaiting {
+			return visible, err
+		}
+	}
+}
+
+func (c *console) approvals(v *visit) error {
+	waiting, err := c.waiting(v)
+	if err != nil {
+		return err
+	}
+	recent, err := c.Store.Read(v.r.Context()).Approvals(store.ApprovalFilter{Page: store.Page{Limit: maxWaiting}})
+	if err != nil {
+		return err
+	}
+	recent = slices.DeleteFunc(recent, func(a *store.Approval) bool { return isWaiting(a, v.now) || !v.maySee(a) })
+	slices.Reverse(waiting)
+	return c.show(v, "approvals", page{Title: "Approvals", Section: "approvals", Live: true, Data: struct {
+		Waiting, Recent []*store.Approval
+		More            bool
+	}{waiting, recent[:min(len(recent), recentShown)], len(waiting) >= maxWaiting}})
+}
+
+func (c *console) approval(v *visit) error { return c.showApproval(v, nil) }
+
+// showApproval shows a request, under the refusal of the visitor's answer if there is one.
+func (c *console) showApproval(v *visit, refused *refusal.Error) error {
+	a, err := c.Store.Read(v.r.Context()).Approval(v.id())
+	if err != nil {
+		return missing(err, "approval", v.id())
+	}
+	if !v.maySee(a) {
+		return refusal.New(refusal.Forbidden, "%s may not decide this request.", v.who.Name)
+	}
+	data := struct {
+		*store.Approval
+		Description, Problem, Typed string
+		Open, MayDecide, Hidden     bool
+	}{Approval: a, Open: isWaiting(a, v.now), MayDecide: v.mayApprove(a.Action), Hidden: strings.ContainsFunc(argsLine(a.Args)+a.Task+a.Ref, hidden)}
+	if action := v.cfg.Catalogue[a.Action]; action != nil {
+		data.Description = action.Description
+	}
+	p := page{Title: "Approval " + a.ID, Section: "approvals"}
+	if refused != nil {
+		data.Problem, data.Typed = refused.Message, v.r.PostForm.Get("reason")
+		p.status, _ = statusOf(refused.Reason)
+	}
+	p.Data = data
+	return c.show(v, "approval", p)
+}
+
+func (c *console) answer(v *visit) error {
+	decision := v.r.PostForm.Get("decision")
+	if decision != "approve" && decision != "deny" {
+		return refusal.New(refusal.InvalidRequest, "Choose Approve or Deny.")
+	}
+	a, err := c.Issuer.Answer(v.r.Context(), v.id(), issuer.Answer{
+		Approve: decision == "approve", By: v.who.Name, Reason: v.reason(),
+		Entitled: func(a *store.Approval) bool { return v.mayApprove(a.Action) },
+	})
+	if refused := refusal.Of(err); refused != nil {
+		return c.showApproval(v, refused)
+	}
+	if err != nil {
+		return err
+	}
+	return v.redirect(root + "/approvals/" + a.ID)
+}
+
+// reason returns the form's reason on one line.
+func (v *visit) reason() string { return strings.Join(strings.Fields(v.r.PostForm.Get("reason")), " ") }

@@ -1,0 +1,122 @@
+package console
+
+import (
+	"errors"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+// searchDepth is how many records a page looks through, unless asked for all.
+const searchDepth = 40_000
+
+var auditEvents = []audit.Event{
+	audit.Denied, audit.SessionOpened, audit.SessionEnded, audit.TurnOpened, audit.TurnEnded, audit.ActionAllowed,
+	audit.LeaseRequested, audit.LeaseIssued, audit.LeaseRepeated, audit.LeaseFailed, audit.LeaseReleased, audit.LeaseStuck, audit.LeaseEnded,
+	audit.ApprovalRequested, audit.ApprovalGiven, audit.ApprovalDenied, audit.AdminRevoked, audit.BlockLifted,
+}
+
+func entryCursor(e audit.Entry) string { return strconv.FormatInt(e.ID, 10) }
+
+func auditCursor(v *visit) (int64, error) {
+	if v.query("before") == "" {
+		return 0, nil
+	}
+	before, err := strconv.ParseInt(v.query("before"), 10, 64)
+	if err != nil || before < 1 {
+		return 0, refusal.New(refusal.InvalidRequest, "The address is damaged: before must be the number of a record.")
+	}
+	return before, nil
+}
+
+// auditFilter reads the search form, and returns the fields that were filled in.
+func (c *console) auditFilter(v *visit) (f store.AuditFilter, form url.Values, err error) {
+	form = url.Values{}
+	for _, name := range []string{"principal", "agent", "action", "event", "session", "lease", "since", "until"} {
+		if value := strings.TrimSpace(v.query(name)); value != "" {
+			form.Set(name, value)
+		}
+	}
+	f = store.AuditFilter{
+		Principal: form.Get("principal"), Agent: form.Get("agent"), Action: form.Get("action"),
+		Event: audit.Event(form.Get("event")), Session: form.Get("session"), Lease: form.Get("lease"),
+	}
+	if f.Since, err = parseTime(form.Get("since"), v.now); err != nil {
+		return f, form, err
+	}
+	if f.Until, err = parseTime(form.Get("until"), v.now); err != nil {
+		return f, form, err
+	}
+	// The log has an index of sessions, and none of leases.
+	if f.Lease != "" && f.Session == "" {
+		if l, err := c.Store.Read(v.r.Context()).Lease(f.Lease); err == nil {
+			f.Session = l.Session
+		} else if !errors.Is(err, store.ErrNotFound) {
+			return f, form, err
+		}
+	}
+	return f, form, nil
+}
+
+// parseTime reads how long ago, or a time as the pages print it or any shorter.
+func parseTime(text string, now time.Time) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
+	if ago, err := time.ParseDuration(text); err == nil {
+		return now.Add(-ago), nil
+	}
+	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
+		return now.AddDate(0, 0, -int(days)), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02 15:04", time.DateOnly} {
+		if t, err := time.Parse(layout, strings.TrimSuffix(text, " UTC")); err == nil {
+			return t, nil
+		}
+	}
+	return time.Time{}, refusal.New(refusal.InvalidRequest, "%.80q is not a time. Write how long ago, as 15m or 7d, or a time in UTC, as 2026-01-31 09:00.", text)
+}
+
+func (c *console) audit(v *visit) error {
+	data := struct {
+		Form    url.Values
+		Events  []audit.Event
+		Entries []audit.Entry
+		// Deeper goes on with a search that stopped at searchDepth.
+		Problem, Older, Deeper, Export string
+		Depth                          int
+	}{Events: auditEvents, Depth: searchDepth}
+	p := page{Title: "Audit log", Section: "audit", Data: &data}
+	filter, form, err := c.auditFilter(v)
+	data.Form, data.Export = form, root+"/audit/export?"+form.Encode()
+	if err == nil {
+		filter.Before, err = auditCursor(v)
+	}
+	if refused := refusal.Of(err); refused != nil {
+		data.Problem = refused.Message
+		p.status, _ = statusOf(refused.Reason)
+		return c.show(v, "audit", p)
+	}
+	if err != nil {
+		return err
+	}
+	filter.Limit = pageSize + 1
+	search := store.AuditSearch{AuditFilter: filter, Depth: searchDepth}
+	if v.query("depth") == "all" {
+		search.Depth = 0
+	}
+	entries, resume, err := c.Browser.SearchAudit(v.r.Context(), search)
+	if err != nil {
+		return err
+	}
+	data.Entries, data.Older = paged(v, entries, pageSize, entryCursor)
+	if resume != 0 {
+		data.Deeper = v.with("depth", "all")
+	}
+	return c.show(v, "audit", p)
+}

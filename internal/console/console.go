@@ -1,0 +1,228 @@
+// Package console serves the admin console: pages rendered on the server, which
+// work without scripts and load nothing from elsewhere. A replica keeps nothing
+// about a visitor, so any replica can answer any request.
+package console
+
+import (
+	"crypto/subtle"
+	"errors"
+	"html/template"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode/utf8"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/issuer"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+const (
+	root         = "/console"
+	maxFormBytes = 32 << 10
+	pageSize     = 50
+
+	contentPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; " +
+		"form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+
+// Options is what the console shows and acts on.
+type Options struct {
+	// Config returns the configuration in force, which a reload replaces.
+	Config  func() *config.Config
+	Issuer  *issuer.Issuer
+	Store   store.Store
+	Browser store.Browser
+	Keys    *tokens.Keyring
+	Log     *slog.Logger
+}
+
+type console struct {
+	Options
+	pages   map[string]*template.Template
+	origins *http.CrossOriginProtection
+	party   atomic.Pointer[relyingParty]
+}
+
+// visit is one request, judged by one configuration at one time.
+type visit struct {
+	w   http.ResponseWriter
+	r   *http.Request
+	cfg *config.Config
+	now time.Time
+	// who is nil until the visitor is known to be signed in.
+	who *person
+}
+
+type handler func(*visit) error
+
+// Mount adds the console's routes to r, under /console.
+func Mount(r chi.Router, opts Options) (err error) {
+	c := &console{Options: opts, origins: http.NewCrossOriginProtection()}
+	if c.pages, err = parsePages(); err != nil {
+		return err
+	}
+	if _, err := c.relyingParty(opts.Config()); err != nil {
+		return err
+	}
+	if err := c.origins.AddTrustedOrigin(opts.Config().URL); err != nil {
+		return err
+	}
+	r.Route(root, func(r chi.Router) {
+		r.Get("/static/{name}", c.open(serveStatic))
+		r.Get("/sign-in", c.open(c.signInPage))
+		r.Get("/oidc", c.open(c.startOIDC))
+		r.Get("/callback", c.open(c.finishOIDC))
+		r.Get("/link", c.open(c.linkPage))
+		r.Post("/link", c.open(c.useLink))
+		r.Post("/sign-out", c.signedIn(c.signOut))
+
+		r.Get("/", c.signedIn(home))
+		r.Get("/approvals", c.approver(c.approvals))
+		r.Get("/approvals/{id}", c.approver(c.approval))
+		r.Post("/approvals/{id}", c.approver(c.answer))
+
+		r.Get("/sessions", c.admin(c.sessions))
+		r.Get("/sessions/{id}", c.admin(c.session))
+		r.Get("/leases/{id}", c.admin(c.lease))
+		r.Get("/revocations", c.admin(c.revocations))
+		r.Get("/revoke", c.admin(c.previewRevocation))
+		r.Post("/revoke", c.admin(c.revoke))
+		r.Get("/receipt", c.admin(c.receipt))
+		r.Get("/blocks", c.admin(c.blocks))
+		r.Post("/blocks/{id}/lift", c.admin(c.liftBlock))
+		r.Get("/audit", c.admin(c.audit))
+		r.Get("/audit/export", c.admin(c.export))
+		r.NotFound(c.open(func(*visit) error { return refusal.New(refusal.NotFound, "The console has no such page.") }))
+	})
+	return nil
+}
+
+// open serves a route that needs no sign-in. Every other guard builds on it.
+func (c *console) open(h handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		v := &visit{w: w, r: r, cfg: c.Config(), now: c.Store.Now()}
+		if v.cfg.Console.Disabled {
+			http.NotFound(w, r)
+			return
+		}
+		header := w.Header()
+		header.Set("Content-Security-Policy", contentPolicy)
+		header.Set("X-Content-Type-Options", "nosniff")
+		header.Set("Referrer-Policy", "same-origin")
+		header.Set("Cross-Origin-Opener-Policy", "same-origin")
+		header.Set("Cross-Origin-Resource-Policy", "same-origin")
+		header.Set("Cache-Control", "no-store")
+		err := c.readRequest(v)
+		if err == nil {
+			err = h(v)
+		}
+		if err != nil {
+			c.fail(v, err)
+		}
+	}
+}
+
+func (c *console) readRequest(v *visit) error {
+	if c.origins.Check(v.r) != nil {
+		return refusal.New(refusal.Forbidden, "This form was sent from another site, so nothing was done.")
+	}
+	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxFormBytes)
+	if v.r.ParseForm() != nil {
+		return refusal.New(refusal.InvalidRequest, "The address or the form is damaged, or larger than %d KiB.", maxFormBytes>>10)
+	}
+	texts := []string{v.r.URL.Path}
+	for _, values := range v.r.Form {
+		texts = append(texts, values...)
+	}
+	for _, text := range texts {
+		if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
+			return refusal.New(refusal.InvalidRequest, "The address or the form holds bytes that are not text.")
+		}
+	}
+	return nil
+}
+
+func (c *console) signedIn(h handler) http.HandlerFunc {
+	return c.open(func(v *visit) (err error) {
+		if v.who, err = c.person(v); err != nil {
+			return err
+		}
+		switch posted := v.r.Method == http.MethodPost; {
+		case v.who == nil && posted:
+			return refusal.New(refusal.InvalidToken, "Your sign-in has ended, so nothing was done. Sign in and try again.")
+		case v.who == nil:
+			c.setCookie(v, returnCookie, v.r.URL.RequestURI(), flowLifetime)
+			return v.redirect(root + "/sign-in")
+		case posted && subtle.ConstantTimeCompare([]byte(v.r.PostForm.Get("csrf")), []byte(v.who.CSRF)) != 1:
+			return refusal.New(refusal.Forbidden, "This form is not from your present sign-in, so nothing was done. Load the page again.")
+		}
+		return h(v)
+	})
+}
+
+// approver lets in admins too, who may read every request.
+func (c *console) approver(h handler) http.HandlerFunc {
+	return c.signedIn(func(v *visit) error {
+		if !v.isAdmin() && !v.mayApprove("") {
+			return noRights(v.who.Name)
+		}
+		return h(v)
+	})
+}
+
+func (c *console) admin(h handler) http.HandlerFunc {
+	return c.signedIn(func(v *visit) error {
+		if !v.isAdmin() {
+			return refusal.New(refusal.Forbidden, "%s is not an admin.", v.who.Name)
+		}
+		return h(v)
+	})
+}
+
+func noRights(name string) error {
+	return refusal.New(refusal.Forbidden, "%s is neither an admin nor an approver. The settings admins and approvals.approvers say who is.", name)
+}
+
+func (v *visit) isAdmin() bool { return v.who.OnHost || v.cfg.MayAdminister(v.who.Identity) }
+
+func (v *visit) mayApprove(action string) bool {
+	return v.who.OnHost || v.cfg.MayApprove(v.who.Identity, action)
+}
+
+func (v *visit) id() string { return chi.URLParam(v.r, "id") }
+
+func (v *visit) query(name string) string { return v.r.URL.Query().Get(name) }
+
+// with returns the visited address with one parameter replaced.
+func (v *visit) with(name, value string) string {
+	query := v.r.URL.Query()
+	query.Set(name, value)
+	return v.r.URL.EscapedPath() + "?" + query.Encode()
+}
+
+func (v *visit) redirect(to string) error {
+	http.Redirect(v.w, v.r, to, http.StatusSeeOther)
+	return nil
+}
+
+func home(v *visit) error {
+	if v.isAdmin() {
+		return v.redirect(root + "/sessions")
+	}
+	return v.redirect(root + "/approvals")
+}
+
+// missing words the store's ErrNotFound for a visitor.
+func missing(err error, kind, id string) error {
+	if errors.Is(err, store.ErrNotFound) {
+		return refusal.New(refusal.NotFound, "There is no %s %.80q. Check the id; old records are also pruned.", kind, id)
+	}
+	return err
+}

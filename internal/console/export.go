@@ -1,0 +1,106 @@
+package console
+
+import (
+	"encoding/csv"
+	"encoding/json"
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+const (
+	exportBatch = 5000
+	// batchTimeout takes the place of the server's limit on a whole reply.
+	batchTimeout = time.Minute
+)
+
+var csvHeader = []string{
+	"id", "time", "event", "principal", "agent", "session_id", "turn", "task", "ref", "call_id", "action", "args", "seen", "policy", "rules",
+	"lease_id", "backend", "credential_name", "grant", "how", "approval_id", "block_id", "by", "reason", "detail",
+}
+
+// formulaStart finds where a spreadsheet would begin a formula: at the start of a
+// cell, or after a semicolon, which is the separator in many locales.
+var formulaStart = regexp.MustCompile(`(^|;)([ "]*[-=+@＝＋－＠])`)
+
+func cell(text string) string {
+	text = spelled(text)
+	if !strings.ContainsAny(text, "-=+@＝＋－＠") {
+		return text
+	}
+	return formulaStart.ReplaceAllString(text, "$1'$2")
+}
+
+func writeCSV(w io.Writer, entries []audit.Entry, first bool) error {
+	var rows [][]string
+	if first {
+		rows = append(rows, csvHeader)
+	}
+	for _, e := range entries {
+		row := []string{
+			entryCursor(e), e.Time.UTC().Format(time.RFC3339Nano), string(e.Event), e.Principal, e.Agent, e.Session, strconv.Itoa(e.Turn), e.Task, e.Ref,
+			e.CallID, e.Action, argsLine(e.Args), strings.Join(e.Seen, " "), e.Policy, strings.Join(e.Rules, " "),
+			e.Lease, e.Backend, e.Credential, string(e.Grant), e.How, e.Approval, e.Block, e.By, e.Reason, e.Detail,
+		}
+		for i := range row {
+			row[i] = cell(row[i])
+		}
+		rows = append(rows, row)
+	}
+	return csv.NewWriter(w).WriteAll(rows)
+}
+
+func writeJSONLines(w io.Writer, entries []audit.Entry, _ bool) error {
+	encoder := json.NewEncoder(w)
+	for _, e := range entries {
+		if err := encoder.Encode(e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// export streams every record that the search matches, newest first.
+func (c *console) export(v *visit) error {
+	filter, _, err := c.auditFilter(v)
+	if err != nil {
+		return err
+	}
+	format := v.query("format")
+	write, mediaType := writeCSV, "text/csv; charset=utf-8"
+	if format == "jsonl" {
+		write, mediaType = writeJSONLines, "application/jsonl"
+	} else if format != "csv" {
+		return refusal.New(refusal.InvalidRequest, "format must be csv or jsonl.")
+	}
+	filter.Limit = exportBatch
+	for first := true; ; first = false {
+		entries, _, err := c.Browser.SearchAudit(v.r.Context(), store.AuditSearch{AuditFilter: filter})
+		if first && err != nil {
+			return err
+		}
+		if first {
+			v.w.Header().Set("Content-Type", mediaType)
+			v.w.Header().Set("Content-Disposition", `attachment; filename="audit-`+v.now.UTC().Format("20060102-150405")+"."+format+`"`)
+		}
+		if err == nil {
+			_ = http.NewResponseController(v.w).SetWriteDeadline(time.Now().Add(batchTimeout)) // Without it, the server's own limit holds.
+			err = write(v.w, entries, first)
+		}
+		if err != nil {
+			c.Log.Warn("an export of the audit log was cut short", "error", err)
+			panic(http.ErrAbortHandler) // The download fails, so that part of the log cannot pass for all of it.
+		}
+		if len(entries) < exportBatch {
+			return nil
+		}
+		filter.Before = entries[len(entries)-1].ID
+	}
+}

@@ -1,0 +1,177 @@
+package console
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"html/template"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+// A template prints every text that it did not write through text or brief.
+var templateFuncs = template.FuncMap{
+	"text": markup, "brief": brief, "json": prettyJSON, "args": argsLine, "value": argValue, "limit": limitLine,
+	"stamp": stamp, "relative": relative, "span": span, "count": count, "number": number, "words": words,
+	"seconds":    func(s float64) string { return span(time.Duration(s * float64(time.Second))) },
+	"leaseBadge": leaseBadge, "approvalBadge": approvalBadge, "eventTone": eventTone,
+	"parent": binding.ParentID, "join": strings.Join,
+	"pair": func(now time.Time, of any) any {
+		return struct {
+			Now time.Time
+			Of  any
+		}{now, of}
+	},
+}
+
+func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05") + " UTC" }
+
+func relative(now, t time.Time) template.HTML {
+	d := now.Sub(t).Truncate(time.Second)
+	text := "just now"
+	if d > 0 {
+		text = span(d) + " ago"
+	} else if d < 0 {
+		text = "in " + span(-d)
+	}
+	return template.HTML(fmt.Sprintf(`<time datetime="%s" title="%s">%s</time>`, t.UTC().Format(time.RFC3339), stamp(t), text)) //nolint:gosec // Only numbers go in.
+}
+
+// span writes a duration in its two largest units.
+func span(d time.Duration) string {
+	const day = 24 * time.Hour
+	two := func(large, small time.Duration, units string) string {
+		if rest := d % large / small; rest > 0 {
+			return fmt.Sprintf("%d%c %d%c", d/large, units[0], rest, units[1])
+		}
+		return fmt.Sprintf("%d%c", d/large, units[0])
+	}
+	switch {
+	case d >= day:
+		return two(day, time.Hour, "dh")
+	case d >= time.Hour:
+		return two(time.Hour, time.Minute, "hm")
+	case d >= time.Minute:
+		return two(time.Minute, time.Second, "ms")
+	case d >= time.Second:
+		return d.Round(100 * time.Millisecond).String()
+	}
+	return fmt.Sprintf("%dms", max(0, d.Milliseconds()))
+}
+
+func number(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
+	}
+	return fmt.Sprintf("%s,%03d", number(n/1000), n%1000)
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
+// words turns a stable reason into prose.
+func words(reason string) string {
+	if reason == "ttl" {
+		return "time ran out"
+	}
+	return strings.ReplaceAll(reason, "_", " ")
+}
+
+// argValue quotes a string, so that its ends show, and leaves hidden characters to markup.
+func argValue(value any) string {
+	switch value := value.(type) {
+	case string:
+		return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value) + `"`
+	case []any:
+		items := make([]string, len(value))
+		for i, item := range value {
+			items[i] = argValue(item)
+		}
+		return "[" + strings.Join(items, ", ") + "]"
+	}
+	return fmt.Sprint(value)
+}
+
+func argsLine(args binding.Args) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(args)) {
+		parts = append(parts, name+"="+argValue(args[name]))
+	}
+	return strings.Join(parts, " ")
+}
+
+func limitLine(l binding.Limit) string {
+	line := strings.TrimSpace(l.Type + " " + argsLine(l.Args))
+	if l.MaxCalls != nil {
+		line += fmt.Sprintf(" ×%d", *l.MaxCalls)
+	}
+	return line
+}
+
+func prettyJSON(raw json.RawMessage) template.HTML {
+	value := jsontext.Value(bytes.Clone(raw))
+	_ = value.Indent(jsontext.WithIndent("  "), jsontext.PreserveRawStrings(false)) // What is not JSON is shown as it is.
+	var lines []string
+	for line := range strings.SplitSeq(string(value), "\n") {
+		lines = append(lines, string(markup(line)))
+	}
+	return template.HTML(strings.Join(lines, "\n")) //nolint:gosec // Each line is markup.
+}
+
+// badge is a state in a word, and the class that colours it.
+type badge struct{ Label, Tone string }
+
+func leaseBadge(now time.Time, l *store.Lease) badge {
+	switch state := l.StateAt(now); {
+	case state == store.Pending:
+		return badge{"minting", "info"}
+	case state == store.Active:
+		return badge{"active", "good"}
+	case state == store.Revoking && l.Attempts > 0:
+		return badge{"stuck", "bad"}
+	case state == store.Revoking:
+		return badge{"revoking", "warn"}
+	case !l.Issued:
+		return badge{"not issued", "quiet"}
+	}
+	return badge{"ended", "quiet"}
+}
+
+func approvalBadge(now time.Time, a *store.Approval) badge {
+	switch {
+	case isWaiting(a, now):
+		return badge{"waiting", "warn"}
+	case a.Verdict == store.Undecided:
+		return badge{"expired", "quiet"}
+	case a.Verdict == store.Approved:
+		return badge{"approved", "good"}
+	case a.Verdict == store.Denied:
+		return badge{"denied", "bad"}
+	}
+	return badge{"cancelled", "quiet"}
+}
+
+func eventTone(event audit.Event) string {
+	switch event {
+	case audit.Denied, audit.ApprovalDenied, audit.LeaseFailed, audit.LeaseStuck, audit.AdminRevoked:
+		return "bad"
+	case audit.ApprovalRequested:
+		return "warn"
+	case audit.LeaseIssued, audit.ApprovalGiven:
+		return "good"
+	}
+	return "quiet"
+}

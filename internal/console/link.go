@@ -1,0 +1,57 @@
+package console
+
+import (
+	"crypto/rand"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/secret"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// LinkLifetime is how long a one-time link waits to be used.
+const LinkLifetime = 5 * time.Minute
+
+type link struct {
+	Name, Nonce string
+	Made        time.Time
+}
+
+// Link returns an address that signs one browser in to the console of the issuer
+// at url, with every right. The audit log will call that person name.
+func Link(url string, keys *tokens.Keyring, name string, now time.Time) secret.Value {
+	return secret.New(url + root + "/link?token=" + seal(keys, "link", link{name, rand.Text(), now}, now.Add(LinkLifetime)))
+}
+
+func (c *console) readLink(v *visit, token string) (l link, err error) {
+	if !c.unseal(v, "link", token, &l) {
+		err = refusal.New(refusal.InvalidToken, "This link has expired or is incomplete. Run issuer admin console for a new one.")
+	}
+	return l, err
+}
+
+// linkPage only asks, since a chat program fetches a link to preview it.
+func (c *console) linkPage(v *visit) error {
+	l, err := c.readLink(v, v.query("token"))
+	if err != nil {
+		return err
+	}
+	return c.show(v, "link", page{Title: "Sign in", Data: struct{ Name, Token string }{l.Name, v.query("token")}})
+}
+
+func (c *console) useLink(v *visit) error {
+	l, err := c.readLink(v, v.r.PostForm.Get("token"))
+	if err != nil {
+		return err
+	}
+	// The host that made the link may have a clock that runs ahead.
+	fresh, err := c.useOnce(v, l.Nonce, l.Made.Add(LinkLifetime).Sub(v.now))
+	if err != nil {
+		return err
+	}
+	if !fresh {
+		return refusal.New(refusal.InvalidToken, "This link has been used. Run issuer admin console for a new one.")
+	}
+	return c.signIn(v, person{Identity: binding.Identity{Name: l.Name}, OnHost: true})
+}

@@ -1,0 +1,149 @@
+package console
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/oauth2"
+
+	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+const (
+	providerTimeout = 10 * time.Second
+	// discoveryLifetime also keeps visitors who are not signed in from flooding the provider through us.
+	discoveryLifetime = time.Minute
+	discoveryRetry    = 2 * time.Second
+	maxDiscoveryBytes = 1 << 20
+)
+
+// relyingParty is the console as a client of its identity provider, under one configuration.
+type relyingParty struct {
+	cfg      *config.Config
+	provider *tokens.ProviderConfig
+	verifier *tokens.Providers
+	http     *http.Client
+	// terms is a digest of the settings that decide whom an ID token proves.
+	terms string
+
+	mu         sync.Mutex
+	discovered oauth2.Endpoint
+	failure    error
+	staleAt    time.Time
+}
+
+// relyingParty returns nil if cfg names no provider.
+func (c *console) relyingParty(cfg *config.Config) (*relyingParty, error) {
+	if party := c.party.Load(); party != nil && party.cfg == cfg {
+		return party, nil
+	}
+	p, err := cfg.ConsoleProvider()
+	if p == nil {
+		return nil, err
+	}
+	verifier, err := tokens.NewProviders([]tokens.ProviderConfig{*p}, c.Store.Now)
+	if err != nil {
+		return nil, err
+	}
+	roots, err := p.CAFile.CertPool()
+	if err != nil {
+		return nil, err
+	}
+	terms := sha256.Sum256(fmt.Appendf(nil, "%q", []any{p.Name, p.Issuer, p.Audience, p.Match, p.SubjectClaim, p.GroupsClaim}))
+	party := &relyingParty{cfg: cfg, provider: p, verifier: verifier, terms: fmt.Sprintf("%x", terms), http: &http.Client{
+		Timeout: providerTimeout,
+		Transport: &http.Transport{
+			Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}, DisableKeepAlives: true,
+		},
+		// A redirect could lead the client's secret elsewhere.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+	c.party.Store(party)
+	return party, nil
+}
+
+// stillVouches ends a sign-in whose provider has changed, or that has left the provider's networks.
+func (p *relyingParty) stillVouches(who *person, from netip.Addr) bool {
+	inside := func(n netip.Prefix) bool { return n.Contains(from.Unmap().WithZone("")) }
+	return who.Terms == p.terms && (p.provider.Networks == nil || slices.ContainsFunc(p.provider.Networks, inside))
+}
+
+func (p *relyingParty) endpoint(ctx context.Context, now time.Time) (oauth2.Endpoint, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if now.After(p.staleAt) {
+		started := time.Now()
+		p.discovered, p.failure = p.discover(context.WithoutCancel(ctx))
+		p.staleAt = now.Add(discoveryLifetime)
+		if p.failure != nil {
+			p.staleAt = now.Add(time.Since(started) + discoveryRetry)
+		}
+	}
+	return p.discovered, p.failure
+}
+
+func (p *relyingParty) discover(ctx context.Context) (endpoint oauth2.Endpoint, err error) {
+	issuer := p.provider.Issuer
+	address := strings.TrimSuffix(issuer, "/") + "/.well-known/openid-configuration"
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return endpoint, err
+	}
+	resp, err := p.http.Do(req) //nolint:gosec // The operator names the address.
+	if err != nil {
+		return endpoint, err
+	}
+	defer resp.Body.Close()
+	var document struct {
+		Issuer      string   `json:"issuer"`
+		AuthURL     string   `json:"authorization_endpoint"`
+		TokenURL    string   `json:"token_endpoint"`
+		AuthMethods []string `json:"token_endpoint_auth_methods_supported"`
+	}
+	if resp.StatusCode != http.StatusOK || json.NewDecoder(io.LimitReader(resp.Body, maxDiscoveryBytes)).Decode(&document) != nil {
+		return endpoint, fmt.Errorf("GET %s answered %d without a discovery document; check the provider's issuer", address, resp.StatusCode)
+	}
+	if document.Issuer != issuer {
+		return endpoint, fmt.Errorf("the config has the issuer %q and the provider says %.200q; they must match byte for byte", issuer, document.Issuer)
+	}
+	for _, url := range []string{document.AuthURL, document.TokenURL} {
+		downgraded := !p.provider.AllowPlainHTTP && strings.HasPrefix(issuer, "https:") && !strings.HasPrefix(url, "https:")
+		if downgraded || setting.CheckURL("", url, p.provider.AllowPlainHTTP) != nil {
+			return endpoint, fmt.Errorf("%s must name an https authorization_endpoint and token_endpoint", address)
+		}
+	}
+	endpoint = oauth2.Endpoint{AuthURL: document.AuthURL, TokenURL: document.TokenURL, AuthStyle: oauth2.AuthStyleInParams}
+	if p.cfg.Console.ClientSecretFile != "" && (document.AuthMethods == nil || slices.Contains(document.AuthMethods, "client_secret_basic")) {
+		endpoint.AuthStyle = oauth2.AuthStyleInHeader
+	}
+	return endpoint, nil
+}
+
+// checkBinding requires that a verified ID token was made for this client and this sign-in.
+func (p *relyingParty) checkBinding(idToken, nonce string) error {
+	_, rest, _ := strings.Cut(idToken, ".")
+	encoded, _, _ := strings.Cut(rest, ".")
+	payload, err := base64.RawURLEncoding.DecodeString(encoded)
+	var claims map[string]any
+	if err != nil || json.Unmarshal(payload, &claims) != nil || claims["nonce"] != nonce {
+		return errors.New("its nonce is not that of this sign-in")
+	}
+	if party, named := claims["azp"]; named && party != p.provider.Audience {
+		return errors.New("its azp names another client")
+	}
+	return nil
+}

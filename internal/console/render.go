@@ -1,0 +1,126 @@
+package console
+
+import (
+	"bytes"
+	"embed"
+	"html/template"
+	"io/fs"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+//go:embed templates static
+var files embed.FS
+
+// page is what a template is given.
+type page struct {
+	Title string
+	// Section is the entry of the navigation that the page belongs to.
+	Section string
+	// Live pages fetch themselves again while they are in view.
+	Live bool
+	Data any
+
+	Now               time.Time
+	Who               *person
+	Admin             bool
+	Waiting, Revoking int
+	status            int
+}
+
+// parsePages joins each page to the layout and the shared parts, whose names start with "base".
+func parsePages() (map[string]*template.Template, error) {
+	base, err := template.New("base.html").Funcs(templateFuncs).ParseFS(files, "templates/base*.html")
+	if err != nil {
+		return nil, err
+	}
+	names, err := fs.Glob(files, "templates/*.html")
+	pages := map[string]*template.Template{}
+	for _, file := range names {
+		name := strings.TrimSuffix(path.Base(file), ".html")
+		if err == nil && !strings.HasPrefix(name, "base") {
+			pages[name], err = template.Must(base.Clone()).ParseFS(files, file)
+		}
+	}
+	return pages, err
+}
+
+// show renders a page, with the counts that its navigation needs.
+func (c *console) show(v *visit, name string, p page) error {
+	if v.who != nil {
+		waiting, err := c.waiting(v)
+		if err == nil && v.isAdmin() {
+			p.Revoking, err = c.Store.Read(v.r.Context()).CountLeases(store.LeaseFilter{States: []store.State{store.Revoking}})
+		}
+		if err != nil {
+			return err
+		}
+		p.Waiting = len(waiting)
+	}
+	return c.render(v, name, p)
+}
+
+func (c *console) render(v *visit, name string, p page) error {
+	p.Now, p.Who, p.Admin = v.now, v.who, v.who != nil && v.isAdmin()
+	var body bytes.Buffer
+	if err := c.pages[name].Execute(&body, p); err != nil {
+		return err
+	}
+	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	v.w.WriteHeader(max(p.status, http.StatusOK))
+	_, _ = body.WriteTo(v.w) // The visitor has gone.
+	return nil
+}
+
+// fail shows a refusal's own words, and keeps any other error for the log.
+func (c *console) fail(v *visit, err error) {
+	refused := refusal.Of(err)
+	if refused == nil {
+		if v.r.Context().Err() == nil {
+			c.Log.Error("the console cannot answer", "path", v.r.URL.Path, "error", err)
+		}
+		refused = refusal.New(refusal.Unavailable, "The issuer could not finish this. Its log has the cause; try again.")
+	}
+	p := page{Data: refused.Message}
+	p.status, p.Title = statusOf(refused.Reason)
+	if err := c.render(v, "error", p); err != nil {
+		http.Error(v.w, p.Title, p.status)
+	}
+}
+
+func statusOf(reason refusal.Reason) (status int, title string) {
+	switch reason {
+	case refusal.InvalidToken:
+		return http.StatusUnauthorized, "Not signed in"
+	case refusal.Forbidden:
+		return http.StatusForbidden, "Not allowed"
+	case refusal.NotFound:
+		return http.StatusNotFound, "Not found"
+	case refusal.AlreadyDecided:
+		return http.StatusConflict, "Too late"
+	case refusal.Unavailable, refusal.ProviderUnavailable:
+		return http.StatusServiceUnavailable, "Unavailable"
+	}
+	return http.StatusBadRequest, "That did not work"
+}
+
+func serveStatic(v *visit) error {
+	v.w.Header().Set("Cache-Control", "max-age=300")
+	http.ServeFileFS(v.w, v.r, files, "static/"+chi.URLParam(v.r, "name")) //nolint:gosec // Only the embedded files can be reached.
+	return nil
+}
+
+// paged cuts a list that was read with one record more than a page, and links to the rest.
+func paged[T any](v *visit, records []T, size int, cursor func(T) string) (cut []T, older string) {
+	if len(records) <= size {
+		return records, ""
+	}
+	return records[:size], v.with("before", cursor(records[size-1]))
+}

@@ -1,0 +1,61 @@
+package console
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// The cookies. Each is sealed for its own name.
+const (
+	signInCookie = "issuer-sign-in"
+	flowCookie   = "issuer-flow"
+	returnCookie = "issuer-return"
+)
+
+type envelope struct {
+	Until time.Time
+	Value any
+}
+
+// seal returns a text that only a holder of the keys can read or make, and that
+// serves one purpose until a time.
+func seal(keys *tokens.Keyring, purpose string, value any, until time.Time) string {
+	plain, _ := json.Marshal(envelope{until, value}) // Every value is strings, numbers and times.
+	sealed, _ := keys.Seal(plain, "console "+purpose)
+	return base64.RawURLEncoding.EncodeToString(sealed)
+}
+
+func (c *console) unseal(v *visit, purpose, text string, value any) bool {
+	sealed, err := base64.RawURLEncoding.DecodeString(text)
+	if err != nil {
+		return false
+	}
+	plain, err := c.Keys.Unseal(sealed, "console "+purpose)
+	opened := envelope{Value: value}
+	return err == nil && json.Unmarshal(plain, &opened) == nil && v.now.Before(opened.Until)
+}
+
+// cookie is Lax, since a link in a chat message and the provider's redirect must both carry it.
+func (v *visit) cookie(name, value string, maxAge int) *http.Cookie {
+	secure := strings.HasPrefix(v.cfg.URL, "https:")
+	if secure {
+		name = "__Secure-" + name
+	}
+	return &http.Cookie{Name: name, Value: value, Path: root, MaxAge: maxAge, Secure: secure, HttpOnly: true, SameSite: http.SameSiteLaxMode} //nolint:gosec // Secure wherever url is https.
+}
+
+func (c *console) setCookie(v *visit, name string, value any, life time.Duration) {
+	http.SetCookie(v.w, v.cookie(name, seal(c.Keys, name, value, v.now.Add(life)), int(life.Seconds())))
+}
+
+func (c *console) readCookie(v *visit, name string, value any) bool {
+	cookie, err := v.r.Cookie(v.cookie(name, "", 0).Name)
+	return err == nil && c.unseal(v, name, cookie.Value, value)
+}
+
+func (v *visit) dropCookie(name string) { http.SetCookie(v.w, v.cookie(name, "", -1)) }

@@ -1,0 +1,94 @@
+package console
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+type sessionRow struct {
+	*store.Session
+	Leases int
+}
+
+func (c *console) sessions(v *visit) (err error) {
+	data := struct {
+		Search, Action, State string
+		Actions               []string
+		Rows                  []sessionRow
+		Older                 string
+		Live, Held            int
+	}{Search: strings.TrimSpace(v.query("q")), Action: v.query("action"), State: v.query("state"), Actions: slices.Sorted(maps.Keys(v.cfg.Catalogue))}
+	read := c.Store.Read(v.r.Context())
+	sessions, err := read.Sessions(store.SessionFilter{
+		Search: data.Search, Action: data.Action, Live: data.State == "", Ended: data.State == "ended",
+		Page: store.Page{Before: v.query("before"), Limit: pageSize + 1},
+	})
+	if err != nil {
+		return err
+	}
+	sessions, data.Older = paged(v, sessions, pageSize, func(s *store.Session) string { return s.ID })
+	for _, s := range sessions {
+		leases, err := read.CountLeases(store.LeaseFilter{Session: s.ID})
+		if err != nil {
+			return err
+		}
+		data.Rows = append(data.Rows, sessionRow{s, leases})
+	}
+	if data.Live, err = read.CountSessions(store.SessionFilter{Live: true}); err != nil {
+		return err
+	}
+	if data.Held, err = read.CountLeases(store.LeaseFilter{States: []store.State{store.Pending, store.Active}}); err != nil {
+		return err
+	}
+	return c.show(v, "sessions", page{Title: "Sessions", Section: "sessions", Live: true, Data: data})
+}
+
+func (c *console) session(v *visit) (err error) {
+	var data struct {
+		sessionRow
+		Labels   []string
+		Timeline timeline
+	}
+	read := c.Store.Read(v.r.Context())
+	if data.Session, err = read.Session(v.id()); err != nil {
+		return missing(err, "session", v.id())
+	}
+	family, err := read.Session(binding.RootID(data.ID))
+	if err != nil {
+		return err
+	}
+	data.Labels = slices.Sorted(maps.Keys(family.Seen))
+	if data.Leases, err = read.CountLeases(store.LeaseFilter{Prefix: data.ID}); err != nil {
+		return err
+	}
+	if data.Timeline, err = c.timeline(v, data.Session); err != nil {
+		return err
+	}
+	return c.show(v, "session", page{Title: "Session " + data.ID, Section: "sessions", Live: !data.Ended() || data.Timeline.Unsettled, Data: data})
+}
+
+func (c *console) lease(v *visit) (err error) {
+	var data struct {
+		*store.Lease
+		// Issue is the record of the grant, unless the search ran out before it.
+		Issue *audit.Entry
+	}
+	if data.Lease, err = c.Store.Read(v.r.Context()).Lease(v.id()); err != nil {
+		return missing(err, "lease", v.id())
+	}
+	found, _, err := c.Browser.SearchAudit(v.r.Context(), store.AuditSearch{
+		AuditFilter: store.AuditFilter{Session: data.Session, Lease: data.ID, Event: audit.LeaseIssued, Limit: 1}, Depth: searchDepth,
+	})
+	if err != nil {
+		return err
+	}
+	if len(found) > 0 {
+		data.Issue = &found[0]
+	}
+	return c.show(v, "lease", page{Title: "Lease " + data.ID, Section: "sessions", Live: data.State != store.Ended, Data: data})
+}

@@ -1,0 +1,190 @@
+package console
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+const timelineRows = 150
+
+// timelineEvents leaves out a lease's later records, since its bar tells of them.
+var timelineEvents = []audit.Event{
+	audit.SessionOpened, audit.SessionEnded, audit.TurnOpened, audit.TurnEnded, audit.Denied, audit.ActionAllowed,
+	audit.LeaseRequested, audit.ApprovalRequested, audit.ApprovalGiven, audit.ApprovalDenied,
+}
+
+// timeline is one page of a session's history, oldest first, on one axis of time.
+type timeline struct {
+	Rows  []*row
+	Ticks []tick
+	Older string
+	// Paged is true unless this is the newest page.
+	Paged bool
+	// Unsettled is true while a lease on the page has not ended.
+	Unsettled bool
+	from, to  time.Time
+}
+
+// row is a turn, a lease or a decision.
+type row struct {
+	audit.Entry
+	Held *store.Lease
+	// Nested is true for what a sub-agent did.
+	Nested bool
+	// Marks are drawn in order: a bar for each stretch of time, and a dot for an instant.
+	Marks []mark
+	// Length is how long a lease has lived.
+	Length time.Duration
+}
+
+type mark struct {
+	Class string
+	// X and Width are percentages of the axis. A dot has no Width.
+	X, Width string
+	from, to time.Time
+}
+
+type tick struct{ X, Label string }
+
+func (c *console) timeline(v *visit, s *store.Session) (t timeline, err error) {
+	before, err := auditCursor(v)
+	if err != nil {
+		return t, err
+	}
+	entries, _, err := c.Browser.SearchAudit(v.r.Context(), store.AuditSearch{
+		AuditFilter: store.AuditFilter{Session: s.ID, Before: before, Limit: timelineRows + 1}, Events: timelineEvents,
+	})
+	if err != nil || len(entries) == 0 {
+		return t, err
+	}
+	entries, t.Older = paged(v, entries, timelineRows, entryCursor)
+	slices.Reverse(entries)
+	var ids []string
+	for _, e := range entries {
+		if e.Event == audit.LeaseRequested {
+			ids = append(ids, e.Lease)
+		}
+	}
+	leases, err := c.Browser.LeasesByID(v.r.Context(), ids)
+	if err != nil {
+		return t, err
+	}
+	t.Paged, t.from, t.to = before != 0, entries[0].Time, entries[len(entries)-1].Time
+	if !t.Paged && !s.Ended() {
+		t.to = v.now
+	}
+	t.addRows(s.ID, entries, leases, v.now)
+	t.place(s.CreatedAt)
+	return t, nil
+}
+
+func (t *timeline) addRows(session string, entries []audit.Entry, leases map[string]*store.Lease, now time.Time) {
+	// A turn and a wait for approval are bars that a later record closes.
+	turns, waits := map[string]*mark{}, map[string]*row{}
+	for _, e := range entries {
+		r := &row{Entry: e, Nested: e.Session != session, Marks: []mark{{Class: eventTone(e.Event), from: e.Time}}}
+		switch e.Event {
+		case audit.TurnOpened:
+			r.Marks[0] = mark{Class: "turn", from: e.Time, to: t.to}
+			turns[e.Session] = &r.Marks[0]
+		case audit.TurnEnded, audit.SessionEnded:
+			if turn := turns[e.Session]; turn != nil {
+				turn.to = e.Time
+				delete(turns, e.Session)
+			}
+			for id, wait := range waits {
+				if wait.Session == e.Session {
+					wait.Marks[0].to = earlier(wait.Marks[0].to, e.Time)
+					delete(waits, id)
+				}
+			}
+		case audit.ApprovalRequested:
+			r.Marks[0] = mark{Class: "wait", from: e.Time, to: earlier(e.ExpiresAt, t.to)}
+			waits[e.Approval] = r
+		case audit.ApprovalGiven, audit.ApprovalDenied:
+			if wait := waits[e.Approval]; wait != nil {
+				wait.Marks[0].to = e.Time
+			}
+		case audit.LeaseRequested:
+			if r.Held = leases[e.Lease]; r.Held != nil {
+				r.Marks, r.Length = leaseMarks(r.Held, now), cmp.Or(r.Held.EndedAt, now).Sub(r.Held.CreatedAt)
+				t.Unsettled = t.Unsettled || r.Held.State != store.Ended
+			}
+		}
+		if e.Event != audit.TurnEnded && (e.Event != audit.SessionEnded || !r.Nested) {
+			t.Rows = append(t.Rows, r)
+		}
+	}
+}
+
+// leaseMarks draws a lease from its mint to the order to stop, and from there to its death.
+func leaseMarks(l *store.Lease, now time.Time) []mark {
+	end := cmp.Or(l.EndedAt, now)
+	stop := earlier(l.StopAt, end)
+	held := mark{Class: "held", from: l.CreatedAt, to: stop}
+	if l.Alive(now) {
+		held.Class = "active"
+	}
+	if !stop.Before(end) {
+		return []mark{held}
+	}
+	return []mark{{Class: "revoking", from: stop, to: end}, held}
+}
+
+// place turns times into positions. Ticks count from the session's start.
+func (t *timeline) place(origin time.Time) {
+	const thinnest = 0.6
+	for _, r := range t.Rows {
+		for _, m := range r.Marks {
+			if m.to.After(t.to) {
+				t.to = m.to
+			}
+		}
+	}
+	length := max(t.to.Sub(t.from), 10*time.Millisecond)
+	at := func(when time.Time) float64 { return min(max(100*float64(when.Sub(t.from))/float64(length), 0), 100) }
+	percent := func(x float64) string { return fmt.Sprintf("%.2f%%", x) }
+	for _, r := range t.Rows {
+		for i := range r.Marks {
+			m := &r.Marks[i]
+			x := at(m.from)
+			if !m.to.IsZero() {
+				width := max(at(m.to)-x, thinnest)
+				x, m.Width = min(x, 100-width), percent(width)
+			}
+			m.X = percent(x)
+		}
+	}
+	step := tickStep(length)
+	for offset := (t.from.Sub(origin) + step - 1).Truncate(step); at(origin.Add(offset)) < 94; offset += step {
+		label := "+" + span(offset)
+		if offset <= 0 {
+			label = "0"
+		}
+		t.Ticks = append(t.Ticks, tick{percent(at(origin.Add(offset))), label})
+	}
+}
+
+// tickStep returns a round duration that cuts length into five parts at most.
+func tickStep(length time.Duration) time.Duration {
+	for _, unit := range []time.Duration{time.Millisecond, 100 * time.Millisecond, time.Second, time.Minute, time.Hour} {
+		for _, n := range []time.Duration{1, 2, 5, 10, 20, 30} {
+			if 5*n*unit >= length {
+				return n * unit
+			}
+		}
+	}
+	return length / 4
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
