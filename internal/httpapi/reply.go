@@ -153,6 +153,6 @@ func reply(w http.ResponseWriter, status int, body any) error {
 	header.Set("Cache-Control", "no-store")
 	header.Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
-	_, _ = w.Write(append(text, '\n')) // A caller who has left can repeat the request.
+	_, _ = w.Write(append(text, '\n')) //nolint:gosec // It is JSON, with nosniff. A caller who has left can repeat the request.
 	return nil
 }
