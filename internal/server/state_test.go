@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/audit/trace"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
+	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
 )
@@ -120,5 +122,32 @@ actions:
 	defer restored.Close()
 	if report, err := audit.Verify(ctx, restored, keys, nil); err != nil || len(report.Faults) > 0 || report.ResetAt.IsZero() {
 		t.Errorf("got %+v, %v", report, err)
+	}
+}
+
+func TestAShortRetentionEmptiesTheStore(t *testing.T) {
+	site := servertest.Start(t, servertest.Options{YAML: servertest.Mail + "audit: {retention: 1s, stream: stream.jsonl}\n"})
+	session, turn := site.Turn(t, nil)
+	_, err := turn.Acquire(t.Context(), client.Call{Action: "contacts.read"})
+	noError(t, err)
+	_, err = session.Complete(t.Context())
+	noError(t, err)
+	cfg, err := site.Load()
+	noError(t, err)
+	st, err := server.ReadStore(t.Context(), cfg)
+	noError(t, err)
+	defer st.Close()
+	keys, err := server.KeysOf(t.Context(), cfg, st)
+	noError(t, err)
+	awaitText(t, func() string {
+		report, err := audit.Verify(t.Context(), st, keys, nil)
+		noError(t, err)
+		sessions, err := st.Read(t.Context()).CountSessions(store.SessionFilter{})
+		noError(t, err)
+		return fmt.Sprintf("[%d records, %d faults, %d sessions]", report.Records, len(report.Faults), sessions)
+	}, "[0 records, 0 faults, 0 sessions]")
+	streamed, err := cfg.Audit.Stream.Read()
+	if err != nil || !strings.Contains(string(streamed), `"event":"lease.ended"`) {
+		t.Errorf("the stream has %s, %v", streamed, err)
 	}
 }
