@@ -60,10 +60,11 @@ func BackUpSQLite(ctx context.Context, path, to string) error {
 // there is kept, under the name returned.
 func ReplaceSQLite(ctx context.Context, path, backup string, check func(*Store) error) (kept string, err error) {
 	lock, err := lockFile(path + ".lock")
-	defer lock.Close()
 	if err != nil {
+		_ = lock.Close() // It is nil, or was not locked.
 		return "", fmt.Errorf("%s: %w", path, err)
 	}
+	defer lock.Close()
 	temp, err := copySQLite(ctx, backup, filepath.Dir(path))
 	if err != nil {
 		return "", err
