@@ -127,6 +127,10 @@ const edit = `UPDATE audit SET body = replace(body, 'alice', 'bob'), principal =
 
 func TestVerifyNamesTheDamage(t *testing.T) {
 	onBothStores(t, func(t *testing.T, open func(*testing.T) log) {
+		newID := "11"
+		if strings.HasSuffix(t.Name(), "postgres") {
+			newID = "DEFAULT"
+		}
 		for _, c := range []struct {
 			sql, want string
 			rehash    bool
@@ -137,6 +141,7 @@ func TestVerifyNamesTheDamage(t *testing.T) {
 			{`UPDATE audit SET seq = -seq WHERE seq IN (3, 4); UPDATE audit SET seq = 7 + seq WHERE seq < 0`, "record 3 (id 4): edited, inserted or moved", false},
 			{`INSERT INTO audit (lane, seq, hash, at, event, session_id, principal, agent, action, lease_id, body)
 				SELECT 99, 1, hash, at, event, session_id, principal, agent, action, lease_id, body FROM audit WHERE seq = 1`, "lane 99, record 1 (id 11): inserted", false},
+			{`UPDATE audit SET id = ` + newID + ` WHERE seq = 4`, "record 5 (id 5): moved", false},
 			{edit, "records 6 to 10: rewritten", true},
 			{`DELETE FROM audit WHERE seq <= 5; UPDATE audit_anchor SET token = (SELECT token FROM audit_checkpoints WHERE n = 1);
 				DELETE FROM audit_checkpoints WHERE n = 1`, "records 1 to 5: removed, and not by retention", false},

@@ -35,8 +35,6 @@ type View interface {
 	Rows(each func(Row) error) error
 	// Find returns the stored links at those places, where there are any.
 	Find(places Heads) (Heads, error)
-	// IDsOrdered reports whether IDs rise with Seq in a lane.
-	IDsOrdered() bool
 	Stream() (StreamState, error)
 }
 

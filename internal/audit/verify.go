@@ -112,7 +112,7 @@ func (c *verification) checkRows() error {
 			c.add(faultf(row.Lane, last.Seq+1, row.Seq-1, "removed"))
 		case !last.Next(row.Body).equal(row.Link):
 			blame("edited, inserted or moved: its hash does not follow from the record before")
-		case c.view.IDsOrdered() && before.Lane == row.Lane && before.Seq == last.Seq && row.ID < before.ID:
+		case before.Lane == row.Lane && before.Seq == last.Seq && row.ID < before.ID:
 			blame("moved: its id lists it before an earlier record")
 		default:
 			if problem := checkColumns(row); problem != "" {

@@ -33,7 +33,7 @@ func (s *Store) ViewAudit(ctx context.Context, fn func(audit.View) error) error 
 		return err
 	}
 	defer func() { _ = t.Rollback() }() // It wrote nothing.
-	return fn(auditView{oneWriter: true, q: queryFunc(func(sql string, args []any, each func(scanner) error) error {
+	return fn(auditView{q: queryFunc(func(sql string, args []any, each func(scanner) error) error {
 		rows, err := t.QueryContext(ctx, sql, args...)
 		if err != nil {
 			return err
@@ -49,10 +49,7 @@ func (f queryFunc) query(sql string, args []any, each func(scanner) error) error
 }
 
 // auditView implements audit.View.
-type auditView struct {
-	q         querier
-	oneWriter bool
-}
+type auditView struct{ q querier }
 
 func scanLink(row scanner) (l audit.Link, err error) {
 	err = row.Scan(&l.Lane, &l.Seq, &l.Hash)
@@ -115,9 +112,6 @@ func (v auditView) Find(places audit.Heads) (audit.Heads, error) {
 	}
 	return all(v.q, scanLink, `SELECT lane, seq, hash FROM audit WHERE `+strings.Join(terms, ` OR `)+` ORDER BY lane + 0`, args...)
 }
-
-// IDsOrdered is false where a row may draw its id before its lane is locked.
-func (v auditView) IDsOrdered() bool { return v.oneWriter }
 
 func (v auditView) Stream() (audit.StreamState, error) {
 	return one(v.q, func(row scanner) (s audit.StreamState, err error) {
