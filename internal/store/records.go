@@ -132,6 +132,11 @@ type Lease struct {
 	Error    string `json:"error,omitempty"`
 	// NotBefore is set while the backend has said that the lease cannot end sooner.
 	NotBefore time.Time `json:"not_before,omitzero"`
+
+	// Uses counts the requests charged to a lease that the issuer itself serves, and
+	// Holds says until when each replica may go on serving those in flight.
+	Uses  int                  `json:"uses,omitzero"`
+	Holds map[string]time.Time `json:"holds,omitempty"`
 }
 
 // Charge is one unit of budget that a lease took: from a session's scope if Turn is zero, else from that turn's intent.
