@@ -1,0 +1,160 @@
+// Package gateway is a backend for APIs whose own tokens are too broad. The agent
+// gets a token for /gateway/NAME, and the issuer adds the real secret to exactly
+// the requests that the lease's grant describes.
+//
+// What goes upstream is built from the grant and the parts that it leaves free,
+// and is never a copy of what the agent sent.
+package gateway
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/github"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+)
+
+const (
+	defaultBodyBytes = 1 << 20
+	largestBody      = 64 << 20
+	defaultRequests  = 256
+	connectTimeout   = 10 * time.Second
+)
+
+// Config is a backend of type gateway. It is a backends.Driver.
+type Config struct {
+	Upstream       string       `yaml:"upstream" doc:"The API's base URL. With github, it is that section's api_url."`
+	CAFile         setting.File `yaml:"ca_file" doc:"Certificates to trust for the upstream and token_url in place of the system's."`
+	AllowPlainHTTP bool         `yaml:"allow_plain_http" doc:"Allow an http upstream or token_url that is not on loopback."`
+
+	SecretFile setting.File   `yaml:"secret_file" doc:"Take the upstream's secret from this file, which may change at any time."`
+	Vault      *VaultKV       `yaml:"vault" doc:"Take the upstream's secret from Vault's KV engine."`
+	OAuth      *OAuth         `yaml:"oauth" doc:"Get the upstream's secret with OAuth client credentials."`
+	GitHub     *github.Config `yaml:"github" doc:"Mint a GitHub token for each lease, with the settings of a github backend."`
+
+	SecretHeader string   `yaml:"secret_header" doc:"The header that carries the secret upstream; Authorization by default."`
+	SecretScheme string   `yaml:"secret_scheme" doc:"The word before the secret; by default Bearer in Authorization, and none in another header."`
+	ReplyHeaders []string `yaml:"reply_headers" doc:"Further headers of the upstream's replies that the agent may see."`
+
+	MaxBodyBytes       int64 `yaml:"max_body_bytes" doc:"The largest body of a request; 1 MiB by default, and 64 MiB at most."`
+	ConcurrentRequests int   `yaml:"concurrent_requests" doc:"Requests in flight on one replica, of which one agent may have half; 256 by default."`
+}
+
+// Validate checks the section and fills in its defaults.
+func (c *Config) Validate() error {
+	if err := c.checkSource(); err != nil {
+		return err
+	}
+	if c.Upstream == "" {
+		return setting.Errorf("upstream", "is missing; write the API's base URL")
+	}
+	if err := setting.CheckURL("upstream", c.Upstream, c.AllowPlainHTTP); err != nil {
+		return err
+	}
+	if strings.ContainsAny(c.Upstream, "?#") {
+		return setting.Errorf("upstream", "must not hold a query or a fragment")
+	}
+	c.Upstream = strings.TrimRight(c.Upstream, "/")
+	if c.MaxBodyBytes == 0 {
+		c.MaxBodyBytes = defaultBodyBytes
+	}
+	if c.ConcurrentRequests == 0 {
+		c.ConcurrentRequests = defaultRequests
+	}
+	switch {
+	case c.MaxBodyBytes < 0 || c.MaxBodyBytes > largestBody:
+		return setting.Errorf("max_body_bytes", "%d is out of range; write 1 to %d", c.MaxBodyBytes, largestBody)
+	case c.ConcurrentRequests < 0:
+		return setting.Errorf("concurrent_requests", "%d is too small; write 1 or more", c.ConcurrentRequests)
+	}
+	return c.checkHeaders()
+}
+
+func (c *Config) checkSource() error {
+	sources := 0
+	for _, given := range []bool{c.SecretFile != "", c.Vault != nil, c.OAuth != nil, c.GitHub != nil} {
+		if given {
+			sources++
+		}
+	}
+	switch {
+	case sources != 1:
+		return setting.Errorf("secret_file", "give exactly one of secret_file, vault, oauth and github, for the upstream's secret")
+	case c.OAuth != nil:
+		return setting.CheckURL("oauth.token_url", c.OAuth.TokenURL, c.AllowPlainHTTP)
+	case c.GitHub == nil:
+		return nil
+	case c.Upstream != "" && strings.TrimRight(c.Upstream, "/") != c.GitHub.APIURL:
+		return setting.Errorf("upstream", "is not github.api_url, and GitHub's tokens go nowhere else; remove it")
+	}
+	c.Upstream, c.AllowPlainHTTP = c.GitHub.APIURL, c.GitHub.AllowPlainHTTP
+	if c.CAFile == "" {
+		c.CAFile = c.GitHub.CAFile
+	}
+	return nil
+}
+
+func (c *Config) checkHeaders() error {
+	if c.SecretHeader = http.CanonicalHeaderKey(c.SecretHeader); c.SecretHeader == "" {
+		c.SecretHeader = "Authorization"
+	}
+	if c.SecretScheme == "" && c.SecretHeader == "Authorization" {
+		c.SecretScheme = "Bearer"
+	}
+	if !headerName.MatchString(c.SecretHeader) || c.SecretHeader != "Authorization" && reserved(c.SecretHeader) {
+		return setting.Errorf("secret_header", "%.80q cannot carry a secret; write a name such as X-Api-Key", c.SecretHeader)
+	}
+	if c.SecretScheme != "" && !headerName.MatchString(c.SecretScheme) {
+		return setting.Errorf("secret_scheme", "must be one word, such as Bearer or Basic")
+	}
+	for i, name := range c.ReplyHeaders {
+		if c.ReplyHeaders[i] = http.CanonicalHeaderKey(name); !headerName.MatchString(name) || reserved(c.ReplyHeaders[i]) {
+			return setting.Errorf("reply_headers", "%.80q is not a header that the gateway can pass on; remove it", name)
+		}
+	}
+	return nil
+}
+
+// NewGrant implements backends.Driver.
+func (c *Config) NewGrant() backends.Grant { return &Grant{config: c} }
+
+// Open returns a *Backend. It reads the files, and calls nobody.
+func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, error) {
+	b := &Backend{config: *c, env: env, replica: rand.Text()[:10], holds: map[string]*hold{}, byAgent: map[string]int{}}
+	if err := b.config.Validate(); err != nil {
+		return nil, err
+	}
+	roots, err := b.config.CAFile.CertPool()
+	if err != nil {
+		return nil, setting.Errorf("ca_file", "%v", err)
+	}
+	// A transport by itself follows no redirect and keeps no cookie.
+	b.transport = &http.Transport{
+		Proxy:                  http.ProxyFromEnvironment,
+		DialContext:            (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSClientConfig:        &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
+		TLSHandshakeTimeout:    connectTimeout,
+		ForceAttemptHTTP2:      true,
+		DisableCompression:     true,
+		MaxIdleConnsPerHost:    b.config.ConcurrentRequests,
+		IdleConnTimeout:        time.Minute,
+		MaxResponseHeaderBytes: 64 << 10,
+	}
+	if c.GitHub != nil {
+		b.github, err = c.GitHub.Open(ctx, env)
+		err = under("github", err)
+	} else {
+		b.source, err = b.openSource()
+	}
+	if err != nil {
+		return nil, err
+	}
+	b.life, b.stop = context.WithCancel(context.WithoutCancel(ctx))
+	return b, nil
+}

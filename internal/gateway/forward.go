@@ -1,0 +1,158 @@
+package gateway
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+)
+
+// The server's own deadline for a reply is too short for a stream. This one is for each write.
+const writeTimeout = 2 * time.Minute
+
+var errCut = errors.New("the hold has ended")
+
+// forward sends a recorded request upstream, and relays the reply while the hold lasts.
+func (b *Backend) forward(w http.ResponseWriter, r *http.Request, c *call, h *hold) error {
+	ctx, cancel := context.WithCancel(h.ctx)
+	defer cancel()
+	defer context.AfterFunc(r.Context(), cancel)()
+	control := http.NewResponseController(w)
+	// Only a writer with no deadlines refuses to change them.
+	_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
+
+	reply, err := b.send(ctx, c, h)
+	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
+	if err == nil {
+		defer reply.Body.Close()
+	}
+	switch {
+	case !h.valid():
+		return refusal.New(upstreamFailed, "The request was cut, as its lease ended or the issuer is stopping; it may have taken effect.")
+	case err != nil:
+		if ctx.Err() == nil {
+			b.env.Log.Warn("the upstream did not answer", "lease", c.lease.ID, "error", describe(err))
+		}
+		return refusal.New(upstreamFailed, "The upstream did not answer; the request may have taken effect.")
+	case reply.StatusCode == http.StatusUnauthorized && b.source != nil:
+		b.source.doubt()
+	}
+	body, err := decoded(reply)
+	if err != nil {
+		return err
+	}
+	redactor := newRedactor(c.secret)
+	b.copyHeaders(w.Header(), reply, redactor)
+	w.WriteHeader(reply.StatusCode)
+	if relay(control, w, body, reply.ContentLength < 0, redactor, h) != nil {
+		// A reply that was cut short must not look complete.
+		panic(http.ErrAbortHandler)
+	}
+	return nil
+}
+
+func (b *Backend) send(ctx context.Context, c *call, h *hold) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, c.out.method, b.config.Upstream+c.out.path, bytes.NewReader(c.out.body)) //nolint:gosec // The host is the config's.
+	if err != nil {
+		return nil, err
+	}
+	req.URL.RawQuery, req.Header = c.out.query, c.out.header
+	req.Header.Set("Accept-Encoding", "identity")
+	req.Header.Set(b.config.SecretHeader, strings.TrimSpace(b.config.SecretScheme+" "+c.secret.Reveal()))
+	if !h.valid() {
+		return nil, errCut
+	}
+	return b.transport.RoundTrip(req)
+}
+
+// describe leaves out the text of a protocol error, which may quote what the server sent.
+func describe(err error) string {
+	if network, ok := errors.AsType[*net.OpError](err); ok {
+		return network.Error()
+	}
+	if certificate, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return certificate.Error()
+	}
+	return "the connection closed, timed out, or did not carry the expected reply"
+}
+
+// decoded returns the reply's body in a form in which the secret would show.
+func decoded(reply *http.Response) (io.Reader, error) {
+	switch encoding := strings.ToLower(strings.Join(reply.Header["Content-Encoding"], ",")); {
+	case reply.StatusCode < http.StatusOK || reply.StatusCode == http.StatusPartialContent:
+		return nil, refusal.New(upstreamFailed, "The upstream switched protocols or sent a range, which the gateway cannot redact.")
+	case encoding == "" || encoding == "identity":
+		return reply.Body, nil
+	case reply.ContentLength == 0 || reply.Request.Method == http.MethodHead || reply.StatusCode == http.StatusNotModified:
+		reply.ContentLength = -1
+		return http.NoBody, nil
+	case encoding == "gzip":
+		if body, err := gzip.NewReader(reply.Body); err == nil {
+			reply.ContentLength = -1
+			return body, nil
+		}
+	}
+	return nil, refusal.New(upstreamFailed, "The upstream's reply is in an encoding that the gateway cannot redact.")
+}
+
+func (b *Backend) copyHeaders(to http.Header, reply *http.Response, redactor redactor) {
+	for name, values := range reply.Header {
+		if !b.config.showsHeader(name) {
+			continue
+		}
+		for _, value := range values {
+			value = string(redactor.mask([]byte(value)))
+			if name == "Link" || name == "Location" {
+				// An SDK that follows one brings its token back here.
+				value = strings.ReplaceAll(value, b.config.Upstream+"/", b.url()+"/")
+			}
+			to.Add(name, value)
+		}
+	}
+	if to["Content-Type"] == nil {
+		to["Content-Type"] = nil // Or net/http would guess one.
+	}
+	if reply.ContentLength > 0 {
+		to.Set("Content-Length", strconv.FormatInt(reply.ContentLength, 10))
+	}
+}
+
+func relay(control *http.ResponseController, w io.Writer, body io.Reader, stream bool, redactor redactor, h *hold) error {
+	// A write to an agent that has stopped reading must end with the hold too.
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(h.ctx, func() {
+		_ = control.SetWriteDeadline(time.Unix(1, 0))
+		close(interrupted)
+	})
+	defer func() {
+		if !stop() {
+			<-interrupted
+		}
+	}()
+	write := func(p []byte) error {
+		// In this order, so that a cut's deadline is never replaced unnoticed.
+		_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
+		if !h.valid() {
+			return errCut
+		}
+		if _, err := w.Write(p); err != nil && len(p) > 0 {
+			return err
+		}
+		return control.Flush()
+	}
+	if stream {
+		if err := write(nil); err != nil {
+			return err
+		}
+	}
+	return redactor.copy(write, body)
+}

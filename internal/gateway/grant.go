@@ -1,0 +1,362 @@
+package gateway
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+)
+
+// TRACE would send the secret back, and CONNECT is no request to an API.
+var methods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
+
+// Grant is an action's grant in the config file.
+type Grant struct {
+	Method  string            `yaml:"method" doc:"The one HTTP method."`
+	Path    string            `yaml:"path" doc:"The path below the upstream, not percent-encoded, with {places} for arguments."`
+	Query   map[string]string `yaml:"query" doc:"The parameters that a request must have, with {places} for arguments."`
+	Body    any               `yaml:"body" doc:"The JSON that a request must have, with {places} for arguments."`
+	Headers map[string]string `yaml:"headers" doc:"Headers that the gateway adds, such as the API's version."`
+	Free    []string          `yaml:"free" doc:"What the agent may choose: query.NAME, body.MEMBER, header.NAME, body, or path for all below the path."`
+	MCP     *MCP              `yaml:"mcp" doc:"A call of one MCP tool, with the handshake, in place of method and body."`
+	GitHub  *GitHubGrant      `yaml:"github" doc:"What the lease's GitHub token may do, on a backend with github."`
+	MaxUses *int              `yaml:"max_uses" doc:"How many requests a lease allows; any number by default."`
+	DPoP    bool              `yaml:"dpop" doc:"Require a DPoP proof by the lease's holder with each request."`
+
+	config *Config
+	action *binding.Action
+	used   []string
+	// fixed is the part of the effective grant that no argument changes.
+	fixed  scope
+	path   binding.Template
+	query  map[string]binding.Template
+	body   any
+	github backends.Grant
+}
+
+// GitHubGrant is the grant of a github backend.
+type GitHubGrant struct {
+	Repositories []string          `yaml:"repositories" doc:"Repositories of one owner, each owner/name, with {places} for arguments."`
+	Permissions  map[string]string `yaml:"permissions" doc:"GitHub's permission names, each with read, write or admin."`
+}
+
+// wholeArg is a place in a body that is all of a string, and so keeps the argument's type.
+type wholeArg string
+
+// Compile implements backends.Grant.
+func (g *Grant) Compile(action *binding.Action) ([]string, error) {
+	g.action, g.used, g.fixed = action, nil, scope{DPoP: g.DPoP}
+	g.fixed.Method = strings.ToUpper(g.Method)
+	if g.MaxUses != nil {
+		if g.fixed.MaxUses = *g.MaxUses; *g.MaxUses < 1 {
+			return nil, setting.Errorf("max_uses", "%d would allow nothing; write 1 or more, or remove it", *g.MaxUses)
+		}
+	}
+	for _, step := range []func() error{g.compileBody, g.compilePath, g.compileQuery, g.compileHeaders, g.compileFree, g.compileGitHub} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	switch method := g.fixed.Method; {
+	case !slices.Contains(methods, method):
+		return nil, setting.Errorf("method", "must be one of %s", strings.Join(methods, ", "))
+	case (method == http.MethodGet || method == http.MethodHead) && (g.body != nil || g.fixed.frees("body")):
+		return nil, setting.Errorf("body", "is ignored in a %s by most servers, so it would only look like a limit; use query", method)
+	case g.fixed.Headers["Content-Type"] != "" && !g.fixed.frees("body") && !isJSON(g.fixed.Headers["Content-Type"]):
+		return nil, setting.Errorf("headers", "a body that is not JSON cannot be matched; remove Content-Type, or write free: [body]")
+	}
+	return g.used, nil
+}
+
+func (g *Grant) compilePath() (err error) {
+	if !strings.HasPrefix(g.Path, "/") {
+		return setting.Errorf("path", `must start with a slash; write it as "/threads/{thread}"`)
+	}
+	if g.path, err = binding.ParseTemplate(g.Path, g.action); err == nil {
+		err = checkPath(strings.Join(g.path.Literals(), "x"))
+	}
+	if err != nil {
+		return setting.Errorf("path", "%v", err)
+	}
+	g.used = append(g.used, g.path.Names()...)
+	return nil
+}
+
+func (g *Grant) compileQuery() (err error) {
+	g.query = map[string]binding.Template{}
+	for name, text := range g.Query {
+		if g.query[name], err = g.compileText("query."+name, text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// compileText refuses free text inside a longer value. That value may be in a
+// language of the upstream's, such as a search, for which we have no encoder.
+func (g *Grant) compileText(key, text string) (binding.Template, error) {
+	t, err := binding.ParseTemplate(text, g.action)
+	if err != nil {
+		return t, setting.Errorf(key, "%v", err)
+	}
+	for _, name := range t.Names() {
+		arg := g.action.Arg(name)
+		if text != "{"+name+"}" && arg.Pattern == "" && (arg.Type == binding.String || arg.Type == binding.Path) {
+			return t, setting.Errorf(key, "{%s} is part of a longer text, whose meaning it could change; give the argument a pattern, or place it by itself", name)
+		}
+	}
+	g.used = append(g.used, t.Names()...)
+	return t, nil
+}
+
+func (g *Grant) compileBody() (err error) {
+	if g.body = nil; g.MCP != nil {
+		return g.compileMCP()
+	}
+	if g.Body != nil {
+		g.body, err = g.compileValue("body", g.Body)
+	}
+	return err
+}
+
+// compileValue returns a copy of value, with a wholeArg or a binding.Template for each string.
+func (g *Grant) compileValue(key string, value any) (_ any, err error) {
+	switch v := value.(type) {
+	case map[string]any:
+		members := map[string]any{}
+		for name, member := range v {
+			if members[name], err = g.compileValue(key+"."+name, member); err != nil {
+				return nil, err
+			}
+		}
+		return members, nil
+	case []any:
+		items := make([]any, len(v))
+		for i, item := range v {
+			if items[i], err = g.compileValue(fmt.Sprintf("%s[%d]", key, i), item); err != nil {
+				return nil, err
+			}
+		}
+		return items, nil
+	case string:
+		t, err := g.compileText(key, v)
+		for _, name := range t.Names() {
+			if v == "{"+name+"}" {
+				return wholeArg(name), err
+			}
+			if g.action.Arg(name).List {
+				return nil, setting.Errorf(key, "{%s} is a list, which cannot be part of a longer text; place it by itself", name)
+			}
+		}
+		return t, err
+	}
+	return value, nil
+}
+
+func (g *Grant) compileHeaders() error {
+	g.fixed.Headers = map[string]string{}
+	for name, value := range g.Headers {
+		canonical, err := g.header(name)
+		if err == nil && strings.ContainsFunc(value, func(r rune) bool { return unicode.IsControl(r) || r == '{' }) {
+			err = errors.New("must be one line of fixed text; arguments cannot be placed in a header")
+		}
+		if err != nil {
+			return setting.Errorf("headers."+name, "%v", err)
+		}
+		g.fixed.Headers[canonical] = value
+	}
+	return nil
+}
+
+func (g *Grant) header(name string) (string, error) {
+	canonical := http.CanonicalHeaderKey(name)
+	if !headerName.MatchString(name) || reserved(canonical) || canonical == g.config.SecretHeader {
+		return "", fmt.Errorf("%.80q is not a header that a grant can set or free; remove it", name)
+	}
+	return canonical, nil
+}
+
+func (g *Grant) compileFree() error {
+	for i, part := range g.Free {
+		part, err := g.free(part)
+		if err != nil {
+			return setting.Errorf(fmt.Sprintf("free[%d]", i), "%v", err)
+		}
+		g.fixed.Free = append(g.fixed.Free, part)
+	}
+	if g.body != nil && g.fixed.frees("body") {
+		return setting.Errorf("free", "body cannot be both described and wholly free; free its members one by one, as body.NAME")
+	}
+	return nil
+}
+
+// free returns the canonical name of a free part. No object or query is open to
+// names that the grant has not listed, since a server may take one for a bound name.
+func (g *Grant) free(part string) (_ string, err error) {
+	kind, name, _ := strings.Cut(part, ".")
+	top, _ := g.body.(map[string]any)
+	switch {
+	case part == "path" || part == "body":
+	case name == "" || !slices.Contains([]string{"header", "query", "body"}, kind):
+		err = fmt.Errorf("%.80q is not a part of a request; write query.NAME, body.MEMBER, header.NAME, body or path", part)
+	case kind == "header":
+		if name, err = g.header(name); name == "Content-Type" || g.fixed.Headers[name] != "" {
+			err = fmt.Errorf("the gateway sets %s; remove it from free", name)
+		}
+		part = "header." + name
+	case kind == "query" && (shadows(name, g.query) || shadows(name, top)), kind == "body" && shadows(name, g.query):
+		err = fmt.Errorf("a server could take %s for a part that is not free; remove it", part)
+	case kind == "body":
+		if g.body == nil {
+			g.body = map[string]any{}
+		}
+		err = makeRoom(g.body, strings.Split(name, "."))
+	}
+	return part, err
+}
+
+// makeRoom adds the objects that lead to a free member.
+func makeRoom(value any, names []string) error {
+	name, last := names[0], len(names) == 1
+	switch v := value.(type) {
+	case map[string]any:
+		if name == "" || (last || v[name] == nil) && shadows(name, v) {
+			return fmt.Errorf("a server could take %q for a member that is not free; remove it", name)
+		}
+		if last {
+			return nil
+		}
+		if v[name] == nil {
+			v[name] = map[string]any{}
+		}
+		return makeRoom(v[name], names[1:])
+	case []any:
+		if i, err := strconv.Atoi(name); err == nil && i >= 0 && i < len(v) && !last {
+			return makeRoom(v[i], names[1:])
+		}
+	}
+	return fmt.Errorf("%q is not a member of an object in the body; write body.a.b, or body.list.0.b", name)
+}
+
+func (g *Grant) compileGitHub() error {
+	if (g.GitHub == nil) != (g.config.GitHub == nil) {
+		return setting.Errorf("github", "is needed, with repositories and permissions, exactly when the backend has github")
+	}
+	if g.GitHub == nil {
+		return nil
+	}
+	g.github = g.config.GitHub.NewGrant()
+	text, _ := json.Marshal(g.GitHub) // Strings always encode.
+	if err := json.Unmarshal(text, g.github); err != nil {
+		return err
+	}
+	used, err := g.github.Compile(g.action)
+	g.used = append(g.used, used...)
+	return under("github", err)
+}
+
+// under moves a fault of a section to that section's key.
+func under(key string, err error) error {
+	if fault, ok := errors.AsType[*setting.Error](err); ok {
+		return setting.Errorf(key+"."+fault.Key, "%s", fault.Message)
+	}
+	return err
+}
+
+// Render implements backends.Grant.
+func (g *Grant) Render(args binding.Args) (_ json.RawMessage, err error) {
+	s := g.fixed
+	if s.Paths, err = g.renderPaths(args); err != nil {
+		return nil, err
+	}
+	s.Query = map[string][]string{}
+	for name, t := range g.query {
+		if s.Query[name], err = t.Expand(args, asIs); err != nil {
+			return nil, err
+		}
+	}
+	if g.body != nil {
+		body, err := render(g.body, args)
+		if err == nil {
+			s.Body, err = encode(body)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if g.github != nil {
+		inner, err := g.github.Render(args)
+		if err != nil {
+			return nil, err
+		}
+		s.GitHub = []byte(inner)
+	}
+	return encode(s)
+}
+
+// asIs is for text that is encoded when the request is built.
+func asIs(text string) (string, error) { return text, nil }
+
+func (g *Grant) renderPaths(args binding.Args) ([]string, error) {
+	for _, name := range g.path.Names() {
+		arg := g.action.Arg(name)
+		for _, text := range args.Texts(name) {
+			switch {
+			case strings.Contains(text, "/") && arg.Type != binding.Path && arg.Type != binding.Repo:
+				return nil, fmt.Errorf("argument %s goes into a path, so it must not hold a slash", name)
+			case strings.Contains(text, ":") && arg.Pattern == "" && arg.Type != binding.Enum:
+				// In many APIs, /threads/42:delete is another operation than /threads/42.
+				return nil, fmt.Errorf("argument %s goes into a path, so it must not hold a colon", name)
+			}
+		}
+	}
+	paths, err := g.path.Expand(args, asIs)
+	for _, path := range paths {
+		if err := checkPath(path); err != nil {
+			return nil, fmt.Errorf("with these arguments the path %w", err)
+		}
+	}
+	return paths, err
+}
+
+func render(value any, args binding.Args) (_ any, err error) {
+	switch v := value.(type) {
+	case map[string]any:
+		members := maps.Clone(v)
+		for name, member := range v {
+			if members[name], err = render(member, args); err != nil {
+				return nil, err
+			}
+		}
+		return members, nil
+	case []any:
+		items := slices.Clone(v)
+		for i, item := range v {
+			if items[i], err = render(item, args); err != nil {
+				return nil, err
+			}
+		}
+		return items, nil
+	case wholeArg:
+		if args[string(v)] == nil {
+			return nil, fmt.Errorf("argument %s is missing", v)
+		}
+		return args[string(v)], nil
+	case binding.Template:
+		texts, err := v.Expand(args, asIs)
+		if err != nil {
+			return nil, err
+		}
+		return texts[0], nil
+	}
+	return value, nil
+}

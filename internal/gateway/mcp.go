@@ -1,0 +1,71 @@
+package gateway
+
+import (
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/jitissuer/jit-issuer/internal/setting"
+)
+
+var (
+	toolName = regexp.MustCompile(`^[A-Za-z0-9_./-]{1,128}$`)
+	// handshakeMethods let a client connect and leave. None runs a tool or reads a resource.
+	handshakeMethods = []string{"initialize", "notifications/initialized", "notifications/cancelled", "server/discover", "ping", "tools/list"}
+	mcpHeaders       = []string{"header.Mcp-Protocol-Version", "header.Mcp-Session-Id"}
+)
+
+// MCP is a tools/call over streamable HTTP.
+type MCP struct {
+	Tool      string         `yaml:"tool" doc:"The tool's name."`
+	Arguments map[string]any `yaml:"arguments" doc:"The tool's arguments, with {places} for the action's."`
+}
+
+func (g *Grant) compileMCP() error {
+	switch {
+	case g.Method != "" || g.Body != nil || slices.Contains(g.Free, "path"):
+		return setting.Errorf("mcp", "takes the place of method and body, at one path; remove those")
+	case !toolName.MatchString(g.MCP.Tool):
+		return setting.Errorf("mcp.tool", "must be one tool's name, in letters, digits, '_', '-', '.' and '/'")
+	}
+	arguments, err := g.compileValue("mcp.arguments", g.MCP.Arguments)
+	g.body = map[string]any{"jsonrpc": "2.0", "method": "tools/call", "params": map[string]any{"name": g.MCP.Tool, "arguments": arguments}}
+	g.fixed.Method, g.fixed.Tool = http.MethodPost, g.MCP.Tool
+	g.fixed.Free = append([]string{"body.id", "body.params._meta"}, mcpHeaders...)
+	return err
+}
+
+// matchMCP is match for a grant with a tool. Headers that repeat the body are set
+// here, so that a server which routes by them sees what was matched.
+func (s *scope) matchMCP(in request) (out request, charged bool, err error) {
+	var message struct {
+		Method string `json:"method"`
+	}
+	_ = json.Unmarshal(in.body, &message) // Whatever is unreadable fails the match.
+	r := rule{Method: http.MethodPost, Paths: s.Paths, Query: s.Query, Headers: s.Headers}
+	r.Free = slices.DeleteFunc(slices.Clone(s.Free), func(part string) bool { return strings.HasPrefix(part, "body.") })
+	switch {
+	case in.method == http.MethodGet:
+		return out, false, errNoEventStream
+	case in.method == http.MethodDelete && in.header.Get("Mcp-Session-Id") != "":
+		r.Method = http.MethodDelete
+		out, err = r.match(in)
+		return out, false, err
+	case slices.Contains(handshakeMethods, message.Method):
+		r.Body, r.Free = []byte(`{"jsonrpc":"2.0","method":"`+message.Method+`"}`), append(r.Free, "body.id", "body.params")
+	default:
+		r, charged = s.rule, true
+	}
+	if out, err = r.match(in); err != nil {
+		return out, false, err
+	}
+	out.header.Set("Mcp-Method", message.Method)
+	out.header.Del("Mcp-Name")
+	if charged {
+		out.header.Set("Mcp-Name", s.Tool)
+	}
+	return out, charged, nil
+}

@@ -1,0 +1,90 @@
+package gateway
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"html"
+	"io"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+const (
+	readSize = 32 << 10
+	// A secret's longest spelling has six bytes for each of its own.
+	bufferSize = readSize + 6*longestSecret
+)
+
+var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+
+// redactor overwrites a secret with as many asterisks, so that lengths stay true.
+type redactor struct {
+	// spellings are longest first, and hold no space or control character.
+	spellings [][]byte
+}
+
+// newRedactor covers the ways in which a server that repeats a header writes it.
+func newRedactor(value secret.Value) redactor {
+	text := value.Reveal()
+	quoted, _ := json.Marshal(text) // A string always encodes.
+	inJSON := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(text)
+	spellings := []string{
+		text, inJSON, string(quoted[1 : len(quoted)-1]), strings.ReplaceAll(inJSON, "/", `\/`),
+		url.QueryEscape(text), url.PathEscape(text), html.EscapeString(text), base64.RawStdEncoding.EncodeToString([]byte(text)),
+	}
+	slices.SortFunc(spellings, func(a, b string) int { return len(b) - len(a) })
+	var r redactor
+	for i, spelling := range spellings {
+		if !slices.Contains(spellings[:i], spelling) {
+			r.spellings = append(r.spellings, []byte(spelling))
+		}
+	}
+	return r
+}
+
+func (r redactor) mask(p []byte) []byte {
+	for _, spelling := range r.spellings {
+		for rest := p; ; {
+			i := bytes.Index(rest, spelling)
+			if i < 0 {
+				break
+			}
+			for n := range spelling {
+				rest[i+n] = '*'
+			}
+			rest = rest[i+len(spelling):]
+		}
+	}
+	return p
+}
+
+// copy passes on all that it has read but for the last, unfinished word, so a line
+// or an event never waits. What waits does not depend on the secret's letters: an
+// agent that could see its guess held back would learn them one by one.
+func (r redactor) copy(write func([]byte) error, from io.Reader) error {
+	buffer := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buffer)
+	for held := 0; ; {
+		n, readErr := from.Read(buffer[held:min(held+readSize, bufferSize)])
+		text := r.mask(buffer[:held+n])
+		ready := len(text)
+		for readErr != io.EOF && ready > 0 && len(text)-ready < len(r.spellings[0])-1 && text[ready-1] > ' ' {
+			ready--
+		}
+		if ready > 0 {
+			if err := write(text[:ready]); err != nil {
+				return err
+			}
+		}
+		if held = copy(buffer[:], text[ready:]); readErr == io.EOF {
+			return nil
+		} else if readErr != nil {
+			return readErr
+		}
+	}
+}

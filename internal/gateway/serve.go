@@ -1,0 +1,216 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/issuer"
+	"github.com/jitissuer/jit-issuer/secret"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// The gateway's own reasons.
+const (
+	outsideGrant   refusal.Reason = "outside_grant"
+	noEventStream  refusal.Reason = "no_event_stream"
+	upstreamFailed refusal.Reason = "upstream_failed"
+)
+
+var (
+	errNoEventStream = errors.New("no event stream")
+	ourTokens        = regexp.MustCompile(`gw_[A-Z2-7]{26,}`)
+)
+
+// Serve returns the handler of the backend's route. Call it once.
+func (b *Backend) Serve(leases Leases) http.Handler {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.leases = leases
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The replies share an origin with the console.
+		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
+		if err := b.serve(w, r); err != nil {
+			b.refuse(w, r, err)
+		}
+	})
+}
+
+// call is a request with a genuine token.
+type call struct {
+	lease  *store.Lease
+	use    issuer.Use
+	out    request
+	secret secret.Value
+}
+
+// serve returns an error only if it has written nothing.
+func (b *Backend) serve(w http.ResponseWriter, r *http.Request) error {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	scheme, token = strings.ToLower(scheme), strings.TrimSpace(token)
+	// GitHub's SDKs say token where others say Bearer.
+	if len(r.Header["Authorization"]) != 1 || scheme != "bearer" && scheme != "dpop" && scheme != "token" {
+		return refusal.New(refusal.InvalidToken, "Send the lease's token in one header, as Authorization: Bearer TOKEN.")
+	}
+	l, stored, err := b.leases.OpenLease(r.Context(), token)
+	if err != nil {
+		return err
+	}
+	if l == nil {
+		return refusal.New(refusal.InvalidToken, "This token is not a lease's.")
+	}
+	path := cmp.Or(strings.TrimPrefix(r.URL.EscapedPath(), Route(b.env.Name)), "/")
+	c := &call{lease: l, use: issuer.Use{Request: fmt.Sprintf("%.16s %.300s", r.Method, ourTokens.ReplaceAllString(path, "[redacted]"))}}
+	var h *hold
+	if c.use.Refused = b.prepare(c, r, path, stored, scheme == "dpop", token); c.use.Refused == nil {
+		if h, c.use.Refused = b.admit(l); h != nil {
+			defer b.leave(h)
+			c.use.Hold = h.name
+		}
+	}
+	// A caller who hangs up is recorded all the same.
+	until, err := b.leases.Use(context.WithoutCancel(r.Context()), l, c.use)
+	if err != nil {
+		return err
+	}
+	h.extend(until)
+	return b.forward(w, r, c, h)
+}
+
+// prepare does all that needs no transaction, and leaves the upstream's request in c.
+func (b *Backend) prepare(c *call, r *http.Request, path string, stored []byte, proved bool, token string) (why *refusal.Error) {
+	var h handle
+	if c.lease.Backend != b.env.Name || json.Unmarshal(stored, &h) != nil || h.Upstream != b.config.Upstream {
+		return refusal.New(refusal.InvalidToken, "This token is not for %s.", b.url())
+	}
+	if proved || h.Scope.DPoP {
+		if c.use.Proof, why = b.proof(r, c.lease, proved, token); why != nil {
+			return why
+		}
+	}
+	body, why := b.readBody(r)
+	if why != nil {
+		return why
+	}
+	out, charged, err := h.Scope.match(request{r.Method, path, r.URL.RawQuery, r.Header, body})
+	switch {
+	case errors.Is(err, errNoEventStream):
+		return refusal.New(noEventStream, "The gateway offers no event stream apart from a call's own.")
+	case err != nil:
+		return refusal.New(outsideGrant, "This lease of %s does not allow that: %v.", c.lease.Action, err)
+	case charged:
+		c.use.MaxUses = h.Scope.MaxUses
+	}
+	if c.out, c.secret = out, secret.New(h.Secret); (h.Secret == "") != (b.source != nil) {
+		return refusal.New(refusal.InvalidToken, "The backend has changed since this token was minted; ask for a new one.")
+	}
+	if b.source != nil {
+		if c.secret, err = b.source.get(r.Context()); err != nil {
+			b.env.Log.Warn("cannot get the upstream's secret", "error", err)
+			return refusal.New(refusal.BackendUnavailable, "The gateway cannot get the upstream's secret; try again shortly.").Retry(fetchPause)
+		}
+	}
+	return nil
+}
+
+func (b *Backend) proof(r *http.Request, l *store.Lease, proved bool, token string) (binding.Proof, *refusal.Error) {
+	switch {
+	case l.Holder == "":
+		return binding.Proof{}, refusal.New(refusal.InvalidProof, "This lease was taken without a key, so no DPoP proof fits it; take one with a key.")
+	case !proved || len(r.Header["Dpop"]) != 1:
+		return binding.Proof{}, refusal.New(refusal.InvalidProof, "Send Authorization: DPoP TOKEN, and one DPoP header made with the key that took the lease.")
+	}
+	proof, err := tokens.VerifyProof(r.Header.Get("Dpop"), r.Method, b.env.URL+r.URL.EscapedPath(), token, b.env.Now())
+	switch {
+	case err != nil:
+		return binding.Proof{}, refusal.New(refusal.InvalidProof, "The DPoP proof is not valid: %.400s.", ourTokens.ReplaceAllString(err.Error(), "[redacted]"))
+	case proof.Key != l.Holder:
+		return binding.Proof{}, refusal.New(refusal.InvalidProof, "This token is bound to another key than the one that made the DPoP proof.")
+	}
+	return proof, nil
+}
+
+// readBody has a count of its own, so that a revocation never waits for a slow upload.
+func (b *Backend) readBody(r *http.Request) (body []byte, why *refusal.Error) {
+	if r.ContentLength == 0 {
+		return nil, nil
+	}
+	limit := b.config.MaxBodyBytes
+	var err error
+	if r.ContentLength <= limit {
+		defer b.reading.Add(-1)
+		if b.reading.Add(1) > int64(b.config.ConcurrentRequests) {
+			return nil, refusal.New(refusal.Overloaded, "The gateway is busy; try again shortly.").Retry(time.Second)
+		}
+		body, err = io.ReadAll(io.LimitReader(r.Body, limit+1))
+	}
+	switch {
+	case r.ContentLength > limit || int64(len(body)) > limit:
+		return nil, refusal.New(refusal.TooLarge, "The body is larger than %d bytes.", limit)
+	case err != nil:
+		return nil, refusal.New(refusal.InvalidRequest, "The body did not arrive whole, or in time.")
+	}
+	return body, nil
+}
+
+func outcome(reason refusal.Reason) (status int, code string) {
+	switch reason {
+	case refusal.InvalidToken, refusal.InvalidProof:
+		return http.StatusUnauthorized, string(reason)
+	case outsideGrant, refusal.BudgetSpent:
+		return http.StatusForbidden, "insufficient_scope"
+	case noEventStream:
+		return http.StatusMethodNotAllowed, "invalid_request"
+	case refusal.InvalidRequest:
+		return http.StatusBadRequest, "invalid_request"
+	case refusal.TooLarge:
+		return http.StatusRequestEntityTooLarge, "invalid_request"
+	case refusal.RateLimited:
+		return http.StatusTooManyRequests, "temporarily_unavailable"
+	case upstreamFailed:
+		return http.StatusBadGateway, "server_error"
+	}
+	return http.StatusServiceUnavailable, "temporarily_unavailable"
+}
+
+func (b *Backend) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	why := refusal.Of(err)
+	if why == nil {
+		if r.Context().Err() == nil {
+			b.env.Log.Error("a request failed", "error", err)
+		}
+		why = refusal.New(refusal.Unavailable, "The issuer could not record this request, so it is refused; try again shortly.").Retry(time.Second)
+	}
+	status, code := outcome(why.Reason)
+	switch {
+	case why.Reason == refusal.InvalidProof:
+		w.Header().Set("WWW-Authenticate", `DPoP error="invalid_dpop_proof", algs="`+strings.Join(tokens.ProofAlgorithms(), " ")+`"`)
+	case why.Reason == refusal.InvalidToken:
+		w.Header().Set("WWW-Authenticate", `Bearer error="invalid_token"`)
+	case why.Reason == noEventStream:
+		w.Header().Set("Allow", "POST, DELETE")
+	case why.RetryAfter > 0:
+		w.Header().Set("Retry-After", strconv.Itoa(int(why.RetryAfter.Seconds())))
+	}
+	// No upstream can set this header, so a client can tell whose refusal it has.
+	w.Header().Set(refusalHeader, string(why.Reason))
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	// A caller who has left needs no reply.
+	_ = json.MarshalWrite(w, api.Error{Code: code, Description: strings.ToValidUTF8(why.Message, "?"), Reason: string(why.Reason)})
+}
