@@ -23,8 +23,9 @@ type sharedTurn struct {
 // share holds no credential. It repeats a call's id, so the issuer returns the same
 // lease, uncharged, for just as long as that is active.
 type share struct {
-	mu      sync.Mutex
-	callID  string
+	mu sync.Mutex
+	// call is kept as typed: once its budget is spent, an action's schema is no longer listed.
+	call    client.Call
 	staleAt time.Time
 }
 
@@ -36,20 +37,20 @@ func (t *sharedTurn) share(ctx context.Context, call Call) (*client.Lease, error
 	defer s.mu.Unlock()
 	var old *client.Lease
 	var err error
-	if call.ID = s.callID; call.ID != "" {
-		old, err = Acquire(ctx, t.Turn, call)
+	if s.call.ID != "" {
+		old, err = t.Acquire(ctx, s.call)
 		if err == nil && time.Now().Before(s.staleAt) || err != nil && client.Reason(err) != "already_used" {
 			return old, err
 		}
 	}
 	call.ID = rand.Text()
-	lease, err := Acquire(ctx, t.Turn, call)
+	lease, typed, err := acquire(ctx, t.Turn, call)
 	switch {
 	case err == nil:
-		s.callID, s.staleAt = call.ID, lease.ExpiresAt.Add(-min(maxMargin, time.Until(lease.ExpiresAt)/10))
+		s.call, s.staleAt = typed, lease.ExpiresAt.Add(-min(maxMargin, time.Until(lease.ExpiresAt)/10))
 	case old != nil: // The budget may allow no other.
 		return old, nil
-	case s.callID == "":
+	case s.call.ID == "":
 		t.shares.Delete(key)
 	}
 	return lease, err
