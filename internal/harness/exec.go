@@ -178,22 +178,23 @@ func handOver(cmd *exec.Cmd, env toolenv.Env, asks []Ask, leases []*client.Lease
 	given := toolenv.Env{}
 	for i, ask := range asks {
 		vars, secrets := toolenv.Vars(leases[i])
-		if ask.FD == 0 {
-			maps.Copy(vars, secrets)
-		} else if err := feed(cmd, ask.FD, leases[i]); err != nil {
-			return err
-		}
-		for _, name := range slices.Sorted(maps.Keys(vars)) {
-			if _, taken := given[name]; !taken || ask.FD == 0 {
-				env[name] = vars[name]
+		if ask.FD != 0 {
+			// Its settings give way to those of a lease that is in variables.
+			maps.Copy(env, vars)
+			if err := feed(cmd, ask.FD, leases[i]); err != nil {
+				return err
 			}
-			if old, taken := given[name]; ask.FD == 0 && taken && old != vars[name] {
+			continue
+		}
+		maps.Copy(vars, secrets)
+		for _, name := range slices.Sorted(maps.Keys(secrets)) {
+			if old, taken := given[name]; taken && old != secrets[name] {
 				return fmt.Errorf("%s and an action before it both need %s; hand one over with --fd", ask.Action, name)
-			} else if ask.FD == 0 {
-				given[name] = vars[name]
 			}
 		}
+		maps.Copy(given, vars)
 	}
+	maps.Copy(env, given)
 	cmd.Env = env.List()
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/jitissuer/jit-issuer/internal/printable"
 )
 
 const (
@@ -32,7 +34,7 @@ func Hook(ctx context.Context, in io.Reader) error {
 	switch {
 	case brokerFolder() == "" || event.SubAgent != "":
 	case event.Name == "UserPromptSubmit":
-		ref := oneLine(cmp.Or(event.PromptID, event.TurnID))
+		ref := printable.Line(cmp.Or(event.PromptID, event.TurnID))
 		if len(ref) > maxRefBytes {
 			ref = ""
 		}

@@ -90,12 +90,6 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 		return err
 	}
 	cmd.Env = env.List()
-	// The issuer starts first, since it makes the data folder that must be hidden.
-	link, err := connect(ctx, opts, b.OnApproval)
-	if err != nil {
-		return err
-	}
-	defer link.close()
 	jail, err := opts.Sandbox.prepare(confine.Policy{
 		Read: append(programs, cmd.Path), Write: []string{dir, "/dev/ptmx", "/dev/pts"},
 		Hide: append(configFiles(opts.Config), opts.ToolsFile, opts.Principal.TokenFile, opts.Agent.TokenFile, os.Getenv(turnFileVar), os.Getenv(keyFileVar)),
@@ -103,6 +97,11 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err != nil {
 		return err
 	}
+	link, err := connect(ctx, opts, b.OnApproval)
+	if err != nil {
+		return err
+	}
+	defer link.close()
 
 	var session *client.Session
 	stopBroker := func() {}

@@ -14,6 +14,7 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/localid"
+	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/toolenv"
 	"github.com/jitissuer/jit-issuer/internal/toolmap"
@@ -87,7 +88,7 @@ func (s Sandbox) prepare(policy confine.Policy) (jail, error) {
 	}
 	if names != nil {
 		text := fmt.Sprintf("%s; to go ahead anyway, add --accept-gap %s", strings.Join(texts, "; "), strings.Join(names, ","))
-		return jail{}, &exit{StatusUnconfined, errors.New(oneLine(text))}
+		return jail{}, &exit{StatusUnconfined, errors.New(printable.Line(text))}
 	}
 	return jail{plan}, nil
 }

@@ -6,10 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
-	"unicode"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/printable"
 )
 
 // Our own exit statuses. They lie just under the shell's 126 and 127, which we share,
@@ -43,7 +42,7 @@ func Outcome(err error) (int, error) {
 	switch reason := client.Reason(err); reason {
 	case "":
 		if errors.Is(err, client.ErrUnreachable) {
-			return StatusUnavailable, errors.New(oneLine(err.Error()))
+			return StatusUnavailable, errors.New(printable.Line(err.Error()))
 		}
 		return StatusFailed, err
 	case "turn_ended", "session_ended":
@@ -53,24 +52,14 @@ func Outcome(err error) (int, error) {
 	case "invalid_request", "invalid_authorization_details", "invalid_token", "invalid_dpop_proof", "too_large":
 		status = StatusFailed
 	}
-	return status, errors.New(oneLine(fmt.Sprintf("%s (%s)", err, client.Reason(err))))
+	return status, errors.New(printable.Line(fmt.Sprintf("%s (%s)", err, client.Reason(err))))
 }
 
 // say writes one line to the person, or the model, that reads standard error.
 func say(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "issuer:", oneLine(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(os.Stderr, "issuer:", printable.Line(fmt.Sprintf(format, args...)))
 }
 
 func sayWaiting(what, approvalID string) {
 	say("%s waits for a person to approve request %s", what, approvalID)
-}
-
-// oneLine takes out what could steer a terminal.
-func oneLine(text string) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }

@@ -175,8 +175,8 @@ func ghRepo(args []string) string {
 	if len(args) > 2 && args[0] == "repo" && toolenv.RepoOf(args[2]) != "" {
 		return toolenv.RepoOf(args[2])
 	}
-	if len(args) > 1 && args[0] == "api" {
-		if parts := strings.Split(strings.TrimPrefix(args[1], "/"), "/"); len(parts) > 2 && parts[0] == "repos" && parts[1] != "{owner}" {
+	for _, arg := range args {
+		if parts := strings.Split(strings.TrimPrefix(arg, "/"), "/"); args[0] == "api" && len(parts) > 2 && parts[0] == "repos" && parts[1] != "{owner}" {
 			return parts[1] + "/" + parts[2]
 		}
 	}

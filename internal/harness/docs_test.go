@@ -1,0 +1,65 @@
+package harness_test
+
+import (
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
+)
+
+// example returns the block of a page under docs that holds text.
+func example(t testing.TB, page, text string) string {
+	t.Helper()
+	all, err := setting.File(filepath.Join(testenv.Root(), "docs", page)).Read()
+	must(t, err)
+	for _, block := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(string(all), -1) {
+		if strings.Contains(block[1], text) {
+			return block[1]
+		}
+	}
+	t.Fatalf("no example in %s holds %q", page, text)
+	return ""
+}
+
+// initialise runs issuer init in the working folder.
+func (u *user) initialise() {
+	u.sh(0, "issuer init")
+	u.usePort("issuer.yaml")
+}
+
+// usePort moves a new config to a free port.
+func (u *user) usePort(config string) {
+	u.sh(0, "sed -i s/127.0.0.1:8400/"+testenv.FreeAddr(u.t)+"/ "+config)
+}
+
+// standIn puts a script on the PATH, in the place of a program that cannot run here.
+func (u *user) standIn(name, script string) {
+	u.sh(0, "mkdir -p ~/bin; cat >~/bin/"+name+" <<'END'\n#!/bin/sh -e\n"+script+"\nEND\nchmod +x ~/bin/"+name)
+	u.env = append(u.env, strings.Replace(u.env[0], "=", "="+u.home+"/bin:", 1))
+}
+
+func TestTheLaptopGuide(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, nil)
+	block := func(text string) string { return example(t, "guide-laptop.md", text) }
+	u.sh(0, block("issuer init"))
+	u.usePort("~/.config/issuer/issuer.yaml")
+	u.env = append(u.env, "ISSUER_CONFIG="+u.home+"/.config/issuer/issuer.yaml", "ANTHROPIC_API_KEY=for-the-model")
+	u.sh(1, block("thread=43"), "got a token for https://mail.example.com", "outside_scope", "Permission denied")
+	u.sh(0, block("tools.yaml"))
+	u.standIn("claude", `touch ~/.claude/state; grep -c 'issuer hook' .claude/settings.local.json; echo $ANTHROPIC_API_KEY; command -v curl`)
+	u.sh(0, block("hook settings"), "3\nfor-the-model\n", "/bin/curl")
+}
+
+func TestTheSandboxGuide(t *testing.T) {
+	t.Parallel()
+	u, _ := mailUser(t, nil)
+	u.standIn("sandlock", `test -z "$ISSUER_ACCESS_TOKEN"; cat <&3 >saved; echo "$@"`)
+	u.sh(0, example(t, "guide-sandbox.md", "--fd 3"), "mail=fd:3")
+	if token := u.read("saved"); !strings.HasPrefix(token, "eyJ") || u.alive(token) {
+		t.Error("the sandbox did not get a token that ended with it")
+	}
+}
