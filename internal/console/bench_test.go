@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -53,6 +54,12 @@ func (s *site) fill(t testing.TB, sessions, leasesEach int, state store.State) (
 	return ids
 }
 
+func cpuTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	check(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 // BenchmarkPages fetches each page over HTTP from an SQLite store with 50,000 leases.
 func BenchmarkPages(b *testing.B) {
 	for _, shape := range []struct {
@@ -66,9 +73,11 @@ func BenchmarkPages(b *testing.B) {
 			lease := must(s.store.Read(b.Context()).LeaseOfCall(store.CallKey{Session: session, Turn: 1, CallID: "0", Action: "thread.read"}))(b)
 			measure := func(name, path string) {
 				b.Run(name, func(b *testing.B) {
+					before := cpuTime(b)
 					for v.t = b; b.Loop(); {
 						v.get(path).wants(http.StatusOK)
 					}
+					b.ReportMetric(float64((cpuTime(b)-before).Milliseconds())/float64(b.N), "cpu-ms/op")
 				})
 				v.t = b
 			}

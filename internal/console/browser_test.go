@@ -130,6 +130,9 @@ func TestInChromium(t *testing.T) {
 	}
 	s.skew.Store(0)
 	visit("/sessions/" + session.ID)
+	if bars := b.eval(`[...document.querySelectorAll("rect.held, rect.active, rect.wait")].map(r => r.classList).join(" ")`); bars != "held held held active wait active" {
+		t.Errorf("the timeline's bars are %s", bars)
+	}
 	b.inspect("session")
 	visit("/approvals/" + approval)
 	b.inspect("approval-decided")

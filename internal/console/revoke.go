@@ -176,6 +176,8 @@ func (c *console) receipt(v *visit) error {
 	data.Leases, data.Total = append(data.Revoking.Some, data.Ended.Some...), data.Revoking.Total+data.Ended.Total
 	if promised, _ := store.DeadBy(data.Revoking.Some, v.now); promised.IsZero() || !v.now.Before(data.Order.DeadBy) {
 		data.Order.DeadBy = time.Time{}
+	} else if len(data.Revoking.Some) == data.Revoking.Total {
+		data.Order.DeadBy = promised
 	}
 	return c.show(v, "receipt", page{Title: "Receipt", Section: "revoke", Live: data.Revoking.Total > 0, Data: data})
 }

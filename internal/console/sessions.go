@@ -33,7 +33,7 @@ func (c *console) sessions(v *visit) (err error) {
 	}
 	sessions, data.Older = paged(v, sessions, pageSize, func(s *store.Session) string { return s.ID })
 	for _, s := range sessions {
-		leases, err := read.CountLeases(store.LeaseFilter{Session: s.ID})
+		leases, err := read.CountLeases(store.LeaseFilter{Prefix: s.ID})
 		if err != nil {
 			return err
 		}

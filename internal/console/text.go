@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"html/template"
 	"strings"
-	"unicode"
+
+	"github.com/jitissuer/jit-issuer/internal/printable"
 )
 
 // briefRunes is as much of one text as a list shows.
@@ -12,8 +13,7 @@ const briefRunes = 140
 
 // hidden reports whether r draws nothing, passes for a space, or changes the direction of its neighbours.
 func hidden(r rune) bool {
-	const blankBraille = 0x2800
-	return !unicode.IsPrint(r) || r == blankBraille || unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector)
+	return (r < ' ' || r > '~') && printable.Line(string(r)) != string(r)
 }
 
 // markup escapes a text from outside, and spells out each hidden character in an

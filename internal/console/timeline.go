@@ -13,9 +13,10 @@ import (
 const timelineRows = 150
 
 // timelineEvents leaves out a lease's later records, since its bar tells of them.
+// A lease that the issuer signs itself is issued without being requested.
 var timelineEvents = []audit.Event{
 	audit.SessionOpened, audit.SessionEnded, audit.TurnOpened, audit.TurnEnded, audit.Denied, audit.ActionAllowed,
-	audit.LeaseRequested, audit.ApprovalRequested, audit.ApprovalGiven, audit.ApprovalDenied,
+	audit.LeaseRequested, audit.LeaseIssued, audit.ApprovalRequested, audit.ApprovalGiven, audit.ApprovalDenied,
 }
 
 // timeline is one page of a session's history, oldest first, on one axis of time.
@@ -65,11 +66,14 @@ func (c *console) timeline(v *visit, s *store.Session) (t timeline, err error) {
 	entries, t.Older = paged(v, entries, timelineRows, entryCursor)
 	slices.Reverse(entries)
 	var ids []string
-	for _, e := range entries {
-		if e.Event == audit.LeaseRequested {
-			ids = append(ids, e.Lease)
+	entries = slices.DeleteFunc(entries, func(e audit.Entry) bool {
+		if e.Event != audit.LeaseRequested && e.Event != audit.LeaseIssued {
+			return false
 		}
-	}
+		drawn := slices.Contains(ids, e.Lease)
+		ids = append(ids, e.Lease)
+		return drawn
+	})
 	leases, err := c.Browser.LeasesByID(v.r.Context(), ids)
 	if err != nil {
 		return t, err
@@ -110,7 +114,7 @@ func (t *timeline) addRows(session string, entries []audit.Entry, leases map[str
 			if wait := waits[e.Approval]; wait != nil {
 				wait.Marks[0].to = e.Time
 			}
-		case audit.LeaseRequested:
+		case audit.LeaseRequested, audit.LeaseIssued:
 			if r.Held = leases[e.Lease]; r.Held != nil {
 				r.Marks, r.Length = leaseMarks(r.Held, now), cmp.Or(r.Held.EndedAt, now).Sub(r.Held.CreatedAt)
 				t.Unsettled = t.Unsettled || r.Held.State != store.Ended
@@ -161,7 +165,7 @@ func (t *timeline) place(origin time.Time) {
 		}
 	}
 	step := tickStep(length)
-	for offset := (t.from.Sub(origin) + step - 1).Truncate(step); at(origin.Add(offset)) < 94; offset += step {
+	for offset := (t.from.Sub(origin) + step - 1).Truncate(step); at(origin.Add(offset)) < 98; offset += step {
 		label := "+" + span(offset)
 		if offset <= 0 {
 			label = "0"
@@ -170,11 +174,11 @@ func (t *timeline) place(origin time.Time) {
 	}
 }
 
-// tickStep returns a round duration that cuts length into five parts at most.
+// tickStep returns a round duration that cuts length into six parts at most.
 func tickStep(length time.Duration) time.Duration {
 	for _, unit := range []time.Duration{time.Millisecond, 100 * time.Millisecond, time.Second, time.Minute, time.Hour} {
 		for _, n := range []time.Duration{1, 2, 5, 10, 20, 30} {
-			if 5*n*unit >= length {
+			if 6*n*unit >= length {
 				return n * unit
 			}
 		}

@@ -1,0 +1,28 @@
+package console
+
+import (
+	"html"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func FuzzTextStaysText(f *testing.F) {
+	for _, seed := range []string{"plain", "<mark>&amp;</bdi>", "a\u202eb\n", "\xff\u200b", ` =1;;"+2;-`, "\t@x"} {
+		f.Add(seed)
+	}
+	ours := strings.NewReplacer(`<bdi dir="ltr">`, "", "</bdi>", "", `<mark title="A character that does not show">`, "&lt;", "</mark>", "&gt;")
+	formula := regexp.MustCompile(`^[\s"]*[-=+@]`)
+	f.Fuzz(func(t *testing.T, text string) {
+		text = string([]rune(text))
+		rest := ours.Replace(string(markup(text)))
+		if strings.ContainsAny(rest, `<>"'`) || strings.ContainsFunc(rest, hidden) || html.UnescapeString(rest) != spelled(text) {
+			t.Errorf("%q becomes %q", text, markup(text))
+		}
+		for part := range strings.SplitSeq(cell(text), ";") {
+			if formula.MatchString(part) {
+				t.Errorf("%q becomes the cell %q", text, cell(text))
+			}
+		}
+	})
+}
