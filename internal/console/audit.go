@@ -19,6 +19,7 @@ var auditEvents = []audit.Event{
 	audit.Denied, audit.SessionOpened, audit.SessionEnded, audit.TurnOpened, audit.TurnEnded, audit.ActionAllowed,
 	audit.LeaseRequested, audit.LeaseIssued, audit.LeaseRepeated, audit.LeaseFailed, audit.LeaseReleased, audit.LeaseStuck, audit.LeaseEnded,
 	audit.ApprovalRequested, audit.ApprovalGiven, audit.ApprovalDenied, audit.AdminRevoked, audit.BlockLifted,
+	audit.StoreRestored, audit.DamageAccepted,
 }
 
 func entryCursor(e audit.Entry) string { return strconv.FormatInt(e.ID, 10) }

@@ -85,7 +85,7 @@ func TestInChromium(t *testing.T) {
 	modules := testenv.NPM(t, "oidc-provider@9.16.1", "axe-core@4.14.1")
 	stack, provider := vaulttest.Start(t), "http://"+testenv.FreeAddr(t)
 	s := start(t, servertest.Options{
-		YAML: fmt.Sprintf(shopYAML, stack.BackendYAML), Policy: shopPolicy, Files: map[string]string{"client-secret": "the console's secret\n"},
+		YAML: fmt.Sprintf(shopYAML, stack.BackendYAML), Policy: shopPolicy, Files: map[string]string{"client-secret": "the console's secret\n"}, //nolint:gosec // For tests.
 		Providers: "  - {name: sso, for: admin, issuer: '" + provider + "', audience: issuer-admin, match: [{claim: groups, value: sre}]}\n",
 	})
 	startProvider(t, modules, provider, s.URL)

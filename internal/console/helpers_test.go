@@ -9,6 +9,7 @@ import (
 	"net/http/cookiejar"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -182,8 +183,8 @@ func (v *visitor) get(path string) reply { v.t.Helper(); return v.do(http.Method
 func (v *visitor) post(path string, fields ...string) reply {
 	v.t.Helper()
 	form := url.Values{"csrf": {v.csrf}}
-	for i := 0; i < len(fields); i += 2 {
-		form.Set(fields[i], fields[i+1])
+	for field := range slices.Chunk(fields, 2) {
+		form.Set(field[0], field[1])
 	}
 	return v.do(http.MethodPost, path, form)
 }
