@@ -1,0 +1,225 @@
+// Package policytool tries a policy before it ships: on cases from a file, on one
+// request, and on the audit log. It opens no backend and reads no secret.
+package policytool
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
+	"github.com/jitissuer/jit-issuer/issuer"
+	"github.com/jitissuer/jit-issuer/secret"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// The verdicts, as the audit log writes them.
+const (
+	allow    = "allow"
+	approval = "approval"
+	deny     = "deny"
+)
+
+// sandbox is a real issuer with the config's rules, on a temporary store. Its clock
+// stands still, its credentials are good for nothing, and no limit on load applies.
+type sandbox struct {
+	*issuer.Issuer
+	store *stoppedStore
+	dir   string
+	// issued is the record of the latest lease.
+	issued audit.Record
+}
+
+func openSandbox(ctx context.Context, cfg *config.Config) (*sandbox, error) {
+	dir, err := os.MkdirTemp("", "issuer-policy-")
+	if err != nil {
+		return nil, err
+	}
+	sql, err := sqlstore.OpenSQLite(ctx, filepath.Join(dir, "issuer.db"))
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	s := &sandbox{store: &stoppedStore{Store: sql}, dir: dir}
+	rules := &issuer.Rules{
+		Catalogue: cfg.Catalogue, Grants: map[string]backends.Grant{}, Policy: cfg.Policy,
+		Approvals: issuer.ApprovalRules{Timeout: cfg.Approvals.Timeout, MaxPending: math.MaxInt, MaxPerHour: math.MaxInt},
+	}
+	opts := issuer.Options{
+		Store: s.store, Sealer: noSeal{}, Backends: map[string]backends.Backend{}, Log: slog.New(slog.DiscardHandler), Observe: s.observe,
+		IdleTimeout: cfg.Sessions.IdleTimeout, MaxLifetime: cfg.Sessions.MaxLifetime, MaxDepth: *cfg.Sessions.MaxDepth,
+		SessionsPerAgent: math.MaxInt, LeasesPerAgent: math.MaxInt, BackendCalls: 1,
+	}
+	for _, action := range cfg.Actions {
+		rules.Grants[action.Name], opts.Backends[action.Backend] = action.Grant, noBackend{}
+	}
+	if s.Issuer, err = issuer.Start(ctx, opts, rules); err != nil {
+		return nil, errors.Join(err, sql.Close(), os.RemoveAll(dir))
+	}
+	return s, nil
+}
+
+func (s *sandbox) close() error {
+	s.Close()
+	return errors.Join(s.store.Close(), os.RemoveAll(s.dir))
+}
+
+// observe needs no lock: a lease is issued on the goroutine that asks for it.
+func (s *sandbox) observe(r audit.Record) {
+	if r.Event == audit.LeaseIssued {
+		s.issued = r
+	}
+}
+
+// Who is the parties to a session.
+type Who struct {
+	Principal string   `yaml:"principal"`
+	Groups    []string `yaml:"groups"`
+	Agent     string   `yaml:"agent"`
+}
+
+// check refuses a name that no provider could vouch for, since a denial of it would prove nothing.
+func (w Who) check(cfg *config.Config) error {
+	faults := []error{checkName(cfg, tokens.Principal, "principal", w.Principal), checkName(cfg, tokens.Agent, "agent", w.Agent)}
+	for _, group := range w.Groups {
+		faults = append(faults, checkName(cfg, tokens.Principal, "groups", group))
+	}
+	return errors.Join(faults...)
+}
+
+func checkName(cfg *config.Config, role tokens.Role, key, name string) error {
+	var known []string
+	for _, p := range cfg.Providers {
+		if p.For == role {
+			known = append(known, p.Name)
+		}
+	}
+	switch provider, subject, _ := strings.Cut(name, ":"); {
+	case name == "":
+		return setting.Errorf(key, "is missing; write provider:name")
+	case subject == "":
+		return setting.Errorf(key, "%.80q lacks a provider or a name; write provider:name", name)
+	case !slices.Contains(known, provider):
+		return setting.Errorf(key, "%.80q is not a provider for: %s; %s", provider, role, setting.Suggest(provider, known))
+	}
+	return nil
+}
+
+func checkTime(t time.Time) error {
+	if t.Year() < 2000 || t.Year() > 2099 {
+		return setting.Errorf("time", "%s is out of range; write a time from 2000 to 2099", t.Format(time.RFC3339))
+	}
+	return nil
+}
+
+// open starts a session, or a child of the turn parent if that is not nil.
+func (s *sandbox) open(ctx context.Context, parent *binding.Token, who Who, scope binding.Limits, seen []string) (binding.Token, error) {
+	req := issuer.SessionRequest{
+		Principal: binding.Identity{Name: who.Principal, Groups: who.Groups}, Agent: binding.Identity{Name: who.Agent, AllowBearer: true},
+		Task: "trying the policy", Scope: scope, Seen: seen,
+	}
+	if parent != nil {
+		req.Parent = &issuer.Caller{Token: *parent}
+	}
+	return s.OpenSession(ctx, req)
+}
+
+func (s *sandbox) nextTurn(ctx context.Context, session binding.Token, req issuer.TurnRequest) (binding.Token, error) {
+	return s.OpenTurn(ctx, issuer.Caller{Token: session}, session.Session, req)
+}
+
+// Outcome is the issuer's answer to one call.
+type Outcome struct {
+	// Verdict is allow, approval or deny.
+	Verdict string `json:"verdict"`
+	// Reason and Message are what the agent is told of a denial.
+	Reason  string   `json:"reason,omitempty"`
+	Message string   `json:"message,omitempty"`
+	Rules   []string `json:"rules,omitempty"`
+	TTL     string   `json:"ttl,omitempty"`
+
+	ttl      time.Duration
+	grant    json.RawMessage
+	token    secret.Value
+	approval string
+}
+
+func (o Outcome) String() string {
+	text := o.Verdict
+	if o.Reason != "" {
+		text += " (" + o.Reason + ")"
+	}
+	if o.TTL != "" {
+		text += " for " + o.TTL
+	}
+	if len(o.Rules) > 0 {
+		text += ", by rule " + strings.Join(o.Rules, " and ")
+	}
+	if o.Message != "" {
+		text += ": " + o.Message
+	}
+	return text
+}
+
+func (s *sandbox) ask(ctx context.Context, turn binding.Token, ask issuer.Ask) (o Outcome, err error) {
+	issued, err := s.Exchange(ctx, issuer.Caller{Token: turn}, ask)
+	switch refused := refusal.Of(err); {
+	case err == nil:
+		o = Outcome{Verdict: allow, Rules: s.issued.Rules, ttl: issued.Lease.ExpiresAt.Sub(s.store.Now()), grant: s.issued.Grant, token: issued.AccessToken}
+	case refused == nil:
+		return o, fmt.Errorf("the temporary store failed: %w", err)
+	case refused.Reason != refusal.ApprovalPending:
+		return Outcome{Verdict: deny, Reason: string(refused.Reason), Message: refused.Message, Rules: refused.Rules}, nil
+	default:
+		a, err := s.store.Read(ctx).Approval(refused.Approval)
+		if err != nil {
+			return o, err
+		}
+		o = Outcome{Verdict: approval, Rules: a.Rules, ttl: time.Duration(a.TTLSeconds * float64(time.Second)), grant: a.Grant, approval: a.ID}
+	}
+	o.TTL = o.ttl.String()
+	return o, nil
+}
+
+type stoppedStore struct {
+	store.Store
+	millis atomic.Int64
+}
+
+func (s *stoppedStore) Now() time.Time  { return time.UnixMilli(s.millis.Load()).UTC() }
+func (s *stoppedStore) set(t time.Time) { s.millis.Store(t.UnixMilli()) }
+
+// noBackend is a backends.Local, so that a lease ends the moment it is released or expires.
+type noBackend struct{}
+
+func (noBackend) Local()       {}
+func (noBackend) Close() error { return nil }
+
+func (noBackend) Issue(_ context.Context, req backends.Request) (backends.Credential, error) {
+	return backends.Credential{Fields: map[string]secret.Value{"token": secret.New(req.Lease)}, ValidUntil: req.ExpiresAt}, nil
+}
+
+func (noBackend) Revoke(context.Context, backends.Revocation) (backends.How, error) {
+	return backends.Accepted, nil
+}
+
+// noSeal has nothing to hide, as no credential is real.
+type noSeal struct{}
+
+func (noSeal) Seal(plain []byte, _ string) ([]byte, string)   { return plain, "none" }
+func (noSeal) Unseal(sealed []byte, _ string) ([]byte, error) { return sealed, nil }
