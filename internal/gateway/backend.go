@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -47,9 +46,6 @@ type Backend struct {
 	life context.Context
 	stop context.CancelFunc
 	work sync.WaitGroup
-
-	// reading counts the bodies that are still arriving.
-	reading atomic.Int64
 
 	mu       sync.Mutex
 	leases   Leases
@@ -121,8 +117,12 @@ func (b *Backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 	if json.Unmarshal(rev.Handle, &h) != nil || h.Upstream == "" {
 		return "", errors.New("the lease's handle is not a gateway's; was the backend's name given to another type?")
 	}
-	// GitHub's token does not wait for the requests, nor for a store that is down.
+	// GitHub's token waits for a hold, since a second revocation of a new token takes
+	// far longer to confirm. It does not wait for a store that is down.
 	inFlight := b.endRequests(ctx, rev.Lease, h)
+	if _, held := errors.AsType[*backends.RetryError](inFlight); held {
+		return "", inFlight
+	}
 	if len(h.GitHub) > 0 {
 		if b.github == nil {
 			return "", errors.New("the lease has a GitHub token; put the backend's github section back until it is revoked")

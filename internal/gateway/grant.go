@@ -73,6 +73,8 @@ func (g *Grant) Compile(action *binding.Action) ([]string, error) {
 		return nil, setting.Errorf("body", "is ignored in a %s by most servers, so it would only look like a limit; use query", method)
 	case g.fixed.Headers["Content-Type"] != "" && !g.fixed.frees("body") && !isJSON(g.fixed.Headers["Content-Type"]):
 		return nil, setting.Errorf("headers", "a body that is not JSON cannot be matched; remove Content-Type, or write free: [body]")
+	case strings.Contains(strings.ToLower(g.fixed.Headers["Content-Type"]), "form-"):
+		return nil, setting.Errorf("headers", "a form's fields can override the method and the query, so a form cannot be free; use JSON or the query")
 	}
 	return g.used, nil
 }

@@ -58,25 +58,21 @@ func (h *hold) valid() bool {
 	return h.ctx.Err() == nil && h.now().Before(h.until)
 }
 
-// admit takes a place for a request. It comes before the request is recorded, so
+// join adds a request to its lease's hold. It comes before the request is recorded, so
 // that a revocation on this replica finds every request that the store allowed.
-func (b *Backend) admit(l *store.Lease) (*hold, *refusal.Error) {
+func (b *Backend) join(l *store.Lease) (*hold, *refusal.Error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	h, agent := b.holds[l.ID], l.Agents[0]
+	h := b.holds[l.ID]
 	switch {
-	case b.inFlight >= b.config.ConcurrentRequests || b.life.Err() != nil || h != nil && h.ctx.Err() != nil:
-		return nil, refusal.New(refusal.Overloaded, "The gateway is busy; try again shortly.").Retry(time.Second)
-	case b.byAgent[agent] >= (b.config.ConcurrentRequests+1)/2:
-		return nil, refusal.New(refusal.RateLimited, "Agent %s has too many requests in flight; try again shortly.", agent).Retry(time.Second)
+	case b.life.Err() != nil || h != nil && h.ctx.Err() != nil:
+		return nil, refusal.New(refusal.Overloaded, "The gateway is ending earlier requests; try again shortly.").Retry(time.Second)
 	case h == nil:
 		h = &hold{name: b.replica + rand.Text()[:10], lease: l, now: b.env.Now, retired: make(chan struct{})}
-		h.ctx, h.cut = context.WithCancel(b.life) //nolint:gosec // keep calls it.
+		h.ctx, h.cut = context.WithCancel(b.life) //nolint:gosec // retire calls it.
 		b.holds[l.ID] = h
 		b.work.Go(func() { b.keep(h) })
 	}
-	b.inFlight++
-	b.byAgent[agent]++
 	h.requests++
 	return h, nil
 }
@@ -84,11 +80,6 @@ func (b *Backend) admit(l *store.Lease) (*hold, *refusal.Error) {
 func (b *Backend) leave(h *hold) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	agent := h.lease.Agents[0]
-	b.inFlight--
-	if b.byAgent[agent]--; b.byAgent[agent] == 0 {
-		delete(b.byAgent, agent)
-	}
 	h.requests--
 	h.idleSince = time.Now()
 	if h.requests == 0 && h.ctx.Err() != nil {

@@ -76,9 +76,13 @@ func (b *Backend) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	path := cmp.Or(strings.TrimPrefix(r.URL.EscapedPath(), Route(b.env.Name)), "/")
 	c := &call{lease: l, use: issuer.Use{Request: fmt.Sprintf("%.16s %.300s", r.Method, ourTokens.ReplaceAllString(path, "[redacted]"))}}
+	if c.use.Refused = b.admit(l.Agents[0]); c.use.Refused == nil {
+		defer b.dismiss(l.Agents[0])
+		c.use.Refused = b.prepare(c, r, path, stored, scheme == "dpop", token)
+	}
 	var h *hold
-	if c.use.Refused = b.prepare(c, r, path, stored, scheme == "dpop", token); c.use.Refused == nil {
-		if h, c.use.Refused = b.admit(l); h != nil {
+	if c.use.Refused == nil {
+		if h, c.use.Refused = b.join(l); h != nil {
 			defer b.leave(h)
 			c.use.Hold = h.name
 		}
@@ -90,6 +94,30 @@ func (b *Backend) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	h.extend(until)
 	return b.forward(w, r, c, h)
+}
+
+// admit takes a place for a request. One agent gets half of the places at most, so that others are still served.
+func (b *Backend) admit(agent string) *refusal.Error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.inFlight >= b.config.ConcurrentRequests:
+		return refusal.New(refusal.Overloaded, "The gateway is busy; try again shortly.").Retry(time.Second)
+	case b.byAgent[agent] >= (b.config.ConcurrentRequests+1)/2:
+		return refusal.New(refusal.RateLimited, "Agent %s has too many requests in flight; try again shortly.", agent).Retry(time.Second)
+	}
+	b.inFlight++
+	b.byAgent[agent]++
+	return nil
+}
+
+func (b *Backend) dismiss(agent string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.inFlight--
+	if b.byAgent[agent]--; b.byAgent[agent] == 0 {
+		delete(b.byAgent, agent)
+	}
 }
 
 // prepare does all that needs no transaction, and leaves the upstream's request in c.
@@ -145,18 +173,10 @@ func (b *Backend) proof(r *http.Request, l *store.Lease, proved bool, token stri
 	return proof, nil
 }
 
-// readBody has a count of its own, so that a revocation never waits for a slow upload.
 func (b *Backend) readBody(r *http.Request) (body []byte, why *refusal.Error) {
-	if r.ContentLength == 0 {
-		return nil, nil
-	}
 	limit := b.config.MaxBodyBytes
 	var err error
-	if r.ContentLength <= limit {
-		defer b.reading.Add(-1)
-		if b.reading.Add(1) > int64(b.config.ConcurrentRequests) {
-			return nil, refusal.New(refusal.Overloaded, "The gateway is busy; try again shortly.").Retry(time.Second)
-		}
+	if r.ContentLength != 0 && r.ContentLength <= limit {
 		body, err = io.ReadAll(io.LimitReader(r.Body, limit+1))
 	}
 	switch {

@@ -1,0 +1,89 @@
+package gateway_test
+
+import (
+	"os"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/gateway"
+	"github.com/jitissuer/jit-issuer/internal/servertest"
+)
+
+func page(t testing.TB) string {
+	t.Helper()
+	text, err := os.ReadFile("../../docs/gateway.md")
+	must(t, err)
+	return string(text)
+}
+
+// example returns the first YAML in the docs that holds word.
+func example(t testing.TB, word string) string {
+	t.Helper()
+	for _, m := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(page(t), -1) {
+		if strings.Contains(m[1], word) {
+			return m[1]
+		}
+	}
+	t.Fatalf("no example holds %s", word)
+	return ""
+}
+
+func TestTheDocs(t *testing.T) {
+	w := start(t, example(t, "thread.forward"), nil)
+	send(t, w.thread(t, "42"), "GET /threads/42", "").is(t, 200, "")
+	lease := acquire(t, w.turn, "thread.forward", client.Args{"thread": "42", "to": []string{"legal@example.com"}})
+	send(t, lease, "POST /threads/42/forward", `{"to":["legal@example.com"],"note":"See this."}`).is(t, 200, "")
+	for _, section := range []any{gateway.Config{}, gateway.Grant{}} {
+		for field := range reflect.TypeOf(section).Fields() {
+			if key := field.Tag.Get("yaml"); key != "" && !strings.Contains(page(t), "| `"+key+"` |") {
+				t.Errorf("%s has no row", key)
+			}
+		}
+	}
+}
+
+func TestFaultsInTheConfig(t *testing.T) {
+	const file = "upstream: https://mail.example.com, secret_file: mail-token"
+	for _, c := range []struct{ backend, grant, want string }{
+		{"upstream: https://mail.example.com", "", "exactly one of"},
+		{"secret_file: mail-token", "", "upstream: is missing"},
+		{"upstream: http://mail.example.com, secret_file: mail-token", "", "upstream"},
+		{file + ", secret_header: Cookie", "", "cannot carry a secret"},
+		{file + ", reply_headers: [set-cookie]", "", "reply_headers"},
+		{file + ", max_body_bytes: -1", "", "out of range"},
+		{"upstream: https://mail.example.com, github: {app_id: 1, private_key_file: k}", "", "go nowhere else"},
+		{"upstream: https://mail.example.com, vault: {address: https://vault.example.com, token_file: k, path: kv/a}", "", "vault.field"},
+		{"upstream: https://mail.example.com, oauth: {token_url: http://idp.example.com, client_id: a, client_secret_file: k}", "", "oauth.token_url"},
+		{"github: {app_id: 1, private_key_file: k}", `method: GET, path: "/{a}"`, "grant.github: is needed"},
+		{"github: {app_id: 1, private_key_file: k}", `method: GET, path: "/{a}", github: {permissions: {issues: read}}`, "github.repositories: is empty"},
+		{file, `method: GET, path: /x`, "does not use a"},
+		{file, `method: TRACE, path: "/{a}"`, "method: must be one of"},
+		{file, `method: GET, path: "{a}"`, "must start with a slash"},
+		{file, `method: GET, path: "/x/../{a}"`, "only dots"},
+		{file, `method: GET, path: "/x?id={a}"`, "grant.path"},
+		{file, `method: GET, path: /x, query: {q: "from:{a}"}`, "give the argument a pattern"},
+		{file, `method: GET, path: /x, body: {id: "{a}"}`, "only look like a limit"},
+		{file, `method: GET, path: "/{a}", max_uses: 0`, "would allow nothing"},
+		{file, `method: GET, path: "/{a}", free: [query]`, "is not a part"},
+		{file, `method: GET, path: "/{a}", free: [header.range]`, "not a header that a grant"},
+		{file, `method: GET, path: "/{a}", free: [query._method]`, "could take"},
+		{file, `method: GET, path: /x, query: {to: "{a}"}, free: ["query.to[]"]`, "could take"},
+		{file, `method: GET, path: "/{a}", headers: {Host: x}`, "not a header that a grant"},
+		{file, `method: POST, path: /x, body: {to: "{a}"}, free: [body.To]`, "could take"},
+		{file, `method: POST, path: /x, body: {to: "{a}"}, free: [query.to]`, "could take"},
+		{file, `method: POST, path: /x, body: {to: "{a}"}, free: [body]`, "wholly free"},
+		{file, `method: POST, path: /x, body: {to: "{a}"}, headers: {Content-Type: text/plain}`, "cannot be matched"},
+		{file, `method: POST, path: "/{a}", free: [body], headers: {Content-Type: application/x-www-form-urlencoded}`, "form cannot be free"},
+		{file, `method: POST, path: "/{a}", mcp: {tool: x}`, "takes the place"},
+		{file, `path: /mcp, mcp: {tool: "{a}"}`, "mcp.tool"},
+	} {
+		_, err := servertest.New(t, servertest.Options{YAML: "backends: [{name: b, type: gateway, " + c.backend + "}]\n" +
+			"actions: [{name: x, backend: b, args: [{name: a, type: string}], grant: {" + c.grant + "}}]\n"}).Load()
+		if err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s; %s: got %v, want %q", c.backend, c.grant, err, c.want)
+		}
+	}
+}
