@@ -17,12 +17,18 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
-// TestMain lets the test binary stand in for a tool that connects to a test's listener.
+// TestMain lets the test binary stand in for a tool.
 func TestMain(m *testing.M) {
-	if len(os.Args) != 4 || os.Args[1] != "connect" {
+	var err error
+	switch {
+	case len(os.Args) == 4 && os.Args[1] == "connect":
+		err = connect(os.Args[2], os.Args[3])
+	case len(os.Args) == 3 && os.Args[1] == "ioctl":
+		err = unix.IoctlSetPointerInt(0, map[string]uint{"type": unix.TIOCSTI, "size": unix.TIOCGWINSZ}[os.Args[2]], 0)
+	default:
 		os.Exit(m.Run())
 	}
-	if err := connect(os.Args[2], os.Args[3]); err != nil {
+	if err != nil {
 		fmt.Println(err)
 		os.Exit(1)
 	}
@@ -152,6 +158,13 @@ func TestTheParentIsOutOfReach(t *testing.T) {
 	c.refuses(denied, "cat /proc/$PPID/environ", "cat /proc/$PPID/mem", "cat /proc/$PPID/maps", "cat /proc/$PPID/cwd/key", fmt.Sprint("cat /proc/$PPID/fd/", fd))
 	c.refuses("no such file", fmt.Sprint("ls /proc/self/fd/", fd))
 	c.refuses("not permitted", "kill -0 $PPID")
+}
+
+// Standard input is /dev/null, which refuses in its own words whatever the filter lets by.
+func TestTypingIntoATerminalIsFiltered(t *testing.T) {
+	c := confined(t, abiTCP, Policy{})
+	c.refuses("inappropriate ioctl", "$SELF ioctl size")
+	c.refuses("input/output error", "$SELF ioctl type")
 }
 
 func listen(t *testing.T, network, address string) net.Addr {

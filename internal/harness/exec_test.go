@@ -167,7 +167,12 @@ test -t 0 && stty size </dev/tty >/dev/null && echo $ISSUER_ACCESS_TOKEN
 while :; do sleep 0.05; done`), 0o600))
 	j := u.start("script -qec 'exec " + execContacts + "sh tool' /dev/null")
 	token := strings.TrimSpace(j.line())
-	if !u.alive(token) || !strings.Contains(j.ask("\x03")+j.line(), "interrupted") || j.end() != 9 || u.alive(token) {
+	alive := u.alive(token)
+	screen := j.ask("\x03")
+	for j.out.Scan() {
+		screen += j.out.Text()
+	}
+	if !alive || !strings.Contains(screen, "interrupted") || j.end() != 9 || u.alive(token) {
 		t.Error("Ctrl-C did not reach the command, and end its lease")
 	}
 }
@@ -176,20 +181,23 @@ while :; do sleep 0.05; done`), 0o600))
 // issuer's own time for the lease and its release.
 func BenchmarkExec(b *testing.B) {
 	u, _ := mailUser(b, nil)
+	var cpu time.Duration
 	timed := func(args ...string) time.Duration {
 		cmd := exec.Command(args[0], args[1:]...) //nolint:gosec // The benchmark's own commands.
 		cmd.Dir, cmd.Env = u.work, u.env
 		start := time.Now()
 		must(b, cmd.Run())
+		cpu = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 		return time.Since(start)
 	}
-	var added, startUp []time.Duration
+	var added, used, startUp []time.Duration
 	for b.Loop() {
 		bare := timed("true")
 		added = append(added, timed(binary(b), "exec", "--action", "contacts.read", "true")-bare)
+		used = append(used, cpu)
 		startUp = append(startUp, timed(binary(b), "hook", "--help")-bare)
 	}
-	for unit, times := range map[string][]time.Duration{"ms-added": added, "ms-of-it-start-up": startUp} {
+	for unit, times := range map[string][]time.Duration{"ms-added": added, "ms-of-cpu": used, "ms-of-it-start-up": startUp} {
 		slices.Sort(times)
 		b.ReportMetric(times[len(times)/2].Seconds()*1000, unit)
 	}

@@ -166,6 +166,9 @@ func (j *job) end() int {
 
 func (u *user) awaitDeath(token string) {
 	u.t.Helper()
+	if !strings.HasPrefix(token, "eyJ") {
+		u.t.Fatalf("%q is not a token", token)
+	}
 	testenv.Eventually(u.t, "the credential's end", func() error {
 		if u.alive(token) {
 			return errors.New("it is alive")
