@@ -2,11 +2,16 @@ package config
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/yamlfile"
+	"github.com/jitissuer/jit-issuer/tokens"
 )
 
 // Approvals says who decides the calls that the policy marks @approval.
@@ -15,12 +20,53 @@ type Approvals struct {
 	Timeout    time.Duration `yaml:"timeout" doc:"How long a request waits for a decision, and a yes for its use; 10m by default."`
 	MaxPending int           `yaml:"max_pending" doc:"Requests that one agent may have waiting for one principal; 5 by default."`
 	MaxPerHour int           `yaml:"max_per_hour" doc:"Requests that one agent may make in an hour; 60 by default."`
+	Webhook    Webhook       `yaml:"webhook" doc:"Where to announce each new request."`
+}
+
+// Webhook tells a service or a chat channel of each new request. The zero Webhook is off.
+type Webhook struct {
+	URL            string       `yaml:"url" doc:"The receiver's address, if that is no secret."`
+	URLFile        setting.File `yaml:"url_file" doc:"A file with the receiver's address, in place of url."`
+	Format         string       `yaml:"format" doc:"json (the default) or slack."`
+	SecretFile     setting.File `yaml:"secret_file" doc:"A file with the signing key: whsec_ and 24 to 64 bytes in base64. Only slack may go without."`
+	CAFile         setting.File `yaml:"ca_file" doc:"The certificates to trust for the receiver, instead of the system's."`
+	AllowPlainHTTP bool         `yaml:"allow_plain_http" doc:"Allow an http address off loopback."`
+}
+
+// Validate checks the section and fills in its defaults.
+func (w *Webhook) Validate() error {
+	if *w == (Webhook{}) {
+		return nil
+	}
+	formats := []string{"json", "slack"}
+	switch w.Format = cmp.Or(w.Format, "json"); {
+	case (w.URL == "") == (w.URLFile == ""):
+		return setting.Errorf("url", "give either url, or url_file for an address that is a secret")
+	case !slices.Contains(formats, w.Format):
+		return setting.Errorf("format", "is not a format; %s", setting.Suggest(w.Format, formats))
+	case w.SecretFile == "" && w.Format != "slack":
+		return setting.Errorf("secret_file", "is missing; make one with: echo whsec_$(openssl rand -base64 32) > webhook-secret")
+	case w.URL != "":
+		return setting.CheckURL("url", w.URL, w.AllowPlainHTTP)
+	}
+	return nil
 }
 
 // Approver lets some people decide some actions.
 type Approver struct {
 	Who     []string `yaml:"who" doc:"Names and groups from admin providers, such as ops:oncall."`
 	Actions []string `yaml:"actions" doc:"The actions that they may decide; all by default."`
+}
+
+// Validate refuses an entry that would let nobody decide anything.
+func (a *Approver) Validate() error {
+	switch {
+	case len(a.Who) == 0:
+		return setting.Errorf("who", "names nobody; write names or groups, such as ops:oncall")
+	case a.Actions != nil && len(a.Actions) == 0:
+		return setting.Errorf("actions", "is empty; name some, or remove the key for all")
+	}
+	return nil
 }
 
 // Validate checks the section and fills in its defaults.
@@ -35,6 +81,36 @@ func (a *Approvals) Validate() error {
 		return setting.Errorf("max_per_hour", "must be 1 or more")
 	}
 	return nil
+}
+
+// checkPeople refuses admins and approvers that could match nobody, and actions that do not exist.
+func (c *Config) checkPeople(root yamlfile.Node) {
+	var providers []string
+	for _, p := range c.Providers {
+		if p.For == tokens.Admin {
+			providers = append(providers, p.Name)
+		}
+	}
+	checkNames := func(at yamlfile.Node, names []string) {
+		for i, name := range names {
+			item := at.At(fmt.Sprintf("[%d]", i))
+			if provider, subject, _ := strings.Cut(name, ":"); subject == "" {
+				item.Errorf("%.80q lacks a provider or a name; write provider:name, such as ops:oncall", name)
+			} else if root.At("providers").OK() && !slices.Contains(providers, provider) {
+				item.Errorf("%.80q is not a provider for: admin; %s", provider, setting.Suggest(provider, providers))
+			}
+		}
+	}
+	checkNames(root.At("admins"), c.Admins)
+	for i, approver := range c.Approvals.Approvers {
+		at := root.At(fmt.Sprintf("approvals.approvers[%d]", i))
+		checkNames(at.At("who"), approver.Who)
+		for j, action := range approver.Actions {
+			if c.Catalogue[action] == nil && root.At("actions").OK() {
+				at.At(fmt.Sprintf("actions[%d]", j)).Errorf("there is no action %.80q; %s", action, setting.Suggest(action, slices.Collect(maps.Keys(c.Catalogue))))
+			}
+		}
+	}
 }
 
 // MayAdminister reports whether someone from an admin provider may read everything, and revoke.

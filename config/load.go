@@ -79,6 +79,7 @@ func Load(path string, opts Options) (*Config, error) {
 	if complete := c.loadActions(lists.Actions); complete && len(c.Actions) > 0 || root.OK() {
 		policyErr = c.loadPolicy(root, filepath.Dir(path))
 	}
+	c.checkPeople(root)
 	if err := errors.Join(root.Err(), policyErr); err != nil {
 		return nil, err
 	}

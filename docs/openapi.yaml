@@ -318,6 +318,65 @@ paths:
         "403": {$ref: "#/components/responses/Refused"}
         "503": {$ref: "#/components/responses/Later"}
 
+  /v1/admin/approvals:
+    get:
+      operationId: listApprovals
+      summary: List requests for approval. An approver who is no admin sees only those that they may decide.
+      security: [admin: []]
+      parameters:
+        - {name: state, in: query, schema: {type: string, enum: [pending, approved, denied, cancelled, expired, all], default: pending}}
+        - {name: session, in: query, schema: {type: string}}
+        - {name: action, in: query, schema: {type: string}}
+        - $ref: "#/components/parameters/principal"
+        - $ref: "#/components/parameters/agent"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200":
+          description: One page, newest first. A page that is short, or empty, may still have a next.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [approvals]
+                properties:
+                  approvals: {type: array, items: {$ref: "#/components/schemas/Approval"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/admin/approvals/{id}:
+    post:
+      operationId: decideApproval
+      summary: Approve or deny a request. The first decision stands.
+      security: [admin: []]
+      parameters: [$ref: "#/components/parameters/id"]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [decision]
+              properties:
+                decision: {type: string, enum: [approve, deny]}
+                reason: {type: string, maxLength: 1024, description: For the audit log. The agent is told a denial's.}
+      responses:
+        "200":
+          description: The request, as decided.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Approval"}}}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "409": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
   /v1/admin/blocks:
     get:
       operationId: listBlocks
@@ -711,6 +770,36 @@ components:
         ended_at: {$ref: "#/components/schemas/Time"}
         end_reason: {type: string}
         leases: {type: array, items: {$ref: "#/components/schemas/Lease"}, description: Left out of an admin's listing.}
+
+    Approval:
+      type: object
+      description: One call's request for a person's agreement. Its task, ref, call_id and args are an agent's or a front end's words.
+      additionalProperties: false
+      required: [id, state, principal, agent, session_id, task, turn, call_id, action, backend, grant, ttl, created_at, expires_at, url]
+      properties:
+        id: {type: string}
+        state: {type: string, enum: [pending, approved, denied, cancelled, expired]}
+        principal: {type: string}
+        agent: {type: string}
+        parent_agents: {$ref: "#/components/schemas/Names"}
+        session_id: {type: string}
+        task: {type: string}
+        turn: {type: integer}
+        ref: {type: string}
+        call_id: {type: string}
+        action: {type: string}
+        args: {$ref: "#/components/schemas/Args"}
+        seen: {$ref: "#/components/schemas/Names"}
+        rules: {$ref: "#/components/schemas/Names"}
+        backend: {type: string}
+        grant: {type: object, additionalProperties: true, description: "What the credential could do, in the backend's terms."}
+        ttl: {$ref: "#/components/schemas/Duration"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {$ref: "#/components/schemas/Time"}
+        decided_at: {$ref: "#/components/schemas/Time"}
+        by: {type: string}
+        reason: {type: string}
+        url: {type: string, description: Its page in the console.}
 
     Block:
       type: object

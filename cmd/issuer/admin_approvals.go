@@ -1,5 +1,119 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
 
-func approvalCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/printable"
+)
+
+func approvalCommands() []*cobra.Command {
+	return []*cobra.Command{
+		newApprovals(),
+		newDecision("approve", "Let one waiting call have its credential", "checked with alice"),
+		newDecision("deny", "Refuse one waiting call; the agent is told the reason", "not to outside addresses"),
+	}
+}
+
+func newApprovals() *cobra.Command {
+	list := listing[api.Approvals, api.Approval]{
+		noun: "approvals",
+		filters: map[string]string{
+			"state":   "pending (the default), approved, denied, cancelled, expired or all",
+			"session": "only this session's", "principal": principalHelp, "agent": agentHelp, "action": "only this action's",
+		},
+		items: func(p api.Approvals) ([]api.Approval, string) { return p.Approvals, p.Next },
+	}
+	cmd := list.command(&cobra.Command{
+		Use:   "approvals",
+		Short: "List the calls that wait for a person, and what each would get",
+		Example: `  issuer admin approvals
+  issuer admin approvals --state all --agent fleet:mailbot --json`,
+	})
+	asListing := cmd.RunE
+	// A request is too much for a row of a table.
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if wantsJSON(cmd) {
+			return asListing(cmd, args)
+		}
+		limit, _ := cmd.Flags().GetInt("limit") // The flag exists.
+		approvals, next, err := list.fetch(cmd, limit, cmd.Flag("cursor").Value.String())
+		switch {
+		case err != nil:
+			return err
+		case len(approvals) == 0:
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "No approvals.")
+			return err
+		case next != "":
+			defer cmd.PrintErrf("There are more: add --cursor %s, or --limit 0 for all.\n", printable.Line(next))
+		}
+		return printApprovals(cmd.OutOrStdout(), approvals)
+	}
+	return cmd
+}
+
+func newDecision(decision, short, exampleReason string) *cobra.Command {
+	body := api.Decide{Decision: decision}
+	cmd := &cobra.Command{
+		Use:     decision + " APPROVAL",
+		Short:   short,
+		Example: fmt.Sprintf("  issuer admin %s a01k3m9x2q7vt5c8hd4e --reason %q", decision, exampleReason),
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			admin, err := adminClient(cmd)
+			if err != nil {
+				return err
+			}
+			var decided api.Approval
+			switch err := admin.Do(cmd.Context(), http.MethodPost, "/v1/admin/approvals/"+url.PathEscape(args[0]), nil, body, &decided); {
+			case err != nil:
+				return err
+			case wantsJSON(cmd):
+				return printJSON(cmd.OutOrStdout(), decided)
+			}
+			return printApprovals(cmd.OutOrStdout(), []api.Approval{decided})
+		},
+	}
+	cmd.Flags().StringVar(&body.Reason, "reason", "", "why, for the audit log")
+	return cmd
+}
+
+// printApprovals cuts nothing short, since a person decides on what is shown.
+func printApprovals(w io.Writer, approvals []api.Approval) error {
+	var text strings.Builder
+	for i, a := range approvals {
+		if i > 0 {
+			text.WriteByte('\n')
+		}
+		state := a.State
+		if a.State == "pending" {
+			state += " until " + timestamp(a.ExpiresAt)
+		} else if a.By != "" {
+			state = qualified(state+" by "+a.By, a.Reason)
+		}
+		fmt.Fprintln(&text, printable.Line(a.ID+"  "+state))
+		for _, field := range [][2]string{
+			{"principal", a.Principal},
+			{"agent", strings.Join(append([]string{a.Agent}, a.Parents...), ", under ")},
+			{"task", a.Task},
+			{"turn", qualified(fmt.Sprintf("%d of session %s", a.Turn, a.SessionID), a.Ref)},
+			{"call", binding.Call{Type: a.Action, Args: a.Args}.String()},
+			{"seen", strings.Join(a.Seen, ", ")},
+			{"rules", strings.Join(a.Rules, ", ")},
+			{"grant", fmt.Sprintf("%v at %s: %s", time.Duration(a.TTL), a.Backend, a.Grant)},
+		} {
+			fmt.Fprintf(&text, "  %-9s  %s\n", field[0], cmp.Or(printable.Line(field[1]), "-"))
+		}
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
+}

@@ -1,5 +1,107 @@
 package httpapi
 
-import "github.com/go-chi/chi/v5"
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"time"
 
-func (a *API) mountApprovals(chi.Router) {}
+	"github.com/go-chi/chi/v5"
+
+	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/issuer"
+)
+
+// approvalScans bounds the reads of the store for one page, when few records match.
+const approvalScans = 10
+
+func (a *API) mountApprovals(r chi.Router) {
+	r.Get("/v1/admin/approvals", a.handle(a.listApprovals))
+	r.Post("/v1/admin/approvals/{id}", a.handle(a.decideApproval))
+}
+
+func (a *API) listApprovals(w http.ResponseWriter, r *http.Request) error {
+	p, err := a.person(r)
+	if err != nil {
+		return err
+	}
+	cfg := a.Config()
+	seesAll := p.onHost || cfg.MayAdminister(p.Identity)
+	if !seesAll && !cfg.MayApprove(p.Identity, "") {
+		return refusal.New(refusal.Forbidden, "%s is neither an admin nor an approver.", p.Name)
+	}
+	query, page, err := readPage(r, "state", "session", "principal", "agent", "action")
+	if err != nil {
+		return err
+	}
+	state := cmp.Or(query.Get("state"), "pending")
+	if !slices.Contains([]string{"pending", "approved", "denied", "cancelled", "expired", "all"}, state) {
+		return refusal.New(refusal.InvalidRequest, "state must be pending, approved, denied, cancelled, expired or all.")
+	}
+	filter := store.ApprovalFilter{Session: query.Get("session"), Agent: query.Get("agent"), Page: page}
+	if state == "pending" {
+		filter.PendingAt = a.now()
+	}
+	matches := func(name, value string) bool { return cmp.Or(query.Get(name), value) == value }
+	var body api.Approvals
+	for scan := 1; ; scan++ {
+		found, err := a.Store.Read(r.Context()).Approvals(filter)
+		if err != nil {
+			return err
+		}
+		for _, stored := range found {
+			v := a.ApprovalView(stored)
+			filter.Before = v.ID
+			if (seesAll || cfg.MayApprove(p.Identity, v.Action)) && (state == "all" || state == v.State) && matches("principal", v.Principal) && matches("action", v.Action) {
+				body.Approvals = append(body.Approvals, v)
+			}
+		}
+		if len(found) < filter.Limit || len(body.Approvals) >= page.Limit {
+			body.Approvals, body.Next = cutPage(body.Approvals, page, func(v api.Approval) string { return v.ID })
+			break
+		}
+		if filter.Limit = largestPageSize; scan == approvalScans {
+			body.Next = filter.Before
+			break
+		}
+	}
+	return reply(w, http.StatusOK, body)
+}
+
+func (a *API) decideApproval(w http.ResponseWriter, r *http.Request) error {
+	p, err := a.person(r)
+	if err != nil {
+		return err
+	}
+	id, body := chi.URLParam(r, "id"), api.Decide{}
+	if err := cmp.Or(checkParameter("id", id), readJSON(w, r, &body)); err != nil {
+		return err
+	}
+	if body.Decision != "approve" && body.Decision != "deny" {
+		return refusal.New(refusal.InvalidRequest, "decision must be approve or deny.")
+	}
+	decided, err := a.Issuer.Answer(r.Context(), id, issuer.Answer{
+		Approve: body.Decision == "approve", By: p.Name, Reason: body.Reason,
+		Entitled: func(asked *store.Approval) bool { return p.onHost || a.Config().MayApprove(p.Identity, asked.Action) },
+	})
+	if err != nil {
+		return err
+	}
+	return reply(w, http.StatusOK, a.ApprovalView(decided))
+}
+
+// ApprovalView is an approval as the API and the webhook show it.
+func (a *API) ApprovalView(s *store.Approval) api.Approval {
+	v := api.Approval{
+		ID: s.ID, State: string(s.Verdict), Principal: s.Principal, Agent: s.Agents[0], Parents: s.Agents[1:], SessionID: s.Session, Task: s.Task,
+		Turn: s.Turn, Ref: s.Ref, CallID: s.CallID, Action: s.Action, Args: s.Args, Seen: s.Seen, Rules: s.Rules,
+		Backend: s.Backend, Grant: s.Grant, TTL: api.Duration(s.TTLSeconds * float64(time.Second)),
+		CreatedAt: s.CreatedAt, ExpiresAt: s.ExpiresAt, DecidedAt: s.DecidedAt, By: s.By, Reason: s.Reason, URL: a.url + "/console/approvals/" + s.ID,
+	}
+	if s.Verdict == store.Undecided && !a.now().Before(s.ExpiresAt) {
+		v.State = "expired"
+	}
+	return v
+}

@@ -1,0 +1,53 @@
+package api
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/binding"
+)
+
+// Approval is one call's request for a person's agreement.
+type Approval struct {
+	ID string `json:"id"`
+	// State is pending, approved, denied, cancelled or expired.
+	State     string       `json:"state"`
+	Principal string       `json:"principal"`
+	Agent     string       `json:"agent"`
+	Parents   []string     `json:"parent_agents,omitempty"`
+	SessionID string       `json:"session_id"`
+	Task      string       `json:"task"`
+	Turn      int          `json:"turn"`
+	Ref       string       `json:"ref,omitempty"`
+	CallID    string       `json:"call_id"`
+	Action    string       `json:"action"`
+	Args      binding.Args `json:"args,omitempty"`
+	Seen      []string     `json:"seen,omitempty"`
+	Rules     []string     `json:"rules,omitempty"`
+	Backend   string       `json:"backend"`
+	// Grant and TTL are the most that the call may get.
+	Grant json.RawMessage `json:"grant"`
+	TTL   Duration        `json:"ttl"`
+
+	CreatedAt time.Time `json:"created_at"`
+	// ExpiresAt bounds the decision, and after a yes its use.
+	ExpiresAt time.Time `json:"expires_at"`
+	DecidedAt time.Time `json:"decided_at,omitzero"`
+	By        string    `json:"by,omitempty"`
+	Reason    string    `json:"reason,omitempty"`
+	// URL is its page in the console.
+	URL string `json:"url"`
+}
+
+// Approvals is a page of GET /v1/admin/approvals.
+type Approvals struct {
+	Approvals []Approval `json:"approvals"`
+	Next      string     `json:"next,omitempty"`
+}
+
+// Decide is the body of POST /v1/admin/approvals/{id}.
+type Decide struct {
+	// Decision is approve or deny.
+	Decision string `json:"decision"`
+	Reason   string `json:"reason,omitempty"`
+}
