@@ -1,0 +1,137 @@
+package faults_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/api"
+)
+
+// attempt is one HTTP request, as its sender saw it. The client may make several for one call.
+type attempt struct {
+	sent, answered time.Time
+	// status is zero if no answer came.
+	status int
+	// Reason is set for a refusal, and LeaseID for a credential.
+	Reason  string `json:"reason"`
+	LeaseID string `json:"lease_id"`
+}
+
+func (a attempt) succeeded() bool { return a.status/100 == 2 }
+
+type (
+	witnessKey struct{}
+	replicaKey struct{}
+)
+
+// witnessed returns a context under which see is told of each attempt.
+func witnessed(ctx context.Context, see func(attempt)) context.Context {
+	return context.WithValue(ctx, witnessKey{}, see)
+}
+
+// only returns a context whose requests all go to r.
+func (r *replica) only() context.Context { return context.WithValue(r.ctx, replicaKey{}, r) }
+
+// RoundTrip is a load balancer with no sticky routing, on a network that may lose
+// a reply or deliver a request twice.
+func (c *cluster) RoundTrip(req *http.Request) (*http.Response, error) {
+	seen := attempt{sent: time.Now()}
+	resp, body, err := c.forward(req)
+	if err == nil && c.lossy.Load() && c.dice.oneIn(8) {
+		c.count("replies lost to clients")
+		resp, err = nil, errors.New("the reply was lost")
+	}
+	if seen.answered = time.Now(); err == nil {
+		seen.status = resp.StatusCode
+		_ = json.Unmarshal(body, &seen) // The metrics are not JSON.
+		if !seen.succeeded() || req.URL.Path != "/oauth/token" {
+			c.mu.Lock()
+			c.public.Write(body)
+			c.mu.Unlock()
+		}
+	}
+	if see, ok := req.Context().Value(witnessKey{}).(func(attempt)); ok {
+		see(seen)
+	}
+	if seen.succeeded() && req.Header.Get("DPoP") != "" && c.dice.oneIn(8) {
+		if again, _, err := c.forward(req); err == nil && again.StatusCode/100 == 2 {
+			c.broke(3, "a DPoP proof was accepted twice, at %s", req.URL.Path)
+		} else if err == nil && again.StatusCode/100 == 4 {
+			c.count("replays refused")
+		}
+	}
+	return resp, err
+}
+
+func (c *cluster) forward(req *http.Request) (*http.Response, []byte, error) {
+	var addrs []string
+	pinned := req.Context().Value(replicaKey{})
+	for _, r := range c.replicas {
+		if addr := r.addr.Load(); addr != nil && (pinned == nil || pinned == r) {
+			addrs = append(addrs, *addr)
+		}
+	}
+	if len(addrs) == 0 {
+		return nil, nil, errors.New("no replica is up")
+	}
+	req = req.Clone(req.Context())
+	req.URL.Host = pick(c.dice, addrs...)
+	if path := req.URL.Path; strings.HasSuffix(path, "/end") || strings.HasSuffix(path, "/complete") || strings.HasSuffix(path, "/revocations") {
+		req.URL.RawQuery = "wait=500ms" // The default would idle the load behind each dead replica's mint.
+	}
+	if req.GetBody != nil {
+		req.Body, _ = req.GetBody() // It reads from memory.
+	}
+	resp, err := c.transport.RoundTrip(req)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return resp, body, err
+}
+
+// send makes one attempt, and decodes a successful answer into reply unless that is nil.
+func (c *cluster) send(ctx context.Context, method, path string, body []byte, prepare func(*http.Request), reply any) error {
+	req, err := http.NewRequestWithContext(ctx, method, c.site.URL+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	prepare(req)
+	resp, err := c.http.Do(req) //nolint:gosec // The suite's own servers.
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	switch {
+	case resp.StatusCode/100 != 2:
+		return fmt.Errorf("%s answered %s", path, resp.Status)
+	case reply == nil:
+		return nil
+	}
+	return json.NewDecoder(resp.Body).Decode(reply)
+}
+
+func (c *cluster) asAdmin(req *http.Request) {
+	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Authorization", "Bearer "+c.site.Token(c.t, "ops:root").Reveal())
+}
+
+// unended returns the leases that have not ended, by id.
+func (c *cluster) unended() (map[string]api.Lease, error) {
+	var page api.Leases
+	err := c.send(c.ctx, http.MethodGet, "/v1/admin/leases?state=pending,active,revoking&limit=1000", nil, c.asAdmin, &page)
+	leases := map[string]api.Lease{}
+	for _, l := range page.Leases {
+		leases[l.LeaseID] = l
+	}
+	return leases, err
+}
