@@ -27,7 +27,7 @@ var mutations = []mutation{
 	{4, "a mint outlives its turn", "issuer/mint.go", "whyUnwanted(line[0], l, cred, c.now)", "func() error { _ = line; return nil }()"},
 	{5, "a failed revocation counts as done", "issuer/reaper.go", "case failure == nil:", "case true:"},
 	{6, "a path may climb", "binding/arg.go", ` || segment == ".."`, ""},
-	{7, "a credential is logged", "issuer/mint.go", "issued := k.issued(l)", `issued := k.issued(l); c.opts.Log.Debug("issued", "fields", k.Fields)`},
+	{7, "a credential is logged", "issuer/credential.go", "issued := k.issued(nil)", `issued := k.issued(nil); i.opts.Log.Debug("issued", "fields", k.Fields)`},
 }
 
 // TestMutations only checks that each mutation still applies, unless -mutate is given.
