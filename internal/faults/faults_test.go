@@ -120,15 +120,18 @@ func pauseAfterMint(t *testing.T, l layout) {
 // awaitTakeOver ends every task, since some wait for a paused replica, and sees
 // the others end all leases without it.
 func (c *cluster) awaitTakeOver() {
-	for _, t := range c.allTasks() {
+	tasks := c.allTasks()
+	for _, t := range tasks {
 		t.end((*task).complete)
 	}
 	c.await("the other replicas to end every lease", func() bool {
 		leases, err := c.unended()
 		return err == nil && len(leases) == 0
 	})
-	for _, k := range c.credentials() {
-		k.mustBeDead("another replica ended it")
+	for _, t := range tasks {
+		for _, k := range t.delivered() {
+			k.mustBeDead("another replica ended it")
+		}
 	}
 }
 

@@ -155,6 +155,9 @@ func (t *task) endTurn(ctx context.Context) (*api.Receipt, error) {
 
 func (t *task) nextTurn(ctx context.Context) (*api.Receipt, error) {
 	_, err := t.session.OpenTurn(ctx, client.TurnOptions{})
+	if client.Reason(err) == "session_ended" { // A scenario has ended it.
+		return nil, nil
+	}
 	return nil, err
 }
 
