@@ -74,6 +74,9 @@ func killUnderLoad(t *testing.T, l layout) {
 	for n := 0; n < *kills && !t.Failed(); n++ {
 		r := pick(d, c.replicas...)
 		if n%4 == 3 {
+			// On a slow machine the kills would otherwise leave no time to deliver a login.
+			logins := c.counted("delivered by db")
+			c.await("a login", func() bool { return c.counted("delivered by db") > logins })
 			time.Sleep(d.upTo(700 * time.Millisecond))
 			r.kill()
 			c.count("kills at random")

@@ -43,6 +43,7 @@ func TestMutations(t *testing.T) {
 			if !*mutate {
 				return
 			}
+			t.Parallel()
 			mutant := buildWith(t, path, strings.Replace(string(source), m.old, m.new, 1))
 			suite := exec.Command(os.Args[0], "-test.run=TestFaults/kills/sqlite", "-kills=4", "-replica="+mutant, fmt.Sprint("-seed=", *seed)) //nolint:gosec // This very program.
 			out, err := suite.CombinedOutput()
@@ -62,8 +63,8 @@ func buildWith(t *testing.T, path, source string) string {
 	text, err := json.Marshal(map[string]any{"Replace": map[string]string{path: replacement}})
 	must(t, err)
 	must(t, os.WriteFile(overlay, text, 0o600))
-	must(t, os.WriteFile(replacement, []byte(source), 0o600))                              //nolint:gosec // In the test's own folder.
-	build := exec.Command("go", "build", "-overlay", overlay, "-o", built, replicaPackage) //nolint:gosec // In the test's own folder.
+	must(t, os.WriteFile(replacement, []byte(source), 0o600))                                                //nolint:gosec // In the test's own folder.
+	build := exec.Command("go", "build", "-ldflags=-s -w", "-overlay", overlay, "-o", built, replicaPackage) //nolint:gosec // In the test's own folder.
 	build.Dir = testenv.Root()
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building the mutant: %v\n%s", err, out)
