@@ -91,7 +91,7 @@ type cluster struct {
 
 func startCluster(t *testing.T, l layout) *cluster {
 	name := fnv.New64a()
-	name.Write([]byte(t.Name()))
+	_, _ = name.Write([]byte(t.Name())) // A hash never fails.
 	ctx, cancel := context.WithCancel(context.Background())
 	c := &cluster{
 		layout: l, t: t, ctx: ctx, dice: newDice(*seed, name.Sum64()),

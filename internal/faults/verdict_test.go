@@ -102,7 +102,7 @@ func (c *cluster) readStore() []audit.Entry {
 	} else {
 		st, err = sqlstore.ReadSQLite(c.sqlitePath())
 		for _, suffix := range []string{"", "-wal"} {
-			file, err := os.ReadFile(c.sqlitePath() + suffix)
+			file, err := os.ReadFile(filepath.Clean(c.sqlitePath() + suffix))
 			must(c.t, err)
 			c.findSecrets("the store's files", file)
 		}
