@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -13,12 +15,14 @@ import (
 )
 
 func newDemo() *cobra.Command {
+	var withConsole bool
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "See a credential granted, misused and killed; needs nothing installed",
 		Long: `Run the real issuer and a sample mail service on loopback, play a short story
 against them, and remove every trace.`,
 		Example: `  issuer demo
+  issuer demo --console
   issuer demo --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -29,6 +33,9 @@ against them, and remove every trace.`,
 				return err
 			}
 			story, err := stage.Play(ctx)
+			if withConsole && err == nil {
+				return errors.Join(showConsole(ctx, cmd, stage, story), stage.Close())
+			}
 			// Closed first, since printing into a closed pipe ends the process.
 			if err = errors.Join(err, stage.Close()); wantsJSON(cmd) {
 				return errors.Join(err, printJSON(cmd.OutOrStdout(), story))
@@ -37,7 +44,25 @@ against them, and remove every trace.`,
 		},
 	}
 	cmd.Flags().Bool("json", false, "print JSON")
+	cmd.Flags().BoolVar(&withConsole, "console", false, "then keep some agents at work, and print a link to the admin console")
+	cmd.MarkFlagsMutuallyExclusive("json", "console")
 	return cmd
+}
+
+func showConsole(ctx context.Context, cmd *cobra.Command, stage *demo.Stage, story demo.Story) error {
+	link, err := stage.ConsoleLink()
+	if err = errors.Join(err, story.Print(cmd.OutOrStdout(), wantsColor())); err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), `
+Three agents are now at work, and one will ask for your approval. Open the console:
+
+  %s
+
+The link works once, within five minutes. For another: issuer admin console --config %s
+Press Ctrl-C to stop.
+`, link.Reveal(), shellWord(stage.Config.Path))
+	return stage.Bustle(ctx)
 }
 
 func wantsColor() bool {

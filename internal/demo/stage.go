@@ -33,7 +33,7 @@ type Stage struct {
 
 // Start returns a running stage.
 func Start(ctx context.Context) (*Stage, error) {
-	s := &Stage{http: &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}}
+	s := &Stage{http: &http.Client{Timeout: time.Minute, Transport: &http.Transport{DisableKeepAlives: true}}}
 	for _, start := range []func(context.Context) error{s.startIssuer, s.startMail} {
 		if err := start(ctx); err != nil {
 			return nil, errors.Join(err, s.Close())
@@ -72,7 +72,7 @@ func (s *Stage) startIssuer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := scaffold.Write(dir, scaffold.Options{Listen: listener.Addr().String(), Parts: []scaffold.Part{scaffold.Mail()}}); err != nil {
+	if _, err := scaffold.Write(dir, scaffold.Options{Listen: listener.Addr().String(), Parts: []scaffold.Part{scaffold.Mail(), deletion}}); err != nil {
 		return err
 	}
 	if s.Config, err = config.Load(filepath.Join(dir, "issuer.yaml"), config.Options{Drivers: server.Drivers()}); err != nil {

@@ -16,6 +16,7 @@ import (
 	"text/template"
 
 	"github.com/jitissuer/jit-issuer/internal/localid"
+	"github.com/jitissuer/jit-issuer/internal/toolmap"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
@@ -24,6 +25,8 @@ type Options struct {
 	// Listen is a loopback address and a port.
 	Listen string
 	Parts  []Part
+	// Check, if set, judges the config file once everything is written.
+	Check func(configPath string) error
 }
 
 // Part is one thing that agents may use: its backends, actions and rules.
@@ -31,7 +34,13 @@ type Part struct {
 	// Backends and Actions are YAML list items, indented by two spaces, and Policy
 	// is Cedar. Each ends with a line break.
 	Backends, Actions, Policy string
-	Files                     []File
+	// Tools is entries of the tool map, indented likewise.
+	Tools string
+	Files []File
+	// Ignored names the secret files that the user will add.
+	Ignored []string
+	// ToDo is what the user must do before the part works.
+	ToDo []string
 }
 
 // File is one file of the folder.
@@ -63,10 +72,20 @@ func Write(dir string, opts Options) ([]File, error) {
 	if err := Create(dir, files); err != nil {
 		return nil, err
 	}
+	if opts.Check != nil {
+		if err := opts.Check(filepath.Join(dir, files[0].Name)); err != nil {
+			return nil, errors.Join(fmt.Errorf("that makes a faulty config, so nothing was written: %w", err), remove(dir, files))
+		}
+	}
 	ignore := File{Name: ".gitignore", About: "keeps the private files and the data out of git", Text: []byte("/data/\n")}
 	for _, file := range files {
 		if file.Private {
 			ignore.Text = fmt.Appendf(ignore.Text, "/%s\n", filepath.ToSlash(file.Name))
+		}
+	}
+	for _, part := range opts.Parts {
+		for _, name := range part.Ignored {
+			ignore.Text = fmt.Appendf(ignore.Text, "/%s\n", name)
 		}
 	}
 	if err := appendTo(filepath.Join(dir, ignore.Name), ignore.Text); err != nil {
@@ -83,9 +102,12 @@ func plan(opts Options) ([]File, error) {
 	if err := template.Must(template.New("").Parse(configTemplate)).Execute(&config, opts); err != nil {
 		return nil, err
 	}
-	policy, others := policyHeader, []File{}
+	policy, tools, others := policyHeader, "", []File{}
 	for _, part := range opts.Parts {
-		policy, others = policy+"\n"+part.Policy, append(others, part.Files...)
+		policy, tools, others = policy+"\n"+part.Policy, tools+part.Tools, append(others, part.Files...)
+	}
+	if tools != "" {
+		others = append(others, File{Name: toolmap.FileName, About: "the action that each tool asks for under issuer run", Text: []byte("tools:\n" + tools)})
 	}
 	files := []File{
 		{Name: "issuer.yaml", About: "providers, backends and the catalogue of actions", Text: config.Bytes()},
