@@ -97,9 +97,6 @@ type Revocation struct {
 	Turn    int
 	// Handle is never empty.
 	Handle []byte
-	// TurnEnded and SessionEnded say that every lease of that turn or session is
-	// being revoked, and that no more will come.
-	TurnEnded, SessionEnded bool
 }
 
 // How says why a credential is known to be dead.
@@ -124,6 +121,9 @@ type Env struct {
 	Log    *slog.Logger
 	Now    func() time.Time
 	Ledger Ledger
+	// Ended reports whether a turn, and its session, have ended: then all their leases
+	// are being revoked, and no more will come. It says no if it cannot tell.
+	Ended func(ctx context.Context, session string, turn int) (turnEnded, sessionEnded bool)
 	// Sign makes a JWT with the issuer's key.
 	Sign func(typ string, claims any) (secret.Value, error)
 }

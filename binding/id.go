@@ -33,6 +33,16 @@ func ParentID(session string) string {
 	return strings.Join(parts[:max(0, len(parts)-2)], ".")
 }
 
+// ParentTurns returns the turn of each ancestor that a session descends from, nearest first.
+func ParentTurns(session string) []int {
+	var turns []int
+	for parts := strings.Split(session, "."); len(parts) > 2; parts = parts[:len(parts)-2] {
+		turn, _ := strconv.Atoi(parts[len(parts)-2]) // ChildID wrote it.
+		turns = append(turns, turn)
+	}
+	return turns
+}
+
 // RootID returns the session at the top of a family.
 func RootID(session string) string {
 	root, _, _ := strings.Cut(session, ".")

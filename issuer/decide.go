@@ -31,7 +31,7 @@ func (c *change) decide(line lineage, q *question) (grant, error) {
 	s := line[0]
 	c.about.Groups, c.about.Seen = s.Groups, seenOf(labelCounts(line.root()), nil)
 	decision, err := q.rules.ask(s.Agents, policy.Request{
-		Principal: s.Principal, Groups: s.Groups, Call: q.call, Turn: s.Turn.N, Seen: c.about.Seen, Time: c.now,
+		Principal: s.Principal, Groups: s.Groups, Call: q.call, Session: s.ID, Turn: s.Turn.N, Seen: c.about.Seen, Time: c.now,
 	})
 	c.about.Policy, c.about.Rules = decision.Verdict(), decision.Rules
 	if err != nil || !decision.Allow {
@@ -40,7 +40,7 @@ func (c *change) decide(line lineage, q *question) (grant, error) {
 	if q.renderErr != nil {
 		return grant{}, refusal.New(refusal.InvalidDetails, "%s cannot be granted: %v.", q.call.Type, q.renderErr)
 	}
-	if err := c.checkConflicts(line.root(), q); err != nil {
+	if err := c.checkConflicts(line.root(), q.rules, q.call.Type, q.action.Labels); err != nil {
 		return grant{}, err
 	}
 	ttl := cmp.Or(q.ttl, q.action.TTL)

@@ -128,6 +128,39 @@ func TestASubAgentGainsNothingFromItsOwnRights(t *testing.T) {
 	})
 }
 
+func TestAChildResetsNoTurnAndForgesNoLabel(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.ok(w.SetRules(w.rulesOf(testPolicy + `forbid (principal, action == Action::"elsewhere", resource) when { context.turn > 1 };`)))
+		session, parent := w.open(nil)
+		for _, want := range []refusal.Reason{"", refusal.PolicyDenied} {
+			child, err := w.tryChild(parent, "fleet:bot", nil)
+			w.ok(err)
+			w.refused(want, w.try(w.nextTurn(child, nil), askFor("elsewhere", "1")))
+			parent = w.nextTurn(session, nil)
+		}
+
+		w.take(parent, "send")
+		for want, seen := range map[refusal.Reason][]string{"": {"private"}, refusal.InvalidRequest: {"reviewed"}, refusal.ConflictingLease: {"private", "untrusted"}} {
+			_, err := w.OpenSession(t.Context(), SessionRequest{Parent: new(as(parent)), Agent: binding.Identity{Name: "fleet:bot"}, Task: "a part", Seen: seen})
+			w.refused(want, err)
+		}
+	})
+}
+
+func TestLongLabelChecksAreSpacedOut(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		_, turn := w.open(nil)
+		for range freeLeasesChecked + 1 {
+			w.take(turn, "elsewhere")
+		}
+		w.take(turn, "web")
+		w.refused(refusal.RateLimited, w.try(turn, askFor("files", "1")))
+		w.take(turn, "send")
+		pass(time.Second)
+		w.take(turn, "web")
+	})
+}
+
 func TestQuotasBindOneAgentAndFreeUp(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.tune = func(o *Options) { o.SessionsPerAgent, o.LeasesPerAgent = 1, 2 }

@@ -22,7 +22,7 @@ const (
 	revokedByAdmin = "revoked"
 	released       = "released"
 	ttlPassed      = "ttl"
-	mintFailed     = "mint_failed"
+	mintFailed     = store.MintFailed
 )
 
 // Complete ends a session, and waits up to wait for its leases to end. It may be repeated.

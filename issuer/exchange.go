@@ -159,8 +159,6 @@ func (c *change) checkRepeat(l *store.Lease, q *question, key string) error {
 	c.about.Lease = l.ID
 	same := l.Args.Equal(q.call.Args) && l.Holder == key
 	switch {
-	case l.EndReason == mintFailed:
-		return refusal.New(refusal.BackendUnavailable, "The last attempt at this call failed, and is still being cleaned up; try again shortly.").Retry(time.Second)
 	case same && key != "" && l.State == store.Pending:
 		return refusal.New(refusal.InProgress, "The credential for this call is being minted; repeat the request shortly.").Retry(time.Second)
 	case same && key != "" && l.Alive(c.now):

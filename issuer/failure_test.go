@@ -79,6 +79,21 @@ func TestAMintThatIsNotDeliveredIsRevokedAndFree(t *testing.T) {
 	}
 }
 
+func TestACallCanBeMadeAgainWhileItsFailedMintIsRevoked(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		_, turn := w.open(nil)
+		w.db.set(func(s *service) { s.onIssue, s.onRevoke = down, down })
+		w.refused(refusal.BackendUnavailable, w.try(turn, askFor("send", "1")))
+		w.db.set(func(s *service) { s.onIssue = nil })
+		issued, err := w.Exchange(t.Context(), as(turn), askFor("send", "1"))
+		w.ok(err)
+		w.db.set(func(s *service) { s.onRevoke = nil })
+		if pass(longestRetry); w.db.count() != 1 || !w.db.works(issued) {
+			t.Errorf("%d credentials work", w.db.count())
+		}
+	})
+}
+
 func TestARevocationIsRetriedThroughAnOutageAndARestart(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		session, turn := w.open(nil)

@@ -63,8 +63,10 @@ type Issuer struct {
 	backends map[string]*backend
 
 	sessionQuota, leaseQuota quota
-	watchers                 watchers
-	draining                 chan struct{}
+	// resting maps an agent to when it may next have many leases checked against a label.
+	resting  sync.Map
+	watchers watchers
+	draining chan struct{}
 
 	// life ends when Close is called, and work is everything that outlives a request.
 	life  context.Context

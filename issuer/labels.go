@@ -13,14 +13,28 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
-// maxLabels bounds what front ends declare.
-const maxLabels = 64
+const (
+	// maxLabels bounds what front ends declare.
+	maxLabels = 64
+	// A new label is checked against each unended lease of the family, while others wait
+	// for the store. So a family may have only so many then, and an agent that makes a
+	// long check rests for several times as long before its next.
+	maxLeasesChecked  = 20_000
+	freeLeasesChecked = 500
+	restPerLease      = 100 * time.Microsecond
+)
 
-func checkLabels(root *store.Session, labels []string) error {
+// checkDeclared judges labels for the first session of a lineage.
+func (c *change) checkDeclared(line lineage, labels []string) error {
+	root, rules := line.root(), c.rules.Load()
 	added := map[string]bool{}
 	for _, label := range labels {
 		if err := binding.CheckName(label); err != nil {
 			return refusal.New(refusal.InvalidRequest, "seen: %v.", err)
+		}
+		// A child's tokens come from the agent loop, which may say no more than a lease could.
+		if len(line) > 1 && !rules.carries(label) {
+			return refusal.New(refusal.InvalidRequest, "seen: a child session may declare only labels that some action carries, and %s is none.", label)
 		}
 		if root.Seen[label] == 0 {
 			added[label] = true
@@ -29,7 +43,19 @@ func checkLabels(root *store.Session, labels []string) error {
 	if len(labels) > maxLabels || len(added) > 0 && len(root.Seen)+len(added) > maxLabels {
 		return refusal.New(refusal.InvalidRequest, "seen: a session holds %d labels at most.", maxLabels)
 	}
+	if len(line) > 1 {
+		return c.checkConflicts(root, rules, "seen", labels)
+	}
 	return nil
+}
+
+func (r *Rules) carries(label string) bool {
+	for _, action := range r.Catalogue {
+		if slices.Contains(action.Labels, label) {
+			return true
+		}
+	}
+	return false
 }
 
 // see counts the labels of an issued lease or a declaration, for good.
@@ -75,29 +101,49 @@ func seenOf(counts map[string]int, own []string) []string {
 
 // checkConflicts closes the way round a label rule by order: take the lease that
 // sends first, and read the secret second.
-func (c *change) checkConflicts(root *store.Session, q *question) error {
+func (c *change) checkConflicts(root *store.Session, rules *Rules, what string, labels []string) error {
 	// A label counted twice is in every lease's seen set already.
 	before := labelCounts(root)
-	if !slices.ContainsFunc(q.action.Labels, func(label string) bool { return before[label] < 2 }) {
+	if !slices.ContainsFunc(labels, func(label string) bool { return before[label] < 2 }) {
 		return nil
 	}
-	held, err := c.tx.Leases(store.LeaseFilter{Prefix: root.ID, States: []store.State{store.Pending, store.Active, store.Revoking}})
+	held, err := c.unendedLeases(root)
 	if err != nil {
 		return err
 	}
-	after := addLabels(maps.Clone(before), q.action.Labels, 1)
+	after := addLabels(maps.Clone(before), labels, 1)
 	for _, l := range held {
 		if !c.mayWork(l) {
 			continue
 		}
-		if rules, conflict := q.rules.conflict(root, l, seenOf(before, l.Labels), seenOf(after, l.Labels), c.now); conflict {
+		if forbids, conflict := rules.conflict(root, l, seenOf(before, l.Labels), seenOf(after, l.Labels), c.now); conflict {
 			refused := refusal.New(refusal.ConflictingLease, "%s would add the labels %s, under which the policy refuses %s%s; release lease %s and let it end first.",
-				q.call.Type, strings.Join(q.action.Labels, ", "), l.Action, byRule(rules), l.ID)
-			refused.Rules = rules
+				what, strings.Join(labels, ", "), l.Action, byRule(forbids), l.ID)
+			refused.Rules = forbids
 			return refused
 		}
 	}
 	return nil
+}
+
+func (c *change) unendedLeases(root *store.Session) ([]*store.Lease, error) {
+	agent := root.Agents[0]
+	if until, resting := c.resting.Load(agent); resting {
+		if left := until.(time.Time).Sub(c.now); left > 0 {
+			return nil, refusal.New(refusal.RateLimited, "Agent %s holds so many leases that new labels are checked slowly; try again shortly.", agent).Retry(left)
+		}
+		c.resting.Delete(agent)
+	}
+	held, err := c.tx.Leases(store.LeaseFilter{
+		Prefix: root.ID, States: []store.State{store.Pending, store.Active, store.Revoking}, Page: store.Page{Limit: maxLeasesChecked + 1},
+	})
+	if len(held) > freeLeasesChecked {
+		c.resting.Store(agent, c.now.Add(time.Duration(len(held))*restPerLease))
+	}
+	if len(held) > maxLeasesChecked {
+		return nil, refusal.New(refusal.LimitReached, "A session with over %d leases that have not ended cannot take on a new label; release some first.", maxLeasesChecked).Retry(time.Second)
+	}
+	return held, err
 }
 
 // mayWork is false for a lease that has not ended, but that nobody can use.
@@ -115,7 +161,7 @@ func (r *Rules) conflict(root *store.Session, l *store.Lease, before, after []st
 	if slices.Equal(before, after) {
 		return nil, false
 	}
-	req := policy.Request{Principal: root.Principal, Groups: root.Groups, Call: binding.Call{Type: l.Action, Args: l.Args}, Turn: l.Turn, Time: now}
+	req := policy.Request{Principal: root.Principal, Groups: root.Groups, Call: binding.Call{Type: l.Action, Args: l.Args}, Session: l.Session, Turn: l.Turn, Time: now}
 	// A permit that held only for a time is judged at the lease's own time as well.
 	for _, req.Time = range []time.Time{now, l.CreatedAt} {
 		req.Seen = after

@@ -20,7 +20,7 @@ const (
 	mintTimeout   = 20 * time.Second
 	// A lease that is pending for longer belongs to a replica that died.
 	mintAbandonedAfter = mintQueueWait + mintTimeout + 3*time.Second
-	// cleanUpWait is how long the caller of a failed mint waits for its call to be freed.
+	// cleanUpWait is how long the caller of a failed mint waits for what was minted to be revoked.
 	cleanUpWait = time.Second
 )
 

@@ -150,11 +150,7 @@ func (i *Issuer) revoke(b *backend, l *store.Lease) (backends.How, error) {
 	}
 	ctx, cancel := context.WithTimeout(i.life, revokeTimeout)
 	defer cancel()
-	rev := backends.Revocation{Lease: l.ID, Session: l.Session, Turn: l.Turn, Handle: k.Handle}
-	if s, err := i.store.Read(ctx).Session(l.Session); err == nil { // These are only hints.
-		rev.SessionEnded, rev.TurnEnded = s.Ended(), stillLive(s, l.Turn) != nil
-	}
-	return b.Revoke(ctx, rev)
+	return b.Revoke(ctx, backends.Revocation{Lease: l.ID, Session: l.Session, Turn: l.Turn, Handle: k.Handle})
 }
 
 func (c *change) howLocalEnds(l *store.Lease) backends.How {
@@ -165,7 +161,7 @@ func (c *change) howLocalEnds(l *store.Lease) backends.How {
 }
 
 // endLease erases the lease's secrets. One whose mint failed goes altogether, so
-// that its call can be made again and still have one lease; the audit log keeps its story.
+// that listings show one lease for its call; the audit log keeps its story.
 func (c *change) endLease(l *store.Lease, how backends.How) {
 	l.State, l.How, l.EndedAt = store.Ended, how, c.now
 	l.Sealed, l.KeyID, l.DueAt, l.NotBefore, l.Error = nil, "", time.Time{}, time.Time{}, ""

@@ -59,7 +59,7 @@ func (i *Issuer) OpenSession(ctx context.Context, req SessionRequest) (token bin
 		s.Task, s.Scope.Limits, s.CreatedAt, s.LastActive = req.Task, scope, c.now, c.now
 		s.ExpiresAt = c.now.Add(cmp.Or(req.TTL, c.opts.MaxLifetime))
 		line := append(lineage{s}, parents...)
-		if err := cmp.Or(checkText("task", req.Task, maxTaskBytes), checkLabels(line.root(), req.Seen)); err != nil {
+		if err := cmp.Or(checkText("task", req.Task, maxTaskBytes), c.checkDeclared(line, req.Seen)); err != nil {
 			return err
 		}
 		if err := c.admit(s); err != nil {

@@ -40,7 +40,7 @@ func (i *Issuer) OpenTurn(ctx context.Context, caller Caller, session string, re
 		if intentErr != nil {
 			return refusal.New(refusal.InvalidDetails, "intent %v.", intentErr)
 		}
-		if err := cmp.Or(checkText("ref", req.Ref, maxRefBytes), checkLabels(line.root(), req.Seen)); err != nil {
+		if err := cmp.Or(checkText("ref", req.Ref, maxRefBytes), c.checkDeclared(line, req.Seen)); err != nil {
 			return err
 		}
 		if err := c.openTurn(line, req); err != nil {

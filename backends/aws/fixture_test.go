@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"strings"
@@ -37,6 +38,8 @@ type fixture struct {
 	config   *Config
 	env      backends.Env
 	role     string
+	// The issuer says these of every turn and session that it is asked about.
+	turnEnded, sessionEnded bool
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -47,6 +50,7 @@ func newFixture(t *testing.T) *fixture {
 	})
 	f.config = &Config{Region: "eu-west-1", Endpoint: f.aws.URL, CredentialsFile: setting.File(f.aws.CredentialsFile), ReconcileInterval: time.Hour}
 	f.env = backendtest.Env(t, f.Now)
+	f.env.Ended = func(context.Context, string, int) (bool, bool) { return f.turnEnded, f.sessionEnded }
 	return f
 }
 

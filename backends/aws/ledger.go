@@ -19,11 +19,12 @@ const (
 
 // wish asks for a Deny on one lease's session until it is dead.
 type wish struct {
-	Lease        string    `json:"lease"`
-	Session      string    `json:"session"`
-	Turn         int       `json:"turn"`
-	TurnEnded    bool      `json:"turn_ended,omitempty"`
-	SessionEnded bool      `json:"session_ended,omitempty"`
+	Lease   string `json:"lease"`
+	Session string `json:"session"`
+	Turn    int    `json:"turn"`
+	// These are looked up when room runs short: a lease is often released before its turn ends.
+	TurnEnded    bool      `json:"-"`
+	SessionEnded bool      `json:"-"`
 	Dead         time.Time `json:"dead"`
 }
 
@@ -53,13 +54,8 @@ func (s roleState) deniedSince(w wish) (time.Time, bool) {
 func (b *backend) recordWish(ctx context.Context, role string, w wish) error {
 	key := wishPrefix + role + " " + w.Lease + " "
 	known, err := list[wish](ctx, b, key)
-	if err != nil {
+	if err != nil || len(known) > 0 {
 		return err
-	}
-	old, found := known[key]
-	w.TurnEnded, w.SessionEnded = w.TurnEnded || old.TurnEnded, w.SessionEnded || old.SessionEnded
-	if found && w.TurnEnded == old.TurnEnded && w.SessionEnded == old.SessionEnded {
-		return nil
 	}
 	return b.put(ctx, key, w, w.Dead.Add(pruneMargin))
 }

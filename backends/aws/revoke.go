@@ -26,7 +26,7 @@ func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 		return "", h.wait(h.Dead, true, "this backend cannot end a session early; it works until "+h.until())
 	}
 
-	w := wish{Lease: rev.Lease, Session: rev.Session, Turn: rev.Turn, TurnEnded: rev.TurnEnded, SessionEnded: rev.SessionEnded, Dead: h.Dead}
+	w := wish{Lease: rev.Lease, Session: rev.Session, Turn: rev.Turn, Dead: h.Dead}
 	if err := b.recordWish(ctx, h.Role, w); err != nil {
 		return "", err
 	}

@@ -93,8 +93,8 @@ func TestAThousandLeasesEndedAtOnce(t *testing.T) {
 				req := f.request()
 				req.Session, req.Turn, req.ExpiresAt = session(i%c.sessions), 1+i/c.sessions%c.turns, f.Now().Add(15*time.Second)
 				leases[i] = issue(t, one, req)
-				leases[i].rev.TurnEnded, leases[i].rev.SessionEnded = c.turnEnded, c.sessionEnded
 			}
+			f.turnEnded, f.sessionEnded = c.turnEnded, c.sessionEnded
 			// The siblings are as close as what has ended lets them be.
 			siblings := []lease{f.issueIn(one, session(0)+".1", 1)}
 			if !c.sessionEnded {
@@ -146,18 +146,34 @@ func TestAFullPolicyKeepsItsPromisesAndTakesMoreWhenPruned(t *testing.T) {
 	}
 }
 
+func TestLeasesReleasedEarlierAreFoldedOnceTheirSessionEnds(t *testing.T) {
+	f := newFixture(t)
+	f.crowd(frameSize() + 75)
+	b := f.open()
+	released := []lease{f.issue(b), f.issue(b), f.issue(b)}
+	f.wantEnd(backends.Accepted, b, released...)
+	rogue, sibling := f.issueIn(b, "srogue", 1), f.issueIn(b, "ssibling", 1)
+	if f.Add(time.Second); !strings.Contains(f.waiting(b, rogue).Reason, "limit of 10240") {
+		t.Fatal("the policy should be full")
+	}
+	f.sessionEnded = true
+	f.wantEnd(backends.Accepted, b, rogue)
+	if f.works(released[0]) || !f.works(sibling) {
+		t.Errorf("a released lease works: %v; the sibling: %v", f.works(released[0]), f.works(sibling))
+	}
+}
+
 func TestAFoldOutlivesTheLeasesThatCausedIt(t *testing.T) {
 	f := newFixture(t)
 	f.crowd(frameSize() + 30)
 	b := f.open()
 	long := f.issue(b)
-	long.rev.SessionEnded = true
+	f.sessionEnded = true
 	short := make([]lease, 3)
 	for i := range short {
 		req := f.request()
 		req.ExpiresAt = f.Now().Add(time.Minute)
 		short[i] = issue(t, b, req)
-		short[i].rev.SessionEnded = true
 	}
 	f.wantEnd(backends.Accepted, b, short...)
 	f.wantEnd(backends.Accepted, b, long)

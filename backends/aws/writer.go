@@ -134,6 +134,10 @@ func (b *backend) rewrite(ctx context.Context, role string, state *roleState, wi
 		}
 	}
 	next, full := plan(state.Denied, wishes, room, b.env.Now())
+	if full {
+		b.markEnded(ctx, wishes)
+		next, full = plan(state.Denied, wishes, room, b.env.Now())
+	}
 	if inlineSize(next.document()) > room {
 		// Our policy was removed, and others have taken its room.
 		next, full = plan(nil, wishes, room, b.env.Now())
@@ -156,6 +160,21 @@ func (b *backend) rewrite(ctx context.Context, role string, state *roleState, wi
 	}
 	state.Denied, state.Full = next, full
 	return nil
+}
+
+// markEnded finds the wishes that may be folded, asking once for each turn.
+func (b *backend) markEnded(ctx context.Context, wishes []wish) {
+	first := map[string]*wish{}
+	for i := range wishes {
+		w := &wishes[i]
+		turn := turnName(w.Session, w.Turn)
+		if known := first[turn]; known != nil {
+			w.TurnEnded, w.SessionEnded = known.TurnEnded, known.SessionEnded
+			continue
+		}
+		w.TurnEnded, w.SessionEnded = b.env.Ended(ctx, w.Session, w.Turn)
+		first[turn] = w
+	}
 }
 
 // getRole makes sure that IAM means the same role as STS. IAM takes only a name, and looks

@@ -17,6 +17,7 @@ func Env(t testing.TB, now func() time.Time) backends.Env {
 	return backends.Env{
 		Name: "test", URL: "https://issuer.example.com", Now: now,
 		Log:    slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Ended:  func(context.Context, string, int) (bool, bool) { return false, false },
 		Ledger: &ledger{now: now, entries: map[string]entry{}},
 	}
 }

@@ -103,7 +103,7 @@ func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, er
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	b := &backend{config: *c, now: env.Now}
+	b := &backend{config: *c, now: env.Now, ledger: env.Ledger}
 	var err error
 	if c.Database != nil {
 		if b.postgres, err = c.Database.clientConfig(); err != nil {

@@ -226,6 +226,13 @@ func TestExistingRole(t *testing.T) {
 		s.Vault.Call(t, "PUT", "database/roles/stock", map[string]any{"revocation_statements": "SELECT 1"})
 		_, err := revoke(t, b, cred.Handle)
 		wantError(t, err, "still works")
+
+		// An expired password ends no connection, so it does not settle the matter.
+		s.Postgres.Exec(t, vaulttest.Database, `ALTER ROLE "`+cred.Name+`" VALID UNTIL '2000-01-01'`)
+		_, err = revoke(t, b, cred.Handle)
+		wantError(t, err, "still works")
+		s.Postgres.Exec(t, vaulttest.Database, `DROP OWNED BY "`+cred.Name+`"; DROP ROLE "`+cred.Name+`"`)
+		mustRevoke(t, b, cred.Handle, backends.Verified)
 	})
 
 	t.Run("errors name the fix", func(t *testing.T) {

@@ -31,6 +31,7 @@ type backend struct {
 	// postgres is nil unless config.Database is set.
 	postgres *pgconn.Config
 	now      func() time.Time
+	ledger   backends.Ledger
 	// These map a role to the time until which we take it that we may revoke its
 	// leases, and that it has no token role.
 	revocable, noTokenRole sync.Map

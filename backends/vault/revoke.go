@@ -10,7 +10,6 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/vaultclient"
-	"github.com/jitissuer/jit-issuer/secret"
 )
 
 // handle is stored, so its JSON names never change.
@@ -49,16 +48,7 @@ func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 	if b.postgres == nil || h.Password == "" {
 		return backends.Accepted, nil
 	}
-	// Vault also says yes to a lease that it does not know, so look for ourselves.
-	conn, err := b.connect(ctx, h.Username, secret.New(h.Password))
-	switch {
-	case err == nil:
-		_ = conn.Close(ctx) // What matters is that it opened.
-		return "", fmt.Errorf("login %s still works after Vault took its revocation; drop it by hand, and correct the role's revocation_statements", h.Username)
-	case loginRefused(err):
-		return backends.Verified, nil
-	}
-	return backends.Accepted, nil
+	return b.verify(ctx, h)
 }
 
 // revokeLease waits for the database. The id goes in the URL, where a policy can

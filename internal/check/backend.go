@@ -39,6 +39,7 @@ func (c checker) backend(ctx context.Context, f *findings, configured config.Bac
 	}
 	b, err := configured.Driver.Open(ctx, backends.Env{
 		Name: configured.Name, URL: c.cfg.URL, Log: slog.New(slog.DiscardHandler), Now: time.Now, Ledger: noLedger{}, Sign: key.Sign,
+		Ended: func(context.Context, string, int) (bool, bool) { return false, false },
 	})
 	if err != nil {
 		f.add(Fatal, "%v", err)

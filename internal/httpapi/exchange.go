@@ -35,14 +35,14 @@ func (a *API) exchange(w http.ResponseWriter, r *http.Request) error {
 	if caller.Token, err = a.parseToken("subject_token", form.Get("subject_token")); err != nil {
 		return err
 	}
-	done, err := a.load.admit(agentOf(caller.Token))
+	if caller.Proof, err = a.proof(r, ""); err != nil {
+		return err
+	}
+	done, err := a.admit(caller, binding.TurnToken, binding.ActionToken)
 	if err != nil {
 		return err
 	}
 	defer done()
-	if caller.Proof, err = a.proof(r, ""); err != nil {
-		return err
-	}
 	ask, err := readAsk(form, caller.Token.Kind)
 	if err != nil {
 		return err

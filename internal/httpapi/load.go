@@ -13,6 +13,13 @@ import (
 // Agents with no request in progress are forgotten when there are this many.
 const maxAgentsTracked = 50_000
 
+// Each refusal of a genuine token is an audit record, so a session's misused tokens
+// are answered only so often.
+const (
+	misusesPerSecond = 10
+	misuseBurst      = 200
+)
+
 // load refuses quickly what the replica has no room for. It never refuses an end
 // or a revocation.
 type load struct {
@@ -40,7 +47,7 @@ func (l *load) admit(agent string) (done func(), err error) {
 	defer l.mu.Unlock()
 	own := &agentLoad{}
 	if agent != "" {
-		own = l.of(agent)
+		own = l.of(agent, l.limits.RequestsPerSecond, l.limits.RequestsPerSecond)
 	}
 	switch {
 	case l.running >= l.limits.ConcurrentRequests:
@@ -60,7 +67,19 @@ func (l *load) admit(agent string) (done func(), err error) {
 	}, nil
 }
 
-func (l *load) of(agent string) *agentLoad {
+// admitMisuse is for a request that is sure to be refused. It takes nothing from the
+// token's agent, whom a thief could otherwise starve.
+func (l *load) admitMisuse(session string) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// An agent's name has a colon, and a session's id has none.
+	if !l.of(session, misusesPerSecond, misuseBurst).rate.Allow() {
+		return refusal.New(refusal.RateLimited, "This session's tokens have been misused too often; slow down.").Retry(time.Second)
+	}
+	return nil
+}
+
+func (l *load) of(agent string, perSecond, burst int) *agentLoad {
 	if own := l.agents[agent]; own != nil {
 		return own
 	}
@@ -71,7 +90,7 @@ func (l *load) of(agent string) *agentLoad {
 			}
 		}
 	}
-	l.agents[agent] = &agentLoad{rate: rate.NewLimiter(rate.Limit(l.limits.RequestsPerSecond), l.limits.RequestsPerSecond)}
+	l.agents[agent] = &agentLoad{rate: rate.NewLimiter(rate.Limit(perSecond), burst)}
 	return l.agents[agent]
 }
 

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -70,18 +71,25 @@ func (a *API) sign(token binding.Token) (api.Secret, error) {
 }
 
 // admitCaller verifies the request's token and proof, and takes a place for it.
-func (a *API) admitCaller(r *http.Request) (caller issuer.Caller, done func(), err error) {
+func (a *API) admitCaller(r *http.Request, kind binding.Kind) (caller issuer.Caller, done func(), err error) {
 	if caller, err = a.caller(r); err == nil {
-		done, err = a.load.admit(agentOf(caller.Token))
+		done, err = a.admit(caller, kind)
 	}
 	return caller, done, err
 }
 
-func agentOf(token binding.Token) string {
-	if len(token.Agents) == 0 {
-		return ""
+// admit takes one of the agent's places for the rightful holder of a live token.
+func (a *API) admit(caller issuer.Caller, kinds ...binding.Kind) (done func(), err error) {
+	token := caller.Token
+	if misused(caller, kinds...) || !a.now().Before(token.ExpiresAt) {
+		return func() {}, a.load.admitMisuse(token.Session)
 	}
-	return token.Agents[0]
+	return a.load.admit(token.Agents[0])
+}
+
+func misused(caller issuer.Caller, kinds ...binding.Kind) bool {
+	token := caller.Token
+	return !slices.Contains(kinds, token.Kind) || token.Holder != "" && token.Holder != caller.Proof.Key
 }
 
 func (a *API) openTurn(w http.ResponseWriter, r *http.Request) error {
@@ -89,7 +97,7 @@ func (a *API) openTurn(w http.ResponseWriter, r *http.Request) error {
 	if err := readJSON(w, r, &body); err != nil {
 		return err
 	}
-	caller, done, err := a.admitCaller(r)
+	caller, done, err := a.admitCaller(r, binding.SessionToken)
 	if err != nil {
 		return err
 	}
@@ -115,19 +123,27 @@ func (a *API) endTurn(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return refusal.New(refusal.NotFound, "A turn is named by its number, from 1.")
 	}
-	return a.end(w, r, func(caller issuer.Caller, wait time.Duration) ([]*store.Lease, error) {
+	return a.end(w, r, int(turn), func(caller issuer.Caller, wait time.Duration) ([]*store.Lease, error) {
 		return a.Issuer.EndTurn(r.Context(), caller, chi.URLParam(r, "id"), int(turn), wait)
 	})
 }
 
 func (a *API) complete(w http.ResponseWriter, r *http.Request) error {
-	return a.end(w, r, func(caller issuer.Caller, wait time.Duration) ([]*store.Lease, error) {
+	return a.end(w, r, 0, func(caller issuer.Caller, wait time.Duration) ([]*store.Lease, error) {
 		return a.Issuer.Complete(r.Context(), caller, chi.URLParam(r, "id"), wait)
 	})
 }
 
-func (a *API) end(w http.ResponseWriter, r *http.Request, end func(issuer.Caller, time.Duration) ([]*store.Lease, error)) error {
+// end ends a turn, or the session if turn is zero. No limit applies to whoever may do so.
+func (a *API) end(w http.ResponseWriter, r *http.Request, turn int, end func(issuer.Caller, time.Duration) ([]*store.Lease, error)) error {
 	caller, err := a.caller(r)
+	kinds := []binding.Kind{binding.SessionToken}
+	if caller.Token.Turn == turn {
+		kinds = append(kinds, binding.TurnToken)
+	}
+	if err == nil && (misused(caller, kinds...) || caller.Token.Session != chi.URLParam(r, "id")) {
+		err = a.load.admitMisuse(caller.Token.Session)
+	}
 	if err != nil {
 		return err
 	}
@@ -146,7 +162,7 @@ func (a *API) end(w http.ResponseWriter, r *http.Request, end func(issuer.Caller
 }
 
 func (a *API) sessionStatus(w http.ResponseWriter, r *http.Request) error {
-	caller, done, err := a.admitCaller(r)
+	caller, done, err := a.admitCaller(r, binding.SessionToken)
 	if err != nil {
 		return err
 	}
@@ -161,7 +177,7 @@ func (a *API) sessionStatus(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (a *API) listActions(w http.ResponseWriter, r *http.Request) error {
-	caller, done, err := a.admitCaller(r)
+	caller, done, err := a.admitCaller(r, binding.TurnToken)
 	if err != nil {
 		return err
 	}

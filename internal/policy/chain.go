@@ -3,6 +3,8 @@ package policy
 import (
 	"cmp"
 	"slices"
+
+	"github.com/jitissuer/jit-issuer/binding"
 )
 
 // Verdict is the decision in a word: allow, approval or deny.
@@ -16,11 +18,15 @@ func (d Decision) Verdict() string {
 	return "allow"
 }
 
-// DecideChain asks once for each agent in a chain, and allows only what all of them
-// may do, so that a sub-agent can do nothing that its parents could not.
+// DecideChain asks once for each agent in a chain, in its own turn, and allows only
+// what all of them may do, so that a sub-agent can do nothing that its parents could not.
 func DecideChain(decide func(Request) (Decision, error), agents []string, req Request) (Decision, error) {
 	var all Decision
-	for _, req.Agent = range agents {
+	parentTurns := binding.ParentTurns(req.Session)
+	for i, agent := range agents {
+		if req.Agent = agent; i > 0 && i <= len(parentTurns) {
+			req.Turn = parentTurns[i-1]
+		}
 		d, err := decide(req)
 		if err != nil {
 			return Decision{}, err

@@ -14,6 +14,8 @@ type Request struct {
 	// Call has canonical arguments.
 	Call binding.Call
 	Turn int
+	// Session gives DecideChain the turns of the agents above a sub-agent.
+	Session string
 	// Seen is the labels of the session's other leases, and those its front end declared.
 	Seen []string
 	Time time.Time

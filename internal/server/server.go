@@ -5,7 +5,6 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -66,7 +65,7 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (_ *Server, err
 	s.config.Store(cfg)
 	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	for _, start := range []func(context.Context) error{
-		s.openState, s.startTelemetry, s.openBackends, s.startIssuer, s.mountAPI,
+		s.openState, s.startTelemetry, s.checkBackendTypes, s.openBackends, s.startIssuer, s.mountAPI,
 		s.startAudit, s.startApprovals, s.mountConsole, s.mountGateway, s.watchConfig,
 	} {
 		if err := start(ctx); err != nil {
@@ -88,22 +87,6 @@ func (s *Server) Close() (err error) {
 	}
 	s.closers = nil
 	return err
-}
-
-func (s *Server) openBackends(ctx context.Context) error {
-	s.backends = map[string]backends.Backend{}
-	cfg := s.config.Load()
-	for _, b := range cfg.Backends {
-		opened, err := b.Driver.Open(ctx, backends.Env{
-			Name: b.Name, URL: cfg.URL, Log: s.log.With("backend", b.Name), Now: s.store.Now, Ledger: s.store.Ledger(b.Name), Sign: s.keys.Sign,
-		})
-		if err != nil {
-			return fmt.Errorf("backend %s: %w", b.Name, err)
-		}
-		s.backends[b.Name] = opened
-		s.closers = append(s.closers, opened.Close)
-	}
-	return nil
 }
 
 func (s *Server) startIssuer(ctx context.Context) (err error) {

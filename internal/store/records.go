@@ -88,6 +88,10 @@ const (
 	Ended    State = "ended"
 )
 
+// MintFailed is the EndReason of a lease that was never issued, in a turn that goes
+// on. It no longer counts as its call's lease.
+const MintFailed = "mint_failed"
+
 // Lease is one backend credential, minted for one call.
 type Lease struct {
 	ID string `json:"-"`

@@ -25,9 +25,11 @@ import (
 const (
 	// postgresLanes matches the rows that the first migration puts in audit_lanes.
 	postgresLanes = 64
-	// The end of every session at once is the longest transaction.
-	transactionTimeout = time.Minute
-	clockCheckEvery    = 10 * time.Second
+	// A connection can die without a word, as in a failover. So each round trip has this
+	// long, and a little more for each statement that it carries.
+	tripTimeout      = 10 * time.Second
+	statementTimeout = time.Millisecond
+	clockCheckEvery  = 10 * time.Second
 )
 
 // postgres lets any number of equal replicas share the state, under the database's own locks.
@@ -118,6 +120,8 @@ func (p *postgres) followClock(ctx context.Context) {
 }
 
 func (p *postgres) checkClock(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, tripTimeout)
+	defer cancel()
 	return p.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		var theirs time.Time
 		before := time.Now()
@@ -158,15 +162,14 @@ func (p *postgres) number(sql string) string {
 }
 
 func (p *postgres) transact(ctx context.Context, fn func(writer) ([]auditRow, error)) error {
-	conn, err := p.pool.Acquire(ctx)
+	conn, err := p.acquire(ctx)
 	if err != nil {
 		return err
 	}
 	// The pool closes a connection that comes back inside a transaction.
 	defer conn.Release()
 	// Once begun, a transaction is finished whether or not its caller still waits.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), transactionTimeout)
-	defer cancel()
+	ctx = context.WithoutCancel(ctx)
 
 	w := &postgresWriter{postgres: p, ctx: ctx, conn: conn, queued: &pgx.Batch{}}
 	w.exec(`BEGIN`)
@@ -177,9 +180,17 @@ func (p *postgres) transact(ctx context.Context, fn func(writer) ([]auditRow, er
 		err = w.flush()
 	}
 	if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
+		ctx, cancel := context.WithTimeout(ctx, tripTimeout)
+		defer cancel()
 		_, _ = conn.Exec(ctx, `ROLLBACK`) // If this fails, closing the connection does the same.
 	}
 	return err
+}
+
+func (p *postgres) acquire(ctx context.Context) (*pgxpool.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, tripTimeout)
+	defer cancel()
+	return p.pool.Acquire(ctx)
 }
 
 func (p *postgres) reader(ctx context.Context) querier { return postgresReader{p, ctx} }
@@ -190,11 +201,20 @@ type postgresReader struct {
 }
 
 func (r postgresReader) query(sql string, args []any, each func(scanner) error) error {
-	rows, err := r.pool.Query(r.ctx, r.number(sql), args...)
+	// The time counts only while nothing arrives, so that a long scan can finish.
+	ctx, cancel := context.WithCancel(r.ctx)
+	defer cancel()
+	silence := time.AfterFunc(tripTimeout, cancel)
+	defer silence.Stop()
+	rows, err := r.pool.Query(ctx, r.number(sql), args...)
 	if err != nil {
 		return err
 	}
-	return eachPostgresRow(rows, each)
+	return eachPostgresRow(rows, func(row scanner) error {
+		silence.Stop()
+		defer silence.Reset(tripTimeout)
+		return each(row)
+	})
 }
 
 func eachPostgresRow(rows pgx.Rows, each func(scanner) error) error {
@@ -250,7 +270,9 @@ func (w *postgresWriter) sessionChanged(string) {}
 
 func (w *postgresWriter) flush() error {
 	if w.err == nil {
-		w.err = w.conn.SendBatch(w.ctx, w.queued).Close()
+		ctx, cancel := context.WithTimeout(w.ctx, tripTimeout+time.Duration(w.queued.Len())*statementTimeout)
+		defer cancel()
+		w.err = w.conn.SendBatch(ctx, w.queued).Close()
 	}
 	w.queued = &pgx.Batch{}
 	return w.err

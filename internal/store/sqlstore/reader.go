@@ -47,7 +47,7 @@ func (r reader) Lease(id string) (*store.Lease, error) {
 }
 
 func (r reader) LeaseOfCall(k store.CallKey) (*store.Lease, error) {
-	return one(r.q, scanLease, `SELECT `+leaseColumns+` FROM leases`+ofCall, k.Session, k.Turn, k.CallID, k.Action)
+	return one(r.q, scanLease, `SELECT `+leaseColumns+` FROM leases`+ofCall+` AND failed = ''`, k.Session, k.Turn, k.CallID, k.Action)
 }
 
 func (r reader) LeaseOfToken(hash []byte) (*store.Lease, error) {

@@ -56,6 +56,9 @@ func (t *tx) CreateLease(l *store.Lease) {
 func (t *tx) SaveLease(l *store.Lease) {
 	t.exec(`UPDATE leases SET state = ?, end_reason = ?, stop_at = ?, due_at = ?, ended_at = ?, token_hash = ?, key_id = ?, sealed = ?, doc = ?
 		WHERE id = ?`, append(t.leaseState(l), l.ID)...)
+	if l.EndReason == store.MintFailed {
+		t.exec(`UPDATE leases SET failed = id WHERE id = ?`, l.ID)
+	}
 }
 
 func (t *tx) leaseState(l *store.Lease) []any {

@@ -26,6 +26,8 @@ CREATE TABLE leases (
     agent      TEXT NOT NULL,
     state      TEXT NOT NULL,
     end_reason TEXT NOT NULL,
+    -- The lease's id once its mint has failed, which frees the call; else empty.
+    failed     TEXT NOT NULL DEFAULT '',
     stop_at    BIGINT NOT NULL,
     due_at     BIGINT,
     ended_at   BIGINT,
@@ -34,7 +36,7 @@ CREATE TABLE leases (
     sealed     BLOB,
     doc        TEXT NOT NULL
 );
-CREATE UNIQUE INDEX leases_call ON leases (session_id, turn, call_id, action);
+CREATE UNIQUE INDEX leases_call ON leases (session_id, turn, call_id, action, failed);
 CREATE INDEX leases_token ON leases (token_hash) WHERE token_hash IS NOT NULL;
 CREATE INDEX leases_due ON leases (backend, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX leases_held ON leases (agent) WHERE state IN ('pending', 'active');
