@@ -73,6 +73,9 @@ func Load(path string, opts Options) (*Config, error) {
 	if providers := root.At("providers"); providers.OK() {
 		providers.Report(tokens.CheckProviders(c.Providers))
 	}
+	if _, err := c.ConsoleProvider(); root.OK() {
+		root.Report(err)
+	}
 	c.loadBackends(lists.Backends, opts.Drivers)
 	// Against part of a catalogue, sound rules would be reported as faults.
 	var policyErr error

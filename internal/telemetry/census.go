@@ -7,7 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
+	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 
 // CensusTaker is the store.
 type CensusTaker interface {
-	Census(ctx context.Context, now time.Time) (sqlstore.Census, error)
+	Census(ctx context.Context, now time.Time) (store.Census, error)
 	Now() time.Time
 }
 
@@ -73,13 +73,13 @@ func (c *census) take() []prometheus.Metric {
 	}
 	for _, name := range c.opts.Backends {
 		if _, listed := found.Backends[name]; !listed {
-			found.Backends[name] = sqlstore.BackendCensus{}
+			found.Backends[name] = store.BackendCensus{}
 		}
 	}
 	metrics := []prometheus.Metric{gauge(storeUp, 1), gauge(liveSessions, float64(found.Sessions))}
 	for name, b := range found.Backends {
 		metrics = append(metrics, gauge(liveLeases, float64(b.Live), name))
-		for state, backlog := range map[string]sqlstore.Backlog{"overdue": b.Overdue, "waiting": b.Waiting} {
+		for state, backlog := range map[string]store.Backlog{"overdue": b.Overdue, "waiting": b.Waiting} {
 			var age time.Duration
 			if backlog.Leases > 0 {
 				age = max(now.Sub(backlog.Since), 0)

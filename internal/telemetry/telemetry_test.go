@@ -36,9 +36,9 @@ type countingStore struct{ censuses atomic.Int64 }
 
 func (*countingStore) Now() time.Time { return time.Now() }
 
-func (s *countingStore) Census(context.Context, time.Time) (sqlstore.Census, error) {
+func (s *countingStore) Census(context.Context, time.Time) (store.Census, error) {
 	s.censuses.Add(1)
-	return sqlstore.Census{}, nil
+	return store.Census{}, nil
 }
 
 func start(t testing.TB, s telemetry.CensusTaker) *telemetry.Telemetry {
@@ -132,11 +132,11 @@ func TestCensus(t *testing.T) {
 			})
 			got, err := s.Census(t.Context(), now)
 			must(t, err)
-			if diff := cmp.Diff(map[string]sqlstore.BackendCensus{
+			if diff := cmp.Diff(map[string]store.BackendCensus{
 				"sound":   {Live: 2},
-				"claimed": {Live: 1, Overdue: sqlstore.Backlog{Leases: 1, Since: at(-20)}},
-				"failing": {Live: 2, Overdue: sqlstore.Backlog{Leases: 2, Since: at(-40)}},
-				"slow":    {Live: 2, Overdue: sqlstore.Backlog{Leases: 1, Since: at(-1)}, Waiting: sqlstore.Backlog{Leases: 1, Since: at(-50)}},
+				"claimed": {Live: 1, Overdue: store.Backlog{Leases: 1, Since: at(-20)}},
+				"failing": {Live: 2, Overdue: store.Backlog{Leases: 2, Since: at(-40)}},
+				"slow":    {Live: 2, Overdue: store.Backlog{Leases: 1, Since: at(-1)}, Waiting: store.Backlog{Leases: 1, Since: at(-50)}},
 			}, got.Backends); diff != "" {
 				t.Error(diff)
 			}

@@ -1,0 +1,48 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/servertest"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+func TestTheReadmesExample(t *testing.T) {
+	site := servertest.Start(t, servertest.Options{})
+	ctx, session := t.Context(), site.Session(t, client.SessionOptions{})
+	var used secret.Value
+	readThread := func(_ context.Context, token secret.Value) error {
+		if used = token; !site.Active(t, token) {
+			return errors.New("refused")
+		}
+		return nil
+	}
+
+	turn, err := session.OpenTurn(ctx, client.TurnOptions{
+		Intent: client.Limits{{Type: "thread.read", Args: client.Args{"thread": "42"}}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	call := client.Call{Action: "thread.read", Args: client.Args{"thread": "42"}}
+	err = turn.Do(ctx, call, func(ctx context.Context, lease *client.Lease) error {
+		return readThread(ctx, lease.Token) // The token dies when this returns.
+	})
+	if err != nil || site.Active(t, used) {
+		t.Errorf("the call gave %v, or its token lives on", err)
+	}
+
+	readme, _ := os.ReadFile("../README.md")
+	source, _ := os.ReadFile("readme_test.go")
+	for line := range strings.Lines(regexp.MustCompile("(?s)```go\n(.*?)```").FindStringSubmatch(string(readme))[1]) {
+		if !strings.Contains(string(source), line) {
+			t.Errorf("this test does not run the README's line %q", line)
+		}
+	}
+}
