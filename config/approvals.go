@@ -102,6 +102,10 @@ func (c *Config) checkPeople(root yamlfile.Node) {
 		}
 	}
 	checkNames(root.At("admins"), c.Admins)
+	// Otherwise an approver would be an admin, or become one on leaving the list.
+	if c.Admins == nil && len(c.Approvals.Approvers) > 0 && root.At("admins").OK() {
+		root.At("admins").Errorf("is missing; with approvers, name who may read and revoke, or write [] for nobody but the host")
+	}
 	for i, approver := range c.Approvals.Approvers {
 		at := root.At(fmt.Sprintf("approvals.approvers[%d]", i))
 		checkNames(at.At("who"), approver.Who)
@@ -115,10 +119,7 @@ func (c *Config) checkPeople(root yamlfile.Node) {
 
 // MayAdminister reports whether someone from an admin provider may read everything, and revoke.
 func (c *Config) MayAdminister(who binding.Identity) bool {
-	if c.Admins != nil {
-		return isAmong(who, c.Admins)
-	}
-	return !slices.ContainsFunc(c.Approvals.Approvers, func(a Approver) bool { return isAmong(who, a.Who) })
+	return c.Admins == nil || isAmong(who, c.Admins)
 }
 
 // MayApprove reports whether someone from an admin provider may decide requests for

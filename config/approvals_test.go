@@ -21,6 +21,7 @@ actions: [{name: send, backend: mail}]
 		"admins: [ops:a, sre]":                                             `:7: admins[1]: "sre" lacks a provider`,
 		"admins: corp:sre":                                                 `"corp" is not a provider for: admin`,
 		"approvals: {approvers: [{who: [fleet:bot]}]}":                     `approvers[0].who[0]: "fleet" is not a provider`,
+		"approvals: {approvers: [{who: ops:a}]}":                           "admins: is missing",
 		"approvals: {approvers: [{actions: [send]}]}":                      "names nobody",
 		"approvals: {approvers: [{who: ops:a, actions: []}]}":              "actions: is empty",
 		"approvals: {approvers: [{who: ops:a, actions: [sned]}]}":          `there is no action "sned"`,

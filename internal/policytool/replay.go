@@ -97,7 +97,7 @@ func (r *Replay) Add(record audit.Record) error {
 
 func (r *Replay) decide(record audit.Record) Outcome {
 	req := policy.Request{
-		Principal: record.Principal, Groups: record.Groups, Call: binding.Call{Type: record.Action}, Turn: record.Turn, Seen: record.Seen, Time: record.Time,
+		Principal: record.Principal, Groups: record.Groups, Call: binding.Call{Type: record.Action}, Session: record.Session, Turn: record.Turn, Seen: record.Seen, Time: record.Time,
 	}
 	action, err := r.Config.Catalogue.Find(record.Action)
 	if err == nil {
