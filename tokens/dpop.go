@@ -15,6 +15,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/jwks"
 )
 
 const (
@@ -92,7 +93,7 @@ func readProver(c compact) (prover, error) {
 		return prover{}, errors.New("the DPoP proof's typ must be " + proofTyp)
 	case !slices.Contains(ProofAlgorithms(), h.Alg):
 		return prover{}, fmt.Errorf("the DPoP proof's alg must be one of %s", strings.Join(ProofAlgorithms(), ", "))
-	case jwk.UnmarshalJSON(publicMembers(h.JWK)) != nil || algorithmOf(jwk.Key) == "":
+	case jwk.UnmarshalJSON(jwks.PublicMembers(h.JWK)) != nil || algorithmOf(jwk.Key) == "":
 		return prover{}, errors.New("the DPoP proof's jwk must be a public key, with no private part: " + keyKinds)
 	}
 	thumbprint, err := thumbprintOf(jwk.Key)

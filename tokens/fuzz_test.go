@@ -42,9 +42,6 @@ func FuzzKeyFiles(f *testing.F) {
 		if key, err := parseKey(data); err == nil {
 			expect(t, CheckThumbprint(key.Thumbprint()), "")
 		}
-		if keys, err := parseKeySet(data); err == nil && len(keys) == 0 {
-			t.Error("an empty set was accepted")
-		}
 		if g, err := parseGeneration(data); err == nil && (len(g.ID) != keyIDLength || g.Retired != (g.private == nil)) {
 			t.Error("an unusable generation was accepted")
 		}

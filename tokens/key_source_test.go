@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/jwks"
 )
 
 // fakeProvider serves discovery and keys over TLS, to callers with its bearer token.
@@ -111,7 +113,7 @@ func TestFloodOfUnknownKeyIDsIsOneFetch(t *testing.T) {
 		for i := range 100 {
 			wg.Go(func() {
 				_, err := ps.Verify(t.Context(), Principal, signedAs(key, object{"alg": "ES256", "kid": strconv.Itoa(i)}, claims), loopback)
-				if !errors.Is(err, errNoSuchKey) {
+				if !errors.Is(err, jwks.ErrNoSuchKey) {
 					t.Errorf("got %v", err)
 				}
 			})
@@ -181,7 +183,7 @@ func TestFetchFaultsHaveTwoReaders(t *testing.T) {
 		}, "jwks_uri", "plain HTTP"},
 		"redirect": {func(p *fakeProvider) { p.answer(http.RedirectHandler("/keys", http.StatusFound).ServeHTTP) }, "302", "redirect"},
 		"a page":   {func(p *fakeProvider) { p.publish([]byte("<html>planted")) }, "unusable", "list named keys"},
-		"huge":     {func(p *fakeProvider) { p.publish(append(key.JWKS(), bytes.Repeat([]byte(" "), maxDocumentSize)...)) }, "1 MiB", "/keys"},
+		"huge":     {func(p *fakeProvider) { p.publish(append(key.JWKS(), bytes.Repeat([]byte(" "), 1<<20)...)) }, "1 MiB", "/keys"},
 		"hangs up": {func(p *fakeProvider) {
 			p.answer(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
 		}, "did not answer", "/keys"},

@@ -13,11 +13,12 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/jwks"
 )
 
 // ErrUnavailable matches the error for a token that could not be judged, because
 // its provider's keys are out of reach. The same token may work later.
-var ErrUnavailable = errors.New("the provider's keys are unavailable")
+var ErrUnavailable = jwks.ErrUnavailable
 
 // Providers verifies the JWTs of trusted identity providers. It is safe for concurrent use.
 type Providers struct {
@@ -27,7 +28,7 @@ type Providers struct {
 
 type provider struct {
 	ProviderConfig
-	cache *keyCache
+	cache *jwks.Cache
 }
 
 // NewProviders checks the configs and reads their key and CA files. It uses no network.
@@ -50,16 +51,12 @@ func newProvider(config ProviderConfig, now func() time.Time) (*provider, error)
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
-	source, err := newKeySource(config)
+	cache, err := jwks.New(jwks.Source{
+		Issuer: config.Issuer, Metadata: "openid-configuration", JWKSURL: config.JWKSURL, JWKSFile: config.JWKSFile,
+		CAFile: config.CAFile, JWKSTokenFile: config.JWKSTokenFile, AllowPlainHTTP: config.AllowPlainHTTP,
+	}, now)
 	if err != nil {
 		return nil, err
-	}
-	cache := &keyCache{source: source, now: now, freshness: urlFreshness}
-	if config.JWKSFile != "" {
-		cache.freshness, cache.loadedAt = fileFreshness, now()
-		if cache.keys, err = source.load(context.Background()); err != nil {
-			return nil, err
-		}
 	}
 	return &provider{config, cache}, nil
 }
@@ -70,7 +67,7 @@ func (ps *Providers) Check(ctx context.Context) map[string]error {
 	faults := make([]error, len(ps.all))
 	var wg sync.WaitGroup
 	for i, p := range ps.all {
-		wg.Go(func() { _, faults[i] = p.cache.source.load(ctx) })
+		wg.Go(func() { faults[i] = p.cache.Check(ctx) })
 	}
 	wg.Wait()
 	byName := make(map[string]error, len(ps.all))
@@ -130,8 +127,11 @@ func readProviderToken(token string) (*providerToken, error) {
 		return nil, fmt.Errorf("the token is one of the issuer's own %s tokens; send one from an identity provider", kindOf(t.header))
 	case t.header.mediaType() == proofTyp:
 		return nil, errors.New("the token is a DPoP proof; send one from an identity provider")
-	case !slices.Contains(providerAlgorithms, jose.SignatureAlgorithm(t.header.Alg)):
-		return nil, fmt.Errorf("the token's alg must be one of %v", providerAlgorithms)
+	case strings.HasPrefix(t.header.mediaType(), "aa-"):
+		// Taken here, it would prove its subject without the key that it is bound to.
+		return nil, errors.New("the token is an AAuth token, which counts only with a signature by its key; send one from an identity provider")
+	case !slices.Contains(jwks.Algorithms, jose.SignatureAlgorithm(t.header.Alg)):
+		return nil, fmt.Errorf("the token's alg must be one of %v", jwks.Algorithms)
 	}
 	return t, t.parts.readClaims(&t.claims)
 }
@@ -174,26 +174,11 @@ func (p *provider) verify(ctx context.Context, t *providerToken, from netip.Addr
 	if p.Networks != nil && !slices.ContainsFunc(p.Networks, func(n netip.Prefix) bool { return n.Contains(from) }) {
 		return binding.Identity{}, fmt.Errorf("the caller's address, %s, is outside the provider's networks", from)
 	}
-	if err := p.checkSignature(ctx, t); err != nil {
+	if err := p.cache.Verify(ctx, t.text); err != nil {
 		return binding.Identity{}, err
 	}
 	if err := t.claims.checkTimes(now); err != nil {
 		return binding.Identity{}, err
 	}
 	return t.claims.identity(&p.ProviderConfig)
-}
-
-// checkSignature asks for newer keys after any failure, since a provider may
-// rotate without a kid, or keep the kid.
-func (p *provider) checkSignature(ctx context.Context, t *providerToken) error {
-	keys, failure := p.cache.get(ctx, false)
-	err := keys.verify(t.text, t.parts, t.header)
-	if err != nil && keys != nil {
-		keys, failure = p.cache.get(ctx, true)
-		err = keys.verify(t.text, t.parts, t.header)
-	}
-	if source, failed := errors.AsType[*sourceError](failure); failed && errors.Is(err, errNoSuchKey) {
-		return fmt.Errorf("%w: %s", ErrUnavailable, source.cause)
-	}
-	return err
 }

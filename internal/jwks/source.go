@@ -1,4 +1,4 @@
-package tokens
+package jwks
 
 import (
 	"context"
@@ -20,6 +20,16 @@ const (
 	maxDocumentSize = 1 << 20
 )
 
+// Source says where a provider's keys are: in JWKSFile, at JWKSURL, or else at the
+// jwks_uri of the document Issuer/.well-known/Metadata.
+type Source struct {
+	Issuer, Metadata, JWKSURL       string
+	JWKSFile, CAFile, JWKSTokenFile setting.File
+	AllowPlainHTTP                  bool
+	// Pause, if set, is the least time between fetches.
+	Pause time.Duration
+}
+
 // sourceError keeps apart what any caller may read, and the addresses and paths
 // that only an operator should.
 type sourceError struct {
@@ -32,11 +42,11 @@ func (e *sourceError) Unwrap() error { return e.detail }
 
 // keySource reads one provider's keys from its file or its server.
 type keySource struct {
-	config ProviderConfig
+	config Source
 	client *http.Client
 }
 
-func newKeySource(config ProviderConfig) (*keySource, error) {
+func newKeySource(config Source) (*keySource, error) {
 	roots, err := config.CAFile.CertPool()
 	if err != nil {
 		return nil, fmt.Errorf("ca_file: %w", err)
@@ -86,7 +96,7 @@ func (s *keySource) read(ctx context.Context) (place string, data []byte, err er
 
 func (s *keySource) discover(ctx context.Context) (string, error) {
 	issuer := s.config.Issuer
-	address := strings.TrimSuffix(issuer, "/") + "/.well-known/openid-configuration"
+	address := strings.TrimSuffix(issuer, "/") + "/.well-known/" + s.config.Metadata
 	data, err := s.get(ctx, address)
 	if err != nil {
 		return "", err

@@ -1,11 +1,13 @@
-package tokens
+package jwks
 
 import (
 	"crypto"
-	"crypto/ecdsa"
 	"crypto/ed25519"
+	"crypto/rsa"
+	"encoding/base64"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-json-experiment/json"
@@ -16,19 +18,23 @@ import (
 const maxKeysTried = 16
 
 var (
-	providerAlgorithms = []jose.SignatureAlgorithm{
+	// Algorithms are those that a key set can verify.
+	Algorithms = []jose.SignatureAlgorithm{
 		jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512,
 		jose.ES256, jose.ES384, jose.ES512, jose.EdDSA, "Ed25519",
 	}
 
 	errNoUsableKey = errors.New("the key set has no public signing key of a supported kind: RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")
-	errNoSuchKey   = errors.New("the provider has no key for the token's kid and alg")
+	errSignature   = errors.New("the token's signature is wrong")
+
+	// ErrNoSuchKey says that no key fits a token's header.
+	ErrNoSuchKey = errors.New("the provider has no key for the token's kid and alg")
 )
 
-// publicMembers returns only the members of a JWK that make up its public key,
+// PublicMembers returns only the members of a JWK that make up its public key,
 // so that an odd certificate beside them does no harm. For anything that is not
 // an object, or has a private part, it returns nil.
-func publicMembers(jwk jsontext.Value) []byte {
+func PublicMembers(jwk jsontext.Value) []byte {
 	var members map[string]jsontext.Value
 	if json.Unmarshal(jwk, &members) != nil {
 		return nil
@@ -69,13 +75,12 @@ func parseKeySet(data []byte) (keySet, error) {
 	for _, raw := range document.Keys {
 		var key providerKey
 		var jwk jose.JSONWebKey
-		if json.Unmarshal(raw, &key) != nil || jwk.UnmarshalJSON(publicMembers(raw)) != nil {
+		if json.Unmarshal(raw, &key) != nil || jwk.UnmarshalJSON(PublicMembers(raw)) != nil {
 			continue
 		}
 		key.public = jwk.Key
-		_, anyCurve := key.public.(*ecdsa.PublicKey)
 		signs := slices.Contains([]string{"", "sig", "jwt-svid"}, key.Use) && (key.Operations == nil || slices.Contains(key.Operations, "verify"))
-		if signs && (anyCurve || algorithmOf(key.public) != "") {
+		if signs && supported(key.public) {
 			keys = append(keys, key)
 		}
 	}
@@ -85,21 +90,27 @@ func parseKeySet(data []byte) (keySet, error) {
 	return keys, nil
 }
 
+func supported(key crypto.PublicKey) bool {
+	rsaKey, isRSA := key.(*rsa.PublicKey)
+	return !isRSA || rsaKey.N.BitLen() >= 2048 && rsaKey.N.BitLen() <= 8192
+}
+
 // verify checks the signature against the keys that fit the header.
-func (keys keySet) verify(token string, c compact, h header) error {
-	jws, err := jose.ParseSignedCompact(token, providerAlgorithms)
+func (keys keySet) verify(token string) error {
+	jws, err := jose.ParseSignedCompact(token, Algorithms)
 	if err != nil {
-		return errMalformed
+		return errors.New("the token is not a JWT in compact form")
 	}
+	h := jws.Signatures[0].Protected
 	tried := 0
 	for _, key := range keys {
 		if !key.fits(h) || tried == maxKeysTried {
 			continue
 		}
 		tried++
-		if _, edwards := key.public.(ed25519.PublicKey); edwards {
+		if public, ok := key.public.(ed25519.PublicKey); ok {
 			// go-jose does not know this algorithm by its newer name, Ed25519.
-			if c.verify(h.Alg, key.public) {
+			if edwards(h.Algorithm) && verifyEdwards(token, public) {
 				return nil
 			}
 		} else if _, err := jws.Verify(key.public); err == nil {
@@ -107,13 +118,20 @@ func (keys keySet) verify(token string, c compact, h header) error {
 		}
 	}
 	if tried == 0 {
-		return errNoSuchKey
+		return ErrNoSuchKey
 	}
 	return errSignature
 }
 
-func (key providerKey) fits(h header) bool {
-	edwards := func(alg string) bool { return alg == "EdDSA" || alg == "Ed25519" }
-	return (h.Kid == "" || key.ID == "" || h.Kid == key.ID) &&
-		(key.Alg == "" || key.Alg == h.Alg || edwards(key.Alg) && edwards(h.Alg))
+func verifyEdwards(token string, key ed25519.PublicKey) bool {
+	last := strings.LastIndexByte(token, '.')
+	signature, err := base64.RawURLEncoding.Strict().DecodeString(token[last+1:])
+	return err == nil && len(key) == ed25519.PublicKeySize && ed25519.Verify(key, []byte(token[:last]), signature)
+}
+
+func edwards(alg string) bool { return alg == "EdDSA" || alg == "Ed25519" }
+
+func (key providerKey) fits(h jose.Header) bool {
+	return (h.KeyID == "" || key.ID == "" || h.KeyID == key.ID) &&
+		(key.Alg == "" || key.Alg == h.Algorithm || edwards(key.Alg) && edwards(h.Algorithm))
 }

@@ -1,11 +1,18 @@
-package tokens
+// Package jwks checks JWTs' signatures against the published keys of those who
+// issue them. No stream of tokens can make it fetch often, or without bound.
+package jwks
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 )
+
+// ErrUnavailable matches the error for a token whose provider's keys are out of reach.
+var ErrUnavailable = errors.New("the provider's keys are unavailable")
 
 // freshness says how long a provider's keys are believed.
 type freshness struct {
@@ -22,8 +29,8 @@ var (
 	fileFreshness = freshness{pause: time.Second, refresh: time.Second, limit: time.Minute}
 )
 
-// keyCache holds one provider's keys, and runs one load at a time for all callers.
-type keyCache struct {
+// Cache holds one provider's keys, and runs one load at a time for all callers.
+type Cache struct {
 	source *keySource
 	now    func() time.Time
 	freshness
@@ -36,9 +43,47 @@ type keyCache struct {
 	loading  chan struct{} // Closed when the running load ends.
 }
 
+// New reads the source's key and CA files. It uses no network.
+func New(config Source, now func() time.Time) (*Cache, error) {
+	source, err := newKeySource(config)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cache{source: source, now: now, freshness: urlFreshness}
+	c.pause = cmp.Or(config.Pause, c.pause)
+	if config.JWKSFile != "" {
+		c.freshness, c.loadedAt = fileFreshness, now()
+		if c.keys, err = source.load(context.Background()); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// Check loads the keys afresh. Unlike those of Verify, its error names addresses and files.
+func (c *Cache) Check(ctx context.Context) error {
+	_, err := c.source.load(ctx)
+	return err
+}
+
+// Verify checks a compact JWS's signature, and nothing else. It asks for newer keys
+// after any failure, since a provider may rotate without a kid, or keep the kid.
+func (c *Cache) Verify(ctx context.Context, token string) error {
+	keys, failure := c.get(ctx, false)
+	err := keys.verify(token)
+	if err != nil && keys != nil {
+		keys, failure = c.get(ctx, true)
+		err = keys.verify(token)
+	}
+	if source, failed := errors.AsType[*sourceError](failure); failed && errors.Is(err, ErrNoSuchKey) {
+		return fmt.Errorf("%w: %s", ErrUnavailable, source.cause)
+	}
+	return err
+}
+
 // get returns the keys that may be used, if any, and the last load's failure, if
 // any. missed says that the keys from an earlier call did not verify a token.
-func (c *keyCache) get(ctx context.Context, missed bool) (keySet, error) {
+func (c *Cache) get(ctx context.Context, missed bool) (keySet, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := c.now()
@@ -63,14 +108,14 @@ func (c *keyCache) get(ctx context.Context, missed bool) (keySet, error) {
 	return c.usable(now), c.failure
 }
 
-func (c *keyCache) usable(now time.Time) keySet {
+func (c *Cache) usable(now time.Time) keySet {
 	if c.failure != nil && now.Sub(c.loadedAt) > c.limit {
 		return nil
 	}
 	return c.keys
 }
 
-func (c *keyCache) load(ctx context.Context) {
+func (c *Cache) load(ctx context.Context) {
 	keys, err := c.source.load(ctx)
 	c.mu.Lock()
 	defer c.mu.Unlock()
