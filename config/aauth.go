@@ -1,4 +1,84 @@
 package config
 
-// AAuth is the aauth section.
-type AAuth struct{}
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/yamlfile"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// AAuth lists the servers whose AAuth tokens are believed. Without any, AAuth is off.
+type AAuth struct {
+	AgentProviders []AAuthServer `yaml:"agent_providers" doc:"Who vouches for AAuth agents."`
+	PersonServers  []AAuthServer `yaml:"person_servers" doc:"Who vouches for the people that those agents work for."`
+}
+
+// AAuthServer is an agent provider or a person server.
+type AAuthServer struct {
+	Name   string       `yaml:"name" doc:"The prefix of its identities; no provider or other server may have it."`
+	Issuer string       `yaml:"issuer" doc:"The iss of its tokens, such as https://agents.example.com."`
+	CAFile setting.File `yaml:"ca_file" doc:"The certificates to trust when fetching its keys, instead of the system's."`
+}
+
+// Validate checks the entry.
+func (s *AAuthServer) Validate() error {
+	if err := binding.CheckName(s.Name); err != nil {
+		return setting.Errorf("name", "%v", err)
+	}
+	if u, err := url.Parse(s.Issuer); err == nil && u.Hostname() != "" && s.Issuer == u.Scheme+"://"+strings.ToLower(u.Host) {
+		if u.Scheme == "https" && u.Port() == "" || setting.IsLoopback(u.Hostname()) {
+			return setting.CheckURL("issuer", s.Issuer, false)
+		}
+	}
+	return setting.Errorf("issuer", "is not an AAuth server's identifier; write it as https://agents.example.com, in lower case, with no port, path or final slash")
+}
+
+// Validate checks the section.
+func (a *AAuth) Validate() error {
+	if len(a.PersonServers) > 0 && len(a.AgentProviders) == 0 {
+		return setting.Errorf("agent_providers", "is missing; a person token names no agent, so list who vouches for the agents")
+	}
+	return nil
+}
+
+// checkAAuthNames gives each identity one name, and each name one source.
+func (c *Config) checkAAuthNames(at yamlfile.Node) {
+	if !at.OK() {
+		return
+	}
+	var taken []string
+	for _, p := range c.Providers {
+		taken = append(taken, p.Name)
+	}
+	check := func(key string, servers []AAuthServer) {
+		for i, s := range servers {
+			switch {
+			case slices.Contains(taken, s.Name):
+				at.Report(setting.Errorf(fmt.Sprintf("%s[%d].name", key, i), "%q is the name of a provider or of another server; choose one of its own", s.Name))
+			case slices.ContainsFunc(servers[:i], func(earlier AAuthServer) bool { return earlier.Issuer == s.Issuer }):
+				at.Report(setting.Errorf(fmt.Sprintf("%s[%d].issuer", key, i), "is listed twice; keep one entry"))
+			}
+			taken = append(taken, s.Name)
+		}
+	}
+	check("agent_providers", c.AAuth.AgentProviders)
+	check("person_servers", c.AAuth.PersonServers)
+}
+
+// ProviderNames returns the prefixes that identities in a role can have.
+func (c *Config) ProviderNames(role tokens.Role) (names []string) {
+	for _, p := range c.Providers {
+		if p.For == role {
+			names = append(names, p.Name)
+		}
+	}
+	for _, s := range map[tokens.Role][]AAuthServer{tokens.Agent: c.AAuth.AgentProviders, tokens.Principal: c.AAuth.PersonServers}[role] {
+		names = append(names, s.Name)
+	}
+	return names
+}

@@ -76,6 +76,7 @@ func Load(path string, opts Options) (*Config, error) {
 	if _, err := c.ConsoleProvider(); root.OK() {
 		root.Report(err)
 	}
+	c.checkAAuthNames(root.At("aauth"))
 	c.loadBackends(lists.Backends, opts.Drivers)
 	// Against part of a catalogue, sound rules would be reported as faults.
 	var policyErr error
@@ -122,9 +123,5 @@ func (c *Config) loadPolicy(root yamlfile.Node, dir string) error {
 	if c.Policy, err = policy.Load(name, text, c.Catalogue); err != nil || !root.At("providers").OK() {
 		return err
 	}
-	byRole := map[tokens.Role][]string{}
-	for _, provider := range c.Providers {
-		byRole[provider.For] = append(byRole[provider.For], provider.Name)
-	}
-	return c.Policy.CheckProviders(byRole["principal"], byRole["agent"])
+	return c.Policy.CheckProviders(c.ProviderNames(tokens.Principal), c.ProviderNames(tokens.Agent))
 }

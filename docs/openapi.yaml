@@ -49,6 +49,57 @@ paths:
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
 
+  /v1/aauth/sessions:
+    post:
+      operationId: openSignedSession
+      summary: Open a session by an AAuth agent's signed request.
+      description: Served only if the config has an aauth section. aauth.md says what the signature covers.
+      parameters:
+        - {name: Signature-Key, in: header, required: true, schema: {type: string}, description: An agent token or a person token.}
+        - {name: Signature-Input, in: header, required: true, schema: {type: string}}
+        - {name: Signature, in: header, required: true, schema: {type: string}}
+        - {name: Content-Digest, in: header, required: true, schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [task]
+              properties:
+                principal_token: {type: string, description: "A principal provider's JWT, if an agent token signs."}
+                agent_token: {type: string, description: "The AAuth agent token of the same key, if a person token signs."}
+                request_id: {type: string, description: Tells apart requests that are otherwise the same.}
+                task: {type: string, minLength: 1, maxLength: 1024}
+                scope: {$ref: "#/components/schemas/Limits"}
+                ttl: {$ref: "#/components/schemas/Duration"}
+                seen: {$ref: "#/components/schemas/Names"}
+                holder_jkt: {$ref: "#/components/schemas/Thumbprint"}
+      responses:
+        "201":
+          description: The session is open.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [session_id, session_token, expires_at]
+                properties:
+                  session_id: {type: string}
+                  session_token: {type: string}
+                  expires_at: {$ref: "#/components/schemas/Time"}
+        "401":
+          description: The signature, or its token, is not accepted.
+          headers:
+            Signature-Error: {required: true, schema: {type: string}}
+            AAuth-Requirement: {schema: {type: string}}
+          content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+        default:
+          description: A refusal, whose error is one of the API's reasons.
+          headers: {Retry-After: {schema: {type: integer, minimum: 1}}}
+          content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+
   /v1/sessions/{id}:
     get:
       operationId: getSession
@@ -463,6 +514,25 @@ paths:
       summary: The same document, where OpenID clients look for it.
       responses: {"200": {$ref: "#/components/responses/Metadata"}}
 
+  /.well-known/aauth-resource.json:
+    get:
+      operationId: aauthMetadata
+      summary: The AAuth resource's metadata, if the config has an aauth section.
+      responses:
+        "200":
+          description: What a signed request needs.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [issuer, access_mode, additional_signature_components, signature_window]
+                properties:
+                  issuer: {type: string}
+                  access_mode: {type: string, enum: [agent-token, person-token]}
+                  additional_signature_components: {$ref: "#/components/schemas/Names"}
+                  signature_window: {type: integer}
+
   /.well-known/jwks.json:
     get:
       operationId: jwks
@@ -645,6 +715,13 @@ components:
         approval_id: {type: string}
         interval: {type: integer, description: Seconds between polls for an approval.}
 
+    Problem:
+      type: object
+      additionalProperties: false
+      required: [error, detail]
+      properties:
+        error: {type: string}
+        detail: {type: string}
     Action:
       type: object
       additionalProperties: false

@@ -11,6 +11,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/aauth"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/issuer"
@@ -25,6 +26,8 @@ type Options struct {
 	Store     store.Store
 	Keys      *tokens.Keyring
 	Providers *tokens.Providers
+	// AAuth is nil unless the config has that section.
+	AAuth *aauth.Verifier
 	// Services are the token backends, by name.
 	Services map[string]Service
 	// Ready returns why the replica should get no traffic, or nil.

@@ -18,8 +18,10 @@ import (
 
 type handler func(http.ResponseWriter, *http.Request) error
 
-// handle is the one place where an error becomes a reply.
-func (a *API) handle(h handler) http.HandlerFunc {
+func (a *API) handle(h handler) http.HandlerFunc { return a.handleWith(h, refuse) }
+
+// handleWith is the one place where an error becomes a reply.
+func (a *API) handleWith(h handler, refuse func(http.ResponseWriter, *http.Request, *refusal.Error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		err := survive(h, w, r)
 		if err == nil {

@@ -121,11 +121,7 @@ func (s *Server) reload(files sources) (restart []string, err error) {
 		return nil, err
 	}
 	// A forbid that names a provider which is not running would match nobody.
-	names := map[tokens.Role][]string{}
-	for _, p := range running.Providers {
-		names[p.For] = append(names[p.For], p.Name)
-	}
-	if err := loaded.Policy.CheckProviders(names[tokens.Principal], names[tokens.Agent]); err != nil {
+	if err := loaded.Policy.CheckProviders(running.ProviderNames(tokens.Principal), running.ProviderNames(tokens.Agent)); err != nil {
 		return nil, fmt.Errorf("restart to change providers: %w", err)
 	}
 	next := *running

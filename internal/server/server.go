@@ -16,6 +16,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/aauth"
 	"github.com/jitissuer/jit-issuer/internal/httpapi"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
@@ -121,6 +122,10 @@ func (s *Server) mountAPI(context.Context) (err error) {
 	if s.providers, err = tokens.NewProviders(s.config.Load().Providers, s.store.Now); err != nil {
 		return err
 	}
+	signed, err := aauth.New(s.config.Load(), s.store.Now)
+	if err != nil {
+		return err
+	}
 	services := map[string]httpapi.Service{}
 	for name, b := range s.backends {
 		if service, ok := b.(httpapi.Service); ok {
@@ -128,7 +133,7 @@ func (s *Server) mountAPI(context.Context) (err error) {
 		}
 	}
 	s.api = httpapi.Mount(s.router, httpapi.Options{
-		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Keys: s.keys, Providers: s.providers,
+		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Keys: s.keys, Providers: s.providers, AAuth: signed,
 		Services: services, Ready: s.ready, Log: s.log,
 	})
 	return nil
