@@ -95,7 +95,7 @@ func (j Job) github() (Part, error) {
 	p := Part{
 		Backends: fmt.Sprintf("  - name: github\n    type: github\n    app_id: %q\n    private_key_file: app.pem\n", cmp.Or(j.AppID, "REPLACE")),
 		Actions:  action("read", "Read a repository, with its issues and pull requests."),
-		Policy: fmt.Sprintf("@id(\"these-repositories\")\npermit (principal, action, resource == Backend::\"github\")\nwhen { %s.contains(context.args.repo) };\n",
+		Policy: fmt.Sprintf("@id(\"these-repositories\")\npermit (principal, action, resource == Backend::\"github\")\nwhen { context.args has repo && %s.contains(context.args.repo) };\n",
 			quotedList(repos)),
 		Tools:   fmt.Sprintf("  git: {action: %s, args: {repo: \"{repo}\"}}\n  gh: {action: %[1]s, args: {repo: \"{repo}\"}}\n", j.mapped("repo")),
 		Ignored: []string{"app.pem"},
