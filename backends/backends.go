@@ -78,7 +78,7 @@ type Credential struct {
 	// and password; or token.
 	Fields map[string]secret.Value
 	// Connection says where to use it, and holds no secret: host, port, database and
-	// sslmode; or region and endpoint; or url.
+	// sslmode; or region and endpoint; or url, and scheme if that is not Bearer.
 	Connection map[string]string
 	// Name is the backend's own name for it, as its logs show it.
 	Name string

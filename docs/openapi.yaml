@@ -740,7 +740,7 @@ components:
       required: [access_token, token_type, issued_token_type, expires_in, expires_at, authorization_details]
       properties:
         access_token: {type: string, minLength: 1, description: "The token itself, or the credential as base64url JSON. It releases the lease."}
-        token_type: {type: string, enum: [Bearer, N_A]}
+        token_type: {type: string, enum: [Bearer, DPoP, N_A]}
         issued_token_type:
           type: string
           enum: ["urn:ietf:params:oauth:token-type:access_token", "urn:jit-issuer:token-type:credential", "urn:jit-issuer:token-type:action"]

@@ -1,11 +1,11 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -27,8 +27,9 @@ func init() {
 			ts.Setenv("PATH", ts.Getenv("PATH")+string(os.PathListSeparator)+filepath.Dir(pg.Psql))
 			return
 		}
-		psql := exec.Command(ts.Getenv("PSQL"), "-X", "-v", "ON_ERROR_STOP=1", ts.Getenv("OWNER_URL")) //nolint:gosec // The test's own server.
-		psql.Stdin = strings.NewReader(fmt.Sprintf("%s\nALTER ROLE jit_shop PASSWORD '%s';\n", ts.ReadFile(args[1]), strings.TrimSpace(ts.ReadFile("db-password"))))
+		psql := exec.Command(ts.Getenv("PSQL"), "-X", "-f", ts.MkAbs(args[1]), "-c", `\password jit_shop`, ts.Getenv("OWNER_URL")) //nolint:gosec // The test's own server.
+		// Without a terminal, psql asks for the password on its input.
+		psql.Stdin, psql.SysProcAttr = strings.NewReader(strings.Repeat(ts.ReadFile("db-password"), 2)), &syscall.SysProcAttr{Setsid: true}
 		if out, err := psql.CombinedOutput(); err != nil {
 			ts.Fatalf("%v: %s", err, out)
 		}

@@ -20,7 +20,7 @@ func newSetup() *cobra.Command {
 	var dir string
 	cmd := &cobra.Command{
 		Use:   "setup TYPE|BACKEND",
-		Short: "Print what Vault, AWS or GitHub needs for the catalogue",
+		Short: "Print what Vault, PostgreSQL, AWS or GitHub needs for the catalogue",
 		Long: `Print the SQL, roles, policies or manifest that give a backend the least that its
 actions need. Name a backend, or its type if it is the only one of that type.
 Nothing is applied, no secret is read, and no network is used.`,

@@ -81,6 +81,9 @@ func (b *Backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 		Connection: map[string]string{"url": b.url()},
 		Name:       req.Lease,
 	}
+	if h.Scope.DPoP {
+		cred.Connection["scheme"] = "DPoP"
+	}
 	if b.github != nil {
 		minted, err := b.mintAtGitHub(ctx, req, h)
 		if err != nil {

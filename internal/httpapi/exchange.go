@@ -137,7 +137,7 @@ func (a *API) credentialReply(issued *issuer.Issued) api.Exchanged {
 		body.Credential[name] = api.Secret{Value: value}
 	}
 	if !issued.Fields["token"].IsZero() {
-		body.TokenType, body.IssuedTokenType = "Bearer", api.TokenTypeAccessToken
+		body.TokenType, body.IssuedTokenType = cmp.Or(issued.Connection["scheme"], "Bearer"), api.TokenTypeAccessToken
 	}
 	for _, b := range a.Config().Backends {
 		if b.Name == l.Backend {

@@ -183,7 +183,7 @@ func (j Job) postgres() (Part, error) {
 		Policy:   "@id(\"these-tables\")\npermit (principal, action, resource == Backend::\"db\");\n",
 		Tools:    "  psql: {action: " + j.mapped("db") + "}\n",
 		Files:    []File{{Name: "db-password", About: "the password of the issuer's database account", Private: true, Text: []byte(rand.Text() + "\n")}},
-		ToDo: []string{fmt.Sprintf("As the database's owner, run the SQL that `issuer setup postgres` prints. Then, with `\\password %s` in psql, set the password that is in db-password.",
+		ToDo: []string{fmt.Sprintf("As the database's owner, run the SQL that `issuer setup postgres --out setup` writes. Then, with `\\password %s` in psql, set the password that is in db-password.",
 			u.User.Username())},
 	}
 	if j.Write {
