@@ -1,0 +1,333 @@
+"""Clients, sessions and turns. Each is safe to share between threads and tasks."""
+
+import base64
+import json
+import os
+import re
+import secrets
+import ssl
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+from urllib.parse import quote
+
+from . import _flows
+from ._errors import Refused
+from ._flows import Flow, Json, Request
+from ._keys import Key
+from ._lease import Call, Lease
+from ._secret import Confined, Secret, reveal
+from ._transport import Opening, Transport
+
+# A scope or an intent. None allows everything, and an empty list nothing.
+Limits: TypeAlias = Sequence[Mapping[str, Any]] | None
+Args: TypeAlias = Mapping[str, Any] | None
+Duration: TypeAlias = timedelta | str | None
+OnApproval: TypeAlias = Callable[[Call, str], object] | None
+
+
+class Client(Confined):
+    """One holder of tokens. Making one uses no network; as a context manager, it closes its connections.
+
+    `key` proves that it holds its tokens, and is a new one by default. `bearer` uses none, for an
+    agent whose provider has allow_bearer. `on_approval`, which may be a coroutine function, is told
+    the call and the approval's id once, when a call starts to wait for a person.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        key: Key | None = None,
+        bearer: bool = False,
+        on_approval: OnApproval = None,
+        ssl_context: ssl.SSLContext | None = None,
+        proxy: str | None = None,
+        allow_plain_http: bool = False,
+    ) -> None:
+        if bearer and key:
+            raise ValueError("set key or bearer, not both")
+        self._transport = Transport(url, None if bearer else key or Key(), ssl_context, proxy, allow_plain_http)
+        self._on_approval = on_approval
+
+    @property
+    def thumbprint(self) -> str:
+        """The `holder` of a token that is asked for on this client's behalf. It is empty for a bearer."""
+        return self._transport.key.thumbprint if self._transport.key else ""
+
+    def session(
+        self,
+        *,
+        principal_token: Secret | str,
+        agent_token: Secret | str,
+        task: str,
+        scope: Limits = None,
+        ttl: Duration = None,
+        seen: Sequence[str] | None = None,
+        holder: str | None = None,
+    ) -> "Opening[Session]":
+        """Start a task. `scope` is the most that it may ever ask, and `seen` declares labels."""
+        body = _body(
+            principal_token=reveal(principal_token),
+            agent_token=reveal(agent_token),
+            task=task,
+            scope=scope,
+            ttl=_duration(ttl),
+            seen=seen,
+            holder_jkt=holder or None,
+        )
+        return self._session(None, body)
+
+    def resume_session(self, token: Secret | str) -> "Session":
+        """Take up a session token that is bound to this client's key."""
+        return Session(self, _claims(token, "session")["sid"], Secret(reveal(token)), None)
+
+    def resume_turn(self, token: Secret | str) -> "Turn":
+        """Take up a turn token that is bound to this client's key."""
+        claims = _claims(token, "turn")
+        return Turn(self, claims["sid"], claims["turn"], Secret(reveal(token)))
+
+    def redeem(self, action_token: Secret | str) -> Opening[Lease]:
+        """Exchange an action token for its credential."""
+        claims = _claims(action_token, "action")
+        details = claims["authorization_details"][0]
+        return self._lease(
+            Call(details["type"], details.get("args", {}), claims["call_id"]), _exchange_form(action_token)
+        )
+
+    def close(self) -> None:
+        self._transport.close()
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        await self.aclose()
+
+    def _session(self, parent: Secret | None, body: Json) -> "Opening[Session]":
+        def begin() -> Flow[Session]:
+            reply = yield from _flows.call(Request("/v1/sessions", token=parent, body=body))
+            return Session(self, reply["session_id"], Secret(reply["session_token"]), 1)
+
+        return Opening(self._transport, begin(), Session._complete)
+
+    def _lease(self, call: Call, form: Mapping[str, str]) -> Opening[Lease]:
+        def begin() -> Flow[Lease]:
+            return Lease(self._transport, (yield from self._exchange(call, form)))
+
+        return Opening(self._transport, begin(), Lease._release)
+
+    def _exchange(self, call: Call, form: Mapping[str, str]) -> Flow[Json]:
+        # Without a key, the issuer cannot tell a repeat from a replay.
+        repeatable = self._transport.key is not None
+        return _flows.exchange(
+            form, repeatable, lambda approval: self._on_approval and self._on_approval(call, approval)
+        )
+
+
+class Session(Confined):
+    """One task of one agent for one principal. `token` is for `Client.resume_session` in the holder's process."""
+
+    def __init__(self, client: Client, session_id: str, token: Secret, next_turn: int | None) -> None:
+        self.id, self.token = session_id, token
+        self._client, self._transport, self._path = client, client._transport, _path(session_id)
+        self._next_turn, self._numbering = next_turn, threading.Lock()
+
+    def turn(
+        self,
+        *,
+        intent: Limits = None,
+        ref: str | None = None,
+        seen: Sequence[str] | None = None,
+        holder: str | None = None,
+    ) -> "Opening[Turn]":
+        """Start the next turn, which ends the one before. `intent` is the most that it may ask."""
+        body = _body(intent=intent, ref=ref, seen=seen, holder_jkt=holder or None)
+        return Opening(self._transport, self._open_turn(body), lambda turn: turn._end())
+
+    def complete(self) -> Json:
+        """End the session, wait a few seconds for its credentials to die, and return the receipt."""
+        return self._transport.run(self._complete())
+
+    async def acomplete(self) -> Json:
+        return await self._transport.aend(self._complete())
+
+    def status(self) -> Json:
+        """Return the state, labels and leases, of an ended session too."""
+        return self._transport.run(_read(self._path, self.token))
+
+    async def astatus(self) -> Json:
+        return await self._transport.arun(_read(self._path, self.token))
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id}>"
+
+    def _complete(self) -> Flow[Json]:
+        return _flows.end(self._path + "/complete", self.token)
+
+    def _open_turn(self, body: Json) -> "Flow[Turn]":
+        def ask(number: int | None) -> Flow[Json]:
+            return _flows.call(
+                Request(
+                    self._path + "/turns",
+                    token=self.token,
+                    body=_body(**body, turn=number),
+                    repeatable=number is not None,
+                )
+            )
+
+        # The number makes a repeat safe, so no two requests may share one.
+        with self._numbering:
+            number, self._next_turn = self._next_turn, None
+        try:
+            reply = yield from ask(number)
+        except Refused as refused:
+            if refused.reason != "wrong_turn":
+                raise
+            reply = yield from ask(None)  # Another holder of the token has opened turns meanwhile.
+        self._next_turn = reply["turn"] + 1
+        return Turn(self._client, self.id, reply["turn"], Secret(reply["turn_token"]), self.token)
+
+
+class Turn(Confined):
+    """The agent loop's power to ask for actions. `token` is for `Client.resume_turn` in the holder's process."""
+
+    def __init__(
+        self, client: Client, session_id: str, number: int, token: Secret, session_token: Secret | None = None
+    ) -> None:
+        self.session_id, self.number, self.token = session_id, number, token
+        self._client, self._transport = client, client._transport
+        # The turn's own token may be bound to another holder's key.
+        self._ending_token = session_token or token
+
+    @staticmethod
+    def from_environment(**options: Any) -> "Turn":
+        """Resume from ISSUER_URL, ISSUER_TURN_TOKEN_FILE and ISSUER_KEY_FILE. `options` are a `Client`'s."""
+        for name in ("ISSUER_URL", "ISSUER_TURN_TOKEN_FILE"):
+            if not os.environ.get(name):
+                raise ValueError(f"{name} is not set; whoever opens the turn must set it")
+        token = Path(os.environ["ISSUER_TURN_TOKEN_FILE"]).read_text("utf-8", "replace")
+        key_file = os.environ.get("ISSUER_KEY_FILE")
+        if "cnf" in _claims(token, "turn") and not key_file:
+            raise ValueError("the turn token is bound to a key; set ISSUER_KEY_FILE to that key's file")
+        key = Key.load(key_file) if key_file else None
+        return Client(os.environ["ISSUER_URL"], key=key, bearer=not key, **options).resume_turn(token)
+
+    def lease(
+        self, action: str, args: Args = None, *, call_id: str | None = None, ttl: Duration = None
+    ) -> Opening[Lease]:
+        """Ask for one call's credential, and wait for a person if the policy needs one.
+
+        A repeat with the same `call_id` gets the same lease while that is active. By default it is random.
+        """
+        return self._client._lease(*self._ask(action, args, call_id, ttl))
+
+    def action_token(
+        self, action: str, args: Args = None, *, holder: str, call_id: str | None = None, ttl: Duration = None
+    ) -> Secret:
+        """Return a token that the holder can redeem, within a minute, for this call's credential alone."""
+        return self._transport.run(self._action_token(*self._ask(action, args, call_id, ttl), holder))
+
+    async def aaction_token(
+        self, action: str, args: Args = None, *, holder: str, call_id: str | None = None, ttl: Duration = None
+    ) -> Secret:
+        return await self._transport.arun(self._action_token(*self._ask(action, args, call_id, ttl), holder))
+
+    def child(
+        self,
+        *,
+        agent_token: Secret | str,
+        task: str,
+        scope: Limits = None,
+        ttl: Duration = None,
+        seen: Sequence[str] | None = None,
+        holder: str | None = None,
+    ) -> Opening[Session]:
+        """Start a sub-agent's session. It stays inside this turn's limits, shares its budgets, and ends with it."""
+        body = _body(
+            agent_token=reveal(agent_token),
+            task=task,
+            scope=scope,
+            ttl=_duration(ttl),
+            seen=seen,
+            holder_jkt=holder or None,
+        )
+        return self._client._session(self.token, body)
+
+    def actions(self) -> list[Json]:
+        """List what the scope and the intent leave room for, with JSON Schemas. Policy may still refuse a call."""
+        return list(self._transport.run(_read("/v1/actions", self.token))["actions"])
+
+    async def aactions(self) -> list[Json]:
+        return list((await self._transport.arun(_read("/v1/actions", self.token)))["actions"])
+
+    def end(self) -> Json:
+        """End the turn, with its leases and child sessions, and return the receipt."""
+        return self._transport.run(self._end())
+
+    async def aend(self) -> Json:
+        return await self._transport.aend(self._end())
+
+    def __repr__(self) -> str:
+        return f"<Turn {self.number} of {self.session_id}>"
+
+    def _end(self) -> Flow[Json]:
+        return _flows.end(f"{_path(self.session_id)}/turns/{self.number}/end", self._ending_token)
+
+    def _ask(self, action: str, args: Args, call_id: str | None, ttl: Duration) -> tuple[Call, Json]:
+        call = Call(action, dict(args or {}), call_id or secrets.token_urlsafe(16))
+        details = json.dumps([{"type": action, "args": call.args}], ensure_ascii=False)
+        return call, _body(
+            **_exchange_form(self.token), authorization_details=details, call_id=call.id, ttl=_duration(ttl)
+        )
+
+    def _action_token(self, call: Call, form: Json, holder: str) -> Flow[Secret]:
+        form = _body(**form, requested_token_type="urn:jit-issuer:token-type:action", holder_jkt=holder)  # noqa: S106
+        return Secret((yield from self._client._exchange(call, form))["access_token"])
+
+
+def _path(session_id: str) -> str:
+    return "/v1/sessions/" + quote(session_id, safe="")
+
+
+def _read(path: str, token: Secret) -> Flow[Json]:
+    return _flows.call(Request(path, "GET", token, repeatable=True))
+
+
+def _body(**members: object) -> Json:
+    return {name: value for name, value in members.items() if value is not None}
+
+
+def _duration(ttl: Duration) -> str | None:
+    return f"{ttl.total_seconds():.3f}s" if isinstance(ttl, timedelta) else ttl
+
+
+def _exchange_form(subject: Secret | str) -> dict[str, str]:
+    return {
+        "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+        "subject_token": reveal(subject),
+        "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+    }
+
+
+def _claims(token: Secret | str, kind: str) -> Json:
+    """Read one of the issuer's tokens. This verifies nothing: the issuer does, at the token's first use."""
+    if parts := re.fullmatch(r"([\w-]+)\.([\w-]+)\.[\w-]+", reveal(token), re.ASCII):
+        try:
+            header, claims = (json.loads(base64.urlsafe_b64decode(part + "==")) for part in parts.groups())
+            if header["typ"] == f"jit-{kind}+jwt" and claims["sid"]:
+                return dict(claims)
+        except (ValueError, LookupError, TypeError, RecursionError):
+            pass
+    raise ValueError(f"that is not one of the issuer's {kind} tokens")

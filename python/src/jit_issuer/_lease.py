@@ -1,0 +1,67 @@
+"""A call, and the credential that it is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from . import _flows
+from ._flows import Flow, Json
+from ._secret import Confined, Secret
+from ._transport import Transport
+
+# Enough for a database login or a GitHub token to die.
+_RELEASE_WAIT = "1s"
+_PUBLIC_FIELDS = ("username", "access_key_id")
+
+
+@dataclass(frozen=True)
+class Call:
+    """One tool call, as an approval callback is told of it."""
+
+    action: str
+    args: Mapping[str, Any]
+    id: str
+
+
+class Lease(Confined):
+    """A credential for one call. It prints without its secrets.
+
+    `backend_type` says which fields it has: `token`; or `username` and `password`; or
+    `access_key_id`, `secret_access_key` and `session_token`. `connection` says where to use it, as
+    far as the issuer knows. The issuer revokes it at `expires_at`, and it dies unaided at `valid_until`.
+    """
+
+    token: Secret
+    username: str
+    password: Secret
+    access_key_id: str
+    secret_access_key: Secret
+    session_token: Secret
+
+    def __init__(self, transport: Transport, reply: Json) -> None:
+        self.id: str = reply["lease_id"]
+        self.backend_type: str = reply.get("backend_type", "")
+        self.connection: Mapping[str, str] = reply.get("connection", {})
+        self.expires_at = datetime.fromisoformat(reply["expires_at"])
+        self.valid_until = datetime.fromisoformat(reply["valid_until"])
+        self._transport, self._access_token = transport, Secret(reply["access_token"])
+        for name, text in reply["credential"].items():
+            if name in Lease.__annotations__:
+                setattr(self, name, text if name in _PUBLIC_FIELDS else Secret(text))
+
+    def release(self) -> None:
+        """Give the credential up. On return it is dead; after `still_revoking`, the issuer goes on with it."""
+        self._transport.run(self._release())
+
+    async def arelease(self) -> None:
+        await self._transport.aend(self._release())
+
+    def __repr__(self) -> str:
+        return f"<Lease {self.id} of a {self.backend_type} backend>"
+
+    def _release(self) -> Flow[Json]:
+        return _flows.end(_flows.REVOKE_PATH, form={"token": self._access_token.reveal(), "wait": _RELEASE_WAIT})
+
+    def _secrets(self) -> list[Secret]:
+        return [value for value in vars(self).values() if isinstance(value, Secret)]

@@ -1,0 +1,249 @@
+"""Real agents and graphs, with a scripted model."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import pytest
+from conftest import Site
+from langchain.agents import create_agent
+from langchain.tools import ToolRuntime, tool
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import Command, interrupt
+
+from jit_issuer import Client, Lease, Session, ToolFailed, Turn, alease_for, lease_for
+from jit_issuer.langchain import IssuerMiddleware
+
+CONFIG = {"configurable": {"thread_id": "1"}}
+
+
+class Scripted(BaseChatModel):
+    """Makes each round of tool calls, and then repeats the last result."""
+
+    rounds: list[list[dict[str, Any]]]
+    inputs: list[Any]
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def bind_tools(self, *args: Any, **kwargs: Any) -> Self:
+        return self
+
+    def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
+        self.inputs.append(messages)
+        reply = AIMessage("", tool_calls=self.rounds.pop(0)) if self.rounds else AIMessage(messages[-1].content)
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def call(name: str, call_id: str, **args: str) -> dict[str, Any]:
+    return {"name": name, "id": call_id, "args": args}
+
+
+class Run:
+    """One conversation, which fails the test if a credential is in a checkpoint or a model's input."""
+
+    def __init__(self, shape: str, mode: str, turn: Turn) -> None:
+        self.shape, self.mode, self.turn = shape, mode, turn
+        self.leases: list[Lease] = []
+        self.saver = InMemorySaver()
+
+    def lease(self, action: str, **args: str) -> Lease:
+        self.leases.append(lease := lease_for(action, args))
+        return lease
+
+    def start(
+        self, tools: list[Callable[..., Any]], *rounds: list[dict[str, Any]], **node_options: Any
+    ) -> dict[str, Any]:
+        self.model, middleware = Scripted(rounds=list(rounds), inputs=[]), IssuerMiddleware()
+        if self.shape == "agent":
+            self.graph = create_agent(self.model, tools, middleware=[middleware], checkpointer=self.saver)
+        else:
+            node = ToolNode(
+                tools,
+                wrap_tool_call=middleware.wrap_tool_call,
+                awrap_tool_call=middleware.awrap_tool_call,
+                **node_options,
+            )
+            graph = StateGraph(MessagesState).add_node("tools", node)
+            graph.add_node("model", lambda state: {"messages": self.model.invoke(state["messages"])})
+            graph.add_edge(START, "model").add_edge("tools", "model").add_conditional_edges("model", tools_condition)
+            self.graph = graph.compile(checkpointer=self.saver)
+        return self.send({"messages": "Go."})
+
+    def send(self, given: object) -> dict[str, Any]:
+        try:
+            if self.mode == "sync":
+                return self.graph.invoke(given, CONFIG, context=self.turn)
+            return asyncio.run(self.graph.ainvoke(given, CONFIG, context=self.turn))
+        finally:
+            stored = repr((self.saver.storage, self.saver.writes, self.saver.blobs))
+            assert "Go." in stored
+            for lease in self.leases:
+                for secret in lease._secrets():
+                    assert secret.reveal()[-20:] not in stored + repr(self.model.inputs)
+
+    def results(self) -> dict[str, str]:
+        return {m.tool_call_id: m.content for m in self.model.inputs[-1] if isinstance(m, ToolMessage)}
+
+
+@pytest.fixture(params=["agent sync", "agent async", "node sync", "node async"])
+def run(request: pytest.FixtureRequest, turn: Turn) -> Run:
+    return Run(*request.param.split(), turn)
+
+
+def leases(session: Session) -> list[tuple[str, str]]:
+    return sorted((lease["call_id"], lease.get("end_reason", "live")) for lease in session.status()["leases"])
+
+
+def test_the_manual(site: Site, client: Client) -> None:
+    model = Scripted(rounds=[[call("read_thread", "a", thread="42")]], inputs=[])
+    site.check_manual("LangChain and LangGraph", client=client, model=model)
+
+
+def test_parallel_calls_get_a_lease_each_and_a_denial_is_a_sentence(site: Site, session: Session, run: Run) -> None:
+    together = threading.Barrier(2, timeout=60)
+
+    def read(thread: str) -> str:
+        """Read."""
+        lease = run.lease("thread.read", thread=thread)
+        together.wait()
+        return site.read(thread, lease.token.reveal())
+
+    def contacts() -> str:
+        """List."""
+        return run.lease("contacts.read").id
+
+    run.start([read, contacts], [call("read", "a", thread="1"), call("read", "b", thread="2"), call("contacts", "c")])
+    results = run.results()
+    assert results.pop("c").startswith("contacts.read is outside this turn's intent")
+    assert results == {"a": "Thread 1 says hello.", "b": "Thread 2 says hello."}
+    assert leases(session) == [("a", "released"), ("b", "released")]
+    assert not any(map(site.active, run.leases))
+
+
+def test_a_node_that_handles_errors_still_gives_the_bare_sentence(turn: Turn) -> None:
+    def contacts() -> str:
+        """List."""
+        return lease_for("contacts.read").id
+
+    run = Run("node", "sync", turn)
+    run.start([contacts], [call("contacts", "c")], handle_tool_errors=True)
+    assert run.results()["c"].startswith("contacts.read is outside")
+
+
+def test_a_returned_credential_is_redacted(run: Run) -> None:
+    @tool(response_format="content_and_artifact")
+    def orders() -> tuple[object, object]:
+        """Query."""
+        lease = run.lease("orders.read")
+        return {"password": lease.password.reveal()}, [lease, lease.password, Exception(lease.password.reveal())]
+
+    def steer(runtime: ToolRuntime[Turn]) -> Command:
+        """Update the state."""
+        token = run.lease("thread.read", thread="1").token.reveal()
+        return Command(update={"messages": [ToolMessage(f"sent {token}", tool_call_id=runtime.tool_call_id)]})
+
+    run.start([orders, steer], [call("orders", "a"), call("steer", "b")])
+    assert run.results() == {"a": '{"password": "[redacted]"}', "b": "sent [redacted]"}
+
+
+def test_a_raised_credential_is_redacted(session: Session, run: Run) -> None:
+    def orders() -> str:
+        """Query."""
+        raise ConnectionError("cannot log in with " + run.lease("orders.read").password.reveal())
+
+    with pytest.raises(ToolFailed, match=r"ConnectionError: cannot log in with \[redacted\]"):
+        run.start([orders], [call("orders", "a")])
+    assert leases(session) == [("a", "released")]
+
+
+def test_an_interrupt_costs_no_second_lease_approval_or_effect(site: Site, session: Session, run: Run) -> None:
+    sent = []
+
+    def forward(thread: str) -> str:
+        """Forward. Thread 2 waits for the other call to end, and then asks."""
+        deadline = time.monotonic() + 60
+        while thread == "2" and ("a", "released") not in leases(session):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        lease = run.lease("thread.forward", thread=thread)
+        if thread == "2":
+            interrupt(f"Send with {lease.token.reveal()}?")
+        assert site.active(lease)
+        sent.append(thread)
+        return f"Sent {thread}."
+
+    paused = run.start([forward], [call("forward", "a", thread="1"), call("forward", "b", thread="2")])
+    assert paused["__interrupt__"][0].value == "Send with [redacted]?"
+    assert leases(session) == [("a", "released"), ("b", "live")]
+    run.send(Command(resume="yes"))
+    assert run.results() == {"a": "Sent 1.", "b": "Sent 2."}
+    assert (sent, [asked.id for asked in site.approvals]) == (["1", "2"], ["a", "b"])
+    assert leases(session) == [("a", "released"), ("b", "released")]
+
+
+def test_an_interrupt_before_the_lease_leaves_nothing_live(site: Site, session: Session, run: Run) -> None:
+    def read(thread: str) -> str:
+        """Ask, then read."""
+        interrupt("Read it?")
+        return site.read(thread, run.lease("thread.read", thread=thread).token.reveal())
+
+    run.start([read], [call("read", "a", thread="1")])
+    assert leases(session) == []
+    run.send(Command(resume="yes"))
+    assert run.results() == {"a": "Thread 1 says hello."}
+
+
+def test_a_lease_that_ended_during_the_interrupt_is_not_replaced(session: Session, run: Run) -> None:
+    def read(thread: str) -> str:
+        """Read, once agreed."""
+        run.lease("thread.read", thread=thread)
+        return interrupt("Read it?")
+
+    run.start([read], [call("read", "a", thread="1")])
+    run.leases[0].release()
+    run.send(Command(resume="yes"))
+    assert "make a new tool call only if" in run.results()["a"]
+    assert leases(session) == [("a", "released")]
+
+
+def test_a_reused_id_gets_no_stale_result(run: Run) -> None:
+    def read(thread: str) -> str:
+        """Read."""
+        return run.lease("thread.read", thread=thread).id
+
+    run.start([read], [call("read", "a", thread="1")])
+    assert run.results() == {"a": run.leases[0].id}
+    run.model.rounds.append([call("read", "a", thread="1")])
+    run.send({"messages": "Again."})
+    assert "already had its credential" in run.results()["a"]
+
+
+def test_cancelling_a_run_releases_the_lease_of_an_async_tool(site: Site, session: Session, turn: Turn) -> None:
+    async def main() -> None:
+        held = asyncio.Queue()
+
+        async def read(thread: str) -> str:
+            """Hang."""
+            await held.put(await alease_for("thread.read", {"thread": thread}))
+            return await asyncio.Future()
+
+        agent = create_agent(
+            Scripted(rounds=[[call("read", "a", thread="1")]], inputs=[]), [read], middleware=[IssuerMiddleware()]
+        )
+        running = asyncio.create_task(agent.ainvoke({"messages": "Go."}, context=turn))
+        assert site.active(await held.get())
+        running.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await running
+
+    asyncio.run(main())
+    assert leases(session) == [("a", "released")]
