@@ -157,13 +157,15 @@ func FuzzSignature(f *testing.F) {
 	if err != nil {
 		f.Fatal(err)
 	}
-	key, input, value, digest := r.Header.Get("Signature-Key"), r.Header.Get("Signature-Input"), r.Header.Get("Signature"), r.Header.Get("Content-Digest")
+	// Each of the fuzzer's processes has its own server, and so its own token and signature.
+	fill := strings.NewReplacer("TOKEN", w.draft(agentTyp).token(), "SIGNATURE", r.Header.Get("Signature")).Replace
+	key, input, value, digest := `sig=jwt;jwt="TOKEN"`, r.Header.Get("Signature-Input"), "SIGNATURE", r.Header.Get("Content-Digest")
 	f.Add(key, input, value, digest)
 	f.Add(key, strings.ReplaceAll(input, " ", "  ")+", other=()", value+";x=1", digest)
 	f.Add(`sig=(jwt);jwt=%"a"`, `sig=("a";sf 1);created=@1`, "sig", "sha-512=?1")
 	f.Fuzz(func(t *testing.T, key, input, value, digest string) {
 		r := r.Clone(t.Context())
-		r.Header = http.Header{"Signature-Key": {key}, "Signature-Input": {input}, "Signature": {value}, "Content-Digest": {digest}, "Content-Type": {"application/json"}}
+		r.Header = http.Header{"Signature-Key": {fill(key)}, "Signature-Input": {input}, "Signature": {fill(value)}, "Content-Digest": {digest}, "Content-Type": {"application/json"}}
 		signer, err := w.Verify(r, body)
 		if _, refused := errors.AsType[*Error](err); !refused && (signer.Proof != genuine.Proof || signer.Agent.Name != genuine.Agent.Name) {
 			t.Errorf("got %+v, %v", signer, err)
