@@ -72,7 +72,7 @@ func TestKubernetes(t *testing.T) {
 	postgres := testenv.StartPostgres(t)
 	write(t, c.dir, "store-url", postgres.URL(postgres.NewDatabase(t)))
 	sh("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=issuer -keyout tls.key -out tls.crt")
-	sh("export ISSUER_LISTEN=" + testenv.FreeAddr(t) + "\n" + block(t, "operations.md", "secret generic issuer-keys"))
+	sh(block(t, "operations.md", "secret generic issuer-keys"))
 
 	// A field that the server does not know, or a pod that is not "restricted", fails here.
 	const strictly = "kubectl apply --validate=strict --warnings-as-errors "

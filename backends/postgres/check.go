@@ -114,5 +114,5 @@ func (b *backend) tryLogin(ctx context.Context, grant json.RawMessage) (warnings
 	} else if connect(rand.Text()) == nil {
 		err = errors.New("PostgreSQL admits a login with the wrong password; change trust to scram-sha-256 in pg_hba.conf")
 	}
-	return warnings, errors.Join(err, b.end(ctx, cred.Name))
+	return warnings, errors.Join(err, b.end(ctx, handle{Login: cred.Name}))
 }

@@ -22,6 +22,9 @@ var (
 	uuidPattern = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 )
 
+const describeServer = `SELECT current_setting('server_version_num')::int / 10000, clock_timestamp(),
+	(SELECT id FROM @.identity ORDER BY since LIMIT 1)`
+
 // right is one privilege on one table, column, sequence, schema or database.
 type right struct {
 	// SQL goes between GRANT and TO. PostgreSQL quoted its names.
@@ -38,6 +41,8 @@ type plan struct {
 	// rowValues is keyed by the name of the policy that reads the value.
 	rowValues map[string]string
 	version   int
+	// identity is the id that setup gave the database.
+	identity string
 	// serverTime is what the database's clock read.
 	serverTime time.Time
 }
@@ -77,8 +82,8 @@ func (b *backend) inspect(ctx context.Context, tables []access) (*plan, error) {
 			return err
 		})
 	}
-	batch.Queue("SELECT current_setting('server_version_num')::int / 10000, clock_timestamp()").QueryRow(func(row pgx.Row) error {
-		return row.Scan(&p.version, &p.serverTime)
+	batch.Queue(b.account.qualify(describeServer)).QueryRow(func(row pgx.Row) error {
+		return row.Scan(&p.version, &p.serverTime, &p.identity)
 	})
 	if err := b.pool.SendBatch(ctx, &batch).Close(); err != nil {
 		return nil, err

@@ -41,20 +41,27 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	if err != nil {
 		return backends.Credential{}, err
 	}
-	stored := handle{Login: login}.encode()
-	if err := req.Record(ctx, stored); err != nil {
-		return backends.Credential{}, err
-	}
+	var stored []byte
+	var unrecorded error
 	err = retry(ctx, func() error {
 		p, err := b.inspect(ctx, grant.Tables)
 		if err != nil {
 			return err
+		}
+		if stored == nil {
+			stored = handle{Login: login, Database: p.identity}.encode()
+			if unrecorded = req.Record(ctx, stored); unrecorded != nil {
+				return nil // It is the store's error, not this database's to retry or explain.
+			}
 		}
 		// The database judges expiry by its own clock, which may differ from ours.
 		return b.create(ctx, login, verifier, p, p.serverTime.Add(req.ExpiresAt.Sub(b.now())))
 	})
 	if err != nil {
 		return backends.Credential{}, b.explain(err)
+	}
+	if unrecorded != nil {
+		return backends.Credential{}, unrecorded
 	}
 	return backends.Credential{
 		Fields:     map[string]secret.Value{"username": secret.New(login), "password": password},

@@ -20,10 +20,12 @@ const (
 	arrivalWait    = time.Second
 	disconnectWait = 5 * time.Second
 
-	// findLogin gives a login's number, and whether connections remain of one that someone else dropped.
+	// findLogin gives a login's number, whether connections remain of one that someone else
+	// dropped, and whether the database is another than $2.
 	findLogin = `SELECT coalesce(to_regrole(quote_ident($1))::oid, 0), EXISTS (
 		SELECT FROM @.logins l JOIN pg_stat_activity a ON a.usesysid = l.id
-		WHERE to_regrole(quote_ident($1)) IS NULL AND l.name = $1 AND a.usename IS NULL)`
+		WHERE to_regrole(quote_ident($1)) IS NULL AND l.name = $1 AND a.usename IS NULL),
+		$2 <> '' AND NOT EXISTS (SELECT FROM @.identity WHERE id = $2)`
 	// The view pg_stat_activity joins this function to every role on the server.
 	terminate = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_get_activity(NULL) WHERE usesysid = $1"
 	// A connection that got in just before NOLOGIN has no user in pg_stat_activity
@@ -37,10 +39,13 @@ const (
 // handle is stored, so its JSON names never change.
 type handle struct {
 	Login string `json:"login"`
+	// Database is the id that setup stored where the login was made. It is empty for a
+	// login that was found in this database's own record.
+	Database string `json:"database"`
 }
 
 func (h handle) encode() []byte {
-	data, _ := json.Marshal(h) // A string always encodes.
+	data, _ := json.Marshal(h) // Strings always encode.
 	return data
 }
 
@@ -49,20 +54,23 @@ func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 	if err := json.Unmarshal(rev.Handle, &h); err != nil || h.Login == "" {
 		return "", errors.New("the lease was not made by a postgres backend; give its backend the type that it had")
 	}
-	if err := b.end(ctx, h.Login); err != nil {
+	if err := b.end(ctx, h); err != nil {
 		return "", b.explain(err)
 	}
 	return backends.Accepted, nil
 }
 
 // end takes three steps, each committed apart so that no later failure lets the login back in.
-func (b *backend) end(ctx context.Context, login string) error {
+func (b *backend) end(ctx context.Context, h handle) error {
+	login := h.Login
 	return retry(ctx, func() error {
 		var id uint32
-		var stranded bool
-		switch err := b.pool.QueryRow(ctx, b.account.qualify(findLogin), login).Scan(&id, &stranded); {
+		var stranded, elsewhere bool
+		switch err := b.pool.QueryRow(ctx, b.account.qualify(findLogin), login, h.Database).Scan(&id, &stranded, &elsewhere); {
 		case err != nil:
 			return err
+		case elsewhere:
+			return fmt.Errorf("login %s was made in another database, whose id is %s; put the backend's url back until its leases have ended", login, h.Database)
 		case stranded:
 			return fmt.Errorf("someone dropped login %s and left its connections open; end those that have no usename in pg_stat_activity", login)
 		case id == 0:
@@ -124,13 +132,16 @@ func (b *backend) disconnect(ctx context.Context, login string, id uint32) error
 }
 
 func (b *backend) drop(ctx context.Context, login string) error {
-	dropAfter := func(t *transaction) error {
-		return b.commit(ctx, t.add("DROP ROLE "+quote(login)).add(b.account.qualify(forgetLogin), login))
-	}
 	maker := b.account.maker(login)
-	err := dropAfter(begin().as(maker))
+	dropRole := func() error {
+		return b.commit(ctx, begin().as(maker).add("DROP ROLE "+quote(login)).add(b.account.qualify(forgetLogin), login))
+	}
+	err := dropRole()
 	if sqlState(err) == dependentObjects {
-		err = dropAfter(begin().as(maker).add("DROP OWNED BY " + quote(login)))
+		// Committed apart, so that its objects here go even if some in another database keep the role.
+		if err = b.commit(ctx, begin().as(maker).add("DROP OWNED BY "+quote(login))); err == nil {
+			err = dropRole()
+		}
 	}
 	if sqlState(err) != dependentObjects {
 		return err

@@ -187,6 +187,7 @@ func TestFaults(t *testing.T) {
 
 	t.Run("objects in another database do not keep a login alive", func(t *testing.T) {
 		cred := issue(t, b, allOrders(t), nil)
+		must(t, try(cred, "SELECT lo_from_bytea(4242, 'copied rows'); GRANT SELECT ON LARGE OBJECT 4242 TO PUBLIC"))
 		cred.Connection["database"] = "postgres"
 		conn := connect(t, cred)
 		must(t, run(conn, "SELECT lo_create(0)"))
@@ -194,6 +195,7 @@ func TestFaults(t *testing.T) {
 		if run(conn, "SELECT 1") == nil || try(cred, "SELECT 1") == nil {
 			t.Error("the login works")
 		}
+		wantError(t, try(issue(t, b, allOrders(t), nil), "SELECT lo_get(4242)"), "does not exist")
 		s.Exec(t, "postgres", "DROP OWNED BY "+cred.Name)
 		must(t, b.sweep(t.Context()))
 		if ask[bool](t, s, "SELECT to_regrole($1) IS NOT NULL", cred.Name) {
@@ -208,6 +210,20 @@ func TestFaults(t *testing.T) {
 		wantError(t, revoke(t, b, cred), "left its connections open")
 		must(t, conn.Close(t.Context()))
 		testenv.Eventually(t, "the revocation", func() error { return revoke(t, b, cred) })
+	})
+
+	t.Run("another server cannot end a lease", func(t *testing.T) {
+		other := &site{Postgres: testenv.StartPostgres(t), database: "postgres", owner: "owner"}
+		other.Exec(t, "postgres", "CREATE ROLE owner LOGIN CREATEROLE PASSWORD '"+testPassword+"'; ALTER DATABASE postgres OWNER TO owner")
+		other.asOwner(t, shop)
+		other.prepare(t, string(s.config.account), allOrders(t))
+		cred := issue(t, b, allOrders(t), nil)
+		wantError(t, revoke(t, open(t, other.config), cred), "made in another database")
+		if out := s.setup(t, allOrders(t)); out != "" {
+			t.Fatal(out)
+		}
+		must(t, revoke(t, b, cred))
+		wantError(t, try(cred, readOrders), invalidPassword)
 	})
 
 	t.Run("a wrong password and a foreign handle are named", func(t *testing.T) {

@@ -42,7 +42,7 @@ func (b *backend) sweep(ctx context.Context) error {
 	}
 	var failures []error
 	for _, login := range logins {
-		if err := b.end(ctx, login); err != nil {
+		if err := b.end(ctx, handle{Login: login}); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", login, err))
 		}
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 )
 
 func newKeys() *cobra.Command {
-	return commandGroup("keys", "List, rotate and retire the issuer's own keys", newKeysList(), newKeysRotate(), newKeysRetire())
+	return commandGroup("keys", "Make, list, rotate and retire the issuer's own keys", newKeysInit(), newKeysList(), newKeysRotate(), newKeysRetire())
 }
 
 func withKeyring(run func(cmd *cobra.Command, args []string, st *sqlstore.Store, keys *tokens.Keyring) error) func(*cobra.Command, []string) error {
@@ -24,6 +25,32 @@ func withKeyring(run func(cmd *cobra.Command, args []string, st *sqlstore.Store,
 		}
 		return run(cmd, args, st, keys)
 	})
+}
+
+func newKeysInit() *cobra.Command {
+	return &cobra.Command{
+		Use:     "init",
+		Short:   "Make the first keys, without serving or opening the store",
+		Example: "  issuer keys init",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := loadConfig(cmd)
+			if err != nil {
+				return err
+			}
+			dir := server.KeysDir(cfg)
+			if _, err := tokens.OpenKeyring(dir, time.Now); err == nil {
+				return fmt.Errorf("%s has keys already; to add one, run: issuer keys rotate", dir)
+			} else if !errors.Is(err, tokens.ErrNoKeys) {
+				return err
+			}
+			keys, err := tokens.CreateKeyring(dir, time.Now)
+			if err == nil {
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "Made key %s in %s. Give the folder to every replica, and back it up.\n", keys.ActiveID(), dir)
+			}
+			return err
+		},
+	}
 }
 
 type listedKey struct {

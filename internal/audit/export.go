@@ -45,7 +45,7 @@ func Export(ctx context.Context, st Store, w io.Writer, p *Position) error {
 		return err
 	}
 	for {
-		var b batch
+		b := batch{limit: batchBytes}
 		if err := st.ViewAudit(ctx, func(v View) error { return b.read(v, *p) }); err != nil {
 			return err
 		}
@@ -60,6 +60,8 @@ func Export(ctx context.Context, st Store, w io.Writer, p *Position) error {
 
 // batch is the next lines of an export. It judges nothing: a damaged log goes out as it is.
 type batch struct {
+	// limit is the size at which no further line is added.
+	limit           int
 	lines           []byte
 	end             Position
 	moreCheckpoints bool
@@ -96,6 +98,9 @@ func (b *batch) read(v View, from Position) error {
 		}
 		line, _ := json.Marshal(checkpointLine{token}, jsontext.AllowInvalidUTF8(true)) // A string encodes.
 		b.lines, b.end.Checkpoint = append(append(b.lines, line...), '\n'), max(b.end.Checkpoint+1, checkpoint.N)
+		if len(b.lines) >= b.limit {
+			return nil
+		}
 	}
 	if b.moreCheckpoints = len(tokens) == checkpointPage; !b.moreCheckpoints {
 		_, err = b.readRecords(v, heads, heads)
@@ -111,7 +116,7 @@ func (b *batch) readRecords(v View, goal, heads Heads) (done bool, err error) {
 			// A bounded range, since a driver may read all of one that is abandoned.
 			upTo := min(through, last.Seq+batchRecords)
 			err := v.Range(head.Lane, last.Seq, upTo, func(link Link, body []byte) error {
-				if len(b.lines) >= batchBytes {
+				if len(b.lines) >= b.limit {
 					return errBatchFull
 				}
 				b.lines, last = appendRecord(b.lines, last.Hash, link, body), link

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,7 @@ func Prune(ctx context.Context, st Store, keys Keys, before time.Time, streamed 
 			if stored, err = readSigned(v, keys); err != nil {
 				return err
 			}
-			target, err := pruneTarget(v, keys, stored.anchor, before, streamed)
+			target, err := pruneTarget(v, keys, stored, before, streamed)
 			if err == nil && target != nil {
 				next, err = stepTowards(v, stored, *target)
 			}
@@ -46,20 +47,37 @@ func Prune(ctx context.Context, st Store, keys Keys, before time.Time, streamed 
 	}
 }
 
-// pruneTarget returns the oldest checkpoint, if its records may go.
-func pruneTarget(v View, keys Verifier, anchor Checkpoint, before time.Time, streamed bool) (*Checkpoint, error) {
-	tokens, err := v.Checkpoints(anchor.N, 1)
-	if err != nil || len(tokens) == 0 {
-		return nil, err
+// oldestCheckpoint returns nil if there is none. It passes over damaged ones that a reset has followed.
+func oldestCheckpoint(v View, keys Verifier, stored signed) (*Checkpoint, error) {
+	var damage error
+	for seen, limit := 0, 1; ; seen, limit = limit, 2*limit {
+		tokens, err := v.Checkpoints(stored.anchor.N, limit)
+		if err != nil || len(tokens) <= seen {
+			return nil, cmp.Or(err, damage)
+		}
+		for _, token := range tokens[seen:] {
+			switch c, err := open(keys, checkpointType, token); {
+			case err != nil:
+				damage = err
+			case c.N <= stored.anchor.N:
+				damage = faultf(0, 0, 0, "checkpoint %d is stored under another number", c.N)
+			case damage != nil && c.Time.After(stored.last.ResetAt):
+				return nil, damage
+			default:
+				return &c, nil
+			}
+		}
 	}
-	target, err := open(keys, checkpointType, tokens[0])
+}
+
+// pruneTarget returns the oldest checkpoint, if its records may go.
+func pruneTarget(v View, keys Verifier, stored signed, before time.Time, streamed bool) (*Checkpoint, error) {
+	target, err := oldestCheckpoint(v, keys, stored)
 	switch {
-	case err != nil || !target.Time.Before(before):
+	case target == nil || !target.Time.Before(before):
 		return nil, err
-	case target.N <= anchor.N:
-		return nil, faultf(0, 0, 0, "checkpoint %d is stored under another number", target.N)
 	case !streamed:
-		return &target, nil
+		return target, nil
 	}
 	state, err := v.Stream()
 	if err != nil {
@@ -69,7 +87,7 @@ func pruneTarget(v View, keys Verifier, anchor Checkpoint, before time.Time, str
 	if err != nil || sent.Checkpoint < target.N || !sent.Heads.covers(target.Heads) {
 		return nil, err
 	}
-	return &target, nil
+	return target, nil
 }
 
 // stepTowards returns the next anchor.

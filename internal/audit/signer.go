@@ -52,24 +52,49 @@ func (s *Signer) Sign(ctx context.Context) (string, error) {
 
 // Reset stores a checkpoint of the log as it is, unexamined. Signers then forget
 // what they knew, and retention may pass earlier damage. Verify still reports it.
+// The stream starts again from the oldest record kept, since after a cut, records
+// that it never sent may have the numbers of some that it did.
 func (s *Signer) Reset(ctx context.Context) (token string, err error) {
 	for token == "" && err == nil {
-		var next Checkpoint
-		err = s.Store.ViewAudit(ctx, func(v View) error {
-			stored, err := readSigned(v, s.Keys)
-			if err != nil {
-				return err
-			}
-			now := s.Store.Now().UTC()
-			next = Checkpoint{N: stored.last.N + 1, Time: now, ResetAt: now}
-			next.Heads, err = v.Heads()
-			return err
-		})
-		if err == nil {
-			token, err = s.add(ctx, next)
-		}
+		token, err = s.tryReset(ctx)
 	}
 	return token, err
+}
+
+// tryReset returns "" if it lost a race with a replica.
+func (s *Signer) tryReset(ctx context.Context) (string, error) {
+	now := s.Store.Now().UTC()
+	next := Checkpoint{Time: now, ResetAt: now}
+	var anchorToken string
+	var stream StreamState
+	err := s.Store.ViewAudit(ctx, func(v View) (err error) {
+		if anchorToken, err = v.Anchor(); err != nil {
+			return err
+		}
+		if next.N, err = v.LastNumber(); err != nil {
+			return err
+		}
+		if stream, err = v.Stream(); err != nil {
+			return err
+		}
+		next.Heads, err = v.Heads()
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	anchor, damage := open(s.Keys, anchorType, anchorToken)
+	if damage != nil {
+		// Without an anchor, Verify reports what retention deleted as removed.
+		if moved, err := s.Store.MoveAnchor(ctx, anchorToken, "", nil, Checkpoint{}); err != nil || !moved {
+			return "", err
+		}
+	}
+	if swapped, err := s.Store.SwapStream(ctx, stream, StreamState{}); err != nil || !swapped {
+		return "", err
+	}
+	next.N = max(next.N, anchor.N) + 1
+	return s.add(ctx, next)
 }
 
 func (s *Signer) add(ctx context.Context, c Checkpoint) (string, error) {
@@ -139,6 +164,10 @@ func (s *Signer) checkKnown(v View, stored signed) error {
 		s.known = Checkpoint{}
 	}
 	wrong, err := contradicted(v, stored.anchor.Heads, s.known.Heads)
+	if !stored.last.ResetAt.IsZero() {
+		// A reset may have signed a head whose record is gone. examine still holds the lane to it.
+		wrong = slices.DeleteFunc(wrong, func(l Link) bool { return l.equal(stored.last.Heads.Of(l.Lane)) })
+	}
 	switch {
 	case err != nil:
 		return err

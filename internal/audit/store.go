@@ -29,6 +29,8 @@ type View interface {
 	Checkpoints(after int64, limit int) ([]string, error)
 	// LastCheckpoint returns "" if there is none.
 	LastCheckpoint() (string, error)
+	// LastNumber returns the highest number that a checkpoint is stored under, or 0.
+	LastNumber() (int64, error)
 	// Range visits the records of a lane with after < Seq <= through, in order.
 	Range(lane int, after, through int64, each func(link Link, body []byte) error) error
 	// Rows visits every record, in the order of lane and Seq.

@@ -18,11 +18,13 @@ type Stream struct {
 	store Store
 	sink  *Sink
 	owner string
+	// limit is the size of a batch, which follows what the sink can take in time.
+	limit int
 }
 
 // NewStream returns one replica's part in the stream.
 func NewStream(st Store, sink *Sink) *Stream {
-	return &Stream{store: st, sink: sink, owner: rand.Text()}
+	return &Stream{store: st, sink: sink, owner: rand.Text(), limit: batchBytes}
 }
 
 // Send sends all that is waiting, unless another replica is doing so. It gives up
@@ -41,7 +43,7 @@ func (s *Stream) sendBatch(ctx context.Context, wait time.Duration) (more bool, 
 	if err := s.sink.Wait(ctx); err != nil {
 		return false, err
 	}
-	var b batch
+	b := batch{limit: s.limit}
 	var state StreamState
 	err = s.store.ViewAudit(ctx, func(v View) (err error) {
 		if state, err = v.Stream(); err != nil || state.Owner != s.owner && state.OwnedTill > s.store.Now().UnixMilli() {
@@ -63,6 +65,9 @@ func (s *Stream) sendBatch(ctx context.Context, wait time.Duration) (more bool, 
 		}
 		state = held
 	}
+	// A batch that outlasts the wait or the hold is sent again, so the next must be smaller.
+	s.limit = max(1, min(b.limit, len(b.lines))/2)
+	began := time.Now()
 	if err := s.sink.Write(ctx, b.lines); err != nil {
 		// A replica with a sink that works may take over at once.
 		_, releaseErr := s.store.SwapStream(ctx, state, StreamState{Sent: state.Sent})
@@ -73,7 +78,12 @@ func (s *Stream) sendBatch(ctx context.Context, wait time.Duration) (more bool, 
 		return false, err
 	}
 	ok, err := s.store.SwapStream(ctx, state, s.hold(string(sent)))
-	return ok && (len(b.lines) >= batchBytes || b.moreCheckpoints), err
+	if ok {
+		if s.limit = b.limit; time.Since(began) < min(wait, streamHold)/8 {
+			s.limit = min(2*b.limit, batchBytes)
+		}
+	}
+	return ok && (len(b.lines) >= b.limit || b.moreCheckpoints), err
 }
 
 func (s *Stream) hold(sent string) StreamState {

@@ -10,8 +10,8 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
-// signInLedger holds each sign-in until it lapses or is ended. No backend can have the name.
-const signInLedger = "console sign-ins"
+// SignInLedger holds each sign-in until it lapses or is ended. No backend can have the name.
+const SignInLedger = "console sign-ins"
 
 // person is one sign-in. Its cookie holds only the id, so that signing out ends every copy.
 type person struct {
@@ -29,7 +29,7 @@ func (c *console) person(v *visit) (*person, error) {
 	if !c.readCookie(v, signInCookie, &id) {
 		return nil, nil
 	}
-	entries, err := c.Store.Ledger(signInLedger).List(v.r.Context(), id)
+	entries, err := c.Store.Ledger(SignInLedger).List(v.r.Context(), id)
 	var who person
 	if err != nil || !c.unseal(v, "sign-in "+id, string(entries[id]), &who) {
 		return nil, err
@@ -48,7 +48,7 @@ func (c *console) signIn(v *visit, who person) error {
 	who.ID, who.CSRF = rand.Text(), rand.Text()
 	life := v.cfg.Console.SignInLifetime
 	sealed := seal(c.Keys, "sign-in "+who.ID, who, v.now.Add(life))
-	if err := c.Store.Ledger(signInLedger).Put(v.r.Context(), who.ID, []byte(sealed), v.now.Add(life)); err != nil {
+	if err := c.Store.Ledger(SignInLedger).Put(v.r.Context(), who.ID, []byte(sealed), v.now.Add(life)); err != nil {
 		return err
 	}
 	c.Log.Info("signed in to the console", "who", who.Name, "by_link", who.OnHost, "from", peer.Addr(v.r, v.cfg.TrustedProxies))
@@ -62,7 +62,7 @@ func (c *console) signIn(v *visit, who person) error {
 }
 
 func (c *console) signOut(v *visit) error {
-	if err := c.Store.Ledger(signInLedger).Put(v.r.Context(), v.who.ID, nil, v.now); err != nil {
+	if err := c.Store.Ledger(SignInLedger).Put(v.r.Context(), v.who.ID, nil, v.now); err != nil {
 		return err
 	}
 	c.Log.Info("signed out of the console", "who", v.who.Name)

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -10,8 +11,34 @@ import (
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
-// keyGrace is how long after a rotation a replica may not have read the new file yet.
-const keyGrace = 3 * reloadKeysEvery
+const (
+	// keyGrace is how long a key counts as in use after a rotation, and after a replica's claim.
+	keyGrace = 3 * reloadKeysEvery
+	// claimsLedger holds, for each key, when the replicas' last claim on it lapses. The entry
+	// stays, since it also tells which sessions the key may have signed for.
+	claimsLedger = "keys in use"
+)
+
+// claimActiveKey keeps a key from being retired while this replica uses it, however late
+// the next key's file arrives.
+func (s *Server) claimActiveKey(ctx context.Context) error {
+	until := s.sql.Now().Add(keyGrace).UTC().Format(time.RFC3339Nano)
+	return s.sql.Ledger(claimsLedger).Put(ctx, s.keys.ActiveID(), []byte(until), never)
+}
+
+// lastUse returns the time after which no replica signs or seals with a superseded key.
+func lastUse(ctx context.Context, st *sqlstore.Store, key tokens.KeyInfo) (time.Time, error) {
+	last := key.SupersededAt.Add(keyGrace)
+	claims, err := st.Ledger(claimsLedger).List(ctx, key.ID)
+	if err != nil || claims[key.ID] == nil {
+		return last, err
+	}
+	claimed, err := time.Parse(time.RFC3339Nano, string(claims[key.ID]))
+	if claimed.After(last) {
+		last = claimed
+	}
+	return last, err
+}
 
 // KeyUse is what still needs a superseded key.
 type KeyUse struct {
@@ -29,7 +56,10 @@ func UseOfKey(ctx context.Context, st *sqlstore.Store, key tokens.KeyInfo, now t
 			use.Until = t
 		}
 	}
-	lastUsed := key.SupersededAt.Add(keyGrace)
+	lastUsed, err := lastUse(ctx, st, key)
+	if err != nil {
+		return use, err
+	}
 	if lastUsed.After(now) {
 		needUntil(lastUsed)
 	}
@@ -53,6 +83,11 @@ func UseOfKey(ctx context.Context, st *sqlstore.Store, key tokens.KeyInfo, now t
 
 // RetireKey erases a key's private halves, unless anything needs it at now.
 func RetireKey(ctx context.Context, st *sqlstore.Store, keys *tokens.Keyring, id string, now time.Time) error {
+	if copied, err := st.IsCopy(ctx); err != nil {
+		return err
+	} else if copied {
+		return errors.New("the store is a backup, and cannot tell what needs the key; use the store that is served")
+	}
 	for _, key := range keys.List() {
 		if key.ID != id || key.Retired || key.SupersededAt.IsZero() {
 			continue
@@ -64,7 +99,7 @@ func RetireKey(ctx context.Context, st *sqlstore.Store, keys *tokens.Keyring, id
 			return err
 		case use.Until.IsZero():
 		case use.Sessions+use.Leases == 0:
-			return fmt.Errorf("replicas may sign with key %s until %s; try again then", id, until)
+			return fmt.Errorf("replicas may sign with key %s until %s; see that each has the newer key's file, and try again then", id, until)
 		case use.Until.After(now):
 			return fmt.Errorf("key %s is needed until %s (live sessions: %d, sealed leases: %d); try again then, or revoke them", id, until, use.Sessions, use.Leases)
 		default:

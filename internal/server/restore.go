@@ -12,6 +12,7 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/console"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -50,7 +51,7 @@ func Restore(ctx context.Context, cfg *config.Config, opts RestoreOptions) (done
 			return done, err
 		}
 	}
-	st, err := openExisting(ctx, cfg)
+	st, err := openExisting(ctx, cfg, true)
 	if err != nil {
 		return done, err
 	}
@@ -65,7 +66,7 @@ func Restore(ctx context.Context, cfg *config.Config, opts RestoreOptions) (done
 		return done, errors.New("the store does not look like a copy, and a restore would end all its sessions; if it came from a snapshot or point-in-time recovery, add --force")
 	}
 	r := &restore{ctx: ctx, store: st, keys: keys, opts: opts, done: &done}
-	for _, step := range []func() error{r.begin, r.endSessions, r.endUnreadableLeases, r.finish} {
+	for _, step := range []func() error{r.findLastRecord, r.begin, r.endSessions, r.endUnreadableLeases, r.finish} {
 		if err := step(); err != nil {
 			return done, err
 		}
@@ -96,15 +97,29 @@ type restore struct {
 
 func (r *restore) now() time.Time { return r.store.Now().UTC().Truncate(time.Millisecond) }
 
+// findLastRecord looks past what an interrupted restore wrote.
+func (r *restore) findLastRecord() error {
+	for page := (store.AuditFilter{Limit: 256}); ; {
+		entries, err := r.store.Read(r.ctx).Audit(page)
+		if err != nil || len(entries) == 0 {
+			return err
+		}
+		for _, e := range entries {
+			if e.Reason != restored && e.Event != audit.StoreRestored {
+				r.done.LastRecord = e.Time
+				return nil
+			}
+			page.Before = e.ID
+		}
+	}
+}
+
 func (r *restore) begin() error {
-	last, err := r.store.Read(r.ctx).Audit(store.AuditFilter{Limit: 1})
-	if err != nil {
+	if err := r.store.MarkCopy(r.ctx); err != nil {
 		return err
 	}
-	if len(last) > 0 {
-		r.done.LastRecord = last[0].Time
-	}
-	return r.store.MarkCopy(r.ctx)
+	// Whoever has signed out since the backup would be signed in again.
+	return r.store.ClearLedger(r.ctx, console.SignInLedger)
 }
 
 func (r *restore) endSessions() error {
@@ -232,7 +247,7 @@ func (r *restore) blockEveryone(tx store.Tx, record *audit.Record) error {
 // AcceptDamage records that an operator has seen the audit log's damage, and returns a
 // checkpoint from which signing and retention go on.
 func AcceptDamage(ctx context.Context, cfg *config.Config, by, reason string) (token string, err error) {
-	st, err := openExisting(ctx, cfg)
+	st, err := openExisting(ctx, cfg, false)
 	if err != nil {
 		return "", err
 	}

@@ -28,7 +28,8 @@ const (
 func (s *Server) Drain() { s.draining.Store(true) }
 
 // Serve answers on listener until ctx ends, and then finishes the requests in
-// progress and the revocations that are due. It may be called once.
+// progress and the revocations that are due. It fails if the store can no longer be
+// written. It may be called once.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer listener.Close()
 	silent := &silentConns{conns: map[net.Conn]bool{}}
@@ -55,6 +56,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	select {
 	case err := <-failed:
 		return err
+	case err := <-s.sql.Lost():
+		// Probes only read, so nothing but an exit would make a supervisor restart the issuer.
+		return errors.Join(err, server.Close())
 	case <-ctx.Done():
 	}
 	s.Drain()

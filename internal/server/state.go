@@ -49,6 +49,10 @@ func (s *Server) openState(ctx context.Context) error {
 	if s.keys, err = openKeys(ctx, KeysDir(cfg), s.store); err != nil {
 		return err
 	}
+	if err := s.claimActiveKey(ctx); err != nil {
+		return err
+	}
+	s.every(reloadKeysEvery, "record the active key", s.claimActiveKey)
 	known := s.keys.IDs()
 	s.every(reloadKeysEvery, "reload the keys", func(ctx context.Context) error {
 		if err := s.keys.Reload(); err != nil || slices.Equal(known, s.keys.IDs()) {
@@ -121,23 +125,32 @@ func KeysOf(ctx context.Context, cfg *config.Config, st store.Store) (*tokens.Ke
 }
 
 // ReadStore opens the store for a command that only reads, whether or not a server runs.
-func ReadStore(ctx context.Context, cfg *config.Config) (*sqlstore.Store, error) {
+// It neither makes nor migrates one.
+func ReadStore(ctx context.Context, cfg *config.Config) (st *sqlstore.Store, err error) {
 	if cfg.Store != "" {
-		return sqlstore.OpenPostgres(ctx, cfg.Store)
+		st, err = sqlstore.ReadPostgres(ctx, cfg.Store)
+	} else if st, err = sqlstore.ReadSQLite(SQLitePath(cfg)); errors.Is(err, fs.ErrNotExist) {
+		err = noStore(cfg)
 	}
-	st, err := sqlstore.ReadSQLite(SQLitePath(cfg))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, noStore(cfg)
+	if err != nil {
+		return nil, err
 	}
-	return st, err
+	if err := st.CheckFormat(ctx); err != nil {
+		return nil, errors.Join(err, st.Close())
+	}
+	return st, nil
 }
 
 // openExisting opens the store for a command that writes, and so must not find a server on SQLite.
-func openExisting(ctx context.Context, cfg *config.Config) (*sqlstore.Store, error) {
-	if _, err := os.Stat(SQLitePath(cfg)); cfg.Store == "" && errors.Is(err, fs.ErrNotExist) {
-		return nil, noStore(cfg)
+func openExisting(ctx context.Context, cfg *config.Config, mayMigrate bool) (*sqlstore.Store, error) {
+	st, err := ReadStore(ctx, cfg)
+	if err == nil {
+		err = st.Close()
 	}
-	return openStore(ctx, cfg)
+	if err == nil || mayMigrate && errors.Is(err, sqlstore.ErrOlderFormat) {
+		return openStore(ctx, cfg)
+	}
+	return nil, err
 }
 
 func noStore(cfg *config.Config) error {

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
@@ -113,12 +114,14 @@ func findLeases(ctx context.Context, st Store, c clues) (map[string]string, erro
 			return nil, err
 		default:
 			sessionOf[l.ID] = l.Session
+			// Any other name still counts: the text may quote a lease that is not its author's.
+			c.names = slices.DeleteFunc(c.names, func(name string) bool { return name == l.Name || strings.Contains(name, l.ID) })
 		}
 	}
 	// A failed mint leaves no lease, only records. Reading them all is slow, and
-	// spared for the stray hashes and names beside a lease that was found.
+	// spared for the stray hashes beside a lease that was found.
 	if len(sessionOf) > 0 {
-		missing, c.names = slices.DeleteFunc(missing, func(clue string) bool { return !leaseID.MatchString(clue) }), nil
+		missing = slices.DeleteFunc(missing, func(clue string) bool { return !leaseID.MatchString(clue) })
 	}
 	logged, err := st.LeasesMentioned(ctx, append(missing, c.names...))
 	maps.Copy(sessionOf, logged)

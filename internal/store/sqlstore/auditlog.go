@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"math"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -72,6 +73,10 @@ func (v auditView) Anchor() (string, error) { return v.text(`SELECT token FROM a
 
 func (v auditView) LastCheckpoint() (string, error) {
 	return v.text(`SELECT token FROM audit_checkpoints ORDER BY n DESC LIMIT 1`)
+}
+
+func (v auditView) LastNumber() (int64, error) {
+	return one(v.q, scanValue[int64], `SELECT coalesce(max(n), 0) FROM audit_checkpoints`)
 }
 
 func (v auditView) Checkpoints(after int64, limit int) ([]string, error) {
@@ -181,13 +186,16 @@ func (s *Store) LeasesMentioned(ctx context.Context, names []string) (sessionOf 
 			args = append(args, name)
 		}
 	}
-	err = s.reader(ctx).query(`SELECT DISTINCT lease_id, session_id FROM audit WHERE lease_id`+in+
-		` OR event IN ('lease.issued', 'lease.failed') AND (`+member("credential_name")+in+` OR `+member("token_hash")+in+`)`,
-		args, func(row scanner) error {
+	sql := `SELECT DISTINCT lease_id, session_id FROM audit WHERE id BETWEEN ? AND ? AND (lease_id` + in +
+		` OR event IN ('lease.issued', 'lease.failed') AND (` + member("credential_name") + in + ` OR ` + member("token_hash") + in + `))`
+	q := s.reader(ctx)
+	err = inSteps(q, 1, math.MaxInt64, func(first, last int64) (bool, error) {
+		return true, q.query(sql, append([]any{first, last}, args...), func(row scanner) error {
 			var lease, session string
 			err := row.Scan(&lease, &session)
 			sessionOf[lease] = session
 			return err
 		})
+	})
 	return sessionOf, err
 }

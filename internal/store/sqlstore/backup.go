@@ -16,8 +16,9 @@ func (s *Store) IsCopy(ctx context.Context) (bool, error) {
 	if s.locks() {
 		here = `tableoid::text || ':' || xmin::text`
 	}
-	n, err := one(s.reader(ctx), scanValue[int], `SELECT count(*) FROM origin WHERE place = `+here)
-	return n == 0, err
+	// A dump that is loaded over an existing store adds its row to the store's own.
+	native, err := all(s.reader(ctx), scanValue[bool], `SELECT place = `+here+` FROM origin`)
+	return len(native) != 1 || !native[0], err
 }
 
 // MarkCopy makes IsCopy true.
@@ -74,7 +75,10 @@ func ReplaceSQLite(ctx context.Context, path, backup string, check func(*Store) 
 	if err != nil {
 		return "", err
 	}
-	if err := errors.Join(check(copied), copied.Close()); err != nil {
+	if err = copied.CheckFormat(ctx); err == nil || errors.Is(err, ErrOlderFormat) {
+		err = check(copied)
+	}
+	if err := errors.Join(err, copied.Close()); err != nil {
 		return "", err
 	}
 	aside := path + ".replaced-" + time.Now().UTC().Format("20060102T150405.000")

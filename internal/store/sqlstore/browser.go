@@ -24,16 +24,12 @@ func (s *Store) SearchAudit(ctx context.Context, f store.AuditSearch) (entries [
 	if f.Before != 0 {
 		span.last = min(span.last, f.Before-1)
 	}
-	// The expressions keep the planner off the index that would be the slower.
-	id, session := `id`, `session_id || ''`
-	if f.Session != "" && span.count <= fewEntries {
-		id, session = `id + 0`, `session_id`
-	} else if f.Depth > 0 && span.last-span.first >= f.Depth {
+	few := f.Session != "" && span.count <= fewEntries
+	if !few && f.Depth > 0 && span.last-span.first >= f.Depth {
 		span.first = span.last - f.Depth + 1
 		resume = span.first
 	}
 	w := &where{}
-	w.when(true, id+` BETWEEN ? AND ?`, span.first, span.last)
 	w.equal("event", string(f.Event))
 	oneOf(w, "event", f.Events)
 	w.equal("principal", f.Principal)
@@ -42,12 +38,13 @@ func (s *Store) SearchAudit(ctx context.Context, f store.AuditSearch) (entries [
 	w.equal("lease_id", f.Lease)
 	w.time(`at >= ?`, f.Since)
 	w.time(`at < ?`, f.Until)
-	w.prefix(session, f.Session)
-	sql := `SELECT id, lane, seq, hash, body FROM audit` + w.String() + ` ORDER BY ` + id + ` DESC`
-	if f.Limit > 0 {
-		sql, w.args = sql+` LIMIT ?`, append(w.args, f.Limit)
+	if few {
+		w.prefix(`session_id`, f.Session)
+		entries, err = sessionAudit(q, w, span.last, f.Limit)
+	} else {
+		w.prefix(`session_id || ''`, f.Session) // The expression keeps the planner off the slower index.
+		entries, err = scanAudit(q, w, span.first, span.last, f.Limit)
 	}
-	entries, err = all(q, scanEntry, sql, w.args...)
 	if f.Limit > 0 && len(entries) == f.Limit {
 		resume = 0
 	}

@@ -21,6 +21,12 @@ const (
 // Ledger implements store.Store.
 func (s *Store) Ledger(name string) backends.Ledger { return ledger{s, name} }
 
+// ClearLedger deletes all of a ledger's entries.
+func (s *Store) ClearLedger(ctx context.Context, name string) error {
+	_, err := s.changeOne(ctx, `DELETE FROM ledger WHERE name = ?`, name)
+	return err
+}
+
 type ledger struct {
 	store *Store
 	name  string

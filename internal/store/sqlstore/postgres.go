@@ -51,6 +51,15 @@ func (r *reading) timeAt(t time.Time) time.Time { return r.theirs.Round(0).Add(t
 
 // OpenPostgres opens the store at a postgres:// URL, and makes its tables if need be.
 func OpenPostgres(ctx context.Context, url string) (*Store, error) {
+	return openPostgres(ctx, url, false)
+}
+
+// ReadPostgres opens a store for reading, and neither makes nor migrates it.
+func ReadPostgres(ctx context.Context, url string) (*Store, error) {
+	return openPostgres(ctx, url, true)
+}
+
+func openPostgres(ctx context.Context, url string, readOnly bool) (*Store, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
 		// The parser's own error may quote the password.
@@ -71,13 +80,16 @@ func OpenPostgres(ctx context.Context, url string) (*Store, error) {
 	} {
 		config.ConnConfig.RuntimeParams[name] = value
 	}
+	if readOnly {
+		config.ConnConfig.RuntimeParams["default_transaction_read_only"] = "on"
+	}
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, fmt.Errorf("store: %w", err)
 	}
 	p := &postgres{pool: pool}
 	p.clock.Store(&reading{time.Now(), time.Now()})
-	if err = p.checkClock(ctx); err == nil {
+	if err = p.checkClock(ctx); err == nil && !readOnly {
 		err = p.migrate(ctx)
 	}
 	if err != nil {

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -141,14 +142,12 @@ func (r reader) Audit(f store.AuditFilter) ([]audit.Entry, error) {
 	w.prefix("session_id", f.Session)
 	w.time(`at >= ?`, f.Since)
 	w.time(`at < ?`, f.Until)
-	id := `id`
+	last := int64(math.MaxInt64)
+	if f.Before != 0 {
+		last = f.Before - 1
+	}
 	if f.Session != "" {
-		id = `id + 0` // As in list: use the session's index.
+		return sessionAudit(r.q, w, last, f.Limit)
 	}
-	w.when(f.Before != 0, id+` < ?`, f.Before)
-	sql := `SELECT id, lane, seq, hash, body FROM audit` + w.String() + ` ORDER BY ` + id + ` DESC`
-	if f.Limit > 0 {
-		return all(r.q, scanEntry, sql+` LIMIT ?`, append(w.args, f.Limit)...)
-	}
-	return all(r.q, scanEntry, sql, w.args...)
+	return scanAudit(r.q, w, 1, last, f.Limit)
 }

@@ -35,7 +35,8 @@ type sqliteWriter struct {
 	wal *os.File
 	// lost is set once a sync fails. What is on the disk is then unknown, and a later
 	// sync would not say, so nothing more is reported as durable.
-	lost atomic.Pointer[error]
+	lost       atomic.Pointer[error]
+	reportLost chan error
 
 	jobs      chan *job
 	committed chan []*job
@@ -56,7 +57,7 @@ func startSQLiteWriter(db *sql.DB, path string) (*sqliteWriter, error) {
 	}
 	w := &sqliteWriter{
 		db: db, conn: conn, statements: map[string]*sql.Stmt{},
-		jobs: make(chan *job), committed: make(chan []*job, 16), stop: make(chan struct{}),
+		jobs: make(chan *job), committed: make(chan []*job, 16), stop: make(chan struct{}), reportLost: make(chan error, 1),
 	}
 	// The log exists from the first read until this connection closes.
 	if err = w.loadUsed(); err == nil {
@@ -128,7 +129,10 @@ func (w *sqliteWriter) syncLog() {
 			batch = append(batch, <-w.committed...)
 		}
 		if err := syncData(w.wal); err != nil {
-			w.lost.CompareAndSwap(nil, new(fmt.Errorf("the disk failed to sync the store; mend it, and restart the issuer: %w", err)))
+			err = fmt.Errorf("the disk failed to sync the store; mend it, and restart the issuer: %w", err)
+			if w.lost.CompareAndSwap(nil, &err) {
+				w.reportLost <- err
+			}
 		}
 		var err error
 		if lost := w.lost.Load(); lost != nil {

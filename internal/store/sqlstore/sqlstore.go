@@ -75,6 +75,14 @@ func (s *Store) update(ctx context.Context, fn func(*tx) error) error {
 // Read implements store.Store.
 func (s *Store) Read(ctx context.Context) store.Reader { return reader{s.reader(ctx)} }
 
+// Lost delivers, once, a failure after which nothing can be written until a restart.
+func (s *Store) Lost() <-chan error {
+	if lite, ok := s.engine.(*sqlite); ok && lite.writer != nil {
+		return lite.writer.reportLost
+	}
+	return nil
+}
+
 // Claim implements store.Store.
 func (s *Store) Claim(ctx context.Context, backend string, now, until time.Time, limit int) (leases []*store.Lease, err error) {
 	due := `SELECT id FROM leases WHERE backend = ? AND due_at <= ? ORDER BY due_at LIMIT ?`
@@ -126,7 +134,7 @@ func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, dir string)
 	}
 	stored, known, err := provider.GetVersions(ctx)
 	if err == nil && stored > known {
-		return fmt.Errorf("the store has format %d and this issuer knows %d; run the newer issuer", stored, known)
+		return laterFormat(stored, known)
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -76,6 +77,9 @@ func TestALaterFormatIsRefused(t *testing.T) {
 		t.exec(`INSERT INTO goose_db_version (version_id, is_applied) VALUES (999, true)`)
 		return nil
 	})
+	if err := s.CheckFormat(t.Context()); err == nil || !strings.Contains(err.Error(), "run the newer issuer") {
+		t.Errorf("got %v", err)
+	}
 	if err = errors.Join(err, s.Close()); err != nil {
 		t.Fatal(err)
 	}
@@ -127,9 +131,45 @@ func TestAFailedSyncIsNeverReportedAsDurable(t *testing.T) {
 	if err := s.engine.(*sqlite).writer.wal.Close(); err != nil {
 		t.Fatal(err)
 	}
+	defer func() {
+		if len(s.Lost()) != 1 {
+			t.Error("the loss was not reported")
+		}
+	}()
 	for range 2 {
 		if err := s.Ledger("a").Put(t.Context(), "k", nil, s.Now()); err == nil || !strings.Contains(err.Error(), "restart the issuer") {
 			t.Errorf("got %v", err)
 		}
+	}
+}
+
+func TestASecondOriginMakesACopy(t *testing.T) {
+	s := mustOpenSQLite(t, filepath.Join(t.TempDir(), "issuer.db"))
+	for _, want := range []bool{false, true} {
+		if got, err := s.IsCopy(t.Context()); err != nil || got != want {
+			t.Errorf("got %v, %v", got, err)
+		}
+		if _, err := s.changeOne(t.Context(), `INSERT INTO origin VALUES ('elsewhere')`); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestAScanCrossesItsSteps(t *testing.T) {
+	s := mustOpenSQLite(t, filepath.Join(t.TempDir(), "issuer.db"))
+	for _, id := range []int64{1, 2, scanStep + 1, 1 << 60} {
+		_, err := s.changeOne(t.Context(), `INSERT INTO audit (id, lane, seq, hash, `+auditColumns+`)
+			VALUES (?, 0, ?, x'00', 1, 'e', 's', 'p', 'a', '', ?, '{}')`, id, id, fmt.Sprint("l", id))
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	for limit, want := range map[int]int{0: 4, 3: 3} {
+		if got, err := s.Read(t.Context()).Audit(store.AuditFilter{Principal: "p", Limit: limit}); err != nil || len(got) != want || got[2].ID != 2 {
+			t.Errorf("limit %d: got %v, %v", limit, got, err)
+		}
+	}
+	if got, err := s.LeasesMentioned(t.Context(), []string{"l1", "l2"}); err != nil || len(got) != 2 {
+		t.Errorf("got %v, %v", got, err)
 	}
 }

@@ -106,3 +106,25 @@ CREATE TABLE audit_lanes (
     hash BLOB NOT NULL
 );
 INSERT INTO audit_lanes VALUES (0, 0, x'');
+
+-- The signed heads of all lanes, numbered from 1.
+CREATE TABLE audit_checkpoints (
+    n     BIGINT PRIMARY KEY,
+    token TEXT NOT NULL
+);
+
+-- One row: the signed heads up to which retention has deleted, if it has.
+CREATE TABLE audit_anchor (token TEXT NOT NULL);
+INSERT INTO audit_anchor VALUES ('');
+
+-- One row: how far the stream has got, and which replica is sending it.
+CREATE TABLE audit_stream (
+    sent       TEXT NOT NULL,
+    owner      TEXT NOT NULL,
+    owned_till BIGINT NOT NULL
+);
+INSERT INTO audit_stream VALUES ('', '', 0);
+
+-- One row, which says 'copy' in a backup until it has been restored.
+CREATE TABLE origin (place TEXT NOT NULL);
+INSERT INTO origin VALUES ('here');
