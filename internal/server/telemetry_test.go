@@ -38,7 +38,7 @@ func TestMetricsCountWithoutNamesOrSecrets(t *testing.T) {
 		`issuer_events_total{event="denied",reason="policy_denied"}`:                           1,
 		`issuer_http_requests_total{code="201",method="POST",route="/v1/sessions/{id}/turns"}`: 1,
 		`issuer_http_request_duration_seconds_count{route="unmatched"}`:                        1,
-		`issuer_backend_calls_total{backend="mail",operation="issue",result="ok"}`:             1,
+		`issuer_backend_calls_total{backend="mail",operation="issue",result="ok"}`:             2, // A local token is drafted before the decision.
 		`issuer_oldest_unrevoked_lease_age_seconds{backend="mail",state="overdue"}`:            0,
 		`issuer_live_leases{backend="mail"}`:                                                   1,
 		`issuer_live_sessions`:                                                                 1,
