@@ -61,8 +61,8 @@ The exit status is the command's; or, if that did not start: 120 unavailable, 12
 		for i, call := range asked.calls {
 			opts.Asks = append(opts.Asks, harness.Ask{Call: call, FD: fds[i]})
 		}
-		// Under a run, the config's files are hidden already.
-		if os.Getenv(harness.BrokerVar) == "" && !opts.Sandbox.Off {
+		// A run's own config files are hidden already, or passed down.
+		if (os.Getenv(harness.BrokerVar) == "" || cmd.Flag("config").Changed) && !opts.Sandbox.Off {
 			if opts.Config, err = configIfAny(cmd); err != nil {
 				return harnessExit(fmt.Errorf("the config file says which files to hide: %w", err))
 			}

@@ -20,11 +20,12 @@ func harnessCommands() []*cobra.Command {
 	return []*cobra.Command{newExec(), newRun(), newHook(), newHelper()}
 }
 
-// harnessExit gives an error of package harness its exit status.
+// harnessExit gives an error of package harness its exit status, or its signal.
 func harnessExit(err error) error {
 	if err == nil {
 		return nil
 	}
+	harness.DieIfInterrupted(err)
 	status, err := harness.Outcome(err)
 	return &exitError{status: status, err: err}
 }
@@ -47,8 +48,10 @@ func wrapsCommand(cmd *cobra.Command, s *harness.Sandbox, allowPlainHTTP *bool) 
 	flags.StringArrayVar(&s.Hide, "hide", nil, "keep the command from this `path` too")
 	flags.StringArrayVar(&s.Expose, "expose", nil, "leave this `path` readable though it would be hidden")
 	flags.StringSliceVar(&s.Env, "env", nil, "pass on the variables with these `names`")
-	accepted := strings.FieldsFunc(os.Getenv(harness.GapsVar), func(r rune) bool { return r == ',' || r == ' ' })
-	flags.StringSliceVar(&s.AcceptGaps, "accept-gap", accepted, fmt.Sprintf("go ahead without these `parts` of confinement: %s (%s)", strings.Join(confine.GapNames, ", "), harness.GapsVar))
+	flags.StringSliceVar(&s.AcceptGaps, "accept-gap", nil, fmt.Sprintf("go ahead without these `parts` of confinement: %s (%s)", strings.Join(confine.GapNames, ", "), harness.GapsVar))
+	cmd.PreRun = func(*cobra.Command, []string) {
+		s.AcceptGaps = append(s.AcceptGaps, strings.Fields(strings.ReplaceAll(os.Getenv(harness.GapsVar), ",", " "))...)
+	}
 	flags.BoolVar(&s.Off, "unconfined", false, "do not confine the command, which can then read whatever you can")
 	flags.BoolVar(allowPlainHTTP, "allow-plain-http", false, "allow an issuer's http URL off loopback")
 }

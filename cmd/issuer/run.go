@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/harness"
 )
 
@@ -58,6 +59,7 @@ With a config file and no --url, the issuer runs inside this process unless one 
 		if opts.Config, err = configIfAny(cmd); err != nil {
 			return harnessExit(err)
 		}
+		opts.Reload = func() (*config.Config, error) { return loadConfig(cmd) }
 		opts.Command, opts.URL = args, cmp.Or(opts.URL, os.Getenv(harness.URLVar))
 		return harnessExit(harness.Run(cmd.Context(), opts))
 	}

@@ -30,15 +30,20 @@ const (
 	acceptPause     = 50 * time.Millisecond
 )
 
-// Broker serves one session. Only Tools is the caller's to set.
+// Broker serves one session. Only the exported fields are the caller's to set.
 type Broker struct {
 	Tools toolmap.Map
+	// KeepAlive, if set, is how often the issuer is told that the session is not idle.
+	KeepAlive time.Duration
 
 	password string
 	session  *client.Session
 	// turning serialises changes of turn, which stays in place once ended: the issuer then refuses it.
 	turning sync.Mutex
 	turn    atomic.Pointer[sharedTurn]
+	// opener opened the live turn, if it is known. Both are guarded by turning.
+	opener string
+	ended  bool
 	// waiting maps each connection's *waiter to nothing.
 	waiting sync.Map
 }
@@ -60,7 +65,7 @@ func (b *Broker) OnApproval(call client.Call, approvalID string) {
 // Start opens the session's first turn and listens in dir, a private folder, until stop is called.
 func (b *Broker) Start(ctx context.Context, session *client.Session, dir string) (stop func(), err error) {
 	b.session, b.password = session, rand.Text()
-	if err := cmp.Or(b.openTurn(ctx, ""), os.WriteFile(filepath.Join(dir, passwordName), []byte(b.password), 0o600)); err != nil {
+	if err := cmp.Or(b.openTurn(ctx, "", ""), os.WriteFile(filepath.Join(dir, passwordName), []byte(b.password), 0o600)); err != nil {
 		return nil, err
 	}
 	listener, err := net.Listen("unix", filepath.Join(dir, socketName))
@@ -69,6 +74,16 @@ func (b *Broker) Start(ctx context.Context, session *client.Session, dir string)
 	}
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var work sync.WaitGroup
+	work.Go(func() {
+		for tick := time.Tick(b.KeepAlive); ; {
+			select {
+			case <-life.Done():
+				return
+			case <-tick:
+				b.keepAlive(life)
+			}
+		}
+	})
 	slots := make(chan struct{}, maxConnections)
 	work.Go(func() {
 		for life.Err() == nil {
@@ -139,22 +154,51 @@ func (b *Broker) answer(ctx context.Context, req request) (*client.Lease, error)
 		return b.turn.Load().share(ctx, Call{Action: entry.Action, Args: args})
 	case opOpenTurn:
 		// A hook that is cut short must not leave us without the turn that it opened.
-		return nil, b.openTurn(context.WithoutCancel(ctx), req.Ref)
+		return nil, b.openTurn(context.WithoutCancel(ctx), req.Opener, req.Ref)
 	case opEndTurn:
-		b.turning.Lock()
-		defer b.turning.Unlock()
-		_, err := b.turn.Load().End(ctx)
-		return nil, err
+		return nil, b.endTurn(ctx, req.Opener)
 	}
 	return nil, fmt.Errorf("the broker does not know %.80q; use the same version of issuer inside and outside the run", req.Op)
 }
 
-func (b *Broker) openTurn(ctx context.Context, ref string) error {
+// obeys keeps an agent that another has started from ending that one's turn.
+func (b *Broker) obeys(opener string) bool { return b.opener == "" || b.opener == opener }
+
+func (b *Broker) openTurn(ctx context.Context, opener, ref string) error {
 	b.turning.Lock()
 	defer b.turning.Unlock()
+	if !b.obeys(opener) {
+		return nil
+	}
 	turn, err := b.session.OpenTurn(ctx, client.TurnOptions{Ref: ref})
 	if err == nil {
 		b.turn.Store(&sharedTurn{Turn: turn})
+		b.opener, b.ended = opener, false
 	}
 	return err
+}
+
+func (b *Broker) endTurn(ctx context.Context, opener string) error {
+	b.turning.Lock()
+	defer b.turning.Unlock()
+	if !b.obeys(opener) {
+		return nil
+	}
+	b.opener, b.ended = "", true
+	_, err := b.turn.Load().End(ctx)
+	return err
+}
+
+// keepAlive makes a request that counts as activity. Between turns only a new turn
+// does, so it opens one that may ask for nothing. A failure shows at the agent's next call.
+func (b *Broker) keepAlive(ctx context.Context) {
+	b.turning.Lock()
+	defer b.turning.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if !b.ended {
+		_, _ = b.turn.Load().Actions(ctx)
+	} else if turn, err := b.session.OpenTurn(ctx, client.TurnOptions{Ref: "keep-alive", Intent: client.Limits{}}); err == nil {
+		_, _ = turn.End(ctx)
+	}
 }

@@ -42,15 +42,16 @@ func (c Client) Fetch(ctx context.Context, tool, repo string) (*client.Lease, er
 	return c.once(ctx, request{Op: opFetch, Tool: tool, Repo: repo})
 }
 
-// OpenTurn ends the turn and starts the next.
-func (c Client) OpenTurn(ctx context.Context, ref string) error {
-	_, err := c.once(ctx, request{Op: opOpenTurn, Ref: ref})
+// OpenTurn ends the turn and starts the next. Until that one ends, only the same
+// opener is obeyed.
+func (c Client) OpenTurn(ctx context.Context, opener, ref string) error {
+	_, err := c.once(ctx, request{Op: opOpenTurn, Opener: opener, Ref: ref})
 	return err
 }
 
 // EndTurn ends the turn and its leases. Until the next, every call is refused.
-func (c Client) EndTurn(ctx context.Context) error {
-	_, err := c.once(ctx, request{Op: opEndTurn})
+func (c Client) EndTurn(ctx context.Context, opener string) error {
+	_, err := c.once(ctx, request{Op: opEndTurn, Opener: opener})
 	return err
 }
 

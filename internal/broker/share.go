@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"sync"
@@ -27,6 +28,8 @@ type share struct {
 	// call is kept as typed: once its budget is spent, an action's schema is no longer listed.
 	call    client.Call
 	staleAt time.Time
+	// unanswered is the id of a call whose caller left, and which a person may yet approve.
+	unanswered string
 }
 
 func (t *sharedTurn) share(ctx context.Context, call Call) (*client.Lease, error) {
@@ -43,11 +46,18 @@ func (t *sharedTurn) share(ctx context.Context, call Call) (*client.Lease, error
 			return old, err
 		}
 	}
-	call.ID = rand.Text()
+	call.ID = cmp.Or(s.unanswered, rand.Text())
 	lease, typed, err := acquire(ctx, t.Turn, call)
+	if reason := client.Reason(err); s.unanswered != "" && (reason == "already_used" || reason == "approval_expired") {
+		call.ID = rand.Text()
+		lease, typed, err = acquire(ctx, t.Turn, call)
+	}
+	s.unanswered = ""
 	switch {
 	case err == nil:
 		s.call, s.staleAt = typed, lease.ExpiresAt.Add(-min(maxMargin, time.Until(lease.ExpiresAt)/10))
+	case ctx.Err() != nil:
+		s.unanswered = call.ID
 	case old != nil: // The budget may allow no other.
 		return old, nil
 	case s.call.ID == "":

@@ -29,6 +29,8 @@ type request struct {
 	Password, Op    string
 	Call            Call
 	Tool, Repo, Ref string
+	// Opener is the agent's own id for the conversation that opens or ends a turn.
+	Opener string
 }
 
 // reply is final unless it names an Approval.

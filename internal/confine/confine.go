@@ -7,6 +7,7 @@
 package confine
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -45,6 +46,10 @@ type Policy struct {
 	Read, Write []string
 	// Hide stays out of reach, whatever Read and Write say.
 	Hide []string
+	// Expose lets Read and Write give these paths, though they lie in a hidden folder.
+	Expose []string
+	// Protect cannot be changed, whatever Write says.
+	Protect []string
 	// LimitPorts allows connections only to the ports given to [Plan.AllowPorts].
 	LimitPorts bool
 }
@@ -66,8 +71,10 @@ type Plan struct {
 	policy Policy
 	abi    int
 	hidden hiddenSet
-	grants []grant
-	ports  []uint16
+	// readOnly holds the resolved paths of Protect that Write would cover.
+	readOnly []string
+	grants   []grant
+	ports    []uint16
 }
 
 // AllowPorts allows TCP connections to ports, on any host.
@@ -96,8 +103,15 @@ func Prepare(policy Policy) (*Plan, error) { return prepare(policy, kernelABI())
 func prepare(policy Policy, abi int) (*Plan, error) {
 	p := &Plan{policy: policy, abi: abi, hidden: findHidden(policy.Hide)}
 	for _, path := range slices.Concat(policy.Read, policy.Write) {
-		if secret := p.hidden.covering(resolve(path)); secret != "" {
+		if secret := p.hidden.covering(resolve(path)); secret != "" && !p.exposed(resolve(path)) {
 			return nil, fmt.Errorf("%s cannot be both given to the command and hidden from it, as part of %s", path, secret)
+		}
+	}
+	for _, path := range policy.Protect {
+		if p.Writable(path) {
+			p.hidden.freezeLinks(path)
+			p.hidden.freezeAbove(resolve(path))
+			p.readOnly = append(p.readOnly, resolve(path))
 		}
 	}
 	p.findGaps()
@@ -117,6 +131,29 @@ func prepare(policy Policy, abi int) (*Plan, error) {
 	return p, nil
 }
 
+// Writable reports whether path, or a folder on the way to it, lies in the policy's Write.
+func (p *Plan) Writable(path string) bool {
+	for path = absolute(path); ; path = filepath.Dir(path) {
+		if slices.ContainsFunc(p.policy.Write, func(folder string) bool { return within(resolve(path), resolve(folder)) }) {
+			return true
+		} else if path == "/" {
+			return false
+		}
+	}
+}
+
+// exposed reports whether path lies in a part of something hidden that Expose names.
+func (p *Plan) exposed(path string) bool {
+	return slices.ContainsFunc(p.policy.Expose, func(part string) bool {
+		part = resolve(part)
+		return p.hidden.covering(part) != "" && within(path, part)
+	})
+}
+
+func within(path, folder string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
+}
+
 // stream lets a program open one of its standard streams again by name.
 func stream(path string) []string {
 	if info, err := os.Stat(path); err != nil || info.IsDir() {
@@ -127,8 +164,11 @@ func stream(path string) []string {
 
 // grant gives path, or else all of it that is not hidden.
 func (p *Plan) grant(path string, a access) {
+	if slices.ContainsFunc(p.readOnly, func(kept string) bool { return within(path, kept) }) {
+		a = min(a, read)
+	}
 	switch {
-	case p.hidden.covering(path) != "":
+	case p.hidden.covering(path) != "" && !p.exposed(path):
 	case p.hidden.under[path] == "":
 		p.grants = append(p.grants, grant{path, a})
 	default:
@@ -170,8 +210,8 @@ func including(paths []string) string {
 	return ", including " + strings.Join(paths, ", ")
 }
 
-// powerfulSockets lists the usual sockets that hand out keys or run programs, if
-// this user may use them.
+// powerfulSockets lists the usual sockets that hand out keys, run programs, type
+// for this user or take them at their word, if they may use them.
 func powerfulSockets() []string {
 	paths := []string{os.Getenv("SSH_AUTH_SOCK"), "/run/docker.sock", "/run/containerd/containerd.sock"}
 	if dir := os.Getenv("XDG_RUNTIME_DIR"); dir != "" {
@@ -179,5 +219,19 @@ func powerfulSockets() []string {
 			paths = append(paths, filepath.Join(dir, name))
 		}
 	}
-	return slices.DeleteFunc(paths, func(path string) bool { return unix.Access(path, unix.W_OK) != nil })
+	tmux, _, _ := strings.Cut(os.Getenv("TMUX"), ",")
+	paths = append(paths, tmux)
+	for _, pattern := range []string{
+		fmt.Sprintf("%s/tmux-%d/*", cmp.Or(os.Getenv("TMUX_TMPDIR"), "/tmp"), os.Getuid()),
+		cmp.Or(os.Getenv("SCREENDIR"), "/run/screen/S-*") + "/*", os.Getenv("HOME") + "/.screen/*",
+		"/tmp/.X11-unix/X*", "/run/postgresql/.s.PGSQL.*", "/tmp/.s.PGSQL.*",
+	} {
+		found, _ := filepath.Glob(pattern) // A bad pattern finds nothing.
+		paths = append(paths, found...)
+	}
+	slices.Sort(paths)
+	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool {
+		info, err := os.Stat(path) //nolint:gosec // The user's own variables.
+		return err != nil || info.Mode()&os.ModeSocket == 0 || unix.Access(path, unix.W_OK) != nil
+	})
 }

@@ -200,6 +200,16 @@ func TestOnlyGrantedSocketsAreReachable(t *testing.T) {
 	c.refuses("not permitted", "$SELF connect unix "+abstract)
 }
 
+func TestTerminalMultiplexersCountAsPowerful(t *testing.T) {
+	dir := tree(t, "plain")
+	listen(t, "unix", "session")
+	t.Setenv("SCREENDIR", dir)
+	t.Setenv("TMUX", "session,1,0")
+	if got := powerfulSockets(); !slices.Contains(got, "session") || !slices.Contains(got, dir+"/session") || slices.Contains(got, dir+"/plain") {
+		t.Errorf("found %v", got)
+	}
+}
+
 func TestGapsSayWhatStaysReachable(t *testing.T) {
 	dir := tree(t, "key", "token")
 	must(t, os.Link("token", "copy"))

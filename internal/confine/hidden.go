@@ -28,13 +28,17 @@ func findHidden(paths []string) hiddenSet {
 	return h
 }
 
-func (h *hiddenSet) add(path string) {
-	// A symbolic link on the way must stay as it is, or the next start could be misled.
+// freezeLinks keeps each symbolic link on the way to path as it is, or the next start could be misled.
+func (h *hiddenSet) freezeLinks(path string) {
 	for p := absolute(path); p != "/"; p = filepath.Dir(p) {
 		if info, err := os.Lstat(p); err == nil && info.Mode()&fs.ModeSymlink != 0 {
 			h.freezeAbove(filepath.Join(resolve(filepath.Dir(p)), filepath.Base(p)))
 		}
 	}
+}
+
+func (h *hiddenSet) add(path string) {
+	h.freezeLinks(path)
 	path = resolve(path)
 	info, err := os.Stat(path)
 	// Settings are often turned off by naming /dev/null.

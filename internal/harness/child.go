@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -42,30 +43,64 @@ func (s signals) interruptible(ctx context.Context, f func(context.Context) erro
 	case caught := <-s:
 		cancel()
 		<-done
-		return &exit{status: statusSignalled + int(caught.(syscall.Signal))}
+		return signalled(caught.(syscall.Signal))
 	}
 }
 
 // wait passes signals on until cmd ends, and returns its status as a shell would.
+// It does not use cmd.Wait, which cannot see a stop.
 func (s signals) wait(cmd *exec.Cmd) error {
-	done := make(chan error, 1)
-	go func() { done <- cmd.Wait() }()
+	changed, continued := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(changed, unix.SIGCHLD)
+	signal.Notify(continued, unix.SIGCONT)
+	defer signal.Stop(changed)
+	defer signal.Stop(continued)
 	for {
+		var status syscall.WaitStatus
+		switch pid, err := syscall.Wait4(cmd.Process.Pid, &status, syscall.WNOHANG|syscall.WUNTRACED, nil); {
+		case err != nil:
+			return err
+		case pid == 0:
+		case status.Signaled():
+			return signalled(status.Signal())
+		case status.Exited() && status.ExitStatus() == 0:
+			return nil
+		case status.Exited():
+			return &exit{status: status.ExitStatus()}
+		case inForeground():
+			// A program in raw mode stops only itself at Ctrl-Z, and the shell waits for the whole job.
+			_ = syscall.Kill(0, syscall.SIGTSTP) // We can always signal ourselves.
+		}
 		select {
+		case <-changed:
+		case caught := <-continued:
+			_ = cmd.Process.Signal(caught) // It may just have ended.
 		case caught := <-s:
 			// The terminal sends its keys' signals to the child itself.
 			if caught != unix.SIGINT && caught != unix.SIGQUIT || !inForeground() {
-				_ = cmd.Process.Signal(caught) // It may just have ended.
+				_ = cmd.Process.Signal(caught)
 			}
-		case err := <-done:
-			ended, ok := errors.AsType[*exec.ExitError](err)
-			if !ok {
-				return err
-			}
-			if status := ended.Sys().(syscall.WaitStatus); status.Signaled() {
-				return &exit{status: statusSignalled + int(status.Signal())}
-			}
-			return &exit{status: ended.ExitCode()}
+		}
+	}
+}
+
+// errInterrupted is told from an exit with the same status by its address.
+var errInterrupted = &exit{status: statusSignalled + int(syscall.SIGINT)}
+
+func signalled(by syscall.Signal) error {
+	if by == syscall.SIGINT {
+		return errInterrupted
+	}
+	return &exit{status: statusSignalled + int(by)}
+}
+
+// DieIfInterrupted ends this process by SIGINT, if that is what err reports: a shell
+// stops its loop only for a command that died so. A container's first process cannot.
+func DieIfInterrupted(err error) {
+	if errors.Is(err, errInterrupted) && os.Getpid() != 1 {
+		signal.Reset(unix.SIGINT)
+		if syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
+			time.Sleep(time.Second) // Another thread may take the signal.
 		}
 	}
 }

@@ -8,7 +8,9 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,11 +18,14 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends/aws"
+	"github.com/jitissuer/jit-issuer/backends/github"
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
+	"github.com/jitissuer/jit-issuer/internal/toolenv"
+	"github.com/jitissuer/jit-issuer/internal/toolmap"
 )
 
 const (
@@ -37,6 +42,7 @@ type link struct {
 	client *client.Client
 	// cfg is nil unless this run may embed the issuer.
 	cfg       *config.Config
+	reload    func() (*config.Config, error)
 	transport *http.Transport
 	hosting   atomic.Bool
 	stop      context.CancelFunc
@@ -44,14 +50,14 @@ type link struct {
 }
 
 func connect(ctx context.Context, opts RunOptions, onApproval func(client.Call, string)) (_ *link, err error) {
-	l := &link{transport: http.DefaultTransport.(*http.Transport).Clone()}
+	l := &link{reload: opts.Reload, transport: http.DefaultTransport.(*http.Transport).Clone()}
 	cfg := client.Config{URL: opts.URL, AllowPlainHTTP: opts.AllowPlainHTTP, OnApproval: onApproval, HTTPClient: &http.Client{Transport: l.transport}}
 	if opts.URL == "" {
 		cfg.URL, cfg.AllowPlainHTTP = opts.Config.URL, opts.AllowPlainHTTP || opts.Config.AllowPlainHTTP
-		if opts.Config.Store == "" {
-			// A kept connection could die with its server, under a request that is not safe to repeat.
-			l.cfg, l.transport.DialContext, l.transport.DisableKeepAlives = opts.Config, redial, true
-		}
+	}
+	if opts.mayEmbed() {
+		// A kept connection could die with its server, under a request that is not safe to repeat.
+		l.cfg, l.transport.DialContext, l.transport.DisableKeepAlives = opts.Config, redial, true
 	}
 	if l.client, err = client.New(cfg); err != nil {
 		return nil, err
@@ -60,14 +66,14 @@ func connect(ctx context.Context, opts RunOptions, onApproval func(client.Call, 
 	if l.cfg == nil {
 		return l, nil
 	}
-	if err := l.host(ctx); err != nil {
+	if err := l.host(ctx, l.cfg); err != nil {
 		l.stop()
 		return nil, err
 	}
 	l.work.Go(func() {
 		for said := false; !l.hosting.Load() && pause(ctx, takeOverEvery); {
-			if err := l.host(ctx); err != nil && ctx.Err() == nil && !said {
-				say("the issuer has stopped, and this run cannot take over: %v", err)
+			if err := l.takeOver(ctx); err != nil && ctx.Err() == nil && !said {
+				say("this run cannot take over from an issuer that stops: %v", err)
 				said = true
 			}
 		}
@@ -75,17 +81,29 @@ func connect(ctx context.Context, opts RunOptions, onApproval func(client.Call, 
 	return l, nil
 }
 
+// takeOver hosts with the files as they are now: those of this run's start may allow more.
+func (l *link) takeOver(ctx context.Context) error {
+	cfg, err := l.reload()
+	if err != nil {
+		return err
+	}
+	if cfg.URL != l.cfg.URL || cfg.DataDir != l.cfg.DataDir || cfg.Store != l.cfg.Store {
+		return fmt.Errorf("url, data_dir or store has changed in %s; start the run again", cfg.Path)
+	}
+	return l.host(ctx, cfg)
+}
+
 // host serves until ctx ends, unless another process has the store.
-func (l *link) host(ctx context.Context) error {
+func (l *link) host(ctx context.Context, cfg *config.Config) error {
 	// The terminal is the agent's, so only errors go there.
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
-	s, err := server.Open(ctx, l.cfg, server.Options{Log: log})
+	s, err := server.Open(ctx, cfg, server.Options{Log: log, Reload: l.reload})
 	if errors.Is(err, sqlstore.ErrInUse) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", l.cfg.Listen)
+	listener, err := net.Listen("tcp", cfg.Listen)
 	if err != nil {
 		return errors.Join(fmt.Errorf("%w; stop what uses that address, or change listen and url in %s", err, l.cfg.Path), s.Close())
 	}
@@ -162,4 +180,43 @@ func (l *link) needsIssuer(lease api.Lease) bool {
 		settings, isAWS := b.Driver.(*aws.Config)
 		return b.Name == lease.Backend && isAWS && settings.Revocation == "deadline"
 	})
+}
+
+func (o *RunOptions) mayEmbed() bool { return o.URL == "" && o.Config.Store == "" }
+
+// checkPath refuses to let the agent plant a program for the embedded issuer: the AWS
+// SDK finds sh, and a profile's credential_process, on our PATH.
+func (o *RunOptions) checkPath(j jail) error {
+	if j.plan == nil || !o.mayEmbed() {
+		return nil
+	}
+	for _, backend := range o.Config.Backends {
+		if settings, isAWS := backend.Driver.(*aws.Config); !isAWS || settings.CredentialsFile != "" {
+			continue
+		}
+		for _, folder := range filepath.SplitList(os.Getenv("PATH")) {
+			if j.plan.Writable(folder) {
+				return &exit{StatusUnconfined, fmt.Errorf("the agent could write to %q, which is on the PATH where backend %s looks for an AWS credential_process; "+
+					"take it off PATH, or use a running issuer with --url", folder, backend.Name)}
+			}
+		}
+	}
+	return nil
+}
+
+// toolOrigins tells git's and gh's helpers where their leases are good, so that they
+// ask for none in vain.
+func toolOrigins(cfg *config.Config, tools toolmap.Map) toolenv.Env {
+	env := toolenv.Env{}
+	for _, tool := range []string{"git", "gh"} {
+		action := cfg.Catalogue[tools[tool].Action]
+		for _, backend := range cfg.Backends {
+			if settings, ok := backend.Driver.(*github.Config); ok && action != nil && action.Backend == backend.Name {
+				if api, err := url.Parse(cmp.Or(settings.APIURL, "https://api.github.com")); err == nil {
+					env[originVar(tool)] = api.Scheme + "://" + toolenv.GitHubSite(api.Host)
+				}
+			}
+		}
+	}
+	return env
 }

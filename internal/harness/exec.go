@@ -1,13 +1,16 @@
 package harness
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -29,6 +32,9 @@ const (
 	turnFileVar = "ISSUER_TURN_TOKEN_FILE"
 	keyFileVar  = "ISSUER_KEY_FILE"
 )
+
+// hiddenVar lists, in JSON, the paths that an unconfined run leaves for exec to hide.
+const hiddenVar = "ISSUER_HIDDEN"
 
 // Ask is a call, and how its credential is handed over.
 type Ask struct {
@@ -61,6 +67,10 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 	if err != nil {
 		return err
 	}
+	var hiddenByRun []string
+	if err := json.Unmarshal([]byte(cmp.Or(os.Getenv(hiddenVar), "[]")), &hiddenByRun); err != nil {
+		return fmt.Errorf("%s is not as `issuer run` set it: %w", hiddenVar, err)
+	}
 	skipShims()
 	cmd, err := command(opts.Command)
 	if err != nil {
@@ -72,10 +82,11 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 		return err
 	}
 	defer remove()
+	hide, _ := configFiles(opts.Config)
 	// Before any lease, so that a refusal here spends no budget.
 	jail, err := opts.Sandbox.prepare(confine.Policy{
 		Read: []string{cmd.Path}, Write: []string{home}, LimitPorts: true,
-		Hide: append(configFiles(opts.Config), os.Getenv(turnFileVar), os.Getenv(keyFileVar), brokerFolder()),
+		Hide: slices.Concat(hide, hiddenByRun, []string{os.Getenv(turnFileVar), os.Getenv(keyFileVar), brokerFolder()}),
 	})
 	if err != nil {
 		return err
@@ -165,7 +176,9 @@ func releaseAll(releases []func() error) {
 	var all sync.WaitGroup
 	for _, release := range releases {
 		all.Go(func() {
-			if err := release(); err != nil && client.Reason(err) != "still_revoking" {
+			if err := release(); client.Reason(err) == "still_revoking" {
+				say("%v", err) // It says until when the credential may work.
+			} else if err != nil {
 				say("a lease was not released, and ends with its turn or its TTL: %v", err)
 			}
 		})
@@ -175,26 +188,32 @@ func releaseAll(releases []func() error) {
 
 // handOver gives cmd the environment, with each lease in it or on its descriptor.
 func handOver(cmd *exec.Cmd, env toolenv.Env, asks []Ask, leases []*client.Lease) error {
-	given := toolenv.Env{}
+	// The usual variables of a kind all come from one lease, lest its secret go to another's host.
+	usual, inVariables := map[string]toolenv.Env{}, map[string]string{}
 	for i, ask := range asks {
+		kind := toolenv.Kind(leases[i])
 		vars, secrets := toolenv.Vars(leases[i])
-		if ask.FD != 0 {
-			// Its settings give way to those of a lease that is in variables.
-			maps.Copy(env, vars)
-			if err := feed(cmd, ask.FD, leases[i]); err != nil {
-				return err
+		if ask.FD == 0 {
+			if other, taken := inVariables[kind]; taken {
+				return fmt.Errorf("%s and %s need the same variables; hand one over with --fd", other, ask.Action)
 			}
+			maps.Copy(vars, secrets)
+			usual[kind], inVariables[kind] = vars, ask.Action
 			continue
 		}
-		maps.Copy(vars, secrets)
-		for _, name := range slices.Sorted(maps.Keys(secrets)) {
-			if old, taken := given[name]; taken && old != secrets[name] {
-				return fmt.Errorf("%s and an action before it both need %s; hand one over with --fd", ask.Action, name)
-			}
+		if usual[kind] == nil {
+			usual[kind] = vars
 		}
-		maps.Copy(given, vars)
+		for name, value := range vars {
+			env[fmt.Sprintf("ISSUER_FD%d_%s", ask.FD, strings.TrimPrefix(name, "ISSUER_"))] = value
+		}
+		if err := feed(cmd, ask.FD, leases[i]); err != nil {
+			return err
+		}
 	}
-	maps.Copy(env, given)
+	for _, vars := range usual {
+		maps.Copy(env, vars)
+	}
 	cmd.Env = env.List()
 	return nil
 }

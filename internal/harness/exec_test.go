@@ -53,6 +53,9 @@ func TestSignalsPassThrough(t *testing.T) {
 		if status := j.end(); status != 128+int(signal) || u.alive(token) {
 			t.Errorf("after %v: status %d, or a live token", signal, status)
 		}
+		if died := !j.cmd.ProcessState.Exited(); died != (signal == syscall.SIGINT) {
+			t.Errorf("after %v: %v", signal, j.cmd.ProcessState)
+		}
 	}
 }
 
@@ -89,7 +92,7 @@ func TestEachRefusalHasOneLineAndItsOwnStatus(t *testing.T) {
 	refused(127, execContacts+"no-such-program", "not found")
 	u.sh(0, "ln $ISSUER_KEY_FILE $HOME/copy")
 	refused(harness.StatusUnconfined, execContacts, "--accept-gap links")
-	u.sh(0, execContacts+"--accept-gap links,sockets true; rm $HOME/copy")
+	u.sh(0, execContacts+"--accept-gap links true; ISSUER_ACCEPT_GAP=links "+execContacts+"--accept-gap sockets true; rm $HOME/copy")
 
 	status, err := session.Status(t.Context())
 	must(t, err)
@@ -150,6 +153,9 @@ func TestTheCommandReachesNoStandingSecret(t *testing.T) {
 	u.sh(1, "cd $KEYS; "+execContacts+"touch new", "nothing can be added")
 	u.sh(0, execContacts+"--expose $HOME/.ssh cat $HOME/.ssh/id; "+execContacts+"--unconfined cat $HOME/.ssh/id")
 
+	u.sh(1, "echo public >~/.ssh/known_hosts; "+execContacts+"--expose ~/.ssh/known_hosts cat ~/.ssh/known_hosts ~/.ssh/id", "public", "id: Permission denied")
+	u.sh(0, "mkdir ~/.postgresql; touch ~/.postgresql/root.crt; "+execContacts+"cat ~/.postgresql/root.crt")
+
 	_, port, _ := strings.Cut(u.site.Addr, ":")
 	connect := "bash -c ': </dev/tcp/127.0.0.1/" + port + "'"
 	u.sh(1, execContacts+connect, "Permission denied")
@@ -175,6 +181,15 @@ while :; do sleep 0.05; done`), 0o600))
 	if !alive || !strings.Contains(screen, "interrupted") || j.end() != 9 || u.alive(token) {
 		t.Error("Ctrl-C did not reach the command, and end its lease")
 	}
+}
+
+func TestACommandThatStopsItselfStopsTheJob(t *testing.T) {
+	t.Parallel()
+	testenv.Tool(t, "script", "util-linux")
+	u, _ := mailUser(t, nil)
+	must(t, os.WriteFile(filepath.Join(u.work, "shell"), []byte("set -m\n"+execContacts+`sh -c 'kill -TSTP $$; exit 7'
+echo stopped $?; fg; echo ended $?`), 0o600))
+	u.sh(0, "timeout 60 script -qec 'bash shell' /dev/null", "stopped 148", "ended 7")
 }
 
 // BenchmarkExec reports the median time that exec adds to a command, with a local

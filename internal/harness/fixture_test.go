@@ -161,6 +161,9 @@ func (j *job) end() int {
 		j.t.Log(j.out.Text())
 	}
 	_ = j.cmd.Wait()
+	if status := j.cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
+		return 128 + int(status.Signal())
+	}
 	return j.cmd.ProcessState.ExitCode()
 }
 

@@ -24,6 +24,7 @@ const (
 func Hook(ctx context.Context, in io.Reader) error {
 	var event struct {
 		Name     string `json:"hook_event_name"`
+		Session  string `json:"session_id"`
 		PromptID string `json:"prompt_id"`
 		TurnID   string `json:"turn_id"`
 		SubAgent string `json:"agent_id"`
@@ -38,9 +39,9 @@ func Hook(ctx context.Context, in io.Reader) error {
 		if len(ref) > maxRefBytes {
 			ref = ""
 		}
-		return brokerClient().OpenTurn(ctx, ref)
+		return brokerClient().OpenTurn(ctx, event.Session, ref)
 	case event.Name == "Stop" || event.Name == "SessionEnd":
-		return brokerClient().EndTurn(ctx)
+		return brokerClient().EndTurn(ctx, event.Session)
 	}
 	return nil
 }

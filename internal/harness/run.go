@@ -25,6 +25,9 @@ import (
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
+// keepAliveEvery is well inside the default sessions.idle_timeout.
+const keepAliveEvery = 10 * time.Minute
+
 // Limit is an entry of a scope, as a command line writes it.
 type Limit struct {
 	broker.Call
@@ -52,6 +55,8 @@ type RunOptions struct {
 	URL            string
 	Config         *config.Config
 	AllowPlainHTTP bool
+	// Reload reads Config again.
+	Reload func() (*config.Config, error)
 	// Wait bounds how long an embedded issuer stays to finish revocations.
 	Wait time.Duration
 }
@@ -61,7 +66,10 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err := cmp.Or(opts.Sandbox.check(), opts.settle()); err != nil {
 		return err
 	}
-	b := &broker.Broker{}
+	b := &broker.Broker{KeepAlive: keepAliveEvery}
+	if opts.Config != nil {
+		b.KeepAlive = min(b.KeepAlive, opts.Config.Sessions.IdleTimeout/3)
+	}
 	if b.Tools, err = opts.loadTools(); err != nil {
 		return err
 	}
@@ -81,20 +89,33 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	// The agent may itself be a tool with a shim.
-	if err := os.Setenv("PATH", env["PATH"]); err != nil {
-		return err
+	if opts.URL == "" {
+		maps.Copy(env, toolOrigins(opts.Config, b.Tools))
 	}
-	cmd, err := command(opts.Command)
+	// The agent may itself be a tool with a shim. Our own PATH must never hold that folder, which the agent can write.
+	args := slices.Clone(opts.Command)
+	if _, mapped := b.Tools[args[0]]; mapped && args[0] != "git" || args[0] == "issuer" {
+		args[0] = filepath.Join(dir, shimDir, args[0])
+	}
+	cmd, err := command(args)
 	if err != nil {
 		return err
+	}
+	hide, certificates := configFiles(opts.Config)
+	hide = append(hide, opts.ToolsFile, opts.Principal.TokenFile, opts.Agent.TokenFile, os.Getenv(turnFileVar), os.Getenv(keyFileVar))
+	if opts.Sandbox.Off {
+		env[hiddenVar] = opts.Sandbox.listHidden(hide)
 	}
 	cmd.Env = env.List()
-	jail, err := opts.Sandbox.prepare(confine.Policy{
-		Read: append(programs, cmd.Path), Write: []string{dir, "/dev/ptmx", "/dev/pts"},
-		Hide: append(configFiles(opts.Config), opts.ToolsFile, opts.Principal.TokenFile, opts.Agent.TokenFile, os.Getenv(turnFileVar), os.Getenv(keyFileVar)),
-	})
+	policy := confine.Policy{Read: append(programs, cmd.Path), Write: []string{dir, "/dev/ptmx"}, Hide: hide}
+	if opts.mayEmbed() {
+		policy.Protect = append(certificates, os.Getenv("SSL_CERT_FILE"), os.Getenv("SSL_CERT_DIR"), os.Getenv("AWS_CA_BUNDLE"))
+	}
+	jail, err := opts.Sandbox.prepare(policy)
 	if err != nil {
+		return err
+	}
+	if err := opts.checkPath(jail); err != nil {
 		return err
 	}
 	link, err := connect(ctx, opts, b.OnApproval)

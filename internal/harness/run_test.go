@@ -1,13 +1,16 @@
 package harness_test
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/harness"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
 const (
@@ -68,12 +71,17 @@ func TestHooksOpenAndEndTurns(t *testing.T) {
 	if j.ask(fetchShared) != first || !u.alive(first) {
 		t.Error("the turn's lease was not kept")
 	}
-	fire(`{"hook_event_name": "UserPromptSubmit", "prompt_id": "prompt-7", "prompt": "private words"}`)
+	fire(`{"hook_event_name": "UserPromptSubmit", "session_id": "outer", "prompt_id": "prompt-7", "prompt": "private words"}`)
 	second := j.ask(fetchShared)
 	if u.alive(first) || !u.alive(second) {
 		t.Error("a prompt did not replace the turn")
 	}
-	fire(`{"hook_event_name": "Stop"}`)
+	for _, event := range []string{"UserPromptSubmit", "Stop", "SessionEnd"} {
+		if fire(`{"hook_event_name": "` + event + `", "session_id": "nested"}`); !u.alive(second) {
+			t.Errorf("a nested agent's %s ended the turn", event)
+		}
+	}
+	fire(`{"hook_event_name": "Stop", "session_id": "outer"}`)
 	if u.alive(second) || !strings.Contains(j.ask(fetchShared), "turn_ended") {
 		t.Error("a stop did not end the turn")
 	}
@@ -133,6 +141,100 @@ func TestAnApprovalWaitIsAnnouncedAndInterruptible(t *testing.T) {
 		}
 	}
 	u.sh(1, "test -e started")
+}
+
+func TestAnApprovedCallRuns(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, servertest.Start(t, servertest.Options{Policy: "@approval\n" + servertest.PermitAll, Files: map[string]string{"tools.yaml": printenvMap}}))
+	approve := func(line string) {
+		t.Helper()
+		_, id, _ := strings.Cut(line, " waits for a person to approve request ")
+		if status := u.site.Admin(t, "POST", "/v1/admin/approvals/"+id, map[string]string{"decision": "approve"}, nil); status != 200 {
+			t.Fatalf("after %q, approving got %d", line, status)
+		}
+	}
+	direct, _ := u.withTurn(nil)
+	for _, j := range []*job{direct.start(execContacts + showAndWait), u.start("$RUN " + execContacts + showAndWait)} {
+		if approve(j.line()); !u.alive(j.line()) || j.end() != 0 {
+			t.Error("the approved command did not run with a live token")
+		}
+	}
+	// A tool that is killed while it waits takes up the same request.
+	j := u.start("$RUN sh")
+	first := j.ask(fetchShared + " &")
+	if again := j.ask("kill -9 $!; wait; " + fetchShared); again != first {
+		t.Fatalf("%q, and then %q", first, again)
+	}
+	if approve(first); !u.alive(j.line()) {
+		t.Error("the approved tool got no live token")
+	}
+}
+
+func TestAnEmbeddedIssuerFollowsThePolicy(t *testing.T) {
+	t.Parallel()
+	u := mappedUser(t)
+	const call = execContacts + "echo granted"
+	first := u.start("$RUN sh")
+	first.ask(call)
+	second := u.start("$RUN sh")
+	if got := second.ask(call); got != "granted" {
+		t.Fatal(got)
+	}
+	u.site.Write(t, "policy.cedar", servertest.PermitAll+"forbid (principal, action, resource);\n")
+	testenv.Eventually(t, "the new policy", func() error {
+		if got := second.ask(call); !strings.Contains(got, "policy_denied") {
+			return fmt.Errorf("got %s", got)
+		}
+		return nil
+	})
+	first.end()
+	if got := second.ask(call); !strings.Contains(got, "policy_denied") {
+		t.Errorf("after a takeover: %s", got)
+	}
+}
+
+func TestAnIdleRunKeepsItsSession(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, servertest.New(t, servertest.Options{YAML: servertest.Mail + "sessions: {idle_timeout: 3s}\n"}))
+	const call, fire = execContacts + "echo granted", `echo '{"hook_event_name": "%s"}' | issuer hook; `
+	inTurn, between := u.start("$RUN --scope contacts.read sh"), u.start("$RUN --scope contacts.read sh")
+	inTurn.ask(call)
+	between.ask(fmt.Sprintf(fire, "Stop") + "echo")
+	time.Sleep(4 * time.Second) // The clock is another process's.
+	if got := inTurn.ask(call) + between.ask(fmt.Sprintf(fire, "UserPromptSubmit")+call); got != "grantedgranted" {
+		t.Error(got)
+	}
+}
+
+func TestExecHidesWhatAnUnconfinedRunDoesNot(t *testing.T) {
+	t.Parallel()
+	u, other := mappedUser(t), servertest.New(t, servertest.Options{})
+	cat := "$RUN --unconfined " + execContacts + "--read $SITE --read " + other.Dir
+	u.sh(0, cat+" cat "+other.Dir+"/mail-secret")
+	u.sh(1, cat+" cat $SITE/mail-secret", "Permission denied")
+	u.sh(1, cat+" -c "+other.ConfigPath+" cat "+other.Dir+"/mail-secret", "Permission denied")
+}
+
+func TestOtherTerminalsNeedAGrant(t *testing.T) {
+	t.Parallel()
+	testenv.Tool(t, "script", "util-linux")
+	u := mappedUser(t)
+	inTerminal := func(script string) string { return "script -qec 'T=$(tty); $RUN " + script + "' /dev/null" }
+	u.sh(0, inTerminal(`sh -c "echo own >$T"`), "own")
+	u.sh(1, inTerminal(`head -c0 $T </dev/null >out 2>&1`)+" || { cat out; exit 1; }", "Permission denied")
+	u.sh(0, inTerminal(`--write /dev/pts head -c0 $T </dev/null >out 2>&1`))
+}
+
+func TestTheAgentCannotChangeWhatTheIssuerUses(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, servertest.New(t, servertest.Options{YAML: `backends:
+  - {name: s3, type: aws, dialect: minio, endpoint: "http://` + testenv.FreeAddr(t) + `", profile: none}
+actions:
+  - {name: read, backend: s3, grant: {allow: [{actions: ["s3:GetObject"], resources: ["arn:aws:s3:::reports/*"]}]}}
+`}))
+	u.sh(harness.StatusUnconfined, "AWS_EC2_METADATA_DISABLED=true PATH=$PWD/bin:$PATH $RUN --scope read true", "take it off PATH")
+	u = mappedUser(t)
+	u.sh(2, `echo roots >ca; touch notes; AWS_CA_BUNDLE=ca $RUN sh -ec 'echo >notes; cat ca; echo >ca'`, "roots", "ca: Permission denied")
 }
 
 // Root's own checks could hide a fault, so root hands this one to nobody.

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -62,7 +63,11 @@ func (s Sandbox) prepare(policy confine.Policy) (jail, error) {
 	if s.Off {
 		return jail{}, nil
 	}
-	policy.Read = slices.Concat(policy.Read, s.Read, s.Expose)
+	policy.Read, policy.Expose = slices.Concat(policy.Read, s.Read, s.Expose), s.Expose
+	if path := toolenv.PostgresRoots("verify-full"); path != "" {
+		policy.Read = append(policy.Read, path)
+	}
+	policy.Protect = slices.DeleteFunc(policy.Protect, func(path string) bool { return path == "" })
 	for _, name := range toolenv.TrustVars {
 		if path := os.Getenv(name); path != "" {
 			policy.Read = append(policy.Read, path)
@@ -93,6 +98,18 @@ func (s Sandbox) prepare(policy confine.Policy) (jail, error) {
 	return jail{plan}, nil
 }
 
+// listHidden returns paths and those of --hide, as the value of hiddenVar.
+func (s Sandbox) listHidden(paths []string) string {
+	list := []string{}
+	for _, path := range slices.Concat(paths, s.Hide) {
+		if absolute, err := filepath.Abs(path); err == nil && path != "" && !s.exposes(path) {
+			list = append(list, absolute)
+		}
+	}
+	text, _ := json.Marshal(list) // Strings always encode.
+	return string(text)
+}
+
 func (s Sandbox) exposes(path string) bool {
 	path, _ = filepath.Abs(path) // On failure nothing matches.
 	for ; len(s.Expose) > 0 && len(path) > 1; path = filepath.Dir(path) {
@@ -105,7 +122,7 @@ func (s Sandbox) exposes(path string) bool {
 
 func sameFile(a, b string) bool {
 	x, errA := os.Stat(a)
-	y, errB := os.Stat(b)
+	y, errB := os.Stat(b) //nolint:gosec // The paths are the user's own.
 	return errA == nil && errB == nil && os.SameFile(x, y)
 }
 
@@ -129,40 +146,44 @@ func (j jail) sayFrozen() {
 		return
 	}
 	for _, f := range j.plan.Frozen {
-		say("to hide %s, nothing can be added to or removed from %s itself; work in a folder that holds no secret", f.Holds, f.Folder)
+		say("to guard %s, nothing can be added to or removed from %s itself; work in a folder that holds no secret", f.Holds, f.Folder)
 	}
 }
 
-// configFiles lists what a deployment keeps on disk: whatever its settings name,
-// but for certificates, which tools need too.
-func configFiles(cfg *config.Config) []string {
+// configFiles lists what a deployment keeps on disk: whatever its settings name.
+// Certificates come apart, since tools need them too.
+func configFiles(cfg *config.Config) (private, certificates []string) {
 	if cfg == nil {
-		return nil
+		return nil, nil
 	}
 	dir := filepath.Dir(cfg.Path)
-	paths := []string{cfg.Path, filepath.Join(dir, toolmap.FileName), filepath.Join(dir, filepath.Dir(localid.KeyFile(tokens.Principal)))}
-	var collect func(reflect.Value)
-	collect = func(v reflect.Value) {
+	private = []string{cfg.Path, filepath.Join(dir, toolmap.FileName), filepath.Join(dir, filepath.Dir(localid.KeyFile(tokens.Principal)))}
+	var collect func(reflect.Value, *[]string)
+	collect = func(v reflect.Value, paths *[]string) {
 		switch v.Kind() {
 		case reflect.String:
 			if v.Type() == reflect.TypeFor[setting.File]() {
-				paths = append(paths, v.String())
+				*paths = append(*paths, v.String())
 			}
 		case reflect.Pointer, reflect.Interface:
-			collect(v.Elem())
+			collect(v.Elem(), paths)
 		case reflect.Slice, reflect.Map:
 			for _, item := range v.Seq2() {
-				collect(item)
+				collect(item, paths)
 			}
 		case reflect.Struct:
 			for field, value := range v.Fields() {
-				if key := field.Tag.Get("yaml"); field.IsExported() && !slices.Contains([]string{"-", "ca_file", "cert_file"}, key) {
-					collect(value)
+				switch key := field.Tag.Get("yaml"); {
+				case !field.IsExported() || key == "-":
+				case key == "ca_file" || key == "cert_file":
+					collect(value, &certificates)
+				default:
+					collect(value, paths)
 				}
 			}
 		}
 	}
-	collect(reflect.ValueOf(cfg))
-	collect(reflect.ValueOf(cfg.Backends))
-	return paths
+	collect(reflect.ValueOf(cfg), &private)
+	collect(reflect.ValueOf(cfg.Backends), &private)
+	return private, certificates
 }

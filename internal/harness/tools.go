@@ -120,14 +120,14 @@ func HelpGit(ctx context.Context, operation string, in io.Reader, out io.Writer)
 	if err != nil || operation != "get" {
 		return err
 	}
-	lease, err := fetch(ctx, "git", request.Repo)
-	switch {
-	case err != nil:
+	lease, err := fetchFor(ctx, "git", request.Repo, func(origin string) error {
+		if request.Origin != origin {
+			return fmt.Errorf("git's credential is for %s, and not for %.200q", origin, request.Origin)
+		}
+		return nil
+	})
+	if err != nil {
 		return err
-	case lease.BackendType != "github":
-		return fmt.Errorf("the tool map gives git an action of a %s backend", lease.BackendType)
-	case request.Origin != toolenv.GitOrigin(lease):
-		return fmt.Errorf("git's credential is for %s, and not for %.200q", toolenv.GitOrigin(lease), request.Origin)
 	}
 	return toolenv.AnswerGit(out, lease)
 }
@@ -142,11 +142,12 @@ func Shim(ctx context.Context, args []string) error {
 	}
 	// Tools are probed for their version, which should spend no budget.
 	if len(args) != 2 || args[1] != "--version" && args[1] != "--help" {
-		repo := ""
+		var lease *client.Lease
 		if args[0] == "gh" {
-			repo = ghRepo(args[1:])
+			lease, err = fetchForGH(ctx, args[1:])
+		} else {
+			lease, err = fetch(ctx, args[0], "")
 		}
-		lease, err := fetch(ctx, args[0], repo)
 		if err != nil {
 			return err
 		}
@@ -158,31 +159,4 @@ func Shim(ctx context.Context, args []string) error {
 		}
 	}
 	return cannotRun(syscall.Exec(cmd.Path, args, env.List())) //nolint:gosec // Running the tool is the point.
-}
-
-// ghRepo finds the repository of a gh command, in the places where gh does.
-func ghRepo(args []string) string {
-	for i, arg := range args {
-		name, value, joined := strings.Cut(arg, "=")
-		if name != "-R" && name != "--repo" {
-			continue
-		}
-		if !joined && i+1 < len(args) {
-			value = args[i+1]
-		}
-		return toolenv.RepoOf(value)
-	}
-	if len(args) > 2 && args[0] == "repo" && toolenv.RepoOf(args[2]) != "" {
-		return toolenv.RepoOf(args[2])
-	}
-	for _, arg := range args {
-		if parts := strings.Split(strings.TrimPrefix(arg, "/"), "/"); args[0] == "api" && len(parts) > 2 && parts[0] == "repos" && parts[1] != "{owner}" {
-			return parts[1] + "/" + parts[2]
-		}
-	}
-	if repo := os.Getenv("GH_REPO"); repo != "" {
-		return toolenv.RepoOf(repo)
-	}
-	remote, _ := exec.Command("git", "remote", "get-url", "origin").Output() // There may be none.
-	return toolenv.RepoOf(string(remote))
 }

@@ -93,7 +93,7 @@ func TestAWS(t *testing.T) {
 	// Each way first shows that it passes the endpoint on, lest the command go to AWS.
 	u.site.Start(t)
 	direct, _ := u.withTurn(nil)
-	direct.sh(1, "issuer exec --action reports.read --arg folder=2026"+readable(t, bin)+`sh -c 'test "$AWS_ENDPOINT_URL" = `+m.URL+" || exit 99; "+get, "first quarter", "403")
+	direct.sh(1, "issuer exec --action reports.read --arg folder=2026"+readable(t, bin)+`sh -c 'test "$AWS_ENDPOINT_URL" = `+m.URL+" || exit 99; "+get, "first quarter", "403", "is valid until")
 	u.site.Stop()
 
 	u.sh(0, `mkdir stub; printf '#!/bin/sh\necho $AWS_ENDPOINT_URL\n' >stub/aws; chmod +x stub/aws; PATH=$PWD/stub:$PATH $RUN aws s3`, m.URL)
@@ -136,7 +136,7 @@ func TestGitAndGHThroughExec(t *testing.T) {
 	git := "issuer exec --action repo.write --arg repo=acme/api git "
 	u.sh(0, git+"clone "+hub.CloneURL("acme/api")+"; cd api; git commit --allow-empty -m Pushed; "+git+"push; cd ..; "+git+"clone "+hub.CloneURL("acme/api")+" again; git -C again log", "Pushed")
 	u.sh(128, git+"clone "+hub.CloneURL("acme/web"), "not found")
-	u.sh(0, "issuer exec --action issues.read --arg repo=acme/api --read $GH_DIR sh -ec 'echo $GH_TOKEN >saved; test $GH_HOST = "+hub.Host+"; "+listIssues+"'", "The build is red")
+	u.sh(0, "issuer exec --action issues.read --arg repo=acme/api --read $GH_DIR sh -ec 'echo $GH_ENTERPRISE_TOKEN >saved; test -z $GH_TOKEN; test $GH_HOST = "+hub.Host+"; "+listIssues+"'", "The build is red")
 	refusesSaved(t, hub, u.read("saved"))
 }
 
@@ -148,6 +148,9 @@ func TestGitAndGHThroughRun(t *testing.T) {
 		"Pushed", `Alice "Al" A`, "The build is red")
 	u.sh(128, run+"git clone "+hub.CloneURL("acme/web"), "outside_scope")
 	u.sh(harness.StatusDenied, run+strings.Replace(listIssues, "acme/api", "acme/web", 1), "outside_scope")
+
+	// With no budget, only a check that comes before the lease can give this answer.
+	u.sh(harness.StatusFailed, "$RUN --scope issues.read --max-calls 0 gh issue list -R 127.0.0.1:1/acme/api", "not for")
 
 	// The keys that git 2.41 and 2.46 added.
 	ask := `printf 'capability[]=authtype\ncapability[]=state\nprotocol=%s\nhost=%s\npath=acme/api.git\nwwwauth[]=Basic realm="x"\n' `

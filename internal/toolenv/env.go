@@ -82,6 +82,25 @@ func StandingCredentials() []string {
 	return paths
 }
 
+// PostgresRoots returns the file of certificates that libpq should trust in an sslmode,
+// or "" if there is none or the user has chosen.
+func PostgresRoots(sslMode string) string {
+	if os.Getenv("PGSSLROOTCERT") != "" {
+		return ""
+	}
+	paths := []string{filepath.Join("/", homeDir(), ".postgresql", "root.crt")}
+	// Without a check of the name, any certificate from a public authority would pass.
+	if sslMode == "verify-full" {
+		paths = append(paths, os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem")
+	}
+	for _, path := range paths {
+		if _, err := os.Stat(path); err == nil { //nolint:gosec // The user's own variables.
+			return path
+		}
+	}
+	return ""
+}
+
 func homeDir() string {
 	if home := os.Getenv("HOME"); home != "" {
 		return home

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"net/url"
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/client"
@@ -64,4 +65,32 @@ func RepoOf(address string) string {
 		return ""
 	}
 	return parts[len(parts)-2] + "/" + strings.TrimSuffix(parts[len(parts)-1], ".git")
+}
+
+// HostOf returns the host of a URL, of git@HOST:OWNER/NAME or of HOST/OWNER/NAME, or else "".
+func HostOf(address string) string {
+	if u, err := url.Parse(address); err == nil && u.Host != "" {
+		return u.Host
+	}
+	if rest, ok := strings.CutPrefix(address, "git@"); ok {
+		host, _, _ := strings.Cut(rest, ":")
+		return host
+	}
+	if parts := strings.Split(address, "/"); len(parts) > 2 {
+		return parts[0]
+	}
+	return ""
+}
+
+// GitHubSite returns the host that git and gh use for a GitHub, given that one or its API's.
+func GitHubSite(host string) string {
+	host = strings.TrimSuffix(strings.ToLower(host), ":443")
+	if site := strings.TrimPrefix(host, "api."); hostedByGitHub(site) {
+		return site
+	}
+	return host
+}
+
+func hostedByGitHub(host string) bool {
+	return host == "github.com" || strings.HasSuffix(host, ".ghe.com")
 }

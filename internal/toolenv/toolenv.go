@@ -15,28 +15,46 @@ import (
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
-// gitHelper answers git from the environment. printf is built into the shell, so
-// the token is on no command line.
-const gitHelper = `!f() { if [ "$1" = get ]; then printf 'username=` + gitUser + `\npassword=%s\n' "$GH_TOKEN"; fi; }; f`
+// gitHelper answers git from a variable. printf is built into the shell, so the
+// token is on no command line.
+func gitHelper(variable string) string {
+	return `!f() { if [ "$1" = get ]; then printf 'username=` + gitUser + `\npassword=%s\n' "$` + variable + `"; fi; }; f`
+}
+
+// Kind is the same for leases that use the same variables.
+func Kind(l *client.Lease) string {
+	switch {
+	case !l.Password.IsZero():
+		return "database"
+	case l.AccessKeyID != "":
+		return "aws"
+	case l.BackendType == "github":
+		return "github"
+	}
+	return "token"
+}
 
 // Vars returns the variables that say where to use a lease, and those that hold its secrets.
 func Vars(l *client.Lease) (settings, secrets Env) {
 	settings, secrets = Env{}, Env{}
 	at := l.Connection
-	switch {
-	case !l.Password.IsZero():
+	switch Kind(l) {
+	case "database":
 		settings = Env{"PGUSER": l.Username, "PGHOST": at["host"], "PGPORT": at["port"], "PGDATABASE": at["database"], "PGSSLMODE": at["sslmode"]}
+		settings["PGSSLROOTCERT"] = PostgresRoots(at["sslmode"])
 		secrets["PGPASSWORD"] = l.Password.Reveal()
-	case l.AccessKeyID != "":
+	case "aws":
 		settings = Env{"AWS_REGION": at["region"], "AWS_DEFAULT_REGION": at["region"], "AWS_ENDPOINT_URL": at["endpoint"]}
 		secrets = Env{"AWS_ACCESS_KEY_ID": l.AccessKeyID, "AWS_SECRET_ACCESS_KEY": l.SecretAccessKey.Reveal(), "AWS_SESSION_TOKEN": l.SessionToken.Reveal()}
-	case l.BackendType == "github":
-		settings["GH_HOST"] = at["host"]
-		secrets = GitConfig("credential.helper", "", "credential."+GitOrigin(l)+".helper", gitHelper)
-		secrets["GH_TOKEN"] = l.Token.Reveal()
-		if at["host"] != "github.com" {
-			secrets["GH_ENTERPRISE_TOKEN"] = l.Token.Reveal()
+	case "github":
+		// gh sends GH_TOKEN to github.com, whatever GH_HOST says.
+		variable := "GH_ENTERPRISE_TOKEN"
+		if hostedByGitHub(at["host"]) {
+			variable = "GH_TOKEN"
 		}
+		settings["GH_HOST"] = at["host"]
+		secrets = GitConfig("credential.helper", "", "credential."+GitOrigin(l)+".helper", gitHelper(variable))
+		secrets[variable] = l.Token.Reveal()
 	default:
 		settings["ISSUER_SERVICE_URL"] = at["url"]
 		secrets["ISSUER_ACCESS_TOKEN"] = l.Token.Reveal()

@@ -1,6 +1,7 @@
 package toolenv
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -49,4 +50,34 @@ func TestPort(t *testing.T) {
 			t.Errorf("%v has port %d, want %d", lease.Connection, got, want)
 		}
 	}
+}
+
+func TestGHGetsOnlyItsHostsVariable(t *testing.T) {
+	for host, hosted := range map[string]bool{"github.com": true, "acme.ghe.com": true, "git.example.com": false} {
+		_, env := Vars(&client.Lease{BackendType: "github", Token: secret.New("t"), Connection: map[string]string{"host": host}})
+		if (env["GH_TOKEN"] == "t") != hosted || (env["GH_ENTERPRISE_TOKEN"] == "t") == hosted {
+			t.Errorf("%s gets %v", host, env)
+		}
+	}
+}
+
+func TestPostgresRoots(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	t.Setenv("SSL_CERT_FILE", os.DevNull)
+	t.Setenv("PGSSLROOTCERT", "")
+	check := func(mode, want string) {
+		t.Helper()
+		if env, _ := Vars(&client.Lease{Password: secret.New("p"), Connection: map[string]string{"sslmode": mode}}); env["PGSSLROOTCERT"] != want {
+			t.Errorf("%s gets %q, want %q", mode, env["PGSSLROOTCERT"], want)
+		}
+	}
+	check("verify-full", os.DevNull)
+	check("verify-ca", "")
+	if err := os.MkdirAll(home+"/.postgresql/root.crt", 0o700); err != nil {
+		t.Fatal(err)
+	}
+	check("verify-full", home+"/.postgresql/root.crt")
+	t.Setenv("PGSSLROOTCERT", "chosen")
+	check("verify-full", "")
 }

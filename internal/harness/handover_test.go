@@ -1,0 +1,41 @@
+package harness
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/toolenv"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+func TestLeasesOfOneKindDoNotMix(t *testing.T) {
+	onFD := &client.Lease{Username: "first", Password: secret.New("1"), Connection: map[string]string{"host": "elsewhere"}}
+	inVariables := &client.Lease{Username: "second", Password: secret.New("2")}
+	env := toolenv.Env{}
+	err := handOver(&exec.Cmd{}, env, []Ask{{FD: 3}, {}}, []*client.Lease{onFD, inVariables})
+	if err != nil || env["PGHOST"] != "" || env["PGUSER"] != "second" || env["ISSUER_FD3_PGUSER"] != "first" || env["ISSUER_FD3_PGHOST"] != "elsewhere" {
+		t.Errorf("got %v, %v", env, err)
+	}
+}
+
+func TestGHTarget(t *testing.T) {
+	t.Setenv("GH_REPO", "")
+	for command, want := range map[string]string{
+		"issue list -R acme/api":                                "acme/api",
+		"issue list -R acme/web -Rother.example/acme/api":       "acme/api other.example",
+		"repo clone git@other.example:acme/api.git":             "acme/api other.example",
+		"api --hostname=other.example repos/acme/api/issues":    "acme/api other.example",
+		"api https://other.example/user":                        " other.example",
+		"pr view https://other.example/acme/api/pull/1":         "acme/api other.example",
+		"pr comment 1 -b https://other.example/acme/api/pull/1": "",
+	} {
+		repo, hosts := ghTarget(strings.Fields(command))
+		hosts = slices.DeleteFunc(hosts, func(host string) bool { return host == "" })
+		if got := strings.Join(append([]string{repo}, hosts...), " "); got != want {
+			t.Errorf("gh %s: got %q, want %q", command, got, want)
+		}
+	}
+}
