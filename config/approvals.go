@@ -54,7 +54,7 @@ func (w *Webhook) Validate() error {
 
 // Approver lets some people decide some actions.
 type Approver struct {
-	Who     []string `yaml:"who" doc:"Names and groups from admin providers, such as ops:oncall."`
+	Who     []string `yaml:"who" doc:"People and groups from admin providers, such as ops:carol and group:ops:oncall."`
 	Actions []string `yaml:"actions" doc:"The actions that they may decide; all by default."`
 }
 
@@ -62,7 +62,7 @@ type Approver struct {
 func (a *Approver) Validate() error {
 	switch {
 	case len(a.Who) == 0:
-		return setting.Errorf("who", "names nobody; write names or groups, such as ops:oncall")
+		return setting.Errorf("who", "names nobody; write people or groups, such as ops:carol and group:ops:oncall")
 	case a.Actions != nil && len(a.Actions) == 0:
 		return setting.Errorf("actions", "is empty; name some, or remove the key for all")
 	}
@@ -94,8 +94,8 @@ func (c *Config) checkPeople(root yamlfile.Node) {
 	checkNames := func(at yamlfile.Node, names []string) {
 		for i, name := range names {
 			item := at.At(fmt.Sprintf("[%d]", i))
-			if provider, subject, _ := strings.Cut(name, ":"); subject == "" {
-				item.Errorf("%.80q lacks a provider or a name; write provider:name, such as ops:oncall", name)
+			if provider, subject, _ := strings.Cut(strings.TrimPrefix(name, groupPrefix), ":"); subject == "" {
+				item.Errorf("%.80q lacks a provider or a name; write provider:name for a person, or group:provider:name", name)
 			} else if root.At("providers").OK() && !slices.Contains(providers, provider) {
 				item.Errorf("%.80q is not a provider for: admin; %s", provider, setting.Suggest(provider, providers))
 			}
@@ -133,6 +133,14 @@ func (c *Config) MayApprove(who binding.Identity, action string) bool {
 	})
 }
 
+// groupPrefix keeps groups and people apart, so that naming an account after a group gains nothing.
+const groupPrefix = "group:"
+
 func isAmong(who binding.Identity, names []string) bool {
-	return slices.ContainsFunc(names, func(name string) bool { return name == who.Name || slices.Contains(who.Groups, name) })
+	return slices.ContainsFunc(names, func(name string) bool {
+		if group, isGroup := strings.CutPrefix(name, groupPrefix); isGroup {
+			return slices.Contains(who.Groups, group)
+		}
+		return name == who.Name
+	})
 }

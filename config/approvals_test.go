@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
 )
 
@@ -22,6 +23,8 @@ actions: [{name: send, backend: mail}]
 		"admins: corp:sre":                                                 `"corp" is not a provider for: admin`,
 		"approvals: {approvers: [{who: [fleet:bot]}]}":                     `approvers[0].who[0]: "fleet" is not a provider`,
 		"approvals: {approvers: [{who: ops:a}]}":                           "admins: is missing",
+		"admins: [group:ops:sre]":                                          "",
+		"admins: [group:sre]":                                              "lacks a provider",
 		"approvals: {approvers: [{actions: [send]}]}":                      "names nobody",
 		"approvals: {approvers: [{who: ops:a, actions: []}]}":              "actions: is empty",
 		"approvals: {approvers: [{who: ops:a, actions: [sned]}]}":          `there is no action "sned"`,
@@ -33,6 +36,18 @@ actions: [{name: send, backend: mail}]
 		_, err := config.Load(write(t, base+text, ""), config.Options{Drivers: realDrivers})
 		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestAPersonIsNotAGroupOfTheSameName(t *testing.T) {
+	cfg := &config.Config{Admins: []string{"group:ops:sre", "ops:carol"}}
+	for _, c := range []struct {
+		name, group string
+		want        bool
+	}{{"ops:sam", "ops:sre", true}, {"ops:carol", "ops:x", true}, {"ops:sre", "ops:x", false}, {"ops:sam", "ops:carol", false}} {
+		if cfg.MayAdminister(binding.Identity{Name: c.name, Groups: []string{c.group}}) != c.want {
+			t.Errorf("%+v", c)
 		}
 	}
 }

@@ -29,7 +29,7 @@ type Config struct {
 	Limits         Limits         `yaml:"limits" doc:"What one agent, and all of them, may use."`
 	Audit          Audit          `yaml:"audit" doc:"How the audit log is signed, streamed and pruned."`
 	Telemetry      Telemetry      `yaml:"telemetry" doc:"Metrics and traces."`
-	Admins         []string       `yaml:"admins" doc:"The names and groups, from admin providers, that may read and revoke; all by default. It must be set beside approvers."`
+	Admins         []string       `yaml:"admins" doc:"The people, and groups written group:provider:name, from admin providers that may read and revoke; all by default. It must be set beside approvers."`
 	Approvals      Approvals      `yaml:"approvals" doc:"Who may approve what, and how they hear of it."`
 	Console        Console        `yaml:"console" doc:"The admin console."`
 	AAuth          AAuth          `yaml:"aauth" doc:"The AAuth servers whose agents may open sessions."`

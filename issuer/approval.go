@@ -76,13 +76,18 @@ func (c *change) checkApproval(s *store.Session, q *question, decision policy.De
 		return refusal.New(refusal.ApprovalExpired, "The approval of %s has expired; ask again with a new call_id.", q.call.Type)
 	case a.Backend != q.action.Backend || !sameJSON(a.Grant, g.effective):
 		return refusal.New(refusal.ApprovalExpired, "The grant of %s has changed since approval was asked; ask again with a new call_id.", q.call.Type)
+	case !slices.Equal(a.Rules, decision.Rules) || slices.ContainsFunc(c.about.Seen, func(label string) bool { return !slices.Contains(a.Seen, label) }):
+		// The approver decides on what the request showed, which no longer holds.
+		if a.Verdict == store.Undecided {
+			a.Verdict, a.DecidedAt, a.NotifyAt = store.Cancelled, c.now, time.Time{}
+			c.tx.PutApproval(a)
+		}
+		fallthrough
+	case a.Verdict == store.Cancelled:
+		return refusal.New(refusal.ApprovalExpired, "The session has seen more, or the rules have changed, since approval of %s was asked; ask again with a new call_id.", q.call.Type)
 	case a.Verdict == store.Approved:
 		g.approval, g.ttl = a.ID, min(g.ttl, time.Duration(a.TTLSeconds*float64(time.Second)))
 		return nil
-	}
-	if !slices.Equal(a.Seen, c.about.Seen) {
-		a.Seen = c.about.Seen
-		c.tx.PutApproval(a)
 	}
 	return pendingRefusal(a)
 }

@@ -70,6 +70,21 @@ func TestAnApprovalIsNoMoreThanPermissionToAsk(t *testing.T) {
 	}
 }
 
+func TestAYesDoesNotCoverLabelsThatTheApproverNeverSaw(t *testing.T) {
+	inWorld(t, func(_ *testing.T, w *world) {
+		_, turn := w.open(nil)
+		approved, undecided := w.pending(turn, "1"), w.pending(turn, "2")
+		w.take(turn, "files")
+		w.ok(w.answer(approved, true))
+		w.refused(refusal.ApprovalExpired, w.try(turn, askFor("send", "1")))
+		w.refused(refusal.ApprovalExpired, w.try(turn, askFor("send", "2")))
+		w.refused(refusal.AlreadyDecided, w.answer(undecided, true))
+
+		w.ok(w.answer(w.pending(turn, "3"), true))
+		w.ok(w.try(turn, askFor("send", "3")))
+	})
+}
+
 func TestALongPollEndsWithTheDecision(t *testing.T) {
 	for approve, want := range map[bool]refusal.Reason{true: "", false: refusal.ApprovalDenied} {
 		inWorld(t, func(t *testing.T, w *world) {

@@ -169,7 +169,7 @@ func (r *Rules) conflict(root *store.Session, l *store.Lease, before, after []st
 		if err != nil {
 			return nil, true
 		}
-		if next.Allow && (!next.Approval || l.Approval != "") {
+		if next.Allow && !next.Approval {
 			continue
 		}
 		req.Seen = before

@@ -73,7 +73,7 @@ func startWithProvider(t *testing.T) (*site, *provider) {
 		YAML: servertest.Mail + `console: {provider: sso, client_id: console, client_secret_file: client-secret}
 trusted_proxies: [127.0.0.1/32]
 admins: ["sso:dana"]
-approvals: {approvers: [{who: ["sso:finance"], actions: [thread.forward]}]}
+approvals: {approvers: [{who: ["group:sso:finance"], actions: [thread.forward]}]}
 `,
 		Policy: askFirst, Files: map[string]string{"client-secret": "\ufeff" + clientSecret + "\r\n"},
 	}), p

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/internal/throttle"
 	"github.com/jitissuer/jit-issuer/issuer"
 	"github.com/jitissuer/jit-issuer/secret"
 )
@@ -47,11 +48,13 @@ type Backend struct {
 	stop context.CancelFunc
 	work sync.WaitGroup
 
-	mu       sync.Mutex
-	leases   Leases
-	holds    map[string]*hold
-	inFlight int
-	byAgent  map[string]int
+	mu     sync.Mutex
+	leases Leases
+	// rates is by agent, and misuses by session.
+	rates, misuses *throttle.Throttle
+	holds          map[string]*hold
+	inFlight       int
+	byAgent        map[string]int
 }
 
 // handle governs a lease, whatever becomes of the catalogue. Fields are only ever added.

@@ -78,7 +78,7 @@ func conforms(t *testing.T, config *gateway.Config, at *gateway.GitHubGrant, now
 		b, err := config.Open(t.Context(), backendtest.Env(t, now))
 		must(t, err)
 		t.Cleanup(func() { _ = b.Close() })
-		return b.(*gateway.Backend), b.(*gateway.Backend).Serve(leases)
+		return b.(*gateway.Backend), b.(*gateway.Backend).Serve(leases, 1000)
 	}
 	b, handler := openOne(t)
 	grant := config.NewGrant().(*gateway.Grant)

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -67,6 +68,14 @@ func (b *Backend) send(ctx context.Context, c *call, h *hold) (*http.Response, e
 	}
 	req.URL.RawQuery, req.Header = c.out.query, c.out.header
 	req.Header.Set("Accept-Encoding", "identity")
+	if c.use.MaxUses > 0 {
+		// The transport sends a request again if a reused connection closes first,
+		// but not one whose body it cannot rewind. An empty one is still sent as none.
+		req.Body, req.GetBody = io.NopCloser(bytes.NewReader(c.out.body)), nil
+		if len(c.out.body) == 0 {
+			req.TransferEncoding = []string{"identity"}
+		}
+	}
 	req.Header.Set(b.config.SecretHeader, strings.TrimSpace(b.config.SecretScheme+" "+c.secret.Reveal()))
 	if !h.valid() {
 		return nil, errCut
@@ -85,11 +94,15 @@ func describe(err error) string {
 	return "the connection closed, timed out, or did not carry the expected reply"
 }
 
+// wideCharset matches the character sets in which ASCII is not spelt as ASCII.
+var wideCharset = regexp.MustCompile(`(?i)charset\s*=\s*"?\s*(x-)?(cs)?(utf-?(7|16|32)|(iso-10646-)?ucs|unicode|ebcdic|ibm|cp0|cp[45]|cp1[01])`)
+
 // decoded returns the reply's body in a form in which the secret would show.
 func decoded(reply *http.Response) (io.Reader, error) {
 	switch encoding := strings.ToLower(strings.Join(reply.Header["Content-Encoding"], ",")); {
 	case reply.StatusCode < http.StatusOK || reply.StatusCode == http.StatusPartialContent:
 		return nil, refusal.New(upstreamFailed, "The upstream switched protocols or sent a range, which the gateway cannot redact.")
+	case wideCharset.MatchString(strings.Join(reply.Header["Content-Type"], ",")):
 	case encoding == "" || encoding == "identity":
 		return reply.Body, nil
 	case reply.ContentLength == 0 || reply.Request.Method == http.MethodHead || reply.StatusCode == http.StatusNotModified:

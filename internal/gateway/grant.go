@@ -11,6 +11,8 @@ import (
 	"strings"
 	"unicode"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/setting"
@@ -89,7 +91,12 @@ func (g *Grant) compilePath() (err error) {
 	if err != nil {
 		return setting.Errorf("path", "%v", err)
 	}
-	g.used = append(g.used, g.path.Names()...)
+	// Each segment is a text of its own: (Id='{id}') is in a language of the upstream's.
+	for segment := range strings.SplitSeq(g.Path, "/") {
+		if _, err := g.compileText("path", segment); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -315,7 +322,7 @@ func (g *Grant) renderPaths(args binding.Args) ([]string, error) {
 			switch {
 			case strings.Contains(text, "/") && arg.Type != binding.Path && arg.Type != binding.Repo:
 				return nil, fmt.Errorf("argument %s goes into a path, so it must not hold a slash", name)
-			case strings.Contains(text, ":") && arg.Pattern == "" && arg.Type != binding.Enum:
+			case strings.Contains(norm.NFKC.String(text), ":") && arg.Pattern == "" && arg.Type != binding.Enum:
 				// In many APIs, /threads/42:delete is another operation than /threads/42.
 				return nil, fmt.Errorf("argument %s goes into a path, so it must not hold a colon", name)
 			}

@@ -30,12 +30,13 @@ type redactor struct {
 
 // newRedactor covers the ways in which a server that repeats a header writes it.
 func newRedactor(value secret.Value) redactor {
-	text := value.Reveal()
-	quoted, _ := json.Marshal(text) // A string always encodes.
-	inJSON := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(text)
-	spellings := []string{
-		text, inJSON, string(quoted[1 : len(quoted)-1]), strings.ReplaceAll(inJSON, "/", `\/`),
-		url.QueryEscape(text), url.PathEscape(text), html.EscapeString(text), base64.RawStdEncoding.EncodeToString([]byte(text)),
+	var spellings []string
+	for _, text := range append(basicParts(value.Reveal()), value.Reveal()) {
+		quoted, _ := json.Marshal(text) // A string always encodes.
+		inJSON := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(text)
+		spellings = append(spellings,
+			text, inJSON, string(quoted[1:len(quoted)-1]), strings.ReplaceAll(inJSON, "/", `\/`),
+			url.QueryEscape(text), url.PathEscape(text), html.EscapeString(text), base64.RawStdEncoding.EncodeToString([]byte(text)))
 	}
 	slices.SortFunc(spellings, func(a, b string) int { return len(b) - len(a) })
 	var r redactor
@@ -45,6 +46,19 @@ func newRedactor(value secret.Value) redactor {
 		}
 	}
 	return r
+}
+
+// basicParts returns the user and the password of a secret for Basic auth, either of
+// which may be the key. Short ones are left out, since they would mask ordinary words.
+func basicParts(text string) []string {
+	plain, err := base64.StdEncoding.DecodeString(text)
+	user, password, isBasic := strings.Cut(string(plain), ":")
+	if err != nil || !isBasic {
+		return nil
+	}
+	return slices.DeleteFunc([]string{user, password}, func(part string) bool {
+		return len(part) < 8 || strings.ContainsFunc(part, func(r rune) bool { return r <= ' ' || r > '~' })
+	})
 }
 
 func (r redactor) mask(p []byte) []byte {

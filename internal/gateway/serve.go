@@ -18,6 +18,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/internal/throttle"
 	"github.com/jitissuer/jit-issuer/issuer"
 	"github.com/jitissuer/jit-issuer/secret"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -35,11 +36,12 @@ var (
 	ourTokens        = regexp.MustCompile(`gw_[A-Z2-7]{26,}`)
 )
 
-// Serve returns the handler of the backend's route. Call it once.
-func (b *Backend) Serve(leases Leases) http.Handler {
+// Serve returns the handler of the backend's route, which takes up to
+// perSecond requests of each agent. Call it once.
+func (b *Backend) Serve(leases Leases, perSecond int) http.Handler {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.leases = leases
+	b.leases, b.rates, b.misuses = leases, throttle.New(perSecond), throttle.ForMisuse()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// The replies share an origin with the console.
 		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
@@ -76,7 +78,13 @@ func (b *Backend) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	path := cmp.Or(strings.TrimPrefix(r.URL.EscapedPath(), Route(b.env.Name)), "/")
 	c := &call{lease: l, use: issuer.Use{Request: fmt.Sprintf("%.16s %.300s", r.Method, ourTokens.ReplaceAllString(path, "[redacted]"))}}
-	if c.use.Refused = b.admit(l.Agents[0]); c.use.Refused == nil {
+	if stored == nil {
+		// A dead token takes nothing from its agent's share. Use says why it is dead.
+		c.use.Refused = refusal.New(refusal.InvalidToken, "This token is not for %s.", b.url())
+	} else {
+		if busy := b.admit(l.Agents[0]); busy != nil {
+			return busy
+		}
 		defer b.dismiss(l.Agents[0])
 		c.use.Refused = b.prepare(c, r, path, stored, scheme == "dpop", token)
 	}
@@ -86,6 +94,9 @@ func (b *Backend) serve(w http.ResponseWriter, r *http.Request) error {
 			defer b.leave(h)
 			c.use.Hold = h.name
 		}
+	}
+	if (c.use.Refused != nil || c.use.MaxUses > 0 && l.Uses >= c.use.MaxUses) && !b.misuses.Allow(l.Session) {
+		return refusal.New(refusal.RateLimited, "This session has been refused too often; slow down.").Retry(time.Second)
 	}
 	// A caller who hangs up is recorded all the same.
 	until, err := b.leases.Use(context.WithoutCancel(r.Context()), l, c.use)
@@ -105,6 +116,8 @@ func (b *Backend) admit(agent string) *refusal.Error {
 		return refusal.New(refusal.Overloaded, "The gateway is busy; try again shortly.").Retry(time.Second)
 	case b.byAgent[agent] >= (b.config.ConcurrentRequests+1)/2:
 		return refusal.New(refusal.RateLimited, "Agent %s has too many requests in flight; try again shortly.", agent).Retry(time.Second)
+	case !b.rates.Allow(agent):
+		return refusal.New(refusal.RateLimited, "Agent %s makes too many requests a second; slow down.", agent).Retry(time.Second)
 	}
 	b.inFlight++
 	b.byAgent[agent]++

@@ -68,7 +68,7 @@ func TestAnApprovalCoversOneCallAndSurvivesARestart(t *testing.T) {
 }
 
 func TestWhoMayDecide(t *testing.T) {
-	a := start(t, servertest.Options{Policy: askFirst, YAML: servertest.Mail + "admins: [ops:root]\napprovals: {approvers: [{who: ops:leads, actions: thread.forward}]}"})
+	a := start(t, servertest.Options{Policy: askFirst, YAML: servertest.Mail + "admins: [ops:root]\napprovals: {approvers: [{who: group:ops:leads, actions: thread.forward}]}"})
 	session := a.OpenSession(nil)
 	turn := a.OpenTurn(session, nil)
 	mine, other := askApproval(a, turn, forward, "1"), askApproval(a, turn, contacts, "2")

@@ -108,6 +108,7 @@ func (s *sandbox) turnOf(ctx context.Context, req Request) (binding.Token, error
 	var parent *binding.Token
 	for depth, agent := range slices.Backward(append([]string{req.Agent}, req.Parents...)) {
 		session, err := s.open(ctx, parent, Who{Principal: req.Principal, Groups: req.Groups, Agent: agent}, nil, req.Seen)
+		req.Seen = nil // The front end declares them, at the top.
 		var turn binding.Token
 		for err == nil && (turn.Turn == 0 || depth == 0 && turn.Turn < req.Turn) {
 			turn, err = s.nextTurn(ctx, session, issuer.TurnRequest{})

@@ -87,6 +87,7 @@ func TestCasesPassOrFailAsTheIssuerDecides(t *testing.T) {
 		{`{steps: [{ask: report, args: {key: a}, expect: allow}, turn: {}, turn: {}, {ask: report, args: {key: a}, expect: deny}]}`, ""},
 		{`{ask: pay, expect: allow}`, "got approval for 1m0s, by rule ask and staff"},
 		{`{steps: [` + pay + `{repeat: p, expect: approval}, approve: p, {repeat: p, expect: allow, ttl: 1m}, release: p, {ask: pay, expect: approval}]}`, ""},
+		{`{steps: [` + pay + `approve: p, {repeat: p, expect: allow}, {repeat: p, expect: allow}, release: p, {repeat: p, expect: deny, reason: already_used}]}`, ""},
 		{`{steps: [` + pay + `refuse: p, {repeat: p, expect: deny, reason: approval_denied}]}`, ""},
 		{`{steps: [` + pay + `approve: p, wait: 10m, {repeat: p, expect: deny, reason: approval_expired}]}`, ""},
 		{`{steps: [` + pay + `turn: {}, approve: p]}`, "cancelled already"},

@@ -62,7 +62,7 @@ func (r *Replay) Add(record audit.Record) error {
 		return nil
 	}
 	if record.Policy == "" {
-		if record.Event == audit.Denied && record.By == "" {
+		if record.Event == audit.Denied && record.By == "" && record.Lease == "" {
 			r.Unasked++
 		}
 		return nil

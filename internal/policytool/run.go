@@ -137,6 +137,12 @@ func (r *caseRun) expect(ctx context.Context, c *call, st *step) error {
 	if err != nil {
 		return err
 	}
+	switch {
+	case got.Verdict == allow && c.last.Verdict == allow: // A repeat has the same lease, and no decision of its own.
+		got = c.last
+	case got.Verdict != allow:
+		got.token = c.last.token
+	}
 	c.last = got
 	var want string
 	switch missing := slices.IndexFunc(st.Rule, func(rule string) bool { return !slices.Contains(got.Rules, rule) }); {

@@ -4,6 +4,7 @@ package policytool
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -127,20 +128,27 @@ func checkTime(t time.Time) error {
 	return nil
 }
 
+// holderOf shows a token as a harness with a key does, so that a repeat gets its lease.
+func holderOf(token binding.Token) issuer.Caller {
+	return issuer.Caller{Token: token, Proof: newProof()}
+}
+
+func newProof() binding.Proof { return binding.Proof{Key: "trial", ID: [16]byte([]byte(rand.Text()))} }
+
 // open starts a session, or a child of the turn parent if that is not nil.
 func (s *sandbox) open(ctx context.Context, parent *binding.Token, who Who, scope binding.Limits, seen []string) (binding.Token, error) {
 	req := issuer.SessionRequest{
-		Principal: binding.Identity{Name: who.Principal, Groups: who.Groups}, Agent: binding.Identity{Name: who.Agent, AllowBearer: true},
-		Task: "trying the policy", Scope: scope, Seen: seen,
+		Principal: binding.Identity{Name: who.Principal, Groups: who.Groups}, Agent: binding.Identity{Name: who.Agent},
+		Task: "trying the policy", Scope: scope, Seen: seen, Proof: newProof(),
 	}
 	if parent != nil {
-		req.Parent = &issuer.Caller{Token: *parent}
+		req.Parent = new(holderOf(*parent))
 	}
 	return s.OpenSession(ctx, req)
 }
 
 func (s *sandbox) nextTurn(ctx context.Context, session binding.Token, req issuer.TurnRequest) (binding.Token, error) {
-	return s.OpenTurn(ctx, issuer.Caller{Token: session}, session.Session, req)
+	return s.OpenTurn(ctx, holderOf(session), session.Session, req)
 }
 
 // Outcome is the issuer's answer to one call.
@@ -177,7 +185,7 @@ func (o Outcome) String() string {
 }
 
 func (s *sandbox) ask(ctx context.Context, turn binding.Token, ask issuer.Ask) (o Outcome, err error) {
-	issued, err := s.Exchange(ctx, issuer.Caller{Token: turn}, ask)
+	issued, err := s.Exchange(ctx, holderOf(turn), ask)
 	switch refused := refusal.Of(err); {
 	case err == nil:
 		o = Outcome{Verdict: allow, Rules: s.issued.Rules, ttl: issued.Lease.ExpiresAt.Sub(s.store.Now()), grant: s.issued.Grant, token: issued.AccessToken}

@@ -219,7 +219,7 @@ const (
 	Undecided Verdict = "pending"
 	Approved  Verdict = "approved"
 	Denied    Verdict = "denied"
-	// Cancelled means that the turn ended first.
+	// Cancelled means that the turn ended first, or what the request showed no longer holds.
 	Cancelled Verdict = "cancelled"
 )
 
