@@ -59,6 +59,7 @@ func TestFaultsInTheConfig(t *testing.T) {
 		{"upstream: https://mail.example.com, oauth: {token_url: http://idp.example.com, client_id: a, client_secret_file: k}", "", "oauth.token_url"},
 		{"github: {app_id: 1, private_key_file: k}", `method: GET, path: "/{a}"`, "grant.github: is needed"},
 		{"github: {app_id: 1, private_key_file: k}", `method: GET, path: "/{a}", github: {permissions: {issues: read}}`, "github.repositories: is empty"},
+		{file, `method: GET, path: "/Orders(Id='{a}')"`, "give the argument a pattern"},
 		{file, `method: GET, path: /x`, "does not use a"},
 		{file, `method: TRACE, path: "/{a}"`, "method: must be one of"},
 		{file, `method: GET, path: "{a}"`, "must start with a slash"},

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,8 +14,10 @@ import (
 )
 
 func startPing(t *testing.T, grant, secret string, handler http.HandlerFunc) *servertest.Site {
+	upstream := httptest.NewServer(handler)
+	t.Cleanup(upstream.Close)
 	return servertest.Start(t, servertest.Options{
-		YAML: "backends: [{name: api, type: gateway, upstream: '" + startUpstream(t, handler).URL + "', secret_file: key}]\n" +
+		YAML: "backends: [{name: api, type: gateway, upstream: '" + upstream.URL + "', secret_file: key}]\n" +
 			"actions: [{name: ping, backend: api, grant: " + grant + "}]\n",
 		Files: map[string]string{"key": secret},
 	})
