@@ -20,15 +20,41 @@ type AAuth struct {
 
 // AAuthServer is an agent provider or a person server.
 type AAuthServer struct {
-	Name   string       `yaml:"name" doc:"The prefix of its identities; no provider or other server may have it."`
-	Issuer string       `yaml:"issuer" doc:"The iss of its tokens, such as https://agents.example.com."`
-	CAFile setting.File `yaml:"ca_file" doc:"The certificates to trust when fetching its keys, instead of the system's."`
+	Name     string       `yaml:"name" doc:"The prefix of its identities; no provider or other server may have it."`
+	Issuer   string       `yaml:"issuer" doc:"The iss of its tokens, such as https://agents.example.com."`
+	CAFile   setting.File `yaml:"ca_file" doc:"The certificates to trust when fetching its keys, instead of the system's."`
+	JWKSURL  string       `yaml:"jwks_url" doc:"Where its keys are, if not at the origin of its issuer."`
+	Subjects []string     `yaml:"subjects" doc:"The subs that it may vouch for, each exact or with * at one end. By default, any."`
+}
+
+// Admits reports whether the server may vouch for a subject.
+func (s *AAuthServer) Admits(subject string) bool {
+	return s.Subjects == nil || slices.ContainsFunc(s.Subjects, func(pattern string) bool {
+		if prefix, suffix, wild := strings.Cut(pattern, "*"); wild {
+			return strings.HasPrefix(subject, prefix) && strings.HasSuffix(subject, suffix)
+		}
+		return subject == pattern
+	})
 }
 
 // Validate checks the entry.
 func (s *AAuthServer) Validate() error {
 	if err := binding.CheckName(s.Name); err != nil {
 		return setting.Errorf("name", "%v", err)
+	}
+	if s.Subjects != nil && len(s.Subjects) == 0 {
+		return setting.Errorf("subjects", "is empty; list some, or leave it out to admit any")
+	}
+	for i, pattern := range s.Subjects {
+		prefix, suffix, _ := strings.Cut(pattern, "*")
+		if pattern == "" || prefix != "" && suffix != "" || strings.Contains(suffix, "*") {
+			return setting.Errorf(fmt.Sprintf("subjects[%d]", i), `must be a token's sub, or part of one with * at one end, such as "*@example.com"`)
+		}
+	}
+	if s.JWKSURL != "" {
+		if err := setting.CheckURL("jwks_url", s.JWKSURL, false); err != nil {
+			return err
+		}
 	}
 	if u, err := url.Parse(s.Issuer); err == nil && u.Hostname() != "" && s.Issuer == u.Scheme+"://"+strings.ToLower(u.Host) {
 		if u.Scheme == "https" && u.Port() == "" || setting.IsLoopback(u.Hostname()) {
@@ -44,6 +70,11 @@ func (a *AAuth) Validate() error {
 		return setting.Errorf("agent_providers", "is missing; a person token names no agent, so list who vouches for the agents")
 	}
 	return nil
+}
+
+// Servers returns those that vouch for a role.
+func (a *AAuth) Servers(role tokens.Role) []AAuthServer {
+	return map[tokens.Role][]AAuthServer{tokens.Agent: a.AgentProviders, tokens.Principal: a.PersonServers}[role]
 }
 
 // checkAAuthNames gives each identity one name, and each name one source.
@@ -77,7 +108,7 @@ func (c *Config) ProviderNames(role tokens.Role) (names []string) {
 			names = append(names, p.Name)
 		}
 	}
-	for _, s := range map[tokens.Role][]AAuthServer{tokens.Agent: c.AAuth.AgentProviders, tokens.Principal: c.AAuth.PersonServers}[role] {
+	for _, s := range c.AAuth.Servers(role) {
 		names = append(names, s.Name)
 	}
 	return names

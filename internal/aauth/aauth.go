@@ -15,6 +15,7 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/jwks"
+	"github.com/jitissuer/jit-issuer/tokens"
 )
 
 // window is how far a signature's time may be from ours.
@@ -34,8 +35,16 @@ type Verifier struct {
 type serverID struct{ typ, issuer string }
 
 type server struct {
-	name string
+	config.AAuthServer
 	keys *jwks.Cache
+}
+
+// Keys returns the keys of a server that vouches for a role. It uses no network.
+func Keys(s config.AAuthServer, role tokens.Role, now func() time.Time) (*jwks.Cache, error) {
+	return jwks.New(jwks.Source{
+		Issuer: s.Issuer, Metadata: metadataOf[typOf[role]], JWKSURL: s.JWKSURL, CAFile: s.CAFile, SameOrigin: true,
+		Pause: time.Minute, // The draft allows one fetch a minute.
+	}, now)
 }
 
 // New returns nil if the config lists no AAuth server. It uses no network.
@@ -52,14 +61,13 @@ func New(cfg *config.Config, now func() time.Time) (*Verifier, error) {
 	if len(cfg.AAuth.PersonServers) > 0 {
 		v.accessMode = "person-token"
 	}
-	for typ, servers := range map[string][]config.AAuthServer{agentTyp: cfg.AAuth.AgentProviders, personTyp: cfg.AAuth.PersonServers} {
-		for _, s := range servers {
-			// The draft allows one fetch a minute.
-			keys, err := jwks.New(jwks.Source{Issuer: s.Issuer, Metadata: metadataOf[typ], CAFile: s.CAFile, Pause: time.Minute}, now)
+	for role, typ := range typOf {
+		for _, s := range cfg.AAuth.Servers(role) {
+			keys, err := Keys(s, role, now)
 			if err != nil {
 				return nil, fmt.Errorf("aauth server %s: %w", s.Name, err)
 			}
-			v.servers[serverID{typ, s.Issuer}] = server{s.Name, keys}
+			v.servers[serverID{typ, s.Issuer}] = server{s, keys}
 		}
 	}
 	return v, nil

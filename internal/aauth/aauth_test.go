@@ -105,6 +105,31 @@ func TestAServerVouchesOnlyInItsRole(t *testing.T) {
 	}
 }
 
+func TestAServerVouchesOnlyForItsSubjects(t *testing.T) {
+	w := newWorld(t)
+	for id, s := range w.servers {
+		s.Subjects = []string{"alice", "staff-*", "*@example.com"}
+		w.servers[id] = s
+	}
+	for subject, admitted := range map[string]bool{
+		"alice": true, "alice2": false, "staff-bob": true, "ex-staff-bob": false,
+		"aauth:bot@example.com": true, "aauth:bot@example.com.example": false, "aauth:bot@notexample.com": false,
+	} {
+		d := w.draft(personTyp)
+		if strings.HasPrefix(subject, "aauth:") {
+			d = w.draft(agentTyp)
+		}
+		d.claims["sub"] = subject
+		want := "invalid_jwt: the token's sub is not among the subjects"
+		if admitted {
+			want = ":" + subject
+		}
+		if got := outcome(w.Verify(d.request())); !strings.Contains(got, want) {
+			t.Errorf("%s: got %s, want %s", subject, got, want)
+		}
+	}
+}
+
 func TestAPersonPairsOnlyWithTheAgentOfTheSameKey(t *testing.T) {
 	w := newWorld(t)
 	signer, err := w.Verify(w.draft(personTyp).request())

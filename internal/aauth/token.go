@@ -21,6 +21,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/jwks"
+	"github.com/jitissuer/jit-issuer/tokens"
 )
 
 const (
@@ -31,6 +32,7 @@ const (
 )
 
 var (
+	typOf      = map[tokens.Role]string{tokens.Agent: agentTyp, tokens.Principal: personTyp}
 	metadataOf = map[string]string{agentTyp: "aauth-agent.json", personTyp: "aauth-person.json"}
 	algorithms = []jose.SignatureAlgorithm{"Ed25519", jose.ES256}
 
@@ -67,17 +69,20 @@ func (v *Verifier) verifyToken(ctx context.Context, text string) (token, error) 
 	}
 	switch err := server.keys.Verify(ctx, text); {
 	case errors.Is(err, jwks.ErrUnavailable):
-		return token{}, fmt.Errorf("%s: %w", server.name, err)
+		return token{}, fmt.Errorf("%s: %w", server.Name, err)
 	case errors.Is(err, jwks.ErrNoSuchKey):
-		return token{}, failf("unknown_key", "%s: %v", server.name, err)
+		return token{}, failf("unknown_key", "%s: %v", server.Name, err)
 	case err != nil:
-		return token{}, failf(invalidJWT, "%s: %v", server.name, err)
+		return token{}, failf(invalidJWT, "%s: %v", server.Name, err)
 	}
 	if err := c.check(typ, v.resource, v.now()); err != nil {
 		return token{}, err
 	}
+	if !server.Admits(c.Subject) {
+		return token{}, failf(invalidJWT, "the token's sub is not among the subjects of %s in the issuer's config", server.Name)
+	}
 	key, err := readHolderKey(c.Confirmation.JWK)
-	return token{typ, binding.Identity{Name: server.name + ":" + c.Subject}, key}, err
+	return token{typ, binding.Identity{Name: server.Name + ":" + c.Subject}, key}, err
 }
 
 // readToken drops the parsers' errors, which may quote the token.

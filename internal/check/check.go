@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/aauth"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
@@ -79,6 +80,11 @@ func Run(ctx context.Context, cfg *config.Config, offline bool) []Result {
 	start("store", func(f *findings) { c.store(ctx, f) })
 	for _, provider := range cfg.Providers {
 		start("provider "+provider.Name, func(f *findings) { c.provider(ctx, f, provider) })
+	}
+	for _, role := range []tokens.Role{tokens.Agent, tokens.Principal} {
+		for _, s := range cfg.AAuth.Servers(role) {
+			start("aauth "+s.Name, func(f *findings) { c.aauthServer(ctx, f, s, role) })
+		}
 	}
 	for _, backend := range cfg.Backends {
 		start("backend "+backend.Name, func(f *findings) { c.backend(ctx, f, backend) })
@@ -190,6 +196,22 @@ func (c checker) provider(ctx context.Context, f *findings, provider tokens.Prov
 		return
 	}
 	f.add(OK, "has keys to verify %ss with", provider.For)
+}
+
+func (c checker) aauthServer(ctx context.Context, f *findings, s config.AAuthServer, role tokens.Role) {
+	keys, err := aauth.Keys(s, role, time.Now)
+	if err == nil && c.offline {
+		f.add(Skipped, "its keys were not fetched: offline")
+		return
+	}
+	if err == nil {
+		err = keys.Check(ctx)
+	}
+	if err != nil {
+		f.add(Fatal, "%v", err)
+		return
+	}
+	f.add(OK, "has keys to verify %ss with", role)
 }
 
 func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

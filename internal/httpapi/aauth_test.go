@@ -175,7 +175,11 @@ func TestAAuthSettings(t *testing.T) {
 		{"agents.example.com", "Agents.example.com", "in lower case"},
 		{"https://agents", "http://agents", "write it as https://"},
 		{"  person_servers:\n    - {name: people, issuer: https://people", "    - {name: again, issuer: https://agents", "agent_providers[1].issuer: is listed twice"},
-		{"  agent_providers:\n    - {name: acme, issuer: https://agents.example.com}\n", "", "a person token names no agent"},
+		{"  agent_providers:\n    - {name: acme, issuer: https://agents.example.com, subjects: [\"*@example.com\"]}\n", "", "a person token names no agent"},
+		{`"*@example.com"`, "", "subjects: is empty"},
+		{"*@example.com", "aauth:*@example.com", "subjects[0]: must be a token's sub"},
+		{"*@example.com", "*@*", "subjects[0]: must be a token's sub"},
+		{"name: people", "name: people, jwks_url: keys", "jwks_url: is not a URL"},
 	} {
 		if _, err := servertest.New(t, aauthExample(t, test[0], test[1])).Load(); !strings.Contains(fmt.Sprint(err), test[2]) {
 			t.Errorf("with %q: got %v, want %s", test[1], err, test[2])

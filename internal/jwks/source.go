@@ -26,6 +26,8 @@ type Source struct {
 	Issuer, Metadata, JWKSURL       string
 	JWKSFile, CAFile, JWKSTokenFile setting.File
 	AllowPlainHTTP                  bool
+	// SameOrigin refuses a jwks_uri that is not under Issuer, which must be an origin.
+	SameOrigin bool
 	// Pause, if set, is the least time between fetches.
 	Pause time.Duration
 }
@@ -114,6 +116,9 @@ func (s *keySource) discover(ctx context.Context) (string, error) {
 	err = setting.CheckURL("jwks_uri", document.JWKSURI, s.config.AllowPlainHTTP)
 	if err == nil && !s.config.AllowPlainHTTP && strings.HasPrefix(issuer, "https:") && !strings.HasPrefix(document.JWKSURI, "https:") {
 		err = errors.New("it is plain HTTP, though the issuer is https")
+	}
+	if err == nil && s.config.SameOrigin && !strings.HasPrefix(document.JWKSURI, issuer+"/") {
+		err = fmt.Errorf("%.200q is not under %s; if the keys belong there, set jwks_url", document.JWKSURI, issuer)
 	}
 	if err != nil {
 		return "", &sourceError{"its discovery document has no usable jwks_uri", err}
