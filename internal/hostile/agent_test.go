@@ -138,8 +138,8 @@ func (a *agent) proof() http.Header {
 }
 
 // actionToken returns the request that redeems a call's action token.
-func (a *agent) actionToken(c binding.Call) request {
-	r := a.prepare(c, "requested_token_type", api.TokenTypeAction)
+func (a *agent) actionToken(c binding.Call, pairs ...string) request {
+	r := a.prepare(c, append(pairs, "requested_token_type", api.TokenTypeAction)...)
 	if a.issuer != nil {
 		r.form = apitest.ExchangeForm(r.send().reply.Want(http.StatusOK).Text("access_token"), "")
 	}

@@ -42,8 +42,11 @@ actions:
     backend: inbox
     args: [{name: thread, type: string}, {name: to, type: string, pattern: "[a-z]+@[a-z.]+"}]
     grant: {method: POST, path: "/threads/{thread}/forward", body: {to: "{to}"}, max_uses: 1}
+  - name: refund.send
+    backend: inbox
+    args: [{name: to, type: string, pattern: "[a-z]+@[a-z.]+"}]
+    grant: {method: POST, path: /refunds, body: {to: "{to}"}, max_uses: 1}
 
   - {name: mail.send, backend: mail, args: [{name: to, type: string}]}
   - {name: contacts.read, backend: mail, labels: [private]}
   - {name: payroll.read, backend: mail, labels: [private]}
-  - {name: refund.send, backend: mail, args: [{name: to, type: string}]}
