@@ -215,6 +215,82 @@ def test_a_lease_that_ended_during_the_interrupt_is_not_replaced(session: Sessio
     assert leases(session) == [("a", "released")]
 
 
+def test_a_finished_result_is_repeated_though_the_tool_catches_the_refusal(session: Session, run: Run) -> None:
+    def read() -> str:
+        """Read."""
+        try:
+            return run.lease("thread.read", thread="1").id
+        except Exception:
+            return "It failed."
+
+    def ask() -> str:
+        """Ask, once the other call has ended."""
+        deadline = time.monotonic() + 60
+        while ("a", "released") not in leases(session):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        return interrupt("Go on?")
+
+    run.start([read, ask], [call("read", "a"), call("ask", "b")])
+    run.send(Command(resume="yes"))
+    assert run.results() == {"a": run.leases[0].id, "b": "yes"}
+
+
+def test_a_bearer_resumes_with_its_paused_lease(site: Site, run: Run) -> None:
+    def read(thread: str) -> str:
+        """Read, once agreed."""
+        lease = run.lease("thread.read", thread=thread)
+        interrupt("Read it?")
+        return site.read(thread, lease.token.reveal())
+
+    with Client(site.url, bearer=True) as client, client.session(**site.identities(), task="a test") as session:
+        run.turn = session.turn().open()
+        run.start([read], [call("read", "a", thread="1")])
+        run.send(Command(resume="yes"))
+        assert run.results() == {"a": "Thread 1 says hello."}
+        assert leases(session) == [("a", "released")]
+
+
+def test_a_paused_lease_is_released_though_the_second_run_never_reaches_it(session: Session, run: Run) -> None:
+    def read() -> str:
+        """Take two leases, and ask."""
+        run.lease("thread.read", thread="1")
+        run.lease("orders.read")
+        return interrupt("Read them?")
+
+    run.start([read], [call("read", "a")])
+    run.leases[0].release()
+    run.send(Command(resume="yes"))
+    assert leases(session) == [("a", "released"), ("a", "released")]
+
+
+def test_long_ids_get_a_lease_each(site: Site, run: Run) -> None:
+    def read(thread: str) -> str:
+        """Read."""
+        return site.read(thread, run.lease("thread.read", thread=thread).token.reveal())
+
+    run.start([read], [call("read", "é" * 64 + thread, thread=thread) for thread in "12"])
+    assert sorted(run.results().values()) == ["Thread 1 says hello.", "Thread 2 says hello."]
+
+
+def test_a_task_group_of_refusals_is_a_sentence(turn: Turn) -> None:
+    async def contacts(buggy: str) -> str:
+        """List."""
+        async with asyncio.TaskGroup() as group:
+            try:
+                await group.create_task(alease_for("contacts.read"))
+            finally:
+                if buggy:
+                    raise KeyError("a bug")
+        return "Listed."
+
+    run = Run("agent", "async", turn)
+    run.start([contacts], [call("contacts", "a", buggy="")])
+    assert run.results()["a"].startswith("contacts.read is outside")
+    with pytest.raises(ExceptionGroup):
+        Run("agent", "async", turn).start([contacts], [call("contacts", "b", buggy="yes")])
+
+
 def test_a_reused_id_gets_no_stale_result(run: Run) -> None:
     def read(thread: str) -> str:
         """Read."""

@@ -2,6 +2,7 @@ import base64
 import copy
 import json
 import pickle
+import traceback
 from dataclasses import asdict, dataclass
 from urllib.parse import quote
 
@@ -9,7 +10,7 @@ import pytest
 from conftest import Site
 from pydantic import SecretStr
 
-from jit_issuer import Client, Key, Secret, Session, ToolFailed, Turn, lease_for
+from jit_issuer import Client, Key, Refused, Secret, Session, ToolFailed, Turn, lease_for
 from jit_issuer._redact import Redactor
 from jit_issuer._tools import ToolCall
 
@@ -65,6 +66,37 @@ def test_an_exception_is_replaced_only_if_it_or_its_cause_holds_a_secret(turn: T
     with pytest.raises(ToolFailed, match="KeyError: 'no such order'") as raised:
         ToolCall(turn, "b").run(lambda: tool(True))
     assert (raised.value.__cause__, raised.value.__context__) == (None, None)
+
+
+def library_locals(error: BaseException) -> str:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    shown = [repr(frame.f_locals) for frame in frames if frame.f_globals["__name__"].startswith("jit_issuer")]
+    assert shown
+    return "".join(shown)
+
+
+def test_no_secret_is_among_a_tracebacks_locals(site: Site, client: Client, turn: Turn) -> None:
+    identities = {name: token.reveal() for name, token in site.identities().items()}
+    for refused in (
+        client.session(**identities, task="a test", ttl="1ms").open,
+        turn.child(agent_token=identities["agent_token"], task="a test", ttl="1ms").open,
+        turn.lease("contacts.read").open,
+        lambda: turn.action_token("contacts.read", holder=client.thumbprint),
+    ):
+        with pytest.raises(Refused) as raised:
+            refused()
+        for token in (*identities.values(), turn.token.reveal()):
+            assert token[-20:] not in library_locals(raised.value)
+
+    passwords = []
+
+    def tool() -> None:
+        passwords.append(lease_for("orders.read").password.reveal())
+        raise ConnectionError(passwords[0])
+
+    with pytest.raises(ToolFailed) as failed:
+        ToolCall(turn, "a").run(tool)
+    assert passwords[0][-20:] not in library_locals(failed.value)
 
 
 def test_lease_for_says_what_is_missing() -> None:

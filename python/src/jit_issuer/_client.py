@@ -70,8 +70,8 @@ class Client(Confined):
     ) -> "Opening[Session]":
         """Start a task. `scope` is the most that it may ever ask, and `seen` declares labels."""
         body = _body(
-            principal_token=reveal(principal_token),
-            agent_token=reveal(agent_token),
+            principal_token=_secret(principal_token),
+            agent_token=_secret(agent_token),
             task=task,
             scope=scope,
             ttl=_duration(ttl),
@@ -82,12 +82,12 @@ class Client(Confined):
 
     def resume_session(self, token: Secret | str) -> "Session":
         """Take up a session token that is bound to this client's key."""
-        return Session(self, _claims(token, "session")["sid"], Secret(reveal(token)), None)
+        return Session(self, _claims(token, "session")["sid"], _secret(token), None)
 
     def resume_turn(self, token: Secret | str) -> "Turn":
         """Take up a turn token that is bound to this client's key."""
         claims = _claims(token, "turn")
-        return Turn(self, claims["sid"], claims["turn"], Secret(reveal(token)))
+        return Turn(self, claims["sid"], claims["turn"], _secret(token))
 
     def redeem(self, action_token: Secret | str) -> Opening[Lease]:
         """Exchange an action token for its credential."""
@@ -122,13 +122,13 @@ class Client(Confined):
 
         return Opening(self._transport, begin(), Session._complete)
 
-    def _lease(self, call: Call, form: Mapping[str, str]) -> Opening[Lease]:
+    def _lease(self, call: Call, form: Json) -> Opening[Lease]:
         def begin() -> Flow[Lease]:
-            return Lease(self._transport, (yield from self._exchange(call, form)))
+            return Lease(self._transport, call, (yield from self._exchange(call, form)))
 
         return Opening(self._transport, begin(), Lease._release)
 
-    def _exchange(self, call: Call, form: Mapping[str, str]) -> Flow[Json]:
+    def _exchange(self, call: Call, form: Json) -> Flow[Json]:
         # Without a key, the issuer cannot tell a repeat from a replay.
         repeatable = self._transport.key is not None
         return _flows.exchange(
@@ -217,7 +217,7 @@ class Turn(Confined):
         for name in ("ISSUER_URL", "ISSUER_TURN_TOKEN_FILE"):
             if not os.environ.get(name):
                 raise ValueError(f"{name} is not set; whoever opens the turn must set it")
-        token = Path(os.environ["ISSUER_TURN_TOKEN_FILE"]).read_text("utf-8", "replace")
+        token = Secret(Path(os.environ["ISSUER_TURN_TOKEN_FILE"]).read_text("utf-8", "replace"))
         key_file = os.environ.get("ISSUER_KEY_FILE")
         if "cnf" in _claims(token, "turn") and not key_file:
             raise ValueError("the turn token is bound to a key; set ISSUER_KEY_FILE to that key's file")
@@ -256,7 +256,7 @@ class Turn(Confined):
     ) -> Opening[Session]:
         """Start a sub-agent's session. It stays inside this turn's limits, shares its budgets, and ends with it."""
         body = _body(
-            agent_token=reveal(agent_token),
+            agent_token=_secret(agent_token),
             task=task,
             scope=scope,
             ttl=_duration(ttl),
@@ -313,10 +313,15 @@ def _duration(ttl: Duration) -> str | None:
     return f"{ttl.total_seconds():.3f}s" if isinstance(ttl, timedelta) else ttl
 
 
-def _exchange_form(subject: Secret | str) -> dict[str, str]:
+def _secret(token: Secret | str) -> Secret:
+    """A token stays wrapped until its request is built, since error reporters show a traceback's locals."""
+    return Secret(reveal(token))
+
+
+def _exchange_form(subject: Secret | str) -> Json:
     return {
         "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
-        "subject_token": reveal(subject),
+        "subject_token": _secret(subject),
         "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
     }
 

@@ -5,7 +5,7 @@ same one serves blocking and asyncio callers.
 """
 
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -30,7 +30,7 @@ class Request:
     method: str = "POST"
     token: Secret | None = None
     body: Json | None = field(default=None, repr=False)
-    form: Mapping[str, str] | None = field(default=None, repr=False)
+    form: Json | None = field(default=None, repr=False)
     # Whether it is safe to send again if its reply is lost.
     repeatable: bool = False
     long_poll: bool = False
@@ -68,11 +68,11 @@ def call(request: Request, within: float = _ATTEMPTS * _REQUEST_SECONDS) -> Flow
         yield Pause(pause)
 
 
-def end(path: str, token: Secret | None = None, form: Mapping[str, str] | None = None) -> Flow[Json]:
+def end(path: str, token: Secret | None = None, form: Json | None = None) -> Flow[Json]:
     return call(Request(path, token=token, form=form, repeatable=True), END_SECONDS)
 
 
-def exchange(form: Mapping[str, str], repeatable: bool, on_approval: Callable[[str], object]) -> Flow[Json]:
+def exchange(form: Json, repeatable: bool, on_approval: Callable[[str], object]) -> Flow[Json]:
     """Repeat the exchange while its credential is being minted, or it waits for a person."""
     request = Request("/oauth/token", form=form, repeatable=repeatable)
     while True:

@@ -39,13 +39,13 @@ class Lease(Confined):
     secret_access_key: Secret
     session_token: Secret
 
-    def __init__(self, transport: Transport, reply: Json) -> None:
+    def __init__(self, transport: Transport, call: Call, reply: Json) -> None:
         self.id: str = reply["lease_id"]
         self.backend_type: str = reply.get("backend_type", "")
         self.connection: Mapping[str, str] = reply.get("connection", {})
         self.expires_at = datetime.fromisoformat(reply["expires_at"])
         self.valid_until = datetime.fromisoformat(reply["valid_until"])
-        self._transport, self._access_token = transport, Secret(reply["access_token"])
+        self._transport, self._call, self._access_token = transport, call, Secret(reply["access_token"])
         for name, text in reply["credential"].items():
             if name in Lease.__annotations__:
                 setattr(self, name, text if name in _PUBLIC_FIELDS else Secret(text))
@@ -61,7 +61,7 @@ class Lease(Confined):
         return f"<Lease {self.id} of a {self.backend_type} backend>"
 
     def _release(self) -> Flow[Json]:
-        return _flows.end(_flows.REVOKE_PATH, form={"token": self._access_token.reveal(), "wait": _RELEASE_WAIT})
+        return _flows.end(_flows.REVOKE_PATH, form={"token": self._access_token, "wait": _RELEASE_WAIT})
 
     def _secrets(self) -> list[Secret]:
         return [value for value in vars(self).values() if isinstance(value, Secret)]

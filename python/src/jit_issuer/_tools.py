@@ -1,9 +1,11 @@
 """One tool call of an agent framework: its leases, and what may leave it."""
 
+import hashlib
 import logging
 import threading
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from datetime import UTC, datetime
 from typing import Any
 
 from ._client import Args, Duration, Turn
@@ -13,6 +15,7 @@ from ._lease import Lease
 from ._redact import Redactor
 from ._transport import Opening, ending
 
+_MAX_CALL_ID_BYTES = 128
 _log = logging.getLogger("jit_issuer")
 _current: ContextVar["ToolCall"] = ContextVar("jit_issuer.tool_call")
 
@@ -68,11 +71,34 @@ def sentence(refusal: IssuerError) -> str:
     return str(refusal)
 
 
+def _fit(call_id: str | None) -> str | None:
+    """Some models' ids are longer than the issuer takes."""
+    if call_id and len(call_id.encode()) > _MAX_CALL_ID_BYTES:
+        return "sha256:" + hashlib.sha256(call_id.encode()).hexdigest()
+    return call_id
+
+
+def _unwrap(failure: Exception | None) -> Exception | None:
+    """Take the first refusal out of a task group's exception, if it holds nothing else."""
+    if isinstance(failure, ExceptionGroup) and failure.split((Refused, Unreachable))[1] is None:
+        return _unwrap(failure.exceptions[0])
+    return failure
+
+
+def _unexpired(lease: Lease) -> bool:
+    return datetime.now(UTC) < lease.expires_at
+
+
+def _at_once(lease: Lease) -> Flow[Lease]:
+    yield from ()
+    return lease
+
+
 class ToolCall:
     """Runs a tool so that its leases are released, and no credential is in its result or its exception.
 
     `context` is the run's: a turn, or something with one in `turn`. The exceptions in `signals` are the
-    framework's own, and keep their type. Those in `pauses` also keep the leases, for the call's next run.
+    framework's own, and keep their type. Those in `pauses` also keep `leases` live, to seed the next run's.
     """
 
     def __init__(
@@ -86,7 +112,7 @@ class ToolCall:
         self.turn = turn if isinstance(turn, Turn) else None
         self.leases: list[Lease] = []
         self.refusal: IssuerError | None = None
-        self._id, self._signals, self._pauses = call_id, signals, pauses
+        self._id, self._signals, self._pauses = _fit(call_id), signals, pauses
         self._ended, self._lock = False, threading.Lock()
 
     def ask(self, action: str, args: Args, ttl: Duration) -> Opening[Lease]:
@@ -94,6 +120,10 @@ class ToolCall:
             raise RuntimeError("the run has no turn; pass context=turn, or a context with a turn attribute")
         if self._ended:
             raise RuntimeError("this tool call has ended")
+        if self.turn._transport.key is None:  # The issuer repeats a lease only to a key.
+            for lease in self.leases:
+                if (lease._call.action, lease._call.args) == (action, args or {}) and _unexpired(lease):
+                    return Opening(self.turn._transport, _at_once(lease), Lease._release)
         return self.turn.lease(action, args, call_id=self._id, ttl=ttl)
 
     def hold(self, lease: Lease) -> bool:
@@ -114,7 +144,10 @@ class ToolCall:
             _current.reset(outer)
             if self._end(failure) and self.turn:
                 self.turn._transport.run(self._release())
-        return self._settle(result, failure)
+        result, failure = self._settle(result, failure)
+        if failure is not None:
+            raise failure
+        return result
 
     async def arun(self, tool: Callable[[], Awaitable[Any]]) -> Any:
         result, failure, outer = None, None, _current.set(self)
@@ -126,7 +159,10 @@ class ToolCall:
             _current.reset(outer)
             if self._end(failure) and self.turn:
                 await self.turn._transport.aend(self._release())
-        return self._settle(result, failure)
+        result, failure = self._settle(result, failure)
+        if failure is not None:
+            raise failure
+        return result
 
     def _end(self, failure: Exception | None) -> bool:
         """Take no more leases, and report whether there are some to release."""
@@ -135,25 +171,28 @@ class ToolCall:
         return bool(self.leases) and not isinstance(failure, self._pauses)
 
     def _release(self) -> Flow[None]:
-        for lease in self.leases:
+        for lease in {lease.id: lease for lease in self.leases}.values():
             try:
                 yield from ending(lease._release())
             except NotEnded as error:  # The tool did run, so its result must not be lost.
                 _log.warning("lease %s: %s", lease.id, error)
 
-    def _settle(self, result: Any, failure: Exception | None) -> Any:
-        """Called outside any `except`, so that a stand-in does not get the original as its context."""
+    def _settle(self, result: Any, failure: Exception | None) -> tuple[Any, Exception | None]:
+        """Return what to return, or to raise.
+
+        The caller replaces its own with these, outside any `except`, so that a stand-in has the original
+        neither as its context nor among its traceback's locals.
+        """
+        failure = _unwrap(failure)
         if self.leases:
             redactor = Redactor(secret for lease in self.leases for secret in lease._secrets())
             if failure is None:
-                return redactor.value(result)
+                return redactor.value(result), None
             if isinstance(failure, (Refused, *self._signals)):
                 failure.args = redactor.value(failure.args)
             else:
                 failure = redactor.error(failure)
         if isinstance(failure, Refused | Unreachable):
             self.refusal = failure
-            return failure
-        if failure is not None:
-            raise failure
-        return result
+            return failure, None
+        return result, failure

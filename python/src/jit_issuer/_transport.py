@@ -168,8 +168,8 @@ class Transport:
             "method": request.method,
             "url": url,
             "headers": headers,
-            "json": request.body,
-            "data": request.form,
+            "json": _with_tokens(request.body),
+            "data": _with_tokens(request.form),
             "timeout": request.timeout,
         }
 
@@ -195,6 +195,11 @@ class Transport:
         )
         refused._approval_id = reply.get("approval_id", "")
         return refused
+
+
+def _with_tokens(members: Json | None) -> Json | None:
+    """Reveal the tokens, and no secret that was given as something else by mistake."""
+    return members and {name: value.reveal() if name.endswith("token") else value for name, value in members.items()}
 
 
 def _append(text: bytearray, chunk: bytes) -> None:
