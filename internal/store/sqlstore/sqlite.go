@@ -23,6 +23,8 @@ var ErrInUse = errors.New("another issuer is serving this store; stop it, or giv
 // and a pool of readers beside it.
 type sqlite struct {
 	readers *sql.DB
+	// prepared maps a query to its *sql.Stmt, since parsing one costs more than a look-up.
+	prepared sync.Map
 	// The rest is nil if the store is open only for reading.
 	lock   *os.File
 	writer *sqliteWriter
@@ -124,7 +126,7 @@ func (s *sqlite) transact(ctx context.Context, fn func(writer) ([]auditRow, erro
 	return s.writer.submit(ctx, fn)
 }
 
-func (s *sqlite) reader(ctx context.Context) querier { return sqliteReader{ctx, s.readers} }
+func (s *sqlite) reader(ctx context.Context) querier { return sqliteReader{ctx, s} }
 
 func (s *sqlite) locks() bool { return false }
 
@@ -147,15 +149,34 @@ func (s *sqlite) Close() (err error) {
 
 type sqliteReader struct {
 	ctx context.Context
-	db  *sql.DB
+	*sqlite
 }
 
-func (r sqliteReader) query(sql string, args []any, each func(scanner) error) error {
-	rows, err := r.db.QueryContext(r.ctx, sql, args...)
+func (r sqliteReader) query(text string, args []any, each func(scanner) error) error {
+	rows, err := r.rows(text, args)
 	if err != nil {
 		return err
 	}
 	return eachRow(rows, each)
+}
+
+func (r sqliteReader) rows(text string, args []any) (*sql.Rows, error) {
+	// A long list of values makes a text of its own, which is not worth keeping.
+	const mostArgsKept = 8
+	if len(args) > mostArgsKept {
+		return r.readers.QueryContext(r.ctx, text, args...)
+	}
+	statement, known := r.prepared.Load(text)
+	if !known {
+		fresh, err := r.readers.PrepareContext(r.ctx, text)
+		if err != nil {
+			return nil, err
+		}
+		if statement, known = r.prepared.LoadOrStore(text, fresh); known {
+			defer fresh.Close()
+		}
+	}
+	return statement.(*sql.Stmt).QueryContext(r.ctx, args...)
 }
 
 func eachRow(rows *sql.Rows, each func(scanner) error) error {
