@@ -71,9 +71,10 @@ func TestWhoMayDecide(t *testing.T) {
 	a := start(t, servertest.Options{Policy: askFirst, YAML: servertest.Mail + "admins: [ops:root]\napprovals: {approvers: [{who: group:ops:leads, actions: thread.forward}]}"})
 	session := a.OpenSession(nil)
 	turn := a.OpenTurn(session, nil)
+	credential := a.Exchange(turn, read42).Want(200).Text("access_token")
 	mine, other := askApproval(a, turn, forward, "1"), askApproval(a, turn, contacts, "2")
 	for _, token := range []string{
-		session.Token, turn.Token, actionToken(a, turn, read42).Token, a.Exchange(turn, read42).Want(200).Text("access_token"),
+		session.Token, turn.Token, actionToken(a, turn, read42).Token, credential,
 		a.JWT("corp:alice", "leads"), a.JWT("fleet:mailbot", "leads"), "",
 	} {
 		for _, as := range []holder{{Token: token}, {Token: token, Key: turn.Key}} {

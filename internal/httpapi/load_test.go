@@ -103,10 +103,10 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 	t.Parallel()
 	cfg, err := servertest.New(t, servertest.Options{}).Load()
 	must(t, err)
-	issuer, err := server.Open(t.Context(), cfg, server.Options{Log: slog.New(slog.DiscardHandler)})
-	must(t, err)
-	defer issuer.Close()
 	synctest.Test(t, func(t *testing.T) {
+		issuer, err := server.Open(t.Context(), cfg, server.Options{Log: slog.New(slog.DiscardHandler)})
+		must(t, err)
+		defer issuer.Close()
 		conns := make(chan net.Conn)
 		ctx, stop := context.WithCancel(t.Context())
 		served := make(chan error)
