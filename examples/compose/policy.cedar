@@ -1,0 +1,2 @@
+@id("read-orders")
+permit (principal, action == Action::"orders.read", resource);
