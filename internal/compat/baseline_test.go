@@ -59,7 +59,7 @@ func keeps(t *testing.T, name string, now surface) {
 		t.Fatalf("this breaks users of %s; undo it or, if it was never released, pass -update -overwrite:\n%s", path, strings.Join(found, "\n"))
 	}
 	if *update {
-		must(t, os.WriteFile(path, []byte(strings.Join(slices.Sorted(maps.Keys(now)), "\n")+"\n"), 0o600))
+		must(t, os.WriteFile(path, []byte(strings.Join(slices.Sorted(maps.Keys(now)), "\n")+"\n"), 0o600)) //nolint:gosec // The tests name their own baselines.
 	}
 }
 
