@@ -203,6 +203,15 @@ func (k *Keyring) JWKS() []byte {
 	return encodeJWKS(keys...)
 }
 
+// PublicKeys is JWKS with the retired keys too, for checking what was signed in the past.
+func (k *Keyring) PublicKeys() []byte {
+	var keys []jose.JSONWebKey
+	for _, g := range k.all() {
+		keys = append(keys, jose.JSONWebKey{Key: g.public, KeyID: g.ID, Algorithm: "ES256", Use: "sig"})
+	}
+	return encodeJWKS(keys...)
+}
+
 func encodeJWKS(keys ...jose.JSONWebKey) []byte {
 	data, _ := json.Marshal(jose.JSONWebKeySet{Keys: keys}) // A checked public key always encodes.
 	return data

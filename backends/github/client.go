@@ -159,12 +159,3 @@ func (b *backend) probe(ctx context.Context, h handle) (*reply, error) {
 func refused(format string, args ...any) error {
 	return &backends.RefusedError{Reason: fmt.Sprintf(format, args...)}
 }
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
 var appIDPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
@@ -81,7 +82,7 @@ func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, er
 	}
 	return &backend{
 		env: env, api: settled.APIURL, host: settled.site().Host, appID: c.AppID, signer: signer,
-		pause: pause, mints: make(chan struct{}, concurrentMints),
+		pause: sleep.For, mints: make(chan struct{}, concurrentMints),
 		http: &http.Client{
 			Timeout: requestTimeout,
 			Transport: &http.Transport{

@@ -11,6 +11,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
 const (
@@ -91,21 +93,11 @@ func retry(ctx context.Context, attempt func() error) error {
 		err := attempt()
 		switch sqlState(err) {
 		case internalError, uniqueViolation, duplicateObject, unknownObject, deadlock, lockTimeout, adminShutdown:
-			if time.Since(began) < retryFor && sleep(ctx, rand.N(pause)) { //nolint:gosec // Jitter.
+			if time.Since(began) < retryFor && sleep.For(ctx, rand.N(pause)) == nil { //nolint:gosec // Jitter.
 				continue
 			}
 		}
 		return err
-	}
-}
-
-// sleep reports whether the whole time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

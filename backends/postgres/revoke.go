@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
 const (
@@ -125,7 +126,7 @@ func (b *backend) disconnect(ctx context.Context, login string, id uint32) error
 				return err
 			}
 		}
-		if time.Since(began) > disconnectWait || !sleep(ctx, time.Millisecond) {
+		if time.Since(began) > disconnectWait || sleep.For(ctx, time.Millisecond) != nil {
 			return fmt.Errorf("login %s is disabled, but its connections may still be open", login)
 		}
 	}

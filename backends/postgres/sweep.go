@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
 const (
@@ -26,7 +28,7 @@ func (b *backend) keepSweeping(ctx context.Context) {
 		if err := b.sweep(ctx); err != nil && ctx.Err() == nil {
 			b.log.Warn("cannot remove leftover logins and groups", "error", err)
 		}
-		if !sleep(ctx, sweepEvery) {
+		if sleep.For(ctx, sweepEvery) != nil {
 			return
 		}
 	}

@@ -10,11 +10,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/actor"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/secret"
 )
@@ -85,15 +85,10 @@ type claims struct {
 	IssuedAt  int64          `json:"iat"`
 	Lease     string         `json:"jti"`
 	ClientID  string         `json:"client_id"`
-	Actor     *actor         `json:"act"`
+	Actor     *actor.Claim   `json:"act"`
 	Session   string         `json:"sid"`
 	Turn      int            `json:"turn"`
 	Details   []binding.Call `json:"authorization_details"`
-}
-
-type actor struct {
-	Subject string `json:"sub"`
-	Parent  *actor `json:"act,omitempty"`
 }
 
 // Issue signs the lease's token.
@@ -106,10 +101,7 @@ func (b *Backend) Issue(_ context.Context, req backends.Request) (backends.Crede
 	c := claims{
 		Issuer: b.env.URL, Subject: req.Principal, Audience: b.audience,
 		ExpiresAt: validUntil.Unix(), IssuedAt: b.env.Now().Unix(), Lease: req.Lease,
-		ClientID: req.Agents[0], Session: req.Session, Turn: req.Turn, Details: []binding.Call{req.Call},
-	}
-	for _, agent := range slices.Backward(req.Agents) {
-		c.Actor = &actor{Subject: agent, Parent: c.Actor}
+		ClientID: req.Agents[0], Actor: actor.Nest(req.Agents), Session: req.Session, Turn: req.Turn, Details: []binding.Call{req.Call},
 	}
 	token, err := b.env.Sign("at+jwt", c)
 	if err != nil {

@@ -23,6 +23,7 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/server"
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 	"github.com/jitissuer/jit-issuer/internal/toolenv"
 	"github.com/jitissuer/jit-issuer/internal/toolmap"
@@ -71,7 +72,7 @@ func connect(ctx context.Context, opts RunOptions, onApproval func(client.Call, 
 		return nil, err
 	}
 	l.work.Go(func() {
-		for said := false; !l.hosting.Load() && pause(ctx, takeOverEvery); {
+		for said := false; !l.hosting.Load() && sleep.For(ctx, takeOverEvery) == nil; {
 			if err := l.takeOver(ctx); err != nil && ctx.Err() == nil && !said {
 				say("this run cannot take over from an issuer that stops: %v", err)
 				said = true
@@ -126,18 +127,9 @@ func (l *link) close() {
 func redial(ctx context.Context, network, address string) (net.Conn, error) {
 	for deadline := time.Now().Add(handOverWait); ; {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		if !errors.Is(err, syscall.ECONNREFUSED) || time.Now().After(deadline) || !pause(ctx, redialEvery) {
+		if !errors.Is(err, syscall.ECONNREFUSED) || time.Now().After(deadline) || sleep.For(ctx, redialEvery) != nil {
 			return conn, err
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 
@@ -153,7 +145,7 @@ func (l *link) complete(ctx context.Context, session *client.Session, caught sig
 	if stranded() && wait > 0 {
 		say("waiting up to %v for revocations", wait)
 		_ = caught.interruptible(ctx, func(ctx context.Context) error { // A signal only cuts the wait short.
-			for deadline := time.Now().Add(wait); stranded() && time.Now().Before(deadline) && pause(ctx, receiptEvery); {
+			for deadline := time.Now().Add(wait); stranded() && time.Now().Before(deadline) && sleep.For(ctx, receiptEvery) == nil; {
 				if status, err := session.Status(ctx); err == nil {
 					receipt.Leases = status.Leases
 				}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/actor"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/issuer"
@@ -60,25 +61,13 @@ type introspection struct {
 	Subject   string         `json:"sub,omitempty"`
 	Audience  string         `json:"aud,omitempty"`
 	ClientID  string         `json:"client_id,omitempty"`
-	Actor     *actor         `json:"act,omitzero"`
+	Actor     *actor.Claim   `json:"act,omitzero"`
 	ID        string         `json:"jti,omitempty"`
 	IssuedAt  int64          `json:"iat,omitzero"`
 	Expires   int64          `json:"exp,omitzero"`
 	Session   string         `json:"sid,omitempty"`
 	Turn      int            `json:"turn,omitzero"`
 	Details   []binding.Call `json:"authorization_details,omitempty"`
-}
-
-type actor struct {
-	Subject string `json:"sub"`
-	Parent  *actor `json:"act,omitzero"`
-}
-
-func actorOf(agents []string) *actor {
-	if len(agents) == 0 {
-		return nil
-	}
-	return &actor{agents[0], actorOf(agents[1:])}
 }
 
 func (a *API) introspect(w http.ResponseWriter, r *http.Request) error {
@@ -108,7 +97,7 @@ func (a *API) introspect(w http.ResponseWriter, r *http.Request) error {
 	}
 	return reply(w, http.StatusOK, introspection{
 		Active: true, TokenType: "Bearer", Issuer: a.url, Subject: l.Principal, Audience: service.Audience(),
-		ClientID: l.Agents[0], Actor: actorOf(l.Agents), ID: l.ID, IssuedAt: l.CreatedAt.Unix(), Expires: l.ExpiresAt.Unix(),
+		ClientID: l.Agents[0], Actor: actor.Nest(l.Agents), ID: l.ID, IssuedAt: l.CreatedAt.Unix(), Expires: l.ExpiresAt.Unix(),
 		Session: l.Session, Turn: l.Turn, Details: []binding.Call{{Type: l.Action, Args: l.Args}},
 	})
 }
