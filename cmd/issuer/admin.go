@@ -30,9 +30,11 @@ From elsewhere, give --url and --token-file.`,
 	flags.String("token-file", "", "a file with a JWT from an admin provider, for --url")
 	flags.String("ca-file", "", "the certificates to trust for --url, instead of the system's")
 	flags.Bool("json", false, "print JSON")
-	cmd.AddCommand(newSessions(), newLeases(), newRevoke(), newBlocks(), newUnblock(), newAudit())
-	cmd.AddCommand(approvalCommands()...)
-	cmd.AddCommand(consoleCommands()...)
+	cmd.AddCommand(
+		newSessions(), newLeases(), newRevoke(), newBlocks(), newUnblock(), newAudit(), newConsole(), newApprovals(),
+		newDecision("approve", "Let one waiting call have its credential", "checked with alice"),
+		newDecision("deny", "Refuse one waiting call; the agent is told the reason", "not to outside addresses"),
+	)
 	return cmd
 }
 

@@ -16,14 +16,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/printable"
 )
 
-func approvalCommands() []*cobra.Command {
-	return []*cobra.Command{
-		newApprovals(),
-		newDecision("approve", "Let one waiting call have its credential", "checked with alice"),
-		newDecision("deny", "Refuse one waiting call; the agent is told the reason", "not to outside addresses"),
-	}
-}
-
 func newApprovals() *cobra.Command {
 	list := listing[api.Approvals, api.Approval]{
 		noun: "approvals",

@@ -13,8 +13,8 @@ import (
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
-func consoleCommands() []*cobra.Command {
-	return []*cobra.Command{{
+func newConsole() *cobra.Command {
+	return &cobra.Command{
 		Use:   "console",
 		Short: "Print a one-time link to the admin console",
 		Long: `Print a one-time link to the admin console.
@@ -26,7 +26,7 @@ provider.`,
   issuer admin console --config /etc/issuer/issuer.yaml`,
 		Args: cobra.NoArgs,
 		RunE: printConsoleLink,
-	}}
+	}
 }
 
 func printConsoleLink(cmd *cobra.Command, _ []string) error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/server"
+	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 )
 
 // addConfigFlag gives a command, and those under it, --config.
@@ -58,4 +59,19 @@ func loadConfig(cmd *cobra.Command) (*config.Config, error) {
 		return nil, fmt.Errorf("there is no config file %s; name one with --config, or make one with: issuer init", path)
 	}
 	return config.Load(path, config.Options{Drivers: server.Drivers(), Overrides: overrides})
+}
+
+// readingStore makes a RunE of a function that reads the configured store.
+func readingStore(run func(cmd *cobra.Command, args []string, cfg *config.Config, st *sqlstore.Store) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		cfg, err := loadConfig(cmd)
+		if err != nil {
+			return err
+		}
+		st, err := server.ReadStore(cmd.Context(), cfg)
+		if err != nil {
+			return err
+		}
+		return errors.Join(run(cmd, args, cfg, st), st.Close())
+	}
 }

@@ -16,10 +16,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness"
 )
 
-func harnessCommands() []*cobra.Command {
-	return []*cobra.Command{newExec(), newRun(), newHook(), newHelper()}
-}
-
 // harnessExit gives an error of package harness its exit status, or its signal.
 func harnessExit(err error) error {
 	if err == nil {

@@ -50,9 +50,24 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newDemo(), newInit(), newCheck(), newSetup(), newServe(), newToken(), newAdmin(), newVersion())
-	root.AddCommand(harnessCommands()...)
-	root.AddCommand(operationsCommands()...)
-	root.AddCommand(policyCommands()...)
+	root.AddCommand(
+		newDemo(), newInit(), newCheck(), newSetup(), newServe(), newToken(), newAdmin(), newVersion(),
+		newExec(), newRun(), newHook(), newHelper(), newPolicy(), newSchema(),
+	)
+	// These work on the store and the key files, and need no running server.
+	for _, cmd := range []*cobra.Command{newAuditLog(), newTrace(), newKeys(), newBackup(), newRestore()} {
+		addConfigFlag(cmd)
+		root.AddCommand(cmd)
+	}
 	return root
+}
+
+// commandGroup returns a command that only holds others, and fails on a mistyped one.
+func commandGroup(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	for _, sub := range commands {
+		cmd.AddCommand(sub)
+		cmd.Example += sub.Example + "\n"
+	}
+	return cmd
 }

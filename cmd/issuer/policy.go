@@ -18,12 +18,12 @@ import (
 // differsStatus tells a policy that does something else from one that could not be tried.
 const differsStatus = 2
 
-func policyCommands() []*cobra.Command {
+func newPolicy() *cobra.Command {
 	cmd := commandGroup("policy", "Try a policy before it ships", newPolicyTest(), newPolicyExplain(), newPolicyReplay())
 	addConfigFlag(cmd)
 	cmd.PersistentFlags().String("policy", "", "a Cedar file to try in place of the config's")
 	cmd.PersistentFlags().Bool("json", false, "print JSON")
-	return []*cobra.Command{cmd, newSchema()}
+	return cmd
 }
 
 func newSchema() *cobra.Command {

@@ -55,7 +55,7 @@ func (m *remoteMail) Revoke(ctx context.Context, rev backends.Revocation) (backe
 	return backends.Accepted, nil
 }
 
-func noError(t testing.TB, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -65,13 +65,13 @@ func noError(t testing.TB, err error) {
 func fetch(t *testing.T, method, url string, authorization ...string) (status int, body string) {
 	t.Helper()
 	req, err := http.NewRequest(method, url, nil)
-	noError(t, err)
+	must(t, err)
 	req.Header["Authorization"] = authorization
 	resp, err := http.DefaultClient.Do(req) //nolint:gosec // The test's own server.
-	noError(t, err)
+	must(t, err)
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)
-	noError(t, err)
+	must(t, err)
 	return resp.StatusCode, string(text)
 }
 
@@ -85,7 +85,7 @@ func metricOf(t *testing.T, site *servertest.Site, series string) float64 {
 	}
 	text, _, _ := strings.Cut(rest, "\n")
 	value, err := strconv.ParseFloat(text, 64)
-	noError(t, err)
+	must(t, err)
 	return value
 }
 
@@ -112,7 +112,7 @@ func awaitText(t *testing.T, read func() string, want string) {
 func editConfig(t *testing.T, site *servertest.Site, edit func(string) string) {
 	t.Helper()
 	text, err := os.ReadFile(site.ConfigPath)
-	noError(t, err)
+	must(t, err)
 	site.Write(t, "next.yaml", edit(string(text)))
-	noError(t, os.Rename(filepath.Join(site.Dir, "next.yaml"), site.ConfigPath))
+	must(t, os.Rename(filepath.Join(site.Dir, "next.yaml"), site.ConfigPath))
 }

@@ -1,18 +1,15 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"reflect"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/config"
-	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
@@ -43,7 +40,7 @@ func (s *Server) Reload() error {
 	if s.opts.Reload == nil {
 		return errors.New("this server has no files to reload")
 	}
-	r := &s.telemetry.reloads
+	r := &s.reloads
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	files := readSources(s.config.Load())
@@ -57,13 +54,13 @@ func (s *Server) watchConfig(context.Context) error {
 		return nil
 	}
 	// With tried left empty, an edit made during start-up is taken up too.
-	s.telemetry.reloads.running = readSources(s.config.Load())
+	s.reloads.running = readSources(s.config.Load())
 	s.every(lookEvery, "watch the config", func(context.Context) error { s.look(); return nil })
 	return nil
 }
 
 func (s *Server) look() {
-	r := &s.telemetry.reloads
+	r := &s.reloads
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	files := readSources(s.config.Load())
@@ -84,7 +81,7 @@ func (s *Server) look() {
 
 // reportReload logs what is news, and the outcome of any reload that was asked for.
 func (s *Server) reportReload(files sources, restart []string, err error, asked bool) {
-	r := &s.telemetry.reloads
+	r := &s.reloads
 	if err != nil {
 		if asked || !files.equal(r.tried) || err.Error() != r.refusal {
 			s.log.Error("cannot reload, so the running config and policy stay", "error", err)
@@ -169,52 +166,4 @@ func changedKeys(a, b *config.Config) (keys []string) {
 		}
 	}
 	return keys
-}
-
-// sources is the two files at one moment.
-type sources struct{ config, policy source }
-
-// source is empty but for its path if the file cannot be read; the load says why.
-type source struct {
-	path string
-	text []byte
-	info os.FileInfo
-}
-
-func readSources(cfg *config.Config) sources {
-	read := func(path string) source {
-		text, _ := setting.File(path).Read()
-		info, _ := os.Stat(path)
-		return source{path, bytes.TrimSpace(text), info}
-	}
-	return sources{read(cfg.Path), read(string(cfg.PolicyFile))}
-}
-
-func (f sources) equal(other sources) bool {
-	return f.config.equal(other.config) && f.policy.equal(other.policy)
-}
-
-func (f source) equal(other source) bool {
-	return (f.info == nil) == (other.info == nil) && bytes.Equal(f.text, other.text)
-}
-
-// checkWhole refuses what a stalled writer or a full disk leaves behind, since
-// the first half of a file can be valid and allow more than the whole.
-func (f sources) checkWhole(running sources) error {
-	const advice = "%s was cut short in place, so it may be half-written; if it is complete, send SIGHUP, or rename a copy over it"
-	if len(f.config.lostTail(running.config)) > 0 {
-		return fmt.Errorf(advice, f.config.path)
-	}
-	if lost := f.policy.lostTail(running.policy); len(lost) > 0 && (len(f.policy.text) == 0 || bytes.Contains(lost, []byte("forbid")) || bytes.Contains(lost, []byte("@"))) {
-		return fmt.Errorf(advice, f.policy.path)
-	}
-	return nil
-}
-
-// lostTail returns the rest of the old text, if the same file now holds only its start.
-func (f source) lostTail(old source) []byte {
-	if tail, isStart := bytes.CutPrefix(old.text, f.text); isStart && os.SameFile(f.info, old.info) {
-		return tail
-	}
-	return nil
 }

@@ -16,10 +16,10 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/config"
-	"github.com/jitissuer/jit-issuer/internal/aauth"
 	"github.com/jitissuer/jit-issuer/internal/httpapi"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
+	"github.com/jitissuer/jit-issuer/internal/telemetry"
 	"github.com/jitissuer/jit-issuer/issuer"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
@@ -50,7 +50,8 @@ type Server struct {
 	issuer    *issuer.Issuer
 	api       *httpapi.API
 	router    chi.Router
-	telemetry telemetry
+	telemetry *telemetry.Telemetry
+	reloads   reloads
 
 	draining atomic.Bool
 	// life ends at Close, which waits for work and then runs closers, last first.
@@ -96,11 +97,11 @@ func (s *Server) startIssuer(ctx context.Context) (err error) {
 		if s.opts.WrapBackend != nil {
 			b = s.opts.WrapBackend(name, b)
 		}
-		wrapped[name] = s.instrument(name, b)
+		wrapped[name] = s.telemetry.Backend(name, b)
 	}
 	cfg := s.config.Load()
 	s.issuer, err = issuer.Start(ctx, issuer.Options{
-		Store: s.store, Sealer: s.keys, Backends: wrapped, Log: s.log, Observe: s.observe,
+		Store: s.store, Sealer: s.keys, Backends: wrapped, Log: s.log, Observe: s.telemetry.Observe,
 		IdleTimeout: cfg.Sessions.IdleTimeout, MaxLifetime: cfg.Sessions.MaxLifetime, MaxDepth: *cfg.Sessions.MaxDepth,
 		SessionsPerAgent: cfg.Limits.SessionsPerAgent, LeasesPerAgent: cfg.Limits.LeasesPerAgent, BackendCalls: cfg.Limits.BackendCalls,
 	}, rulesOf(cfg))
@@ -116,41 +117,6 @@ func rulesOf(cfg *config.Config) *issuer.Rules {
 		rules.Grants[action.Name] = action.Grant
 	}
 	return rules
-}
-
-func (s *Server) mountAPI(context.Context) (err error) {
-	if s.providers, err = tokens.NewProviders(s.config.Load().Providers, s.store.Now); err != nil {
-		return err
-	}
-	signed, err := aauth.New(s.config.Load(), s.store.Now)
-	if err != nil {
-		return err
-	}
-	services := map[string]httpapi.Service{}
-	for name, b := range s.backends {
-		if service, ok := b.(httpapi.Service); ok {
-			services[name] = service
-		}
-	}
-	s.api = httpapi.Mount(s.router, httpapi.Options{
-		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Keys: s.keys, Providers: s.providers, AAuth: signed,
-		Services: services, Ready: s.ready, Log: s.log,
-	})
-	return nil
-}
-
-// ready leaves backends out: one that is down must not take the others out of service.
-func (s *Server) ready(r *http.Request) error {
-	if s.draining.Load() {
-		return errors.New("shutting down")
-	}
-	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
-	defer cancel()
-	if _, err := s.store.Read(ctx).Blocks(s.store.Now()); err != nil {
-		s.log.Error("the store cannot be read", "error", err)
-		return errors.New("the store cannot be read")
-	}
-	return nil
 }
 
 // every runs task at an interval until Close, and logs its failures as what.

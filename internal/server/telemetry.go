@@ -4,20 +4,12 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/jitissuer/jit-issuer/backends"
-	"github.com/jitissuer/jit-issuer/internal/audit"
-	instruments "github.com/jitissuer/jit-issuer/internal/telemetry"
+	"github.com/jitissuer/jit-issuer/internal/telemetry"
 )
-
-// telemetry is the instruments, and the history of reloads that they report.
-type telemetry struct {
-	*instruments.Telemetry
-	reloads reloads
-}
 
 func (s *Server) startTelemetry(ctx context.Context) (err error) {
 	cfg := s.config.Load()
-	opts := instruments.Options{Log: s.log, Store: s.sql, TracesEndpoint: cfg.Telemetry.TracesEndpoint, TracesRatio: 1}
+	opts := telemetry.Options{Log: s.log, Store: s.sql, TracesEndpoint: cfg.Telemetry.TracesEndpoint, TracesRatio: 1}
 	if ratio := cfg.Telemetry.TracesRatio; ratio != nil {
 		opts.TracesRatio = *ratio
 	}
@@ -29,7 +21,7 @@ func (s *Server) startTelemetry(ctx context.Context) (err error) {
 			return fmt.Errorf("telemetry.metrics_token_file: %w", err)
 		}
 	}
-	if s.telemetry.Telemetry, err = instruments.New(ctx, opts); err != nil {
+	if s.telemetry, err = telemetry.New(ctx, opts); err != nil {
 		return fmt.Errorf("telemetry: %w", err)
 	}
 	s.closers = append(s.closers, func() error { s.telemetry.Close(); return nil })
@@ -41,9 +33,3 @@ func (s *Server) startTelemetry(ctx context.Context) (err error) {
 	s.router.Get("/metrics", s.telemetry.ServeMetrics)
 	return nil
 }
-
-func (s *Server) instrument(name string, b backends.Backend) backends.Backend {
-	return s.telemetry.Backend(name, b)
-}
-
-func (s *Server) observe(r audit.Record) { s.telemetry.Observe(r) }

@@ -1,0 +1,75 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/yamlfile"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// checkPeople refuses admins and approvers that could match nobody, and actions that do not exist.
+func (c *Config) checkPeople(root yamlfile.Node) {
+	var providers []string
+	for _, p := range c.Providers {
+		if p.For == tokens.Admin {
+			providers = append(providers, p.Name)
+		}
+	}
+	checkNames := func(at yamlfile.Node, names []string) {
+		for i, name := range names {
+			item := at.At(fmt.Sprintf("[%d]", i))
+			if provider, subject, _ := strings.Cut(strings.TrimPrefix(name, groupPrefix), ":"); subject == "" {
+				item.Errorf("%.80q lacks a provider or a name; write provider:name for a person, or group:provider:name", name)
+			} else if root.At("providers").OK() && !slices.Contains(providers, provider) {
+				item.Errorf("%.80q is not a provider for: admin; %s", provider, setting.Suggest(provider, providers))
+			}
+		}
+	}
+	checkNames(root.At("admins"), c.Admins)
+	// Otherwise an approver would be an admin, or become one on leaving the list.
+	if c.Admins == nil && len(c.Approvals.Approvers) > 0 && root.At("admins").OK() {
+		root.At("admins").Errorf("is missing; with approvers, name who may read and revoke, or write [] for nobody but the host")
+	}
+	for i, approver := range c.Approvals.Approvers {
+		at := root.At(fmt.Sprintf("approvals.approvers[%d]", i))
+		checkNames(at.At("who"), approver.Who)
+		for j, action := range approver.Actions {
+			if c.Catalogue[action] == nil && root.At("actions").OK() {
+				at.At(fmt.Sprintf("actions[%d]", j)).Errorf("there is no action %.80q; %s", action, setting.Suggest(action, slices.Collect(maps.Keys(c.Catalogue))))
+			}
+		}
+	}
+}
+
+// MayAdminister reports whether someone from an admin provider may read everything, and revoke.
+func (c *Config) MayAdminister(who binding.Identity) bool {
+	return c.Admins == nil || isAmong(who, c.Admins)
+}
+
+// MayApprove reports whether someone from an admin provider may decide requests for
+// an action, or for any action if that is "".
+func (c *Config) MayApprove(who binding.Identity, action string) bool {
+	if c.Approvals.Approvers == nil {
+		return c.MayAdminister(who)
+	}
+	return slices.ContainsFunc(c.Approvals.Approvers, func(a Approver) bool {
+		return isAmong(who, a.Who) && (action == "" || a.Actions == nil || slices.Contains(a.Actions, action))
+	})
+}
+
+// groupPrefix keeps groups and people apart, so that naming an account after a group gains nothing.
+const groupPrefix = "group:"
+
+func isAmong(who binding.Identity, names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		if group, isGroup := strings.CutPrefix(name, groupPrefix); isGroup {
+			return slices.Contains(who.Groups, group)
+		}
+		return name == who.Name
+	})
+}

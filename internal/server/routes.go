@@ -1,0 +1,66 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/aauth"
+	"github.com/jitissuer/jit-issuer/internal/console"
+	"github.com/jitissuer/jit-issuer/internal/gateway"
+	"github.com/jitissuer/jit-issuer/internal/httpapi"
+	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+func (s *Server) mountAPI(context.Context) (err error) {
+	if s.providers, err = tokens.NewProviders(s.config.Load().Providers, s.store.Now); err != nil {
+		return err
+	}
+	signed, err := aauth.New(s.config.Load(), s.store.Now)
+	if err != nil {
+		return err
+	}
+	services := map[string]httpapi.Service{}
+	for name, b := range s.backends {
+		if service, ok := b.(httpapi.Service); ok {
+			services[name] = service
+		}
+	}
+	s.api = httpapi.Mount(s.router, httpapi.Options{
+		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Keys: s.keys, Providers: s.providers, AAuth: signed,
+		Services: services, Ready: s.ready, Log: s.log,
+	})
+	return nil
+}
+
+func (s *Server) mountConsole(context.Context) error {
+	return console.Mount(s.router, console.Options{
+		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Browser: s.sql, Keys: s.keys, Log: s.log,
+	})
+}
+
+func (s *Server) mountGateway(context.Context) error {
+	for name, b := range s.backends {
+		if g, ok := b.(*gateway.Backend); ok {
+			handler := g.Serve(s.issuer, s.config.Load().Limits.RequestsPerSecond)
+			s.router.Handle(gateway.Route(name), handler)
+			s.router.Handle(gateway.Route(name)+"/*", handler)
+		}
+	}
+	return nil
+}
+
+// ready leaves backends out: one that is down must not take the others out of service.
+func (s *Server) ready(r *http.Request) error {
+	if s.draining.Load() {
+		return errors.New("shutting down")
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
+	defer cancel()
+	if _, err := s.store.Read(ctx).Blocks(s.store.Now()); err != nil {
+		s.log.Error("the store cannot be read", "error", err)
+		return errors.New("the store cannot be read")
+	}
+	return nil
+}
