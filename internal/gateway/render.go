@@ -1,0 +1,102 @@
+package gateway
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/jitissuer/jit-issuer/binding"
+)
+
+// Render implements backends.Grant.
+func (g *Grant) Render(args binding.Args) (_ json.RawMessage, err error) {
+	s := g.fixed
+	if s.Paths, err = g.renderPaths(args); err != nil {
+		return nil, err
+	}
+	s.Query = map[string][]string{}
+	for name, t := range g.query {
+		if s.Query[name], err = t.Expand(args, asIs); err != nil {
+			return nil, err
+		}
+	}
+	if g.body != nil {
+		body, err := render(g.body, args)
+		if err == nil {
+			s.Body, err = encode(body)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if g.github != nil {
+		inner, err := g.github.Render(args)
+		if err != nil {
+			return nil, err
+		}
+		s.GitHub = []byte(inner)
+	}
+	return encode(s)
+}
+
+// asIs is for text that is encoded when the request is built.
+func asIs(text string) (string, error) { return text, nil }
+
+func (g *Grant) renderPaths(args binding.Args) ([]string, error) {
+	for _, name := range g.path.Names() {
+		arg := g.action.Arg(name)
+		for _, text := range args.Texts(name) {
+			switch {
+			case strings.Contains(text, "/") && arg.Type != binding.Path && arg.Type != binding.Repo:
+				return nil, fmt.Errorf("argument %s goes into a path, so it must not hold a slash", name)
+			case strings.Contains(norm.NFKC.String(text), ":") && arg.Pattern == "" && arg.Type != binding.Enum:
+				// In many APIs, /threads/42:delete is another operation than /threads/42.
+				return nil, fmt.Errorf("argument %s goes into a path, so it must not hold a colon", name)
+			}
+		}
+	}
+	paths, err := g.path.Expand(args, asIs)
+	for _, path := range paths {
+		if err := checkPath(path); err != nil {
+			return nil, fmt.Errorf("with these arguments the path %w", err)
+		}
+	}
+	return paths, err
+}
+
+func render(value any, args binding.Args) (_ any, err error) {
+	switch v := value.(type) {
+	case map[string]any:
+		members := maps.Clone(v)
+		for name, member := range v {
+			if members[name], err = render(member, args); err != nil {
+				return nil, err
+			}
+		}
+		return members, nil
+	case []any:
+		items := slices.Clone(v)
+		for i, item := range v {
+			if items[i], err = render(item, args); err != nil {
+				return nil, err
+			}
+		}
+		return items, nil
+	case wholeArg:
+		if args[string(v)] == nil {
+			return nil, fmt.Errorf("argument %s is missing", v)
+		}
+		return args[string(v)], nil
+	case binding.Template:
+		texts, err := v.Expand(args, asIs)
+		if err != nil {
+			return nil, err
+		}
+		return texts[0], nil
+	}
+	return value, nil
+}
