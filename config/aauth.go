@@ -12,8 +12,8 @@ import (
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
-// AAuth lists the servers whose AAuth tokens are believed. Without any, AAuth is off.
-type AAuth struct {
+// aauthSection lists the servers whose AAuth tokens are believed. Without any, AAuth is off.
+type aauthSection struct {
 	AgentProviders []AAuthServer `yaml:"agent_providers" doc:"Who vouches for AAuth agents."`
 	PersonServers  []AAuthServer `yaml:"person_servers" doc:"Who vouches for the people that those agents work for."`
 }
@@ -65,7 +65,7 @@ func (s *AAuthServer) Validate() error {
 }
 
 // Validate checks the section.
-func (a *AAuth) Validate() error {
+func (a *aauthSection) Validate() error {
 	if len(a.PersonServers) > 0 && len(a.AgentProviders) == 0 {
 		return setting.Errorf("agent_providers", "is missing; a person token names no agent, so list who vouches for the agents")
 	}
@@ -73,7 +73,7 @@ func (a *AAuth) Validate() error {
 }
 
 // Servers returns those that vouch for a role.
-func (a *AAuth) Servers(role tokens.Role) []AAuthServer {
+func (a *aauthSection) Servers(role tokens.Role) []AAuthServer {
 	return map[tokens.Role][]AAuthServer{tokens.Agent: a.AgentProviders, tokens.Principal: a.PersonServers}[role]
 }
 

@@ -8,13 +8,13 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
-// Approvals says who decides the calls that the policy marks @approval.
-type Approvals struct {
-	Approvers  []Approver    `yaml:"approvers" doc:"Who may approve what; every admin, by default."`
-	Timeout    time.Duration `yaml:"timeout" doc:"How long a request waits for a decision, and a yes for its use; 10m by default."`
-	MaxPending int           `yaml:"max_pending" doc:"Requests that one agent may have waiting for one principal; 5 by default."`
-	MaxPerHour int           `yaml:"max_per_hour" doc:"Requests that one agent may make in an hour; 60 by default."`
-	Webhook    Webhook       `yaml:"webhook" doc:"Where to announce each new request."`
+// approvalsSection says who decides the calls that the policy marks @approval.
+type approvalsSection struct {
+	Approvers  []approverEntry `yaml:"approvers" doc:"Who may approve what; every admin, by default."`
+	Timeout    time.Duration   `yaml:"timeout" doc:"How long a request waits for a decision, and a yes for its use; 10m by default."`
+	MaxPending int             `yaml:"max_pending" doc:"Requests that one agent may have waiting for one principal; 5 by default."`
+	MaxPerHour int             `yaml:"max_per_hour" doc:"Requests that one agent may make in an hour; 60 by default."`
+	Webhook    Webhook         `yaml:"webhook" doc:"Where to announce each new request."`
 }
 
 // Webhook tells a service or a chat channel of each new request. The zero Webhook is off.
@@ -46,14 +46,14 @@ func (w *Webhook) Validate() error {
 	return nil
 }
 
-// Approver lets some people decide some actions.
-type Approver struct {
+// approverEntry lets some people decide some actions.
+type approverEntry struct {
 	Who     []string `yaml:"who" doc:"People and groups from admin providers, such as ops:carol and group:ops:oncall."`
 	Actions []string `yaml:"actions" doc:"The actions that they may decide; all by default."`
 }
 
 // Validate refuses an entry that would let nobody decide anything.
-func (a *Approver) Validate() error {
+func (a *approverEntry) Validate() error {
 	switch {
 	case len(a.Who) == 0:
 		return setting.Errorf("who", "names nobody; write people or groups, such as ops:carol and group:ops:oncall")
@@ -64,7 +64,7 @@ func (a *Approver) Validate() error {
 }
 
 // Validate checks the section and fills in its defaults.
-func (a *Approvals) Validate() error {
+func (a *approvalsSection) Validate() error {
 	a.Timeout, a.MaxPending, a.MaxPerHour = cmp.Or(a.Timeout, 10*time.Minute), cmp.Or(a.MaxPending, 5), cmp.Or(a.MaxPerHour, 60)
 	switch {
 	case a.Timeout < time.Second || a.Timeout > 24*time.Hour:

@@ -7,8 +7,8 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
-// Audit says how the audit log is signed, streamed and pruned.
-type Audit struct {
+// auditSection says how the audit log is signed, streamed and pruned.
+type auditSection struct {
 	Stream          setting.File  `yaml:"stream" doc:"A file to append every record to as a JSON line, or - for standard output."`
 	CheckpointEvery time.Duration `yaml:"checkpoint_every" doc:"How often the log is signed, if it has changed; 1m by default."`
 	CheckpointFile  setting.File  `yaml:"checkpoint_file" doc:"A file to append each signed checkpoint to."`
@@ -16,7 +16,7 @@ type Audit struct {
 }
 
 // Validate checks the section and fills in its defaults.
-func (a *Audit) Validate() error {
+func (a *auditSection) Validate() error {
 	a.CheckpointEvery, a.Retention = cmp.Or(a.CheckpointEvery, time.Minute), cmp.Or(a.Retention, 90*24*time.Hour)
 	switch {
 	case a.CheckpointEvery < 100*time.Millisecond || a.CheckpointEvery > time.Hour:

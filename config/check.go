@@ -94,7 +94,7 @@ func (c *Config) checkStore(at yamlfile.Node) {
 	}
 }
 
-func (s *Sessions) check(at yamlfile.Node) {
+func (s *sessionsSection) check(at yamlfile.Node) {
 	if s.IdleTimeout < time.Second {
 		at.At("idle_timeout").Errorf("%v is too short; write 1s or more", s.IdleTimeout)
 	}

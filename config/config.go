@@ -16,23 +16,23 @@ import (
 
 // Config is a checked configuration, with its defaults filled in.
 type Config struct {
-	URL            string         `yaml:"url" doc:"The address that clients use, without a path. Tokens and DPoP proofs name it."`
-	Listen         string         `yaml:"listen" doc:"The host and port to listen on; 127.0.0.1:8400 by default."`
-	TLS            TLS            `yaml:"tls" doc:"The server's certificate."`
-	AllowPlainHTTP bool           `yaml:"allow_plain_http" doc:"Serve plain HTTP off loopback, as behind a proxy that ends TLS."`
-	TrustedProxies []netip.Prefix `yaml:"trusted_proxies" doc:"The networks of proxies whose X-Forwarded-For is believed."`
-	DataDir        setting.File   `yaml:"data_dir" doc:"The folder of the keys and the SQLite store; ./data by default."`
-	Store          string         `yaml:"store" doc:"A postgres:// URL, to use PostgreSQL instead of SQLite."`
-	PolicyFile     setting.File   `yaml:"policy" doc:"The Cedar policy; ./policy.cedar by default."`
-	LogLevel       string         `yaml:"log_level" doc:"debug, info (the default), warn or error."`
-	Sessions       Sessions       `yaml:"sessions" doc:"How long sessions last."`
-	Limits         Limits         `yaml:"limits" doc:"What one agent, and all of them, may use."`
-	Audit          Audit          `yaml:"audit" doc:"How the audit log is signed, streamed and pruned."`
-	Telemetry      Telemetry      `yaml:"telemetry" doc:"Metrics and traces."`
-	Admins         []string       `yaml:"admins" doc:"The people, and groups written group:provider:name, from admin providers that may read and revoke; all by default. It must be set beside approvers."`
-	Approvals      Approvals      `yaml:"approvals" doc:"Who may approve what, and how they hear of it."`
-	Console        Console        `yaml:"console" doc:"The admin console."`
-	AAuth          AAuth          `yaml:"aauth" doc:"The AAuth servers whose agents may open sessions."`
+	URL            string           `yaml:"url" doc:"The address that clients use, without a path. Tokens and DPoP proofs name it."`
+	Listen         string           `yaml:"listen" doc:"The host and port to listen on; 127.0.0.1:8400 by default."`
+	TLS            TLS              `yaml:"tls" doc:"The server's certificate."`
+	AllowPlainHTTP bool             `yaml:"allow_plain_http" doc:"Serve plain HTTP off loopback, as behind a proxy that ends TLS."`
+	TrustedProxies []netip.Prefix   `yaml:"trusted_proxies" doc:"The networks of proxies whose X-Forwarded-For is believed."`
+	DataDir        setting.File     `yaml:"data_dir" doc:"The folder of the keys and the SQLite store; ./data by default."`
+	Store          string           `yaml:"store" doc:"A postgres:// URL, to use PostgreSQL instead of SQLite."`
+	PolicyFile     setting.File     `yaml:"policy" doc:"The Cedar policy; ./policy.cedar by default."`
+	LogLevel       string           `yaml:"log_level" doc:"debug, info (the default), warn or error."`
+	Sessions       sessionsSection  `yaml:"sessions" doc:"How long sessions last."`
+	Limits         Limits           `yaml:"limits" doc:"What one agent, and all of them, may use."`
+	Audit          auditSection     `yaml:"audit" doc:"How the audit log is signed, streamed and pruned."`
+	Telemetry      telemetrySection `yaml:"telemetry" doc:"Metrics and traces."`
+	Admins         []string         `yaml:"admins" doc:"The people, and groups written group:provider:name, from admin providers that may read and revoke; all by default. It must be set beside approvers."`
+	Approvals      approvalsSection `yaml:"approvals" doc:"Who may approve what, and how they hear of it."`
+	Console        consoleSection   `yaml:"console" doc:"The admin console."`
+	AAuth          aauthSection     `yaml:"aauth" doc:"The AAuth servers whose agents may open sessions."`
 
 	Providers []tokens.ProviderConfig `yaml:"providers" doc:"Who vouches for principals, agents and admins."`
 
@@ -59,8 +59,8 @@ type TLS struct {
 	KeyFile  setting.File `yaml:"key_file" doc:"Its private key, in PEM."`
 }
 
-// Sessions bounds the life of a session.
-type Sessions struct {
+// sessionsSection bounds the life of a session.
+type sessionsSection struct {
 	IdleTimeout time.Duration `yaml:"idle_timeout" doc:"End a session that has had no request and no active lease for this long; 30m by default."`
 	MaxLifetime time.Duration `yaml:"max_lifetime" doc:"End every session after this long; 12h by default."`
 	MaxDepth    *int          `yaml:"max_depth" doc:"How deep sub-agents may nest, from 0 to 4; 3 by default."`

@@ -10,9 +10,9 @@ import (
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
-// Console says how people sign in to the admin console. A one-time link from the
+// consoleSection says how people sign in to the admin console. A one-time link from the
 // issuer's host needs no setting.
-type Console struct {
+type consoleSection struct {
 	Disabled         bool          `yaml:"disabled" doc:"Serve nothing under /console."`
 	Provider         string        `yaml:"provider" doc:"The admin provider to sign in at, by OpenID Connect; without one, only one-time links sign in."`
 	ClientID         string        `yaml:"client_id" doc:"The console's client id at that provider; the provider's audience by default."`
@@ -22,7 +22,7 @@ type Console struct {
 }
 
 // Validate checks the section and fills in its defaults.
-func (c *Console) Validate() error {
+func (c *consoleSection) Validate() error {
 	c.SignInLifetime = cmp.Or(c.SignInLifetime, time.Hour)
 	switch {
 	case c.SignInLifetime < time.Minute || c.SignInLifetime > 24*time.Hour:

@@ -48,7 +48,7 @@ func defaults() *Config {
 		DataDir:    "data",
 		PolicyFile: "policy.cedar",
 		LogLevel:   "info",
-		Sessions:   Sessions{IdleTimeout: 30 * time.Minute, MaxLifetime: 12 * time.Hour, MaxDepth: new(3)},
+		Sessions:   sessionsSection{IdleTimeout: 30 * time.Minute, MaxLifetime: 12 * time.Hour, MaxDepth: new(3)},
 		Limits:     Limits{SessionsPerAgent: 10_000, LeasesPerAgent: 100_000, RequestsPerSecond: 10_000, ConcurrentRequests: 1024, BackendCalls: 32},
 	}
 }

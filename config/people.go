@@ -57,7 +57,7 @@ func (c *Config) MayApprove(who binding.Identity, action string) bool {
 	if c.Approvals.Approvers == nil {
 		return c.MayAdminister(who)
 	}
-	return slices.ContainsFunc(c.Approvals.Approvers, func(a Approver) bool {
+	return slices.ContainsFunc(c.Approvals.Approvers, func(a approverEntry) bool {
 		return isAmong(who, a.Who) && (action == "" || a.Actions == nil || slices.Contains(a.Actions, action))
 	})
 }

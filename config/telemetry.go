@@ -2,8 +2,8 @@ package config
 
 import "github.com/jitissuer/jit-issuer/internal/setting"
 
-// Telemetry says who may read the metrics, and where traces go.
-type Telemetry struct {
+// telemetrySection says who may read the metrics, and where traces go.
+type telemetrySection struct {
 	MetricsTokenFile setting.File `yaml:"metrics_token_file" doc:"A Bearer token that /metrics then requires; by default it requires none."`
 	TracesEndpoint   string       `yaml:"traces_endpoint" doc:"The URL of an OTLP/HTTP collector; without one, nothing is traced."`
 	TracesRatio      *float64     `yaml:"traces_ratio" doc:"The share of new traces that is kept, from 0 to 1; 1 by default."`
@@ -11,7 +11,7 @@ type Telemetry struct {
 }
 
 // Validate checks the section and fills in its defaults.
-func (t *Telemetry) Validate() error {
+func (t *telemetrySection) Validate() error {
 	if t.TracesRatio == nil {
 		t.TracesRatio = new(1.0)
 	}

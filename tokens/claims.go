@@ -65,7 +65,7 @@ func (c claimSet) texts(name string) (texts []string, ok bool) {
 }
 
 // meets compares numbers and booleans as the token writes them.
-func (c claimSet) meets(m ClaimMatch) bool {
+func (c claimSet) meets(m claimMatch) bool {
 	value := c.find(m.Claim)
 	var items []jsontext.Value
 	if json.Unmarshal(value, &items) != nil {
@@ -114,7 +114,7 @@ func (c claimSet) identity(p *ProviderConfig) (binding.Identity, error) {
 		}
 		usesEmail = usesEmail || m.Claim == "email"
 	}
-	if usesEmail && c["email_verified"] != nil && !c.meets(ClaimMatch{Claim: "email_verified", Value: "true"}) {
+	if usesEmail && c["email_verified"] != nil && !c.meets(claimMatch{Claim: "email_verified", Value: "true"}) {
 		return binding.Identity{}, errors.New("the token's email is not verified")
 	}
 	subject := c.text(p.SubjectClaim)

@@ -32,7 +32,7 @@ type ProviderConfig struct {
 	CAFile         setting.File   `yaml:"ca_file" doc:"The certificates to trust when fetching keys, instead of the system's."`
 	JWKSTokenFile  setting.File   `yaml:"jwks_token_file" doc:"A bearer token to fetch keys with, as Kubernetes may ask; read at every fetch."`
 	Networks       []netip.Prefix `yaml:"networks" doc:"The networks that its tokens may be presented from; any by default."`
-	Match          []ClaimMatch   `yaml:"match" doc:"Conditions that a token must all meet."`
+	Match          []claimMatch   `yaml:"match" doc:"Conditions that a token must all meet."`
 	SubjectClaim   string         `yaml:"subject_claim" doc:"The claim that names the identity; sub by default."`
 	GroupsClaim    string         `yaml:"groups_claim" doc:"The claim that lists its groups; groups by default."`
 	AllowBearer    bool           `yaml:"allow_bearer" doc:"Let this provider's agents open sessions without a key."`
@@ -40,8 +40,8 @@ type ProviderConfig struct {
 	AllowPlainHTTP bool           `yaml:"allow_plain_http" doc:"Fetch keys over plain HTTP off loopback."`
 }
 
-// ClaimMatch is a condition on one claim.
-type ClaimMatch struct {
+// claimMatch is a condition on one claim.
+type claimMatch struct {
 	Claim string `yaml:"claim" doc:"A claim's name, dots included, or a JSON Pointer to a nested one, such as /kubernetes.io/namespace."`
 	Value string `yaml:"value" doc:"What the claim must equal or, if it is a list, hold."`
 }
@@ -112,7 +112,7 @@ func (c *ProviderConfig) validateMatch() error {
 		}
 	}
 	owners := ownerClaims(c.Issuer)
-	if owners != nil && !slices.ContainsFunc(c.Match, func(m ClaimMatch) bool { return slices.Contains(owners, m.Claim) }) {
+	if owners != nil && !slices.ContainsFunc(c.Match, func(m claimMatch) bool { return slices.Contains(owners, m.Claim) }) {
 		return setting.Errorf("match", "any customer of %s can get a token for any audience; match one of the claims %s", c.Issuer, strings.Join(owners, ", "))
 	}
 	if c.For == Admin && c.JWKSFile == "" && len(c.Match) == 0 {

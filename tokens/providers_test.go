@@ -195,7 +195,7 @@ func TestFirstProviderToAcceptNamesTheIdentity(t *testing.T) {
 	first := offline(t, "fleet", key.JWKS())
 	second := first
 	first.Name, first.AllowBearer = "first", true
-	first.Match = []ClaimMatch{{Claim: "a.b", Value: "7"}, {Claim: "/c~1d/e", Value: "true"}}
+	first.Match = []claimMatch{{Claim: "a.b", Value: "7"}, {Claim: "/c~1d/e", Value: "true"}}
 	ps := trusting(first, second)
 	claims := with(alice, object{"iss": first.Issuer, "a.b": 7, "c/d": object{"e": true}})
 	for _, c := range []struct {

@@ -52,10 +52,10 @@ func (b *backend) Check(ctx context.Context, actions []backends.Action) []backen
 	return findings
 }
 
-func grantsByRole(actions []backends.Action) (map[string][]*Grant, error) {
-	grants := map[string][]*Grant{}
+func grantsByRole(actions []backends.Action) (map[string][]*roleGrant, error) {
+	grants := map[string][]*roleGrant{}
 	for _, action := range actions {
-		grant, ok := action.Grant.(*Grant)
+		grant, ok := action.Grant.(*roleGrant)
 		if !ok || grant.compiled == nil {
 			return nil, errors.New("the action " + action.Name + " has no compiled AWS grant")
 		}

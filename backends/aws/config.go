@@ -102,8 +102,8 @@ func (c *Config) validateMinIO() error {
 	return nil
 }
 
-// NewGrant returns an empty Grant for this backend's dialect.
-func (c *Config) NewGrant() backends.Grant { return &Grant{config: c} }
+// NewGrant returns an empty grant for this backend's dialect.
+func (c *Config) NewGrant() backends.Grant { return &roleGrant{config: c} }
 
 // Open returns the backend without waiting for AWS.
 func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, error) {

@@ -7,7 +7,7 @@ import (
 
 // SessionPolicy returns the document that STS would be sent, for what Render
 // returned and a lease that expires at that time.
-func (g *Grant) SessionPolicy(effective json.RawMessage, expires time.Time) (json.RawMessage, error) {
+func (g *roleGrant) SessionPolicy(effective json.RawMessage, expires time.Time) (json.RawMessage, error) {
 	var grant rendered
 	if err := json.Unmarshal(effective, &grant); err != nil {
 		return nil, err

@@ -71,20 +71,20 @@ func (f *fixture) open() *backend {
 
 func (f *fixture) quiet() { f.env.Log = slog.New(slog.DiscardHandler) }
 
-func compile(config *Config, role string, args []binding.Arg, allow ...Statement) (backends.Action, error) {
-	grant := config.NewGrant().(*Grant)
+func compile(config *Config, role string, args []binding.Arg, allow ...grantStatement) (backends.Action, error) {
+	grant := config.NewGrant().(*roleGrant)
 	grant.RoleARN, grant.Allow = role, allow
 	action := backends.Action{Action: binding.Action{Name: "report.get", Args: args}, Grant: grant}
 	_, err := grant.Compile(&action.Action)
 	return action, err
 }
 
-func getObject(resources ...string) Statement {
-	return Statement{Actions: []string{"s3:GetObject"}, Resources: resources}
+func getObject(resources ...string) grantStatement {
+	return grantStatement{Actions: []string{"s3:GetObject"}, Resources: resources}
 }
 
-func listFolder() Statement {
-	return Statement{Actions: []string{"s3:ListBucket"}, Resources: []string{reports}, Conditions: conditions{"StringLike": {"s3:prefix": {"{key}*"}}}}
+func listFolder() grantStatement {
+	return grantStatement{Actions: []string{"s3:ListBucket"}, Resources: []string{reports}, Conditions: conditions{"StringLike": {"s3:prefix": {"{key}*"}}}}
 }
 
 var keyArg = []binding.Arg{{Name: "key", Type: binding.Path}}

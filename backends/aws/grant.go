@@ -27,17 +27,17 @@ var (
 	harmlessIdentityAction = regexp.MustCompile(`^(sts:getcalleridentity$|iam:(get|list))`)
 )
 
-// Grant is what an action's session may do. Config.NewGrant makes one.
-type Grant struct {
-	RoleARN string      `yaml:"role_arn" doc:"The role to assume; not needed for MinIO."`
-	Allow   []Statement `yaml:"allow" doc:"The statements of the session policy."`
+// roleGrant is what an action's session may do. Config.NewGrant makes one.
+type roleGrant struct {
+	RoleARN string           `yaml:"role_arn" doc:"The role to assume; not needed for MinIO."`
+	Allow   []grantStatement `yaml:"allow" doc:"The statements of the session policy."`
 
 	config   *Config
 	compiled []compiledStatement
 }
 
-// Statement allows some IAM actions on some resources.
-type Statement struct {
+// grantStatement allows some IAM actions on some resources.
+type grantStatement struct {
 	Actions    []string                       `yaml:"actions" doc:"IAM actions, such as s3:GetObject."`
 	Resources  []string                       `yaml:"resources" doc:"ARNs, with {places} for arguments after the fifth colon."`
 	Conditions map[string]map[string][]string `yaml:"conditions" doc:"Values by operator and key, as in IAM, with {places} for arguments."`
@@ -61,7 +61,7 @@ type rendered struct {
 }
 
 // Compile checks the grant, and returns the arguments that it places.
-func (g *Grant) Compile(action *binding.Action) ([]string, error) {
+func (g *roleGrant) Compile(action *binding.Action) ([]string, error) {
 	if g.config == nil {
 		g.config = &Config{}
 	}
@@ -92,7 +92,7 @@ func (g *Grant) Compile(action *binding.Action) ([]string, error) {
 }
 
 // Render places the arguments, and refuses any that IAM would not read as plain text.
-func (g *Grant) Render(args binding.Args) (json.RawMessage, error) {
+func (g *roleGrant) Render(args binding.Args) (json.RawMessage, error) {
 	if g.compiled == nil {
 		return nil, errors.New("the grant has not been compiled")
 	}
@@ -141,7 +141,7 @@ type compiler struct {
 	lists map[string]string
 }
 
-func (c *compiler) statement(at string, s Statement) (compiledStatement, error) {
+func (c *compiler) statement(at string, s grantStatement) (compiledStatement, error) {
 	compiled := compiledStatement{actions: s.Actions}
 	c.lists = map[string]string{}
 	if len(s.Actions) == 0 {

@@ -30,24 +30,24 @@ var someArgs = []binding.Arg{
 	{Name: "keys", Type: binding.Path, List: true},
 }
 
-func when(operator, key string, values ...string) Statement {
+func when(operator, key string, values ...string) grantStatement {
 	s := getObject(reports + "/*")
 	s.Conditions = conditions{operator: {key: values}}
 	return s
 }
 
-func doing(action string) Statement {
-	return Statement{Actions: []string{action}, Resources: []string{"*"}}
+func doing(action string) grantStatement {
+	return grantStatement{Actions: []string{action}, Resources: []string{"*"}}
 }
 
 func TestCompileRefuses(t *testing.T) {
 	mixing := when("StringEquals", "s3:ExistingObjectTag/name", "{keys}")
 	mixing.Resources = []string{reports + "/{keys}"}
 	for _, c := range []struct {
-		statement Statement
+		statement grantStatement
 		want      string
 	}{
-		{Statement{Resources: []string{"*"}}, "allow[0].actions: is empty"},
+		{grantStatement{Resources: []string{"*"}}, "allow[0].actions: is empty"},
 		{getObject(), "allow[0].resources: is empty"},
 		{doing("*"), "not an IAM action"},
 		{doing("s3:{name}"), "not an IAM action"},
@@ -92,7 +92,7 @@ func TestCompileRefuses(t *testing.T) {
 	wantError(t, err, "allow: is empty")
 	_, err = compile(&Config{}, "arn:aws:iam::111122223333:role/{name}", someArgs, getObject(report))
 	wantError(t, err, "role_arn")
-	for _, s := range []Statement{getObject("*"), {Actions: []string{"sqs:SendMessage"}, Resources: []string{report}}, when("StringEquals", "aws:SourceVpce", "vpce-1")} {
+	for _, s := range []grantStatement{getObject("*"), {Actions: []string{"sqs:SendMessage"}, Resources: []string{report}}, when("StringEquals", "aws:SourceVpce", "vpce-1")} {
 		_, err = compile(&Config{Dialect: "minio"}, "", someArgs, s)
 		wantError(t, err, "MinIO")
 		_, err = compile(&Config{}, awstest.RoleARN, someArgs, s)
@@ -101,7 +101,7 @@ func TestCompileRefuses(t *testing.T) {
 }
 
 func TestCompileNamesTheArgumentsItUses(t *testing.T) {
-	grant := &Grant{RoleARN: awstest.RoleARN, Allow: []Statement{getObject(reports+"/{keys}", reports+"-old/{keys}"), listFolder(), doing("iam:ListRoles")}}
+	grant := &roleGrant{RoleARN: awstest.RoleARN, Allow: []grantStatement{getObject(reports+"/{keys}", reports+"-old/{keys}"), listFolder(), doing("iam:ListRoles")}}
 	used, err := grant.Compile(&binding.Action{Args: someArgs})
 	if err != nil || !slices.Equal(used, []string{"key", "keys"}) {
 		t.Errorf("got %v, %v", used, err)
@@ -111,7 +111,7 @@ func TestCompileNamesTheArgumentsItUses(t *testing.T) {
 func TestRenderRefuses(t *testing.T) {
 	home := getObject(reports + "/{name}/*")
 	for _, c := range []struct {
-		statement   Statement
+		statement   grantStatement
 		value, want string
 	}{
 		{home, "*", "exact name"},
@@ -136,7 +136,7 @@ func TestRenderRefuses(t *testing.T) {
 }
 
 // mint issues a credential for one statement.
-func (f *fixture) mint(b *backend, s Statement, args binding.Args) (awstest.Keys, error) {
+func (f *fixture) mint(b *backend, s grantStatement, args binding.Args) (awstest.Keys, error) {
 	action, err := compile(f.config, f.role, someArgs, s)
 	must(f.t, err)
 	req := f.request()
@@ -152,7 +152,7 @@ func TestConditionsBindTheSession(t *testing.T) {
 	leadingKeys := when("ForAllValues:StringEquals", "dynamodb:LeadingKeys", "{keys}")
 	leadingKeys.Conditions["Null"] = map[string][]string{"dynamodb:LeadingKeys": {"false"}}
 	for _, c := range []struct {
-		statement            Statement
+		statement            grantStatement
 		key, inside, outside string
 	}{
 		{when("StringLike", "s3:prefix", "{key}*"), "s3:prefix", "team/x", "team2/"},
@@ -182,7 +182,7 @@ func TestNoArgumentWidensAGrant(t *testing.T) {
 		return strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 3).Draw(t, "pieces"), "")
 	})
 	shapes := []struct {
-		statement Statement
+		statement grantStatement
 		// reach is a regular expression for the names that a value should open.
 		reach, example string
 	}{

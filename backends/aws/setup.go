@@ -20,7 +20,7 @@ func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 	}
 	roles := slices.Sorted(maps.Keys(grants))
 	if c.Dialect == dialectMinIO {
-		var all []*Grant
+		var all []*roleGrant
 		for _, role := range roles {
 			all = append(all, grants[role]...)
 		}
@@ -59,7 +59,7 @@ func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 
 // widest returns statements that cover the grants for any arguments: a place in a resource
 // becomes a wildcard, and a condition with a place is left to the session policy.
-func widest(grants []*Grant) []statement {
+func widest(grants []*roleGrant) []statement {
 	var all []statement
 	for _, g := range grants {
 		compiled := slices.Clone(g.compiled)

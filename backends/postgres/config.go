@@ -101,8 +101,8 @@ func (c *Config) parseURL() error {
 	return nil
 }
 
-// NewGrant returns an empty Grant.
-func (*Config) NewGrant() backends.Grant { return new(Grant) }
+// NewGrant returns an empty grant.
+func (*Config) NewGrant() backends.Grant { return new(loginGrant) }
 
 // Open does not wait for the database, which may be down.
 func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, error) {

@@ -23,27 +23,27 @@ const (
 
 var privileges = []string{"select", "insert", "update", "delete", "truncate"}
 
-// Grant is all that an action's login may do.
-type Grant struct {
-	Tables []Table `yaml:"tables" doc:"The tables and views that the login may use."`
+// loginGrant is all that an action's login may do.
+type loginGrant struct {
+	Tables []tableRule `yaml:"tables" doc:"The tables and views that the login may use."`
 }
 
-// Table is some privileges on a table or view. Names are spelled as PostgreSQL
+// tableRule is some privileges on a table or view. Names are spelled as PostgreSQL
 // stores them, without quotes.
-type Table struct {
+type tableRule struct {
 	Schema     string   `yaml:"schema" doc:"The table's schema, which may place arguments; public by default."`
 	Name       string   `yaml:"name" doc:"The table's name, which may place arguments."`
 	Columns    []string `yaml:"columns" doc:"The only columns that the privileges cover, which may place arguments; all by default."`
 	Privileges []string `yaml:"privileges" doc:"select (the default), insert, update, delete or truncate."`
-	Rows       *Rows    `yaml:"rows" doc:"The only rows that the login may read or write."`
+	Rows       *rowRule `yaml:"rows" doc:"The only rows that the login may read or write."`
 
 	schema, name, equals binding.Template
 	columns              []binding.Template
 	privileges           []string
 }
 
-// Rows limits a login to the rows that have one value in one column.
-type Rows struct {
+// rowRule limits a login to the rows that have one value in one column.
+type rowRule struct {
 	Column string `yaml:"column" json:"column" doc:"The column that says whose a row is."`
 	Equals string `yaml:"equals" json:"equals" doc:"The value that it must have, which may place arguments."`
 }
@@ -53,19 +53,19 @@ type rendered struct {
 	Tables []access `json:"tables"`
 }
 
-// access is a Table with its arguments placed.
+// access is a tableRule with its arguments placed.
 type access struct {
 	Schema     string   `json:"schema"`
 	Name       string   `json:"name"`
 	Columns    []string `json:"columns,omitempty"`
 	Privileges []string `json:"privileges"`
-	Rows       Rows     `json:"rows,omitzero"`
+	Rows       rowRule  `json:"rows,omitzero"`
 }
 
 func (a access) String() string { return quote(a.Schema) + "." + quote(a.Name) }
 
 // Compile checks all that does not depend on the arguments' values.
-func (g *Grant) Compile(action *binding.Action) ([]string, error) {
+func (g *loginGrant) Compile(action *binding.Action) ([]string, error) {
 	if len(g.Tables) == 0 {
 		return nil, setting.Errorf("tables", "is missing; list at least one, as in [{name: orders}]")
 	}
@@ -92,7 +92,7 @@ func faultIn(key, format string, args ...any) *setting.Error {
 	return &setting.Error{Key: key, Message: fmt.Sprintf(format, args...)}
 }
 
-func (t *Table) compileNames(action *binding.Action) *setting.Error {
+func (t *tableRule) compileNames(action *binding.Action) *setting.Error {
 	var err error
 	if t.schema, err = parseName(cmp.Or(t.Schema, "public"), action); err != nil {
 		return faultIn("schema", "%v", err)
@@ -121,7 +121,7 @@ func (t *Table) compileNames(action *binding.Action) *setting.Error {
 	return nil
 }
 
-func (t *Table) compileRows(action *binding.Action) *setting.Error {
+func (t *tableRule) compileRows(action *binding.Action) *setting.Error {
 	if t.Rows == nil {
 		return nil
 	}
@@ -143,7 +143,7 @@ func (t *Table) compileRows(action *binding.Action) *setting.Error {
 	return nil
 }
 
-func (t *Table) compilePrivileges() *setting.Error {
+func (t *tableRule) compilePrivileges() *setting.Error {
 	if t.privileges = nil; t.Privileges == nil {
 		t.privileges = []string{"select"}
 	} else if len(t.Privileges) == 0 {
@@ -191,9 +191,9 @@ func checkIdentifier(name string) error {
 }
 
 // Render returns each table that the arguments select, with its columns, privileges and rows.
-func (g *Grant) Render(args binding.Args) (json.RawMessage, error) {
+func (g *loginGrant) Render(args binding.Args) (json.RawMessage, error) {
 	var grant rendered
-	limits, rights := map[string]Rows{}, 0
+	limits, rights := map[string]rowRule{}, 0
 	for i := range g.Tables {
 		selected, err := g.Tables[i].render(args)
 		if err != nil {
@@ -214,7 +214,7 @@ func (g *Grant) Render(args binding.Args) (json.RawMessage, error) {
 	return json.Marshal(grant)
 }
 
-func (t *Table) render(args binding.Args) ([]access, error) {
+func (t *tableRule) render(args binding.Args) ([]access, error) {
 	schemas, schemaErr := placeNames("schema", args, t.schema)
 	names, nameErr := placeNames("table", args, t.name)
 	columns, columnErr := placeNames("column", args, t.columns...)
@@ -226,7 +226,7 @@ func (t *Table) render(args binding.Args) ([]access, error) {
 	for i, name := range names {
 		selected[i] = access{Schema: schemas[0], Name: name, Columns: columns, Privileges: t.privileges}
 		if t.Rows != nil {
-			selected[i].Rows = Rows{Column: t.Rows.Column, Equals: values[0]}
+			selected[i].Rows = rowRule{Column: t.Rows.Column, Equals: values[0]}
 		}
 	}
 	return selected, nil

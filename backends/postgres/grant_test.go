@@ -16,12 +16,12 @@ import (
 
 func TestCompile(t *testing.T) {
 	args := append(textArgs("a", "b", "c", "d", "unused"), binding.Arg{Name: "list", Type: binding.String, List: true})
-	_, used, err := compile(args, Table{Schema: "{a}", Name: "{b}", Columns: []string{"{c}", "{list}"}, Rows: &Rows{Column: "id", Equals: "{d}"}})
+	_, used, err := compile(args, tableRule{Schema: "{a}", Name: "{b}", Columns: []string{"{c}", "{list}"}, Rows: &rowRule{Column: "id", Equals: "{d}"}})
 	if err != nil || !slices.Equal(used, []string{"a", "b", "c", "d", "list"}) {
 		t.Errorf("got %q, %v", used, err)
 	}
-	rows := &Rows{Column: "id", Equals: "1"}
-	for phrase, tables := range map[string][]Table{
+	rows := &rowRule{Column: "id", Equals: "1"}
+	for phrase, tables := range map[string][]tableRule{
 		"tables: is missing":                 nil,
 		"tables[0].name: is missing":         {{}},
 		"longer than PostgreSQL's 63":        {{Name: strings.Repeat("é", 31) + "x{a}"}},
@@ -33,9 +33,9 @@ func TestCompile(t *testing.T) {
 		`"all" is not a privilege`:           {{Name: "t", Privileges: []string{"all"}}},
 		"truncate ignores rows":              {{Name: "t", Privileges: []string{"TRUNCATE"}, Rows: rows}},
 		"delete removes every column":        {{Name: "t", Privileges: []string{"delete"}, Columns: []string{"id"}}},
-		"rows.column: cannot place":          {{Name: "t", Rows: &Rows{Column: "{a}", Equals: "1"}}},
-		"rows.equals: needs":                 {{Name: "t", Rows: &Rows{Column: "id"}}},
-		"rows.equals: cannot place the list": {{Name: "t", Rows: &Rows{Column: "id", Equals: "{list}"}}},
+		"rows.column: cannot place":          {{Name: "t", Rows: &rowRule{Column: "{a}", Equals: "1"}}},
+		"rows.equals: needs":                 {{Name: "t", Rows: &rowRule{Column: "id"}}},
+		"rows.equals: cannot place the list": {{Name: "t", Rows: &rowRule{Column: "id", Equals: "{list}"}}},
 		"twice with different rows":          {{Name: "t", Rows: rows}, {Name: "t"}},
 	} {
 		_, _, err := compile(args, tables...)
@@ -45,7 +45,7 @@ func TestCompile(t *testing.T) {
 
 func TestRender(t *testing.T) {
 	args := []binding.Arg{{Name: "tables", Type: binding.String, List: true}, {Name: "columns", Type: binding.String, List: true}}
-	grant := newAction(t, args, Table{Name: "orders", Rows: &Rows{Column: "id", Equals: "7"}}, Table{Name: "{tables}", Columns: []string{"{columns}"}}).Grant
+	grant := newAction(t, args, tableRule{Name: "orders", Rows: &rowRule{Column: "id", Equals: "7"}}, tableRule{Name: "{tables}", Columns: []string{"{columns}"}}).Grant
 	got, err := grant.Render(binding.Args{"tables": []any{"a.b"}, "columns": []any{"x", "y"}})
 	if want := `{"tables":[{"schema":"public","name":"orders","privileges":["select"],"rows":{"column":"id","equals":"7"}},` +
 		`{"schema":"public","name":"a.b","columns":["x","y"],"privileges":["select"]}]}`; err != nil || string(got) != want {
@@ -84,7 +84,7 @@ func TestNoArgumentWidensAGrant(t *testing.T) {
 			fmt.Fprintf(&tables, "INSERT INTO %s VALUES (%s);", quote(name), literal(owner))
 		}
 	}
-	entry := Table{Name: "{table}", Columns: []string{"owner", "{column}"}, Rows: &Rows{Column: "owner", Equals: "{owner}"}}
+	entry := tableRule{Name: "{table}", Columns: []string{"owner", "{column}"}, Rows: &rowRule{Column: "owner", Equals: "{owner}"}}
 	action := newAction(t, textArgs("table", "column", "owner"), entry)
 	// The same names pass through setup as text, too.
 	spelled := newAction(t, append(textArgs("column", "owner"), binding.Arg{Name: "table", Type: binding.Enum, Values: names}), entry)

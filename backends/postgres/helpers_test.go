@@ -100,8 +100,8 @@ func open(t testing.TB, config *Config) *backend {
 	return b.(*backend)
 }
 
-func compile(args []binding.Arg, tables ...Table) (backends.Action, []string, error) {
-	action := backends.Action{Action: binding.Action{Name: "orders.use", Backend: "db", Args: args}, Grant: &Grant{Tables: tables}}
+func compile(args []binding.Arg, tables ...tableRule) (backends.Action, []string, error) {
+	action := backends.Action{Action: binding.Action{Name: "orders.use", Backend: "db", Args: args}, Grant: &loginGrant{Tables: tables}}
 	for i := range args {
 		if err := args[i].Validate(); err != nil {
 			return action, nil, err
@@ -111,7 +111,7 @@ func compile(args []binding.Arg, tables ...Table) (backends.Action, []string, er
 	return action, used, err
 }
 
-func newAction(t testing.TB, args []binding.Arg, tables ...Table) backends.Action {
+func newAction(t testing.TB, args []binding.Arg, tables ...tableRule) backends.Action {
 	t.Helper()
 	action, _, err := compile(args, tables...)
 	must(t, err)
@@ -125,14 +125,14 @@ func textArgs(names ...string) (args []binding.Arg) {
 	return args
 }
 
-func allOrders(t testing.TB) backends.Action { return newAction(t, nil, Table{Name: "orders"}) }
+func allOrders(t testing.TB) backends.Action { return newAction(t, nil, tableRule{Name: "orders"}) }
 
 // ownOrders may read and write the orders of one customer, but not their cards.
 func ownOrders(t testing.TB) backends.Action {
-	rows := &Rows{Column: "customer", Equals: "{customer}"}
+	rows := &rowRule{Column: "customer", Equals: "{customer}"}
 	return newAction(t, []binding.Arg{{Name: "customer", Type: binding.String, Example: "1"}},
-		Table{Name: "orders", Columns: []string{"id", "customer", "item"}, Privileges: []string{"select", "insert", "update"}, Rows: rows},
-		Table{Name: "orders", Privileges: []string{"delete"}, Rows: rows})
+		tableRule{Name: "orders", Columns: []string{"id", "customer", "item"}, Privileges: []string{"select", "insert", "update"}, Rows: rows},
+		tableRule{Name: "orders", Privileges: []string{"delete"}, Rows: rows})
 }
 
 func subject(action backends.Action, args binding.Args) backendtest.Subject {

@@ -69,7 +69,7 @@ func (b *backend) inspect(ctx context.Context, tables []access) (*plan, error) {
 			note(p.addRights(a, rights))
 			return err
 		})
-		if a.Columns == nil && a.Rows == (Rows{}) {
+		if a.Columns == nil && a.Rows == (rowRule{}) {
 			continue
 		}
 		batch.Queue(b.account.qualify(limitsSQL), a.Schema, a.Name, a.Rows.Column).Query(func(rows pgx.Rows) error {
@@ -121,7 +121,7 @@ func (p *plan) addLimits(a access, l limits) error {
 	switch {
 	case l.OpenToPublic:
 		return refuse("PUBLIC has rights on table %s, which every login would share; revoke them, and grant them to the roles that need them", a)
-	case a.Rows == (Rows{}):
+	case a.Rows == (rowRule{}):
 		return nil
 	case !l.Enforced:
 		return refuse("row-level security does not limit table %s by column %s; %s", a, quote(a.Rows.Column), applySetup)

@@ -105,7 +105,7 @@ func reconnectRace(t *testing.T, server *testenv.Postgres) {
 }
 
 func replicasGrantAtOnce(t *testing.T, server *testenv.Postgres) {
-	action := newAction(t, textArgs("column"), Table{Name: "orders", Columns: []string{"{column}"}}, Table{Name: "salaries"})
+	action := newAction(t, textArgs("column"), tableRule{Name: "orders", Columns: []string{"{column}"}}, tableRule{Name: "salaries"})
 	s := newSite(t, server, shop, action)
 	replicas := []*backend{open(t, s.config), open(t, s.config)}
 	s.prepare(t, "other_"+s.database, action) // Its grants change the same access lists, under another lock.
@@ -246,7 +246,7 @@ func TestFaults(t *testing.T) {
 
 func TestFiveThousandLogins(t *testing.T) {
 	t.Parallel()
-	action := newAction(t, textArgs("customer"), Table{Name: "orders", Rows: &Rows{Column: "customer", Equals: "{customer}"}})
+	action := newAction(t, textArgs("customer"), tableRule{Name: "orders", Rows: &rowRule{Column: "customer", Equals: "{customer}"}})
 	s := newSite(t, testenv.StartPostgresVersion(t, 15), shop, action)
 	b := open(t, s.config)
 	creds := make([]backends.Credential, 5000)

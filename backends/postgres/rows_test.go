@@ -171,7 +171,7 @@ func TestRowValueHasOneSpelling(t *testing.T) {
 	}
 	var actions []backends.Action
 	for _, c := range cases {
-		actions = append(actions, newAction(t, textArgs("value"), Table{Name: "orders", Rows: &Rows{Column: c.column, Equals: "{value}"}}))
+		actions = append(actions, newAction(t, textArgs("value"), tableRule{Name: "orders", Rows: &rowRule{Column: c.column, Equals: "{value}"}}))
 	}
 	s := newSite(t, testenv.StartPostgres(t), `CREATE TYPE region AS ENUM ('eu', 'us');
 		CREATE TABLE orders (id int, item text, n smallint, u uuid, b boolean, v varchar(3), e region) PARTITION BY LIST (id);

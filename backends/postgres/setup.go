@@ -56,15 +56,15 @@ func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 	}}, err
 }
 
-func tablesOf(action backends.Action) []Table {
-	if grant, ok := action.Grant.(*Grant); ok {
+func tablesOf(action backends.Action) []tableRule {
+	if grant, ok := action.Grant.(*loginGrant); ok {
 		return grant.Tables
 	}
 	return nil
 }
 
 // wanted returns a row of SQL values for each pattern of tables that the entry can select.
-func (t *Table) wanted(action *binding.Action) ([]string, error) {
+func (t *tableRule) wanted(action *binding.Action) ([]string, error) {
 	args := binding.Args{}
 	for _, arg := range action.Args {
 		if args[arg.Name] = anything; arg.Type == binding.Enum {

@@ -14,9 +14,9 @@ import (
 
 func TestSetup(t *testing.T) {
 	t.Parallel()
-	anyTable := newAction(t, textArgs("schema", "table"), Table{Schema: "{schema}", Name: "{table}"})
-	stock := newAction(t, textArgs("table"), Table{Schema: "eu", Name: "stock_{table}"})
-	view := newAction(t, nil, Table{Name: "items"})
+	anyTable := newAction(t, textArgs("schema", "table"), tableRule{Schema: "{schema}", Name: "{table}"})
+	stock := newAction(t, textArgs("table"), tableRule{Schema: "eu", Name: "stock_{table}"})
+	view := newAction(t, nil, tableRule{Name: "items"})
 	s := newSite(t, testenv.StartPostgres(t), shop+`CREATE VIEW items AS SELECT item, customer FROM orders;
 		CREATE SCHEMA eu; CREATE TABLE eu.stock_cups (day date); CREATE TABLE eu.stockholders ();
 		CREATE POLICY dormant ON salaries AS RESTRICTIVE USING (false)`, stock, view)
@@ -44,11 +44,11 @@ func TestSetup(t *testing.T) {
 		}
 	})
 	t.Run("faults are named, and change nothing", func(t *testing.T) {
-		for phrase, table := range map[string]Table{
+		for phrase, table := range map[string]tableRule{
 			"no table matches public.Orders": {Name: "Orders"},
-			"rows cannot limit a view":       {Name: "items", Rows: &Rows{Column: "customer", Equals: "1"}},
-			"column day of eu.stock_cups":    {Schema: "eu", Name: "stock_cups", Rows: &Rows{Column: "day", Equals: "1"}},
-			"policies that are not in force": {Name: "salaries", Rows: &Rows{Column: "name", Equals: "1"}},
+			"rows cannot limit a view":       {Name: "items", Rows: &rowRule{Column: "customer", Equals: "1"}},
+			"column day of eu.stock_cups":    {Schema: "eu", Name: "stock_cups", Rows: &rowRule{Column: "day", Equals: "1"}},
+			"policies that are not in force": {Name: "salaries", Rows: &rowRule{Column: "name", Equals: "1"}},
 		} {
 			if out := s.setup(t, ownOrders(t), newAction(t, nil, table)); !strings.Contains(out, phrase) {
 				t.Errorf("got %q, want %q", out, phrase)
@@ -82,8 +82,8 @@ func TestCheck(t *testing.T) {
 	}
 	check(b, ownOrders(t))
 	s.wantRoles(t, 0, 11)
-	check(b, newAction(t, nil, Table{Name: "salaries"}), "prints fatal=true")
-	check(b, newAction(t, textArgs("table"), Table{Name: "{table}"}), "give argument table an example fatal=false")
+	check(b, newAction(t, nil, tableRule{Name: "salaries"}), "prints fatal=true")
+	check(b, newAction(t, textArgs("table"), tableRule{Name: "{table}"}), "give argument table an example fatal=false")
 
 	s.asOwner(t, "DROP POLICY jit_issuer_as_before ON orders")
 	check(b, ownOrders(t), "show the logins no rows")

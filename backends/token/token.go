@@ -36,12 +36,12 @@ func (c *Config) Validate() error {
 // NewGrant returns a grant with no settings: the token carries the call itself.
 func (c *Config) NewGrant() backends.Grant { return &grant{audience: c.Audience} }
 
-// Open reads the introspection secret, if there is one, and returns a *Backend.
+// Open reads the introspection secret, if there is one.
 func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	b := &Backend{audience: c.Audience, env: env}
+	b := &backend{audience: c.Audience, env: env}
 	if c.IntrospectionSecretFile != "" {
 		value, err := c.IntrospectionSecretFile.Secret()
 		if err != nil {
@@ -70,8 +70,8 @@ func (g *grant) Render(args binding.Args) (json.RawMessage, error) {
 	}{g.audience, binding.Call{Type: g.action, Args: args}})
 }
 
-// Backend is a backends.Local.
-type Backend struct {
+// backend is a backends.Local, and a service that may introspect its tokens.
+type backend struct {
 	audience   string
 	secretHash secret.Value
 	env        backends.Env
@@ -92,7 +92,7 @@ type claims struct {
 }
 
 // Issue signs the lease's token.
-func (b *Backend) Issue(_ context.Context, req backends.Request) (backends.Credential, error) {
+func (b *backend) Issue(_ context.Context, req backends.Request) (backends.Credential, error) {
 	if len(req.Agents) == 0 {
 		return backends.Credential{}, errors.New("the request names no agent")
 	}
@@ -116,22 +116,22 @@ func (b *Backend) Issue(_ context.Context, req backends.Request) (backends.Crede
 }
 
 // Revoke has nothing to do: introspection answers from the lease's own state.
-func (*Backend) Revoke(context.Context, backends.Revocation) (backends.How, error) {
+func (*backend) Revoke(context.Context, backends.Revocation) (backends.How, error) {
 	return backends.Accepted, nil
 }
 
 // Local marks the backend as a backends.Local.
-func (*Backend) Local() {}
+func (*backend) Local() {}
 
 // Close has nothing to stop.
-func (*Backend) Close() error { return nil }
+func (*backend) Close() error { return nil }
 
 // Audience returns the aud of the backend's tokens.
-func (b *Backend) Audience() string { return b.audience }
+func (b *backend) Audience() string { return b.audience }
 
 // Authenticate reports, in constant time, whether secret is the introspection
 // secret. It is false if none is configured.
-func (b *Backend) Authenticate(secret string) bool {
+func (b *backend) Authenticate(secret string) bool {
 	hash := sha256.Sum256([]byte(secret))
 	return subtle.ConstantTimeCompare(hash[:], []byte(b.secretHash.Reveal())) == 1
 }

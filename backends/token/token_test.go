@@ -18,6 +18,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/backends/token"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/httpapi"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
@@ -117,9 +118,9 @@ func TestTokenCarriesTheWholeBinding(t *testing.T) {
 
 func TestAuthenticate(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "secret")
-	open := func(config token.Config) (*token.Backend, error) {
+	open := func(config token.Config) (httpapi.Service, error) {
 		b, err := config.Open(t.Context(), backendtest.Env(t, now))
-		backend, _ := b.(*token.Backend)
+		backend, _ := b.(httpapi.Service)
 		return backend, err
 	}
 	config := token.Config{Audience: audience, IntrospectionSecretFile: setting.File(file)}

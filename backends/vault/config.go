@@ -25,23 +25,17 @@ var (
 
 // Config is the settings of a backend of type vault.
 type Config struct {
-	Address        string       `yaml:"address" doc:"Vault's URL."`
-	AllowPlainHTTP bool         `yaml:"allow_plain_http" doc:"Allow an http address off loopback."`
-	CAFile         setting.File `yaml:"ca_file" doc:"Certificates to trust for Vault instead of the system's."`
-	Namespace      string       `yaml:"namespace" doc:"The Vault namespace of every request."`
-	TokenFile      setting.File `yaml:"token_file" doc:"Log in with the token in this file, which may change at any time."`
-	AppRole        *AppRole     `yaml:"approle" doc:"Log in with AppRole."`
-	Kubernetes     *Kubernetes  `yaml:"kubernetes" doc:"Log in with a Kubernetes service account."`
-	Mount          string       `yaml:"mount" doc:"Where the database secrets engine is mounted; database by default."`
-	TokenRole      string       `yaml:"token_role" doc:"Require a token of this role for each lease; by default jit-MOUNT is used if Vault allows it."`
-	Database       *Database    `yaml:"database" doc:"Where the logins work: told to callers, and used to verify revocations."`
+	Address        string                  `yaml:"address" doc:"Vault's URL."`
+	AllowPlainHTTP bool                    `yaml:"allow_plain_http" doc:"Allow an http address off loopback."`
+	CAFile         setting.File            `yaml:"ca_file" doc:"Certificates to trust for Vault instead of the system's."`
+	Namespace      string                  `yaml:"namespace" doc:"The Vault namespace of every request."`
+	TokenFile      setting.File            `yaml:"token_file" doc:"Log in with the token in this file, which may change at any time."`
+	AppRole        *vaultclient.AppRole    `yaml:"approle" doc:"Log in with AppRole."`
+	Kubernetes     *vaultclient.Kubernetes `yaml:"kubernetes" doc:"Log in with a Kubernetes service account."`
+	Mount          string                  `yaml:"mount" doc:"Where the database secrets engine is mounted; database by default."`
+	TokenRole      string                  `yaml:"token_role" doc:"Require a token of this role for each lease; by default jit-MOUNT is used if Vault allows it."`
+	Database       *Database               `yaml:"database" doc:"Where the logins work: told to callers, and used to verify revocations."`
 }
-
-// AppRole is a login by role id and secret id.
-type AppRole = vaultclient.AppRole
-
-// Kubernetes is a login by service account token.
-type Kubernetes = vaultclient.Kubernetes
 
 // Database is the PostgreSQL database that the logins are for.
 type Database struct {

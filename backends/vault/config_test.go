@@ -8,6 +8,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/vault"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/vaultclient"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
 )
 
@@ -24,9 +25,9 @@ func TestValidate(t *testing.T) {
 		"address: is missing": func(c *vault.Config) { c.Address = "" },
 		"plain HTTP":          func(c *vault.Config) { c.Address = "http://vault.example.com" },
 		"exactly one":         func(c *vault.Config) { c.TokenFile = "" },
-		"one way to log in":   func(c *vault.Config) { c.AppRole = &vault.AppRole{RoleID: "r", SecretIDFile: "s"} },
-		"secret_id_file":      func(c *vault.Config) { c.TokenFile, c.AppRole = "", &vault.AppRole{RoleID: "r"} },
-		"kubernetes.role":     func(c *vault.Config) { c.TokenFile, c.Kubernetes = "", &vault.Kubernetes{} },
+		"one way to log in":   func(c *vault.Config) { c.AppRole = &vaultclient.AppRole{RoleID: "r", SecretIDFile: "s"} },
+		"secret_id_file":      func(c *vault.Config) { c.TokenFile, c.AppRole = "", &vaultclient.AppRole{RoleID: "r"} },
+		"kubernetes.role":     func(c *vault.Config) { c.TokenFile, c.Kubernetes = "", &vaultclient.Kubernetes{} },
 		"mount:":              func(c *vault.Config) { c.Mount = "database/../sys" },
 		"namespace:":          func(c *vault.Config) { c.Namespace = "a\r\nb" },
 		"token_role:":         func(c *vault.Config) { c.TokenRole = "*" },

@@ -21,6 +21,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends/vault"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/vaultclient"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
 )
 
@@ -106,7 +107,7 @@ func TestSetupForEachLogin(t *testing.T) {
 
 	t.Run("AppRole", func(t *testing.T) {
 		config, file := s.Config(), setting.File(filepath.Join(t.TempDir(), "secret-id"))
-		config.TokenFile, config.AppRole = "", &vault.AppRole{RoleID: "@issuer's", SecretIDFile: file}
+		config.TokenFile, config.AppRole = "", &vaultclient.AppRole{RoleID: "@issuer's", SecretIDFile: file}
 		works(t, config, file, "wrong")
 	})
 
@@ -118,7 +119,7 @@ func TestSetupForEachLogin(t *testing.T) {
 		})
 		config, file := s.Config(), setting.File(filepath.Join(t.TempDir(), "token"))
 		must(t, os.WriteFile(string(file), []byte(token), 0o600))
-		config.TokenFile, config.Kubernetes = "", &vault.Kubernetes{Role: "issuer", TokenFile: file}
+		config.TokenFile, config.Kubernetes = "", &vaultclient.Kubernetes{Role: "issuer", TokenFile: file}
 		works(t, config, file, serviceAccountToken(t))
 	})
 }

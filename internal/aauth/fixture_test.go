@@ -57,11 +57,11 @@ func newWorld(t testing.TB) *world {
 	}))
 	t.Cleanup(server.Close)
 	w.issuer = server.URL
+	cfg := &config.Config{URL: resource}
+	cfg.AAuth.AgentProviders = []config.AAuthServer{{Name: "agents", Issuer: w.issuer}}
+	cfg.AAuth.PersonServers = []config.AAuthServer{{Name: "people", Issuer: w.issuer}}
 	var err error
-	w.Verifier, err = New(&config.Config{URL: resource, AAuth: config.AAuth{
-		AgentProviders: []config.AAuthServer{{Name: "agents", Issuer: w.issuer}},
-		PersonServers:  []config.AAuthServer{{Name: "people", Issuer: w.issuer}},
-	}}, func() time.Time { return time.Unix(start+w.elapsed.Load(), 0) })
+	w.Verifier, err = New(cfg, func() time.Time { return time.Unix(start+w.elapsed.Load(), 0) })
 	if err != nil {
 		t.Fatal(err)
 	}
