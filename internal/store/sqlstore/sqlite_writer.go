@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -165,11 +166,7 @@ func (w *sqliteWriter) commitBatch(first *job) ([]*job, error) {
 			return batch, errors.Join(batch[i].err, w.err)
 		}
 		if len(batch) < maxBatch {
-			select {
-			case next := <-w.jobs:
-				batch = append(batch, next)
-			default:
-			}
+			batch = w.gather(batch)
 		}
 	}
 	if head.Seq != start {
@@ -178,6 +175,21 @@ func (w *sqliteWriter) commitBatch(first *job) ([]*job, error) {
 	w.storeUsed()
 	w.exec(`COMMIT`)
 	return batch, w.err
+}
+
+// gather adds a waiting job to the batch. If there is none, it first lets the
+// goroutines that are ready run, as they may bring some: a commit writes each page
+// that it touched, so a larger batch costs less for each job.
+func (w *sqliteWriter) gather(batch []*job) []*job {
+	for range 2 {
+		select {
+		case next := <-w.jobs:
+			return append(batch, next)
+		default:
+			runtime.Gosched()
+		}
+	}
+	return batch
 }
 
 // runJob returns the chain's new head. It leaves w.err set only if the job could
