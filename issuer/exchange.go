@@ -71,6 +71,9 @@ func (i *Issuer) question(token binding.Token, ask Ask) *question {
 
 // pose checks the caller and the question, and returns the call's lease if it has one.
 func (c *change) pose(caller Caller, q *question, kinds ...binding.Kind) (lineage, *store.Lease, error) {
+	if q.invalid == nil && caller.Proof.Key != "" && !caller.proofUsed {
+		c.tx.Foresee(caller.Proof.ID, caller.Proof.ForgetAt, q.key)
+	}
 	line, err := c.enter(caller, caller.Token.Session, kinds...)
 	if q.action != nil {
 		c.about.Action = q.action.Name

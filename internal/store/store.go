@@ -70,6 +70,9 @@ type Tx interface {
 	// LockFamily returns a root session, and makes others wait who would lock it.
 	// It guards the session's descendants too, and all their leases and approvals.
 	LockFamily(root string) (*Session, error)
+	// Foresee says that LockFamily will be followed by UseOnce and LeaseOfCall with these
+	// arguments, so that a store may ask for all three at once, and use the id up early.
+	Foresee(id [16]byte, forgetAt time.Time, call CallKey)
 	// LockAdmission is shared by those who open sessions, and exclusive to whoever
 	// sets a block, so that no session slips in beside one.
 	LockAdmission(exclusive bool)

@@ -265,8 +265,13 @@ func (w *postgresWriter) query(sql string, args []any, each func(scanner) error)
 	return w.flush()
 }
 
+const (
+	insertUsed = `INSERT INTO used_once (id, forget_at) VALUES (?, ?) ON CONFLICT DO NOTHING`
+	lockRoot   = `SELECT ` + sessionColumns + ` FROM sessions WHERE id = ? FOR UPDATE`
+)
+
 func (w *postgresWriter) useOnce(id [16]byte, forgetAt time.Time) (bool, error) {
-	n, err := w.count(`INSERT INTO used_once (id, forget_at) VALUES (?, ?) ON CONFLICT DO NOTHING`, id[:], millis(forgetAt))
+	n, err := w.count(insertUsed, id[:], millis(forgetAt))
 	return n == 1, err
 }
 
@@ -275,7 +280,7 @@ func (w *postgresWriter) forgetUsed(now time.Time) {
 }
 
 func (w *postgresWriter) lockFamily(root string) (*store.Session, error) {
-	return one(w, scanSession, `SELECT `+sessionColumns+` FROM sessions WHERE id = ? FOR UPDATE`, root)
+	return one(w, scanSession, lockRoot, root)
 }
 
 func (w *postgresWriter) sessionChanged(string) {}

@@ -54,7 +54,7 @@ func OpenSQLite(ctx context.Context, path string) (_ *Store, err error) {
 	// With synchronous(normal), SQLite leaves the sync after a commit to sqliteWriter.
 	// secure_delete overwrites an ended lease's ciphertext where that costs no extra I/O.
 	db, err := openFile(path, "journal_mode(wal)", "synchronous(normal)", "secure_delete(fast)", "temp_store(memory)",
-		"cache_size(-16384)", "wal_autocheckpoint(8000)", "journal_size_limit(67108864)")
+		"cache_size(-8192)", "wal_autocheckpoint(8000)", "journal_size_limit(67108864)")
 	if err != nil {
 		return nil, err
 	}

@@ -18,6 +18,9 @@ import (
 // maxBatch bounds how long the first transaction of a batch waits for the last.
 const maxBatch = 128
 
+// jobsPerCheckpoint is well below what fills the log to wal_autocheckpoint.
+const jobsPerCheckpoint = 600
+
 var errClosed = errors.New("the store is closed")
 
 // sqliteWriter is group commit. One goroutine runs the waiting transactions in
@@ -125,6 +128,9 @@ func (w *sqliteWriter) run() {
 }
 
 func (w *sqliteWriter) syncLog() {
+	due, jobs := make(chan struct{}, 1), 0
+	defer close(due)
+	w.running.Go(func() { w.checkpoint(due) })
 	for batch := range w.committed {
 		for len(w.committed) > 0 {
 			batch = append(batch, <-w.committed...)
@@ -140,6 +146,18 @@ func (w *sqliteWriter) syncLog() {
 			err = *lost
 		}
 		finish(batch, err)
+		if jobs += len(batch); jobs >= jobsPerCheckpoint && len(due) == 0 {
+			jobs = 0
+			due <- struct{}{}
+		}
+	}
+}
+
+// checkpoint copies the log into the database beside the writer, so that little is
+// left for the writer's own checkpoint, which every request waits for.
+func (w *sqliteWriter) checkpoint(due <-chan struct{}) {
+	for range due {
+		_, _ = w.db.Exec(`PRAGMA wal_checkpoint(PASSIVE)`) // What it leaves undone, the writer's does.
 	}
 }
 

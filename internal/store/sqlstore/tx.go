@@ -17,14 +17,14 @@ type tx struct {
 	writer
 	locks   bool
 	records []auditRow
+	// foreseen is nil unless the transaction has said what it will ask.
+	foreseen *foresight
 	// err is a failure to encode, which undoes the transaction.
 	err error
 }
 
 // The key of the admission lock among PostgreSQL's advisory locks.
 const admissionLock = `7311468520041`
-
-func (t *tx) LockFamily(root string) (*store.Session, error) { return t.lockFamily(root) }
 
 func (t *tx) LockAdmission(exclusive bool) {
 	switch {
@@ -34,8 +34,6 @@ func (t *tx) LockAdmission(exclusive bool) {
 		t.exec(`SELECT pg_advisory_xact_lock_shared(` + admissionLock + `)`)
 	}
 }
-
-func (t *tx) UseOnce(id [16]byte, forgetAt time.Time) (bool, error) { return t.useOnce(id, forgetAt) }
 
 func (t *tx) CreateSession(s *store.Session) {
 	t.exec(`INSERT INTO sessions (id, principal, agent, due_at, ended_at, doc) VALUES (?, ?, ?, ?, ?, ?)`,

@@ -26,6 +26,7 @@ func Run(t *testing.T, open func(*testing.T) (a, b store.Store)) {
 		"a call has one lease":              suite.oneLease,
 		"a family's lock serialises":        suite.familyLock,
 		"admission excludes a block":        suite.admissionLock,
+		"foresight changes no answer":       suite.foresight,
 		"an id is used once":                suite.useOnce,
 		"filters select and pages follow":   suite.filters,
 		"StopLeases agrees with Stop":       suite.stopLeases,
@@ -232,6 +233,29 @@ func (s suite) useOnce() {
 	s.gives(int32(0))(useAll())
 	s.ok(s.stores[0].Forget(s.Context(), at(11)))
 	s.gives(int32(4))(useAll())
+}
+
+func (s suite) foresight() {
+	s.write(func(tx store.Tx) { tx.CreateSession(session("s1")) })
+	var fresh, first atomic.Int32
+	s.ok(errors.Join(s.race(16, func(i int, tx store.Tx) error {
+		id, l := [16]byte{byte(i / 2)}, lease("l1", "s1", store.Active) //nolint:gosec // Below 8.
+		tx.Foresee(id, at(10), l.CallKey)
+		if _, err := tx.LockFamily("s1"); err != nil {
+			return err
+		}
+		for range 2 {
+			if ok, _ := tx.UseOnce(id, at(10)); ok {
+				fresh.Add(1)
+			}
+			if _, err := tx.LeaseOfCall(l.CallKey); errors.Is(err, store.ErrNotFound) {
+				first.Add(1)
+				tx.CreateLease(l)
+			}
+		}
+		return nil
+	})...))
+	s.gives([]int32{8, 1})([]int32{fresh.Load(), first.Load()}, nil)
 }
 
 func (s suite) filters() {
