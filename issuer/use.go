@@ -21,6 +21,7 @@ const (
 	// leaseUsed is a request that was let through. One that was not is audit.Denied.
 	leaseUsed audit.Event = "lease.used"
 	holdLife              = 2 * time.Second
+	holdFresh             = 100 * time.Millisecond
 )
 
 // Use is one request made with a lease's credential.
@@ -72,7 +73,10 @@ func (i *Issuer) Use(ctx context.Context, opened *store.Lease, use Use) (until t
 		case use.MaxUses > 0:
 			l.Uses++
 		}
-		until = c.hold(l, use.Hold)
+		// A hold that has only just been written spares the lease another write.
+		if until = l.Holds[use.Hold]; use.MaxUses > 0 || until.Sub(c.now) < holdLife-holdFresh {
+			until = c.hold(l, use.Hold)
+		}
 		c.about.Detail = use.Request
 		c.record(leaseUsed, c.about)
 		return nil

@@ -279,6 +279,15 @@ func (w *postgresWriter) forgetUsed(now time.Time) {
 	w.exec(`DELETE FROM used_once WHERE forget_at < ?`, millis(now))
 }
 
+func (w *postgresWriter) lockAdmission(exclusive bool) {
+	const key = `7311468520041` // Among the database's advisory locks.
+	if exclusive {
+		w.exec(`SELECT pg_advisory_xact_lock(` + key + `)`)
+	} else {
+		w.exec(`SELECT pg_advisory_xact_lock_shared(` + key + `)`)
+	}
+}
+
 func (w *postgresWriter) lockFamily(root string) (*store.Session, error) {
 	return one(w, scanSession, lockRoot, root)
 }

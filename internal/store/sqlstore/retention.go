@@ -28,7 +28,7 @@ func (s *Store) PruneSessions(ctx context.Context, before time.Time) error {
 		err = s.update(ctx, func(t *tx) error {
 			left := int64(pruneLeases)
 			for _, root := range roots {
-				if t.locks {
+				if s.locks() {
 					t.exec(`SELECT 1 FROM sessions WHERE id = ? FOR UPDATE`, root)
 				}
 				n, err := t.count(`DELETE FROM leases WHERE id IN (SELECT id FROM leases WHERE session_id >= ? AND session_id < ? LIMIT ?)`, root, root+"~", left)

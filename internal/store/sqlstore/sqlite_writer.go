@@ -34,6 +34,8 @@ type sqliteWriter struct {
 	statements map[string]*sql.Stmt
 	// err is the first failure of a statement since the last savepoint.
 	err error
+	// large is true while a job runs without its savepoint.
+	large bool
 	sqliteMemory
 
 	wal *os.File
@@ -163,7 +165,7 @@ func (w *sqliteWriter) checkpoint(due <-chan struct{}) {
 
 func finish(batch []*job, err error) {
 	for _, j := range batch {
-		if err != nil {
+		if j.err == nil {
 			j.err = err
 		}
 		close(j.done)
@@ -181,7 +183,7 @@ func (w *sqliteWriter) commitBatch(first *job) ([]*job, error) {
 	start := head.Seq
 	for i := 0; i < len(batch); i++ {
 		if head = w.runJob(batch[i], head); w.err != nil {
-			return batch, errors.Join(batch[i].err, w.err)
+			return batch, fmt.Errorf("a transaction of the same batch failed: %v", w.err) //nolint:errorlint // Its cause is not the others'.
 		}
 		if len(batch) < maxBatch {
 			batch = w.gather(batch)
@@ -214,6 +216,7 @@ func (w *sqliteWriter) gather(batch []*job) []*job {
 // not be undone by itself, which loses the batch.
 func (w *sqliteWriter) runJob(j *job, head audit.Link) audit.Link {
 	w.exec(`SAVEPOINT job`)
+	w.large = false
 	records, err := w.call(j)
 	next := head
 	for i := 0; i < len(records) && err == nil; i++ {
@@ -224,12 +227,26 @@ func (w *sqliteWriter) runJob(j *job, head audit.Link) audit.Link {
 	if j.err = err; err == nil {
 		j.err = w.err
 	}
+	if w.large {
+		w.err = j.err
+		return next
+	}
 	if j.err != nil {
 		next, w.err, w.roots = head, nil, nil
 		w.exec(`ROLLBACK TO job`)
 	}
 	w.exec(`RELEASE job`)
 	return next
+}
+
+// lockAdmission has nothing to lock. But its exclusive holder may end every session,
+// and under a savepoint each statement costs more than the one before. So that job
+// gives its savepoint up, and takes the batch with it if it fails.
+func (w *sqliteWriter) lockAdmission(exclusive bool) {
+	if exclusive && !w.large {
+		w.large = true
+		w.exec(`RELEASE job`)
+	}
 }
 
 // call keeps one request's panic from taking down the server, and every revocation with it.

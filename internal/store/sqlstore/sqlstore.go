@@ -50,6 +50,7 @@ type writer interface {
 	// count runs a statement at once, and returns how many rows it changed.
 	count(sql string, args ...any) (int64, error)
 
+	lockAdmission(exclusive bool)
 	lockFamily(root string) (*store.Session, error)
 	// sessionChanged is told of each write to a session.
 	sessionChanged(id string)
@@ -64,7 +65,7 @@ func (s *Store) Update(ctx context.Context, fn func(store.Tx) error) error {
 
 func (s *Store) update(ctx context.Context, fn func(*tx) error) error {
 	return s.transact(ctx, func(w writer) ([]auditRow, error) {
-		t := &tx{reader: reader{w}, writer: w, locks: s.locks()}
+		t := &tx{reader: reader{w}, writer: w}
 		if err := fn(t); err != nil {
 			return nil, err
 		}

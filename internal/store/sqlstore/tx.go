@@ -15,7 +15,6 @@ import (
 type tx struct {
 	reader
 	writer
-	locks   bool
 	records []auditRow
 	// foreseen is nil unless the transaction has said what it will ask.
 	foreseen *foresight
@@ -23,17 +22,7 @@ type tx struct {
 	err error
 }
 
-// The key of the admission lock among PostgreSQL's advisory locks.
-const admissionLock = `7311468520041`
-
-func (t *tx) LockAdmission(exclusive bool) {
-	switch {
-	case t.locks && exclusive:
-		t.exec(`SELECT pg_advisory_xact_lock(` + admissionLock + `)`)
-	case t.locks:
-		t.exec(`SELECT pg_advisory_xact_lock_shared(` + admissionLock + `)`)
-	}
-}
+func (t *tx) LockAdmission(exclusive bool) { t.lockAdmission(exclusive) }
 
 func (t *tx) CreateSession(s *store.Session) {
 	t.exec(`INSERT INTO sessions (id, principal, agent, due_at, ended_at, doc) VALUES (?, ?, ?, ?, ?, ?)`,

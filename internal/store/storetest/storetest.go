@@ -162,6 +162,14 @@ func (s suite) rollback() {
 			s.Errorf("transaction %d gave %v, and its session %v", i, err, readErr)
 		}
 	}
+	err := s.stores[0].Update(s.Context(), func(tx store.Tx) error {
+		tx.LockAdmission(true)
+		tx.CreateSession(session("large"))
+		return refused
+	})
+	if s.missing(s.read.Session("large")); !errors.Is(err, refused) {
+		s.Errorf("under the admission lock: %v", err)
+	}
 	s.checkChain(16)
 }
 
