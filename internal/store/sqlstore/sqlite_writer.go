@@ -34,11 +34,15 @@ type sqliteWriter struct {
 	statements map[string]*sql.Stmt
 	// err is the first failure of a statement since the last savepoint.
 	err error
+	// busy is true if the last batch had more than one job.
+	busy bool
 	// large is true while a job runs without its savepoint.
 	large bool
 	sqliteMemory
 
 	wal *os.File
+	// syncing keeps syncs apart, since only one of two would hear of a failure.
+	syncing sync.Mutex
 	// lost is set once a sync fails. What is on the disk is then unknown, and a later
 	// sync would not say, so nothing more is reported as durable.
 	lost       atomic.Pointer[error]
@@ -118,13 +122,16 @@ func (w *sqliteWriter) run() {
 			return
 		case first := <-w.jobs:
 			batch, err := w.commitBatch(first)
-			if w.err = nil; err == nil {
+			switch w.err, w.busy = nil, len(batch) > 1; {
+			case err != nil:
+				w.exec(`ROLLBACK`) // SQLite may have done so already.
+				w.err, w.roots = nil, nil
+				finish(batch, err)
+			case w.busy:
 				w.committed <- batch
-				continue
+			default: // With nothing to overlap, handing over would only add its delay.
+				w.sync(batch)
 			}
-			w.exec(`ROLLBACK`) // SQLite may have done so already.
-			w.err, w.roots = nil, nil
-			finish(batch, err)
 		}
 	}
 }
@@ -137,22 +144,28 @@ func (w *sqliteWriter) syncLog() {
 		for len(w.committed) > 0 {
 			batch = append(batch, <-w.committed...)
 		}
-		if err := syncData(w.wal); err != nil {
-			err = fmt.Errorf("the disk failed to sync the store; mend it, and restart the issuer: %w", err)
-			if w.lost.CompareAndSwap(nil, &err) {
-				w.reportLost <- err
-			}
-		}
-		var err error
-		if lost := w.lost.Load(); lost != nil {
-			err = *lost
-		}
-		finish(batch, err)
+		w.sync(batch)
 		if jobs += len(batch); jobs >= jobsPerCheckpoint && len(due) == 0 {
 			jobs = 0
 			due <- struct{}{}
 		}
 	}
+}
+
+func (w *sqliteWriter) sync(batch []*job) {
+	w.syncing.Lock()
+	defer w.syncing.Unlock()
+	if err := syncData(w.wal); err != nil {
+		err = fmt.Errorf("the disk failed to sync the store; mend it, and restart the issuer: %w", err)
+		if w.lost.CompareAndSwap(nil, &err) {
+			w.reportLost <- err
+		}
+	}
+	var err error
+	if lost := w.lost.Load(); lost != nil {
+		err = *lost
+	}
+	finish(batch, err)
 }
 
 // checkpoint copies the log into the database beside the writer, so that little is
@@ -206,7 +219,9 @@ func (w *sqliteWriter) gather(batch []*job) []*job {
 		case next := <-w.jobs:
 			return append(batch, next)
 		default:
-			runtime.Gosched()
+			if w.busy {
+				runtime.Gosched()
+			}
 		}
 	}
 	return batch
