@@ -73,7 +73,7 @@ func NPM(t testing.TB, packages ...string) string {
 // test binaries of other packages.
 func install(t testing.TB, name string, installer func(dir string) *exec.Cmd) string {
 	t.Helper()
-	tools := filepath.Join(Root(), ".tools")
+	tools := toolsDir()
 	must(t, os.MkdirAll(tools, 0o755)) //nolint:gosec // PostgreSQL runs from here as another user.
 	tools, err := filepath.EvalSymlinks(tools)
 	must(t, err)
@@ -94,6 +94,17 @@ func install(t testing.TB, name string, installer func(dir string) *exec.Cmd) st
 	}
 	must(t, os.WriteFile(done, nil, 0o600))
 	return dir
+}
+
+// toolsDir is .tools, unless root runs the tests in a folder that others cannot
+// enter, such as its home: PostgreSQL runs from there as another user.
+func toolsDir() string {
+	for dir := Root(); os.Geteuid() == 0 && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if info, err := os.Stat(dir); err == nil && info.Mode().Perm()&0o001 == 0 {
+			return "/var/cache/jit-issuer-tools"
+		}
+	}
+	return filepath.Join(Root(), ".tools")
 }
 
 func command(program string, args ...string) *exec.Cmd {
