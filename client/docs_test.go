@@ -9,13 +9,14 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 )
 
 func printed(t *testing.T, example func()) string {
 	name := filepath.Join(t.TempDir(), "stdout")
 	file, err := os.Create(name) //nolint:gosec // The test's own file.
-	must(t, err)
+	expect.OK(t, err)
 	defer file.Close()
 	defer func(stdout *os.File) { os.Stdout = stdout }(os.Stdout)
 	os.Stdout = file
@@ -25,7 +26,7 @@ func printed(t *testing.T, example func()) string {
 
 func readFile(t *testing.T, name string) string {
 	text, err := os.ReadFile(name) //nolint:gosec // The test's own file.
-	must(t, err)
+	expect.OK(t, err)
 	return string(text)
 }
 
@@ -33,11 +34,11 @@ func readFile(t *testing.T, name string) string {
 func TestTheExamplesRunAndTheManualShowsOne(t *testing.T) {
 	site := servertest.Start(t, servertest.Options{})
 	bearer, err := client.New(client.Config{URL: site.URL, Bearer: true})
-	must(t, err)
+	expect.OK(t, err)
 	session, err := bearer.OpenSession(t.Context(), client.SessionOptions{PrincipalToken: site.Token(t, "corp:alice"), AgentToken: site.Token(t, "open:cron"), Task: "a test"})
-	must(t, err)
+	expect.OK(t, err)
 	turn, err := session.OpenTurn(t.Context(), client.TurnOptions{})
-	must(t, err)
+	expect.OK(t, err)
 	t.Setenv("ISSUER_URL", site.URL)
 	t.Setenv("PRINCIPAL_JWT", site.Token(t, "corp:alice").Reveal())
 	t.Setenv("AGENT_JWT", site.Token(t, "fleet:mailbot").Reveal())
@@ -58,7 +59,7 @@ func TestTheExamplesRunAndTheManualShowsOne(t *testing.T) {
 
 func TestItImportsNoBackendAndNoStore(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", ".").Output()
-	must(t, err)
+	expect.OK(t, err)
 	allowed := regexp.MustCompile(`^github\.com/(go-jose/|go-json-experiment/|jitissuer/jit-issuer/(client|binding|secret|tokens|internal/(api|audit|jwks|setting|strictjson))$)`)
 	for _, path := range strings.Fields(string(out)) {
 		if !allowed.MatchString(path) {

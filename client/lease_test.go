@@ -12,16 +12,10 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/apitest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 type fault func(r *http.Request, issuer http.RoundTripper) (*http.Response, error)
 
@@ -39,11 +33,11 @@ func newHarness(t *testing.T, agent string) *harness {
 	t.Parallel()
 	h := &harness{Site: servertest.Start(t, servertest.Options{}), issuer: apitest.Client(t).Transport}
 	c, err := client.New(client.Config{URL: h.URL, Bearer: strings.HasPrefix(agent, "open:"), HTTPClient: &http.Client{Transport: h}})
-	must(t, err)
+	expect.OK(t, err)
 	h.session, err = c.OpenSession(t.Context(), client.SessionOptions{PrincipalToken: h.Token(t, "corp:alice"), AgentToken: h.Token(t, agent), Task: "a test"})
-	must(t, err)
+	expect.OK(t, err)
 	h.turn, err = h.session.OpenTurn(t.Context(), client.TurnOptions{})
-	must(t, err)
+	expect.OK(t, err)
 	return h
 }
 
@@ -68,7 +62,7 @@ func (h *harness) RoundTrip(r *http.Request) (*http.Response, error) {
 func (h *harness) leases(t *testing.T) string {
 	t.Helper()
 	status, err := h.session.Status(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	var states []string
 	for _, l := range status.Leases {
 		states = append(states, strings.TrimSpace(l.State+" "+l.EndReason))
@@ -124,14 +118,14 @@ func TestDoReleasesAfterAPanic(t *testing.T) {
 		}
 		h.wantLeases(t, "ended released")
 	}()
-	must(t, h.turn.Do(t.Context(), read, func(context.Context, *client.Lease) error { panic("boom") }))
+	expect.OK(t, h.turn.Do(t.Context(), read, func(context.Context, *client.Lease) error { panic("boom") }))
 }
 
 func TestDoReleasesOnCancellationThoughTheToolGoesOn(t *testing.T) {
 	h := newHarness(t, "fleet:bot")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	must(t, h.turn.Do(ctx, read, func(ctx context.Context, lease *client.Lease) error {
+	expect.OK(t, h.turn.Do(ctx, read, func(ctx context.Context, lease *client.Lease) error {
 		if deadline, _ := ctx.Deadline(); deadline.Sub(lease.ExpiresAt).Abs() > time.Minute {
 			t.Errorf("the tool has until %v, and the lease until %v", deadline, lease.ExpiresAt)
 		}
@@ -168,9 +162,9 @@ func TestDoSaysWhenItCouldNotRelease(t *testing.T) {
 	do := func(faults ...fault) error {
 		return h.turn.Do(t.Context(), read, func(context.Context, *client.Lease) error { h.next(faults...); return nil })
 	}
-	must(t, do(loseRequest, loseReply))
+	expect.OK(t, do(loseRequest, loseReply))
 	h.wantLeases(t, "ended released")
-	must(t, do(refusal(503, "still_revoking")))
+	expect.OK(t, do(refusal(503, "still_revoking")))
 	if err := do(loseRequest, loseRequest, loseRequest); !errors.Is(err, client.ErrNotReleased) || errors.Is(err, client.ErrUnreachable) {
 		t.Errorf("got %v", err)
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
@@ -32,23 +33,23 @@ func TestThreePartiesHoldThreeTokens(t *testing.T) {
 	ctx, front, loop, tool := t.Context(), h.Client(t), h.Client(t), h.Client(t)
 	opened := h.Session(t, client.SessionOptions{Holder: front.Thumbprint()})
 	session, err := front.ResumeSession(opened.Token)
-	must(t, err)
+	expect.OK(t, err)
 	handed, err := session.OpenTurn(ctx, client.TurnOptions{Holder: loop.Thumbprint(), Intent: client.Limits{{Type: read.Action}}})
-	must(t, err)
+	expect.OK(t, err)
 	_, err = handed.Acquire(ctx, read)
 	wantReason(t, err, "invalid_dpop_proof")
 
 	turn, err := loop.ResumeTurn(handed.Token)
-	must(t, err)
+	expect.OK(t, err)
 	if actions, err := turn.Actions(ctx); err != nil || len(actions) != 1 || actions[0].Name != read.Action {
 		t.Errorf("got %v, %v", actions, err)
 	}
 	action, err := turn.ActionToken(ctx, read, tool.Thumbprint())
-	must(t, err)
+	expect.OK(t, err)
 	_, err = loop.Redeem(ctx, action)
 	wantReason(t, err, "invalid_dpop_proof")
 	lease, err := tool.Redeem(ctx, action)
-	must(t, err)
+	expect.OK(t, err)
 	if !h.Active(t, lease.Token) {
 		t.Error("the credential is refused")
 	}
@@ -72,7 +73,7 @@ func TestThreePartiesHoldThreeTokens(t *testing.T) {
 
 	// Two values for one session take turns, though neither knows the other's count.
 	again, err := front.ResumeSession(opened.Token)
-	must(t, err)
+	expect.OK(t, err)
 	for i, s := range []*client.Session{again, again, session} {
 		if turn, err := s.OpenTurn(ctx, client.TurnOptions{}); err != nil || turn.Number != i+2 {
 			t.Errorf("got %+v, %v; want turn %d", turn, err, i+2)
@@ -83,17 +84,17 @@ func TestThreePartiesHoldThreeTokens(t *testing.T) {
 func TestAChildNarrowsAndEndsWithItsParentsTurn(t *testing.T) {
 	h := newHarness(t, "fleet:bot")
 	child, err := h.turn.OpenChild(t.Context(), client.SessionOptions{AgentToken: h.Token(t, "fleet:sub"), Task: "a part", Scope: client.Limits{{Type: read.Action}}})
-	must(t, err)
+	expect.OK(t, err)
 	turn, err := child.OpenTurn(t.Context(), client.TurnOptions{})
-	must(t, err)
+	expect.OK(t, err)
 	_, err = turn.Acquire(t.Context(), client.Call{Action: "contacts.read"})
 	wantReason(t, err, "outside_scope")
 	_, err = turn.Acquire(t.Context(), read)
-	must(t, err)
+	expect.OK(t, err)
 	h.wantLeases(t, "active")
 
 	empty, err := h.session.OpenTurn(t.Context(), client.TurnOptions{Intent: client.Limits{}})
-	must(t, err)
+	expect.OK(t, err)
 	_, err = empty.Acquire(t.Context(), read)
 	wantReason(t, err, "outside_intent")
 	_, err = turn.Acquire(t.Context(), read)

@@ -11,28 +11,22 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func read(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path) //nolint:gosec // The test's own files.
-	must(t, err)
+	expect.OK(t, err)
 	return string(text)
 }
 
 func write(t *testing.T, dir, name, text string) string {
 	t.Helper()
 	path := filepath.Join(dir, name)
-	must(t, os.WriteFile(path, []byte(text), 0o600)) //nolint:gosec // The test's own files.
+	expect.OK(t, os.WriteFile(path, []byte(text), 0o600)) //nolint:gosec // The test's own files.
 	return path
 }
 
@@ -82,10 +76,10 @@ func TestMetricsAndAlertsMatchTheDocs(t *testing.T) {
 	var served string
 	for range 2 { // The first scrape is itself a request to count.
 		resp, err := http.Get(site.URL + "/metrics")
-		must(t, err)
+		expect.OK(t, err)
 		text, err := io.ReadAll(resp.Body)
-		must(t, err)
-		must(t, resp.Body.Close())
+		expect.OK(t, err)
+		expect.OK(t, resp.Body.Close())
 		served = string(text)
 	}
 	rules, page, names := read(t, "prometheus/alerts.yml"), read(t, "../docs/operations.md"), regexp.MustCompile(`issuer_[a-z_]+`)
@@ -118,7 +112,7 @@ func TestRunbook(t *testing.T) {
 		site := servertest.Start(t, servertest.Options{})
 		session, turn := site.Turn(t, nil)
 		lease, err := turn.Acquire(t.Context(), client.Call{Action: "contacts.read"})
-		must(t, err)
+		expect.OK(t, err)
 		cmd := command("sh", "-c", strings.NewReplacer("SESSION", session.ID, "LEASE", lease.ID).Replace(line))
 		cmd.Env = []string{"PATH=" + filepath.Dir(program), "ISSUER_CONFIG=" + site.ConfigPath}
 		run(t, cmd)

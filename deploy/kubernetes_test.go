@@ -14,6 +14,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/secret"
@@ -48,7 +49,7 @@ func startCluster(t *testing.T, program string) *cluster {
 		"contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}]}`, c.url, c.caFile))
 	c.env = []string{"KUBECONFIG=" + kubeconfig, "HOME=" + dir, "PATH=" + filepath.Dir(program) + ":" + bin + ":" + os.Getenv("PATH")}
 	testenv.Eventually(t, "the API server", c.succeeds("kubectl get --raw /readyz"))
-	must(t, os.Symlink(filepath.Join(testenv.Root(), "deploy"), dir+"/deploy"))
+	expect.OK(t, os.Symlink(filepath.Join(testenv.Root(), "deploy"), dir+"/deploy"))
 	return c
 }
 
@@ -92,19 +93,19 @@ func TestKubernetes(t *testing.T) {
 	}
 	getSecret := func(name, key string) string {
 		text, err := base64.StdEncoding.DecodeString(get("secret/"+name, key))
-		must(t, err)
+		expect.OK(t, err)
 		return string(text)
 	}
 	write(t, pod, "policy.cedar", get("configmap/issuer", "policy.cedar"))
 	shipped := get("configmap/issuer", "issuer.yaml")
 	_, err := config.Load(write(t, pod, "issuer.yaml", shipped), config.Options{Drivers: server.Drivers()})
-	must(t, err)
-	must(t, os.Mkdir(pod+"/keys", 0o700))
+	expect.OK(t, err)
+	expect.OK(t, os.Mkdir(pod+"/keys", 0o700))
 	write(t, pod+"/keys", "key-0001.json", getSecret("issuer-keys", "key-0001.json"))
 	write(t, pod, "ca.crt", read(t, c.caFile))
 	write(t, pod, "token", sh("kubectl -n issuer create token issuer"))
 	key, err := tokens.NewKey()
-	must(t, err)
+	expect.OK(t, err)
 	write(t, pod, "corp.json", string(key.JWKS()))
 	path := write(t, pod, "issuer.yaml", strings.NewReplacer(
 		"tls: {", "# {", "/var/lib/issuer", pod, "/var/run/secrets/kubernetes.io/serviceaccount", pod,
@@ -124,11 +125,11 @@ func TestKubernetes(t *testing.T) {
 	})
 
 	user, err := client.Signer{Key: key, Issuer: "https://idp.example.com", Audience: "issuer"}.Token("alice", "support")
-	must(t, err)
+	expect.OK(t, err)
 	frontEnd, err := client.New(client.Config{URL: "http://" + addr})
-	must(t, err)
+	expect.OK(t, err)
 	loop, err := client.New(client.Config{URL: "http://" + addr})
-	must(t, err)
+	expect.OK(t, err)
 	sh("kubectl -n agents create serviceaccount other")
 	for _, token := range []struct{ flags, reason string }{
 		{"mailbot --audience issuer", ""},

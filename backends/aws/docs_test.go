@@ -11,6 +11,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 const page = "../../docs/aws.md"
@@ -26,7 +27,7 @@ providers:
 	example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(readFile(t, page))[1]
 	loaded, err := config.Load(writeFile(t, filepath.Join(dir, "issuer.yaml"), rest+example),
 		config.Options{Drivers: map[string]func() backends.Driver{"aws": func() backends.Driver { return &Config{} }}})
-	must(t, err)
+	expect.OK(t, err)
 
 	f := newFixture(t)
 	documented := loaded.Backends[0].Driver.(*Config)
@@ -35,7 +36,7 @@ providers:
 	get := issue(t, b, subject(loaded.Actions[0], "2026/q1.csv", f.Now).Request(t))
 	req := f.request()
 	req.Grant, err = loaded.Actions[1].Grant.Render(binding.Args{"folder": "2026/"})
-	must(t, err)
+	expect.OK(t, err)
 	list := issue(t, b, req)
 	lists := func(prefix, from string) bool {
 		return f.aws.Try(list.keys(), "s3:ListBucket", reports, "s3:prefix", prefix, "aws:SourceIp", from) == nil

@@ -14,6 +14,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/awstest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -57,8 +58,8 @@ func newFixture(t *testing.T) *fixture {
 func open(t testing.TB, config *Config, env backends.Env) *backend {
 	t.Helper()
 	b, err := config.Open(t.Context(), env)
-	must(t, err)
-	t.Cleanup(func() { must(t, b.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, b.Close()) })
 	return b.(*backend)
 }
 
@@ -92,7 +93,7 @@ var keyArg = []binding.Arg{{Name: "key", Type: binding.Path}}
 func readReport(t testing.TB, config *Config, role string) backends.Action {
 	t.Helper()
 	action, err := compile(config, role, keyArg, getObject(reports+"/{key}"))
-	must(t, err)
+	expect.OK(t, err)
 	return action
 }
 
@@ -114,7 +115,7 @@ func (l lease) keys() awstest.Keys { return awstest.KeysOf(l.Fields) }
 func issue(t testing.TB, b *backend, req backends.Request) lease {
 	t.Helper()
 	cred, err := b.Issue(t.Context(), req)
-	must(t, err)
+	expect.OK(t, err)
 	return lease{cred, backends.Revocation{Lease: req.Lease, Session: req.Session, Turn: req.Turn, Handle: cred.Handle}}
 }
 
@@ -217,19 +218,5 @@ func failing(action, code string) func(string) string {
 			return code
 		}
 		return ""
-	}
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("got the error %v, want one with %q", err, text)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/awstest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 func TestMain(m *testing.M) {
@@ -86,17 +87,17 @@ func TestCompileRefuses(t *testing.T) {
 		{when("DateLessThan", "AWS:currenttime", "2100-01-01T00:00:00Z"), "the lease's deadline"},
 	} {
 		_, err := compile(&Config{}, awstest.RoleARN, someArgs, c.statement)
-		wantError(t, err, c.want)
+		expect.Error(t, err, c.want)
 	}
 	_, err := compile(&Config{}, awstest.RoleARN, someArgs)
-	wantError(t, err, "allow: is empty")
+	expect.Error(t, err, "allow: is empty")
 	_, err = compile(&Config{}, "arn:aws:iam::111122223333:role/{name}", someArgs, getObject(report))
-	wantError(t, err, "role_arn")
+	expect.Error(t, err, "role_arn")
 	for _, s := range []grantStatement{getObject("*"), {Actions: []string{"sqs:SendMessage"}, Resources: []string{report}}, when("StringEquals", "aws:SourceVpce", "vpce-1")} {
 		_, err = compile(&Config{Dialect: "minio"}, "", someArgs, s)
-		wantError(t, err, "MinIO")
+		expect.Error(t, err, "MinIO")
 		_, err = compile(&Config{}, awstest.RoleARN, someArgs, s)
-		must(t, err)
+		expect.OK(t, err)
 	}
 }
 
@@ -129,16 +130,16 @@ func TestRenderRefuses(t *testing.T) {
 		{home, strings.Repeat("€", 300), "STS accepts 2048"},
 	} {
 		action, err := compile(&Config{}, awstest.RoleARN, someArgs, c.statement)
-		must(t, err)
+		expect.OK(t, err)
 		_, err = action.Grant.Render(binding.Args{"name": c.value, "key": c.value})
-		wantError(t, err, c.want)
+		expect.Error(t, err, c.want)
 	}
 }
 
 // mint issues a credential for one statement.
 func (f *fixture) mint(b *backend, s grantStatement, args binding.Args) (awstest.Keys, error) {
 	action, err := compile(f.config, f.role, someArgs, s)
-	must(f.t, err)
+	expect.OK(f.t, err)
 	req := f.request()
 	if req.Grant, err = action.Grant.Render(args); err != nil {
 		return awstest.Keys{}, err
@@ -164,8 +165,8 @@ func TestConditionsBindTheSession(t *testing.T) {
 		{leadingKeys, "dynamodb:LeadingKeys", "b", "c"},
 	} {
 		keys, err := f.mint(b, c.statement, binding.Args{"key": "team/", "name": "192.0.2.1", "n": int64(5), "keys": []any{"a", "b"}})
-		must(t, err)
-		must(t, f.aws.Try(keys, "s3:GetObject", report, c.key, c.inside))
+		expect.OK(t, err)
+		expect.OK(t, f.aws.Try(keys, "s3:GetObject", report, c.key, c.inside))
 		if f.aws.Try(keys, "s3:GetObject", report, c.key, c.outside) == nil || f.aws.Try(keys, "s3:GetObject", report) == nil {
 			t.Errorf("%v allows %s, or a request without the key", c.statement.Conditions, c.outside)
 		}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/awstest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
@@ -78,7 +79,7 @@ func TestTheCredentialDiesOnTimeWithoutTheIssuer(t *testing.T) {
 				b, req := f.open(), f.request()
 				req.ExpiresAt = f.Now().Add(ttl)
 				l := issue(t, b, req)
-				must(t, b.Close())
+				expect.OK(t, b.Close())
 				f.Reach(l.ValidUntil.Add(-1500 * time.Millisecond))
 				if !f.works(l) {
 					t.Error("it died early")
@@ -106,7 +107,7 @@ func TestWhatIsNeverSent(t *testing.T) {
 		if _, refused := errors.AsType[*backends.RefusedError](err); !refused || f.aws.Calls("AssumeRole") > 0 {
 			t.Errorf("got %v after %d calls", err, f.aws.Calls("AssumeRole"))
 		}
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 }
 
@@ -124,7 +125,7 @@ func TestErrorsNameTheCauseAndQuoteNoReply(t *testing.T) {
 	} {
 		f.aws.Intercept(failing("", code))
 		_, err := b.Issue(t.Context(), f.request())
-		wantError(t, err, want.text)
+		expect.Error(t, err, want.text)
 		if fmt.Sprintf("%T", err) != want.kind || strings.Contains(fmt.Sprint(err), token) {
 			t.Errorf("%s gave %T: %[2]v", code, err)
 		}
@@ -135,32 +136,32 @@ func TestOpenNeedsNoAWS(t *testing.T) {
 	f := newFixture(t)
 	f.config.Endpoint = "http://" + testenv.FreeAddr(t)
 	_, err := f.open().Issue(t.Context(), f.request())
-	wantError(t, err, "connection refused")
+	expect.Error(t, err, "connection refused")
 
 	page := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html><body>Welcome</body></html>") }))
 	defer page.Close()
 	f.config.Endpoint = page.URL
 	_, err = f.open().Issue(t.Context(), f.request())
-	wantError(t, err, "check the endpoint")
+	expect.Error(t, err, "check the endpoint")
 }
 
 func TestIAMCanHaveItsOwnEndpoint(t *testing.T) {
 	f := newFixture(t)
 	f.config.IAMEndpoint = "http://" + testenv.FreeAddr(t)
 	b := f.open()
-	wantError(t, f.waiting(b, f.issue(b)), strings.TrimPrefix(f.config.IAMEndpoint, "http://"))
+	expect.Error(t, f.waiting(b, f.issue(b)), strings.TrimPrefix(f.config.IAMEndpoint, "http://"))
 }
 
 func readFile(t testing.TB, path string) string {
 	t.Helper()
 	data, err := setting.File(path).Read()
-	must(t, err)
+	expect.OK(t, err)
 	return string(data)
 }
 
 func writeFile(t testing.TB, path, text string) string {
 	t.Helper()
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	expect.OK(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -170,15 +171,15 @@ func TestTheCredentialsFileIsReadAsSavedAndAfterRotation(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "credentials")
 	f.config.CredentialsFile, f.config.Profile = setting.File(path), "issuer"
 	_, err := f.config.Open(t.Context(), f.env)
-	wantError(t, err, "no such file")
+	expect.Error(t, err, "no such file")
 	writeFile(t, path, "[default]\naws_access_key_id=a\naws_secret_access_key=b")
 	_, err = f.config.Open(t.Context(), f.env)
-	wantError(t, err, "under [issuer]")
+	expect.Error(t, err, "under [issuer]")
 
 	writeFile(t, path, "[issuer]\naws_access_key_id=a\naws_secret_access_key=b")
 	b := f.open()
 	_, err = b.Issue(t.Context(), f.request())
-	wantError(t, err, "InvalidClientTokenId")
+	expect.Error(t, err, "InvalidClientTokenId")
 	writeFile(t, path, "\ufeff"+strings.ReplaceAll(keys+"[other]\naws_access_key_id = other\n", "\n", "\r\n"))
 	if !f.works(f.issue(b)) {
 		t.Error("the credential was refused")
@@ -202,12 +203,12 @@ func TestTheDefaultChain(t *testing.T) {
 
 	f.config.Profile = "broken"
 	_, err := f.open().Issue(t.Context(), f.request())
-	if wantError(t, err, "default chain"); strings.Contains(fmt.Sprint(err), "planted-secret") {
+	if expect.Error(t, err, "default chain"); strings.Contains(fmt.Sprint(err), "planted-secret") {
 		t.Errorf("the error quotes the credential process: %v", err)
 	}
 	f.config.Profile = "missing"
 	_, err = f.config.Open(t.Context(), f.env)
-	wantError(t, err, "missing")
+	expect.Error(t, err, "missing")
 }
 
 func TestValidate(t *testing.T) {
@@ -227,10 +228,10 @@ func TestValidate(t *testing.T) {
 		"has no IAM":          {Dialect: "minio", Endpoint: store, IAMEndpoint: store},
 		"scoped_credentials":  {Dialect: "minio", Endpoint: store, ScopedCredentials: true},
 	} {
-		wantError(t, c.Validate(), want)
+		expect.Error(t, c.Validate(), want)
 	}
-	must(t, (&Config{Region: "eu-west-1"}).Validate())
-	must(t, (&Config{Dialect: "minio", Endpoint: "http://store.example.com", AllowPlainHTTP: true}).Validate())
+	expect.OK(t, (&Config{Region: "eu-west-1"}).Validate())
+	expect.OK(t, (&Config{Dialect: "minio", Endpoint: "http://store.example.com", AllowPlainHTTP: true}).Validate())
 }
 
 func FuzzReadProfile(f *testing.F) {

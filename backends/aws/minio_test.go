@@ -12,6 +12,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/internal/awstest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
@@ -61,7 +62,7 @@ func TestMinIO(t *testing.T) {
 
 	t.Run("one folder lists", func(t *testing.T) {
 		list, err := compile(config, "", keyArg, listFolder())
-		must(t, err)
+		expect.OK(t, err)
 		l := issue(t, b, subject(list, "2026/", nil).Request(t))
 		if out := cli(t, l, "list-objects-v2", "--prefix", "2026/"); !strings.Contains(out, ".csv") {
 			t.Errorf("listed %s", out)
@@ -72,7 +73,7 @@ func TestMinIO(t *testing.T) {
 	t.Run("an address binds", func(t *testing.T) {
 		for network, want := range map[string]bool{"127.0.0.0/8": true, "203.0.113.0/24": false} {
 			action, err := compile(config, "", nil, when("IpAddress", "aws:SourceIp", network))
-			must(t, err)
+			expect.OK(t, err)
 			l := issue(t, b, subject(action, "", nil).Request(t))
 			if _, err := m.Do(sdkKeys(l.Credential), http.MethodGet, "reports/"+granted, ""); (err == nil) != want {
 				t.Errorf("from %s: %v", network, err)
@@ -86,8 +87,8 @@ func TestMinIO(t *testing.T) {
 		req.ExpiresAt = time.Now().Add(4 * time.Second)
 		l := issue(t, stopped, req)
 		_, err := stopped.Revoke(t.Context(), l.rev)
-		wantError(t, err, "works until")
-		must(t, stopped.Close())
+		expect.Error(t, err, "works until")
+		expect.OK(t, stopped.Close())
 		// A machine that stalls past the deadline proves nothing either way.
 		if _, err := m.Do(sdkKeys(l.Credential), http.MethodGet, "reports/"+granted, ""); err != nil && time.Now().Before(l.ValidUntil) {
 			t.Errorf("refused before the deadline: %v", err)
@@ -95,7 +96,7 @@ func TestMinIO(t *testing.T) {
 		time.Sleep(time.Until(l.ValidUntil)) // MinIO's clock is the real one.
 		refused(t, l, "get-object", "--key", granted, file)
 		_, err = m.Do(sdkKeys(sibling.Credential), http.MethodGet, "reports/"+granted, "")
-		must(t, err)
+		expect.OK(t, err)
 		if how := subject(read, granted, nil).Revoke(t, b, req, l.Credential); how != backends.Expired {
 			t.Errorf("it ended as %s", how)
 		}

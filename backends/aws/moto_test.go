@@ -13,6 +13,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
@@ -41,7 +42,7 @@ func TestMotoTakesTheCallsAndDocuments(t *testing.T) {
 
 	actions := []backends.Action{readReport(t, config, role)}
 	steps, err := config.Setup(actions)
-	must(t, err)
+	expect.OK(t, err)
 	create := &iam.CreateRoleInput{RoleName: roleName(role), Path: new("/agents/")}
 	for _, step := range steps {
 		if strings.HasSuffix(step.Name, "-trust.json") {
@@ -49,24 +50,24 @@ func TestMotoTakesTheCallsAndDocuments(t *testing.T) {
 			continue
 		}
 		made, err := b.iam.CreatePolicy(t.Context(), &iam.CreatePolicyInput{PolicyName: &step.Name, PolicyDocument: &step.Text})
-		must(t, err)
+		expect.OK(t, err)
 		if strings.HasSuffix(step.Name, "-boundary.json") {
 			create.PermissionsBoundary = made.Policy.Arn
 		}
 	}
 	_, err = b.iam.CreateRole(t.Context(), create)
-	must(t, err)
+	expect.OK(t, err)
 	for _, finding := range b.Check(t.Context(), actions) {
 		t.Errorf("check found %+v", finding)
 	}
 	// moto checks the grammar of a role's policies only, so the other two kinds go in as one.
 	allow := []statement{{Effect: "Allow", Action: []string{"s3:GetObject"}, Resource: []string{reports + "/100% €"}}}
 	policy, err := config.sessionPolicy(allow, now())
-	must(t, err)
-	must(t, b.writePolicy(t.Context(), role, "operator", policy))
+	expect.OK(t, err)
+	expect.OK(t, b.writePolicy(t.Context(), role, "operator", policy))
 	w := wish{Lease: "lease", Session: "session.1", Turn: 1}
-	must(t, b.writePolicy(t.Context(), role, "folded", denied{w.terms()[0]: {}, w.terms()[1]: {}, w.terms()[2]: {}}.document()))
-	must(t, b.writePolicy(t.Context(), role, "folded", ""))
+	expect.OK(t, b.writePolicy(t.Context(), role, "folded", denied{w.terms()[0]: {}, w.terms()[1]: {}, w.terms()[2]: {}}.document()))
+	expect.OK(t, b.writePolicy(t.Context(), role, "folded", ""))
 
 	s := subject(actions[0], "2026/q1.csv", now)
 	s.WaitUntil = func(at time.Time) { ahead.Add(at.Sub(now())) }
@@ -75,15 +76,15 @@ func TestMotoTakesTheCallsAndDocuments(t *testing.T) {
 		t.Errorf("%s ended as %s", cred.Name, how)
 	}
 	state, err := b.loadState(t.Context(), role)
-	must(t, err)
+	expect.OK(t, err)
 	if written, err := b.readPolicy(t.Context(), role, state.Policy); err != nil || !strings.Contains(written, `"*:`+req.Lease+`"`) {
 		t.Errorf("the role holds %s, %v", written, err)
 	}
 
 	ahead.Add(time.Hour)
-	must(t, b.reconcileAll(t.Context()))
+	expect.OK(t, b.reconcileAll(t.Context()))
 	left, err := b.iam.ListRolePolicies(t.Context(), &iam.ListRolePoliciesInput{RoleName: roleName(role)})
-	must(t, err)
+	expect.OK(t, err)
 	if len(left.PolicyNames) != 1 || left.PolicyNames[0] != "operator" {
 		t.Errorf("after pruning, the role holds %v", left.PolicyNames)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 // TestRealAWS writes to the inline policies of a role in a real account. docs/aws.md says what it needs.
@@ -30,7 +31,7 @@ func TestRealAWS(t *testing.T) {
 		b.stop()
 		ctx := context.WithoutCancel(t.Context())
 		if state, err := b.loadState(ctx, role); err == nil && state.Policy != "" {
-			must(t, b.writePolicy(ctx, role, state.Policy, ""))
+			expect.OK(t, b.writePolicy(ctx, role, state.Policy, ""))
 		}
 	})
 
@@ -38,15 +39,15 @@ func TestRealAWS(t *testing.T) {
 	statement := listFolder()
 	statement.Resources = []string{"arn:aws:s3:::" + bucket}
 	action, err := compile(config, role, keyArg, statement)
-	must(t, err)
+	expect.OK(t, err)
 	list := func(c backends.Credential, prefix string) error {
 		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, fmt.Sprintf("https://s3.%s.amazonaws.com/%s?list-type=2&prefix=%s", region, bucket, prefix), nil) //nolint:gosec // The tester's own bucket.
-		must(t, err)
+		expect.OK(t, err)
 		empty := fmt.Sprintf("%x", sha256.Sum256(nil))
 		req.Header.Set("X-Amz-Content-Sha256", empty)
-		must(t, v4.NewSigner().SignHTTP(t.Context(), sdkKeys(c), req, empty, "s3", region, time.Now()))
+		expect.OK(t, v4.NewSigner().SignHTTP(t.Context(), sdkKeys(c), req, empty, "s3", region, time.Now()))
 		resp, err := http.DefaultClient.Do(req) //nolint:gosec // The tester's own bucket.
-		must(t, err)
+		expect.OK(t, err)
 		defer resp.Body.Close()
 		if resp.StatusCode != http.StatusOK {
 			return fmt.Errorf("S3 answered %s", resp.Status)
@@ -67,7 +68,7 @@ func TestRealAWS(t *testing.T) {
 		req := s.Request(t)
 		req.ExpiresAt = time.Now().Add(20 * time.Second)
 		l := issue(t, b, req)
-		must(t, s.Use(l.Credential))
+		expect.OK(t, s.Use(l.Credential))
 		time.Sleep(time.Until(l.ValidUntil) + 3*time.Second)
 		if s.Use(l.Credential) == nil {
 			t.Error("the credential works after its deadline")
@@ -83,8 +84,8 @@ func TestRealAWS(t *testing.T) {
 			leases[i] = issue(t, b, req)
 		}
 		terms := func(l lease) [3]term { return wish{Session: l.rev.Session, Turn: l.rev.Turn}.terms() }
-		must(t, b.writePolicy(t.Context(), role, name, denied{terms(leases[0])[0]: {}, terms(leases[1])[1]: {}}.document()))
-		defer func() { must(t, b.writePolicy(t.Context(), role, name, "")) }()
+		expect.OK(t, b.writePolicy(t.Context(), role, name, denied{terms(leases[0])[0]: {}, terms(leases[1])[1]: {}}.document()))
+		defer func() { expect.OK(t, b.writePolicy(t.Context(), role, name, "")) }()
 		time.Sleep(b.config.PropagationDelay)
 		for i, l := range leases {
 			if err := s.Use(l.Credential); (err == nil) != (i == 2) {

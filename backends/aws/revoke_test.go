@@ -12,6 +12,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/internal/awstest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
@@ -179,7 +180,7 @@ func TestAFoldOutlivesTheLeasesThatCausedIt(t *testing.T) {
 	f.wantEnd(backends.Accepted, b, long)
 	for f.Now().Before(long.ValidUntil) {
 		f.Add(20 * time.Second)
-		must(t, b.reconcileAll(t.Context()))
+		expect.OK(t, b.reconcileAll(t.Context()))
 		if f.works(long) {
 			t.Fatal("pruning revived the credential")
 		}
@@ -192,14 +193,14 @@ func TestThePolicyIsDeletedOnlyAfterItsCredentialsAreDead(t *testing.T) {
 	l := f.issue(b)
 	f.wantEnd(backends.Accepted, b, l)
 	f.Reach(l.ValidUntil.Add(pruneMargin))
-	must(t, b.reconcileAll(t.Context()))
+	expect.OK(t, b.reconcileAll(t.Context()))
 	if name, _ := f.denyPolicy(); name == "" {
 		t.Error("the Deny was dropped inside the margin")
 	}
 	f.Add(5 * time.Second)
-	must(t, b.reconcileAll(t.Context()))
+	expect.OK(t, b.reconcileAll(t.Context()))
 	calls := f.aws.Calls("GetRole")
-	must(t, b.reconcileAll(t.Context()))
+	expect.OK(t, b.reconcileAll(t.Context()))
 	if name, _ := f.denyPolicy(); name != "" || f.aws.Calls("GetRole") != calls {
 		t.Errorf("the policy %q is left, or an idle role is still read", name)
 	}
@@ -217,7 +218,7 @@ func TestIAMFailuresAreReportedAndRetriedWithBackoff(t *testing.T) {
 				if retry.Expected || !strings.Contains(retry.Reason, c[1]) || retry.At.Sub(f.Now()) != want*time.Second {
 					t.Fatalf("got %+v, want a wait of %ds", retry, want)
 				}
-				wantError(t, f.waiting(f.open(), other), c[1])
+				expect.Error(t, f.waiting(f.open(), other), c[1])
 				f.Reach(retry.At)
 			}
 			if calls := f.aws.Calls("GetRole"); calls != 7 {
@@ -249,8 +250,8 @@ func TestWithoutAWriteTheLeaseEndsAtItsDeadline(t *testing.T) {
 			b := f.open()
 			l := f.issue(b)
 			retry := f.waiting(b, l)
-			wantError(t, retry, c.reason)
-			wantError(t, retry, "works until "+l.ValidUntil.UTC().Format(time.RFC3339))
+			expect.Error(t, retry, c.reason)
+			expect.Error(t, retry, "works until "+l.ValidUntil.UTC().Format(time.RFC3339))
 			if retry.Expected != c.expected || !f.works(l) {
 				t.Errorf("got %+v, and the credential works: %v", retry, f.works(l))
 			}
@@ -319,7 +320,7 @@ func TestAPausedWritersStaleDocumentIsRepaired(t *testing.T) {
 	}
 
 	f.Add(time.Second)
-	must(t, b.reconcileAll(t.Context()))
+	expect.OK(t, b.reconcileAll(t.Context()))
 	f.Add(10 * time.Second)
 	if f.works(early) || f.works(late) || !f.works(sibling) {
 		t.Errorf("early, late and sibling work: %v, %v, %v", f.works(early), f.works(late), f.works(sibling))
@@ -351,7 +352,7 @@ func TestAWriterThatLosesItsLockReportsNothingAndAsksForARepair(t *testing.T) {
 		return ""
 	})
 	_, err := b.Revoke(t.Context(), l.rev)
-	if wantError(t, err, "interrupted"); len(b.wake) != 1 {
+	if expect.Error(t, err, "interrupted"); len(b.wake) != 1 {
 		t.Error("no reconciliation was asked for")
 	}
 	f.wantEnd(backends.Accepted, healthy, l)
@@ -367,7 +368,7 @@ func TestAWriteThatIAMDoesNotShowIsNotReported(t *testing.T) {
 		}
 		return ""
 	})
-	wantError(t, f.waiting(b, l), "does not yet show")
+	expect.Error(t, f.waiting(b, l), "does not yet show")
 	f.aws.Intercept(nil)
 	f.wantEnd(backends.Accepted, b, l)
 }
@@ -395,11 +396,11 @@ func TestARemovedPolicyComesBackAtStartAndAtIntervals(t *testing.T) {
 			running := open(t, f.config, f.env)
 			testenv.Eventually(t, "the policy", restored)
 			if interval < time.Hour {
-				must(t, f.env.Ledger.Exclusive(t.Context(), f.role, func(context.Context) error { remove(); return nil }))
+				expect.OK(t, f.env.Ledger.Exclusive(t.Context(), f.role, func(context.Context) error { remove(); return nil }))
 				testenv.Eventually(t, "the policy", restored)
 			}
-			must(t, f.env.Ledger.Exclusive(t.Context(), f.role, func(context.Context) error { return running.Close() }))
-			wantError(t, f.waiting(b, l), "still spreading")
+			expect.OK(t, f.env.Ledger.Exclusive(t.Context(), f.role, func(context.Context) error { return running.Close() }))
+			expect.Error(t, f.waiting(b, l), "still spreading")
 			f.wantEnd(backends.Accepted, b, l)
 		})
 	}
@@ -428,11 +429,11 @@ func TestARevocationTouchesTwoEntriesHoweverManyArePending(t *testing.T) {
 	f.env.Ledger = ledger
 	b := f.open()
 	l := f.issue(b)
-	wantError(t, f.waiting(b, l), "spreading")
+	expect.Error(t, f.waiting(b, l), "spreading")
 	for i := range 200 {
 		before := ledger.entries.Load()
 		l.rev.Lease = fmt.Sprintf("l%019d", i)
-		if wantError(t, f.waiting(b, l), "queued"); ledger.entries.Load()-before != 2 {
+		if expect.Error(t, f.waiting(b, l), "queued"); ledger.entries.Load()-before != 2 {
 			t.Fatalf("revocation %d touched %d entries", i, ledger.entries.Load()-before)
 		}
 	}
@@ -445,5 +446,5 @@ func TestHandles(t *testing.T) {
 		t.Errorf("a stored handle gave %q, %v", how, err)
 	}
 	_, err := b.Revoke(t.Context(), backends.Revocation{Handle: []byte("{}")})
-	wantError(t, err, "not an AWS session's")
+	expect.Error(t, err, "not an AWS session's")
 }

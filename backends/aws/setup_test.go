@@ -8,18 +8,19 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/awstest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 func (f *fixture) actions() []backends.Action {
 	list, err := compile(f.config, f.role, keyArg, listFolder())
-	must(f.t, err)
+	expect.OK(f.t, err)
 	return []backends.Action{readReport(f.t, f.config, f.role), list}
 }
 
 // applySetup gives the stand-in the printed policies, and no other right.
 func (f *fixture) applySetup(change func(*awstest.Role)) {
 	steps, err := f.config.Setup(f.actions())
-	must(f.t, err)
+	expect.OK(f.t, err)
 	files := map[string]string{}
 	for _, step := range steps {
 		files[strings.TrimPrefix(step.Name, "111122223333-agent-")] = step.Text
@@ -41,14 +42,14 @@ func TestThePrintedPoliciesAreEnough(t *testing.T) {
 		b := f.open()
 		l := f.issue(b)
 		keys, err := f.mint(b, listFolder(), binding.Args{"key": "2026/"})
-		must(t, err)
-		must(t, f.aws.Try(keys, "s3:ListBucket", reports, "s3:prefix", "2026/"))
+		expect.OK(t, err)
+		expect.OK(t, f.aws.Try(keys, "s3:ListBucket", reports, "s3:prefix", "2026/"))
 		if !f.works(l) {
 			t.Error("the credential was refused")
 		}
 		f.wantEnd(backends.Accepted, b, l)
 		f.Add(time.Hour)
-		must(t, b.reconcileAll(t.Context()))
+		expect.OK(t, b.reconcileAll(t.Context()))
 		if name, _ := f.denyPolicy(); name != "" {
 			t.Error("the policy was not pruned")
 		}
@@ -64,19 +65,19 @@ func TestThePrintedPoliciesAllowNoMore(t *testing.T) {
 		f.config.ExternalID = "tenant:7"
 		f.applySetup(change)
 		keys, err := f.mint(f.open(), doing("s3:*"), nil)
-		must(t, err)
-		must(t, f.aws.Try(keys, "s3:GetObject", report))
+		expect.OK(t, err)
+		expect.OK(t, f.aws.Try(keys, "s3:GetObject", report))
 		if f.aws.Try(keys, "s3:PutObject", report) == nil || f.aws.Try(keys, "s3:GetObject", reports+"2/x") == nil {
 			t.Errorf("%s allows more than the catalogue", name)
 		}
 
 		f.config.ExternalID = "tenant:8"
 		_, err = f.open().Issue(t.Context(), f.request())
-		wantError(t, err, "AccessDenied")
+		expect.Error(t, err, "AccessDenied")
 		f.role += "2"
 		f.aws.SetRole(awstest.Role{ARN: f.role})
 		_, err = f.open().Issue(t.Context(), f.request())
-		wantError(t, err, "AccessDenied")
+		expect.Error(t, err, "AccessDenied")
 	}
 }
 

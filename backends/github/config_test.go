@@ -10,18 +10,19 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
 func TestValidate(t *testing.T) {
-	wantError(t, (&Config{PrivateKeyFile: "k"}).Validate(), "app_id")
-	wantError(t, (&Config{AppID: "1"}).Validate(), "private_key_file")
+	expect.Error(t, (&Config{PrivateKeyFile: "k"}).Validate(), "app_id")
+	expect.Error(t, (&Config{AppID: "1"}).Validate(), "private_key_file")
 	for url, want := range map[string]string{
 		"http://git.example.com/api/v3": "plain HTTP", "https://github.com": "web site",
 		"git.example.com": "not a URL", "https://git.example.com/api/v3?x": "query",
 	} {
-		wantError(t, (&Config{AppID: "1", PrivateKeyFile: "k", APIURL: url}).Validate(), "api_url", want)
+		expect.Error(t, (&Config{AppID: "1", PrivateKeyFile: "k", APIURL: url}).Validate(), "api_url", want)
 	}
 	for url, host := range map[string]string{
 		"": "github.com", "https://api.github.com:443/": "github.com", "https://api.acme.ghe.com": "acme.ghe.com",
@@ -37,23 +38,23 @@ func TestValidate(t *testing.T) {
 func TestKeyFiles(t *testing.T) {
 	f := start(t, githubtest.Options{})
 	key, err := readKey(f.config.PrivateKeyFile)
-	must(t, err)
+	expect.OK(t, err)
 	pkcs8 := func(key any) string {
 		der, err := x509.MarshalPKCS8PrivateKey(key)
-		must(t, err)
+		expect.OK(t, err)
 		return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
 	}
 	path := filepath.Join(t.TempDir(), "key.pem")
 	f.config.PrivateKeyFile = setting.File(path)
 	for _, good := range []string{pkcs8(key), "\ufeff" + strings.ReplaceAll(pkcs8(key), "\n", "\r\n") + "\r\n"} {
-		must(t, os.WriteFile(path, []byte(good), 0o600))
+		expect.OK(t, os.WriteFile(path, []byte(good), 0o600))
 		f.backend = f.open()
-		must(t, f.use(f.issue()))
+		expect.OK(t, f.use(f.issue()))
 	}
 	for _, bad := range []string{"", "ghs_pasted", pkcs8(key)[:200], pkcs8(ed25519.NewKeyFromSeed(make([]byte, 32)))} {
-		must(t, os.WriteFile(path, []byte(bad), 0o600))
+		expect.OK(t, os.WriteFile(path, []byte(bad), 0o600))
 		_, err := f.config.Open(t.Context(), backendtest.Env(t, f.now))
-		wantError(t, err, "private_key_file", path, "RSA")
+		expect.Error(t, err, "private_key_file", path, "RSA")
 		f.noToken(err.Error())
 	}
 }
@@ -63,6 +64,6 @@ func TestAnUntrustedCertificateGetsNoJWT(t *testing.T) {
 	f.config.CAFile = ""
 	f.backend = f.open()
 	_, err := f.try(readIssues, "acme/api")
-	wantError(t, err, "certificate")
+	expect.Error(t, err, "certificate")
 	f.wantRequests()
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 )
 
@@ -45,7 +46,7 @@ func start(t testing.TB, opts githubtest.Options) *fixture {
 	opts.Now = f.githubNow
 	var line string
 	f.Server, line = githubtest.New(t, opts)
-	must(t, yaml.Unmarshal([]byte(line), &f.config))
+	expect.OK(t, yaml.Unmarshal([]byte(line), &f.config))
 	f.backend = f.open()
 	return f
 }
@@ -73,8 +74,8 @@ func (f *fixture) open() *backend {
 	env := backendtest.Env(f.t, f.now)
 	env.Log = slog.New(slog.NewTextHandler(f, nil))
 	opened, err := f.config.Open(f.t.Context(), env)
-	must(f.t, err)
-	f.t.Cleanup(func() { must(f.t, opened.Close()) })
+	expect.OK(f.t, err)
+	f.t.Cleanup(func() { expect.OK(f.t, opened.Close()) })
 	b := opened.(*backend)
 	b.pause = func(_ context.Context, d time.Duration) error { f.advance(d); return nil }
 	return b
@@ -85,9 +86,9 @@ func (f *fixture) try(p permissions, repositories ...string) (backends.Credentia
 	f.t.Helper()
 	action := compiled(f.t, "test", p, "{repo}")
 	args, err := action.Canonical(binding.Args{"repo": repositories})
-	must(f.t, err)
+	expect.OK(f.t, err)
 	rendered, err := action.Grant.Render(args)
-	must(f.t, err)
+	expect.OK(f.t, err)
 	var recorded []byte
 	cred, err := f.backend.Issue(f.t.Context(), backends.Request{Lease: "lease", Grant: rendered,
 		Record: func(_ context.Context, handle []byte) error { recorded = handle; return nil }})
@@ -101,7 +102,7 @@ func (f *fixture) try(p permissions, repositories ...string) (backends.Credentia
 func (f *fixture) issue() backends.Credential {
 	f.t.Helper()
 	cred, err := f.try(readIssues, "acme/api")
-	must(f.t, err)
+	expect.OK(f.t, err)
 	return cred
 }
 
@@ -190,24 +191,8 @@ func compiled(t testing.TB, name string, p permissions, repositories ...string) 
 		}
 	}
 	_, err := action.Grant.Compile(&action.Action)
-	must(t, err)
+	expect.OK(t, err)
 	return action
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got %v, want an error with %q", err, part)
-		}
-	}
 }
 
 func wantRefused(t testing.TB, err error, parts ...string) {
@@ -215,5 +200,5 @@ func wantRefused(t testing.TB, err error, parts ...string) {
 	if _, ok := errors.AsType[*backends.RefusedError](err); !ok {
 		t.Errorf("got %v, want a RefusedError", err)
 	}
-	wantError(t, err, parts...)
+	expect.Error(t, err, parts...)
 }

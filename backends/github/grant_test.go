@@ -12,6 +12,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 )
 
@@ -44,7 +45,7 @@ func TestCompile(t *testing.T) {
 		{"acme/api rival/{name}", readIssues, "one owner"},
 	} {
 		_, err := (&grant{Repositories: strings.Fields(c.repositories), Permissions: c.permissions}).Compile(&everyArg)
-		wantError(t, err, c.want)
+		expect.Error(t, err, c.want)
 	}
 	used, err := (&grant{Repositories: []string{"{repo}", "Acme/{name}-{n}", "acme/{name}"}, Permissions: readIssues}).Compile(&everyArg)
 	if err != nil || !slices.Equal(used, []string{"n", "name", "repo"}) {
@@ -75,7 +76,7 @@ func TestRender(t *testing.T) {
 	} {
 		g := &grant{Repositories: strings.Fields(c.repositories), Permissions: readIssues}
 		_, err := g.Compile(&everyArg)
-		must(t, err)
+		expect.OK(t, err)
 		if rendered, err := g.Render(c.args); !strings.Contains(fmt.Sprint(string(rendered), err), c.want) {
 			t.Errorf("%s gave %s, %v; want %s", c.repositories, rendered, err, c.want)
 		}
@@ -102,7 +103,7 @@ func TestNoArgumentWidensAGrant(t *testing.T) {
 		values := rapid.SliceOfN(rapid.OneOf(hostile, installed, nearMiss), 0, 2).Example(seed)
 		g := &grant{Repositories: []string{template}, Permissions: readIssues}
 		_, err := g.Compile(&everyArg)
-		must(t, err)
+		expect.OK(t, err)
 		rendered, err := g.Render(binding.Args{"names": values})
 		if err != nil {
 			continue

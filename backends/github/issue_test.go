@@ -20,6 +20,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 )
 
@@ -55,8 +56,8 @@ func TestConformance(t *testing.T) {
 func TestCredential(t *testing.T) {
 	f := start(t, githubtest.Options{Repositories: []string{"Acme/Web", "Acme/API", "Acme/other"}})
 	cred, err := f.try(permissions{"issues": "read", "metadata": "read"}, "acme/Api", "ACME/web")
-	must(t, err)
-	must(t, f.use(cred))
+	expect.OK(t, err)
+	expect.OK(t, f.use(cred))
 	hash := sha256.Sum256([]byte(cred.Fields["token"].Reveal()))
 	if cred.Name != base64.StdEncoding.EncodeToString(hash[:]) || cred.Connection["url"] != f.URL || cred.Connection["host"] != f.Host ||
 		!cred.ValidUntil.Equal(f.now().Add(time.Hour)) {
@@ -75,7 +76,7 @@ func TestTheInstallationIsCachedUntilTheAppIsReinstalled(t *testing.T) {
 	f.wantRequests(first[1:]...)
 
 	f.Install(nil, "acme/api")
-	must(t, f.use(f.issue()))
+	expect.OK(t, f.use(f.issue()))
 	f.advance(time.Minute)
 	f.wantEnded(old, backends.Verified)
 
@@ -172,7 +173,7 @@ func TestATokenThatDiffersIsWithheldAndRevoked(t *testing.T) {
 			f := start(t, githubtest.Options{})
 			c.prepare(f)
 			cred, err := f.try(readIssues, "acme/api")
-			wantError(t, err, c.want)
+			expect.Error(t, err, c.want)
 			if cred.Fields != nil || strings.Contains(fmt.Sprint(err), "acme/web") {
 				t.Errorf("the agent gets %v and %v", cred.Fields, err)
 			}
@@ -189,11 +190,11 @@ func TestATokenThatCannotBeRecordedIsRevoked(t *testing.T) {
 	defer cancel()
 	_, err := f.backend.Issue(ctx, backends.Request{Grant: []byte(apiGrant), Record: func(ctx context.Context, _ []byte) error {
 		cancel()
-		must(t, ctx.Err())
+		expect.OK(t, ctx.Err())
 		f.wantLive(1)
 		return errors.New("disk full")
 	}})
-	wantError(t, err, "disk full")
+	expect.Error(t, err, "disk full")
 	f.wantLive(0)
 }
 
@@ -211,7 +212,7 @@ func TestAnOutageIsNotARefusal(t *testing.T) {
 			t.Errorf("a mint that may have succeeded was repeated: %q", seen)
 		}
 		f.Intercept(nil)
-		must(t, f.use(f.issue()))
+		expect.OK(t, f.use(f.issue()))
 	}
 }
 
@@ -222,9 +223,9 @@ func TestRedirectsAreNotFollowed(t *testing.T) {
 	cred := f.issue()
 	f.Intercept(answering(307, "", "Location", elsewhere.URL))
 	_, err := f.try(readIssues, "acme/api")
-	wantError(t, err, "redirects are not followed")
+	expect.Error(t, err, "redirects are not followed")
 	_, err = f.revoke(cred)
-	wantError(t, err, "redirects are not followed")
+	expect.Error(t, err, "redirects are not followed")
 }
 
 func TestClockDrift(t *testing.T) {
@@ -237,9 +238,9 @@ func TestClockDrift(t *testing.T) {
 				t.Errorf("it took %d lookups, want %d", got, lookups)
 			}
 			f.waitUntil(cred.ValidUntil.Add(-time.Second))
-			must(t, f.use(cred))
+			expect.OK(t, f.use(cred))
 			f.waitUntil(cred.ValidUntil)
-			wantError(t, f.use(cred), "401")
+			expect.Error(t, f.use(cred), "401")
 		})
 	}
 }

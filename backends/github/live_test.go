@@ -13,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -33,8 +34,8 @@ func TestLive(t *testing.T) {
 	repository, neighbour := strings.ToLower(need("LIVE_GITHUB_REPO")), strings.ToLower(need("LIVE_GITHUB_NEIGHBOUR"))
 	open := func(t *testing.T) backends.Backend {
 		b, err := config.Open(t.Context(), backendtest.Env(t, time.Now))
-		must(t, err)
-		t.Cleanup(func() { must(t, b.Close()) })
+		expect.OK(t, err)
+		t.Cleanup(func() { expect.OK(t, b.Close()) })
 		return b
 	}
 	b := open(t).(*backend)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 )
 
@@ -26,16 +27,16 @@ func TestAFailedRevocationHasAReasonAndCanBeRepeated(t *testing.T) {
 		cred, lapsing := f.issue(), f.issue()
 		f.Intercept(fault)
 		_, err := f.revoke(cred)
-		wantError(t, err, reason)
+		expect.Error(t, err, reason)
 		f.Intercept(nil)
-		must(t, f.use(cred))
+		expect.OK(t, f.use(cred))
 		f.wantEnded(cred, backends.Verified)
-		wantError(t, f.use(cred), "401")
+		expect.Error(t, f.use(cred), "401")
 
 		f.Intercept(fault)
 		f.waitUntil(lapsing.ValidUntil.Add(-time.Second))
 		_, err = f.revoke(lapsing)
-		wantError(t, err, reason)
+		expect.Error(t, err, reason)
 		f.advance(time.Second)
 		f.wantEnded(lapsing, backends.Expired)
 	}
@@ -50,7 +51,7 @@ func TestARevocationWhoseReplyIsLost(t *testing.T) {
 		panic(http.ErrAbortHandler)
 	})
 	_, err := f.revoke(cred)
-	wantError(t, err, "cannot reach")
+	expect.Error(t, err, "cannot reach")
 	f.Intercept(nil)
 	f.wantEnded(cred, backends.Verified)
 }
@@ -68,7 +69,7 @@ func TestAnEarly401IsNotADeath(t *testing.T) {
 		t.Error("the wait is reported as a failure")
 	}
 	f.Intercept(nil)
-	must(t, f.use(cred))
+	expect.OK(t, f.use(cred))
 	f.waitUntil(retry.At)
 	f.wantEnded(cred, backends.Verified)
 	f.wantLive(0)
@@ -87,7 +88,7 @@ func TestATokenThatOutlivesItsRevocationIsNotReportedEnded(t *testing.T) {
 	cred := f.issue()
 	_, err := f.revoke(cred)
 	f.wantRetry(err, time.Second)
-	must(t, f.use(cred))
+	expect.OK(t, f.use(cred))
 	f.advance(time.Minute)
 	f.wantEnded(cred, backends.Verified)
 }
@@ -105,9 +106,9 @@ func TestSuspensionIsNotARevocation(t *testing.T) {
 	f.advance(time.Minute)
 	f.Suspend("acme", true)
 	_, err := f.revoke(cred)
-	wantError(t, err, "suspended")
+	expect.Error(t, err, "suspended")
 	f.Suspend("acme", false)
-	must(t, f.use(cred))
+	expect.OK(t, f.use(cred))
 	f.wantEnded(cred, backends.Verified)
 }
 
@@ -124,7 +125,7 @@ func TestStoredHandles(t *testing.T) {
 		f.issue().Fields["token"].Reveal(), f.URL)
 	for _, damaged := range []string{"{}", "role/lease", stored[:len(stored)-5]} {
 		_, err := f.revoke(backends.Credential{Handle: []byte(damaged)})
-		wantError(t, err, "handle")
+		expect.Error(t, err, "handle")
 	}
 	f.wantEnded(backends.Credential{Handle: []byte(stored)}, backends.Verified)
 	f.wantLive(0)
@@ -148,7 +149,7 @@ func TestTwoRevocationsAtOnce(t *testing.T) {
 	}
 	wg.Wait()
 	f.wantLive(1)
-	must(t, f.use(sibling))
+	expect.OK(t, f.use(sibling))
 }
 
 func TestASecondaryLimitHoldsMintsAndNotRevocations(t *testing.T) {
@@ -163,7 +164,7 @@ func TestASecondaryLimitHoldsMintsAndNotRevocations(t *testing.T) {
 	f.wantEnded(cred, backends.Verified)
 	f.wantRequests(callRevoke, callProbe)
 	f.waitUntil(retry.At)
-	must(t, f.use(f.issue()))
+	expect.OK(t, f.use(f.issue()))
 }
 
 func TestWhenTheQuotaReturnsRevocationsGoFirst(t *testing.T) {
@@ -182,7 +183,7 @@ func TestWhenTheQuotaReturnsRevocationsGoFirst(t *testing.T) {
 	retry := f.wantRetry(err, 20*time.Minute)
 	f.wantRequests()
 	_, err = f.try(readIssues, "other/api")
-	must(t, err)
+	expect.OK(t, err)
 
 	f.waitUntil(retry.At)
 	_, err = f.try(readIssues, "acme/api")
@@ -190,7 +191,7 @@ func TestWhenTheQuotaReturnsRevocationsGoFirst(t *testing.T) {
 	f.wantEnded(cred, backends.Verified)
 	f.wantEnded(sibling, backends.Verified)
 	f.waitUntil(retry.At)
-	must(t, f.use(f.issue()))
+	expect.OK(t, f.use(f.issue()))
 }
 
 func TestASpentQuotaHoldsMintsButRevocationIsStillTried(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -22,7 +23,7 @@ import (
 func example(t *testing.T, text string) string {
 	t.Helper()
 	page, err := setting.File(filepath.Join(testenv.Root(), "docs", "github.md")).Read()
-	must(t, err)
+	expect.OK(t, err)
 	for _, block := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
 		if strings.Contains(block[1], text) {
 			return block[1]
@@ -48,9 +49,9 @@ func TestRealGit(t *testing.T) {
 	git := filepath.Dir(testenv.Tool(t, "git", "git"))
 	f := start(t, githubtest.Options{Enterprise: true, TLS: true})
 	reader, err := f.try(permissions{"contents": "read"}, "acme/api")
-	must(t, err)
+	expect.OK(t, err)
 	writer, err := f.try(permissions{"contents": "write"}, "acme/api")
-	must(t, err)
+	expect.OK(t, err)
 	clone := example(t, "clone")
 	dir := t.TempDir()
 	run := func(cred backends.Credential, script string) error {
@@ -61,17 +62,17 @@ func TestRealGit(t *testing.T) {
 		before, _, _ := strings.Cut(clone, "clone ")
 		return "cd api; " + before + command
 	}
-	wantError(t, run(f.issue(), clone), "403")
-	wantError(t, run(reader, strings.Replace(clone, "acme/api", "acme/web", 1)), "not found")
-	must(t, run(reader, clone))
+	expect.Error(t, run(f.issue(), clone), "403")
+	expect.Error(t, run(reader, strings.Replace(clone, "acme/api", "acme/web", 1)), "not found")
+	expect.OK(t, run(reader, clone))
 	// Over a megabyte, git sends a push in chunks.
-	must(t, run(reader, "cd api; grep acme/api README.md; head -c 1200000 /dev/urandom >data; git add data; git commit -m Data"))
-	wantError(t, run(reader, inClone("push")), "403")
-	must(t, run(writer, inClone("push")))
+	expect.OK(t, run(reader, "cd api; grep acme/api README.md; head -c 1200000 /dev/urandom >data; git add data; git commit -m Data"))
+	expect.Error(t, run(reader, inClone("push")), "403")
+	expect.OK(t, run(writer, inClone("push")))
 
 	f.wantEnded(writer, backends.Verified)
-	wantError(t, run(writer, inClone("fetch")), "Authentication failed")
-	must(t, run(reader, "mkdir again; cd again; "+clone+"cmp api/data ../api/data"))
+	expect.Error(t, run(writer, inClone("fetch")), "Authentication failed")
+	expect.OK(t, run(reader, "mkdir again; cd again; "+clone+"cmp api/data ../api/data"))
 }
 
 func TestRealGH(t *testing.T) {
@@ -87,21 +88,21 @@ func TestRealGH(t *testing.T) {
 		t.Fatalf("gh printed %q, %v", out, err)
 	}
 	_, err := run(cred, strings.Replace(list, "acme/api", "acme/web", 1))
-	wantError(t, err, "HTTP 404")
+	expect.Error(t, err, "HTTP 404")
 	_, err = run(cred, strings.Replace(list, "/issues", "/issues/1/comments -f body=Hello", 1))
-	wantError(t, err, "HTTP 403")
+	expect.Error(t, err, "HTTP 403")
 
 	f.wantEnded(cred, backends.Verified)
 	_, err = run(cred, list)
-	wantError(t, err, "Bad credentials (HTTP 401)")
+	expect.Error(t, err, "Bad credentials (HTTP 401)")
 	_, err = run(sibling, list)
-	must(t, err)
+	expect.OK(t, err)
 }
 
 func TestTheManualsConfigGivesItsManifest(t *testing.T) {
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, "policy.cedar"), []byte("permit (principal, action, resource);"), 0o600))
-	must(t, os.WriteFile(filepath.Join(dir, "issuer.yaml"), []byte(`url: https://issuer.example.com
+	expect.OK(t, os.WriteFile(filepath.Join(dir, "policy.cedar"), []byte("permit (principal, action, resource);"), 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(dir, "issuer.yaml"), []byte(`url: https://issuer.example.com
 providers:
   - {name: corp, for: principal, issuer: https://idp.example.com, audience: issuer}
   - {name: fleet, for: agent, issuer: https://k8s.example.com, audience: issuer}
@@ -110,13 +111,13 @@ providers:
 	loaded, err := config.Load(filepath.Join(dir, "issuer.yaml"), config.Options{
 		Drivers: map[string]func() backends.Driver{"github": func() backends.Driver { return driver }},
 	})
-	must(t, err)
+	expect.OK(t, err)
 	if want := (Config{AppID: "1234", PrivateKeyFile: setting.File(filepath.Join(dir, "app.pem")), APIURL: "https://api.github.com"}); *driver != want {
 		t.Errorf("loaded %+v", driver)
 	}
 	actions := loaded.Actions
 	steps, err := backends.Guide(driver).Setup(actions)
-	must(t, err)
+	expect.OK(t, err)
 	if want := example(t, "default_permissions"); steps[0].Text != want {
 		t.Errorf("the manifest is %s, and the manual has %s", steps[0].Text, want)
 	}
@@ -127,6 +128,6 @@ providers:
 	var manifest struct {
 		Permissions permissions `yaml:"default_permissions"`
 	}
-	must(t, yaml.Unmarshal([]byte(steps[0].Text), &manifest))
+	expect.OK(t, yaml.Unmarshal([]byte(steps[0].Text), &manifest))
 	start(t, githubtest.Options{Permissions: manifest.Permissions}).wantFindings(actions)
 }

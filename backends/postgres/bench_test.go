@@ -10,6 +10,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/backends/vault"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
 )
@@ -23,7 +24,7 @@ func BenchmarkCycle(b *testing.B) {
 	config := stack.Config()
 	config.Database = nil // Vault is spared the trial login after each revocation, which we do not make either.
 	viaVault, err := config.Open(b.Context(), backendtest.Env(b, time.Now))
-	must(b, err)
+	expect.OK(b, err)
 	defer viaVault.Close()
 	vaultCall := subject(vaulttest.Action(b, &vault.Grant{Role: vaulttest.Role}), nil)
 	direct := open(b, newSite(b, server, shop, allOrders(b)).config)
@@ -68,7 +69,7 @@ func BenchmarkCrowded(b *testing.B) {
 				began := time.Now()
 				_, cred := call.Issue(b, direct)
 				minting += time.Since(began)
-				must(b, revoke(b, direct, cred))
+				expect.OK(b, revoke(b, direct, cred))
 			}
 			b.ReportMetric(minting.Seconds()*1000/float64(b.N), "ms/mint")
 			b.ReportMetric((b.Elapsed()-minting).Seconds()*1000/float64(b.N), "ms/revoke")
@@ -103,6 +104,6 @@ func together(t testing.TB, workers, n int, job func(int) error) {
 	}
 	wg.Wait()
 	for _, err := range errs {
-		must(t, err)
+		expect.OK(t, err)
 	}
 }

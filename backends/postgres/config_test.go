@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
@@ -26,7 +27,7 @@ func TestValidate(t *testing.T) {
 		"postgres://jit@db.example.com:5433/shop?sslmode=require": "db.example.com:5433 shop require",
 	} {
 		c := Config{URL: url, PasswordFile: "password"}
-		must(t, c.Validate())
+		expect.OK(t, c.Validate())
 		if got := c.address() + " " + c.database + " " + c.sslMode; got != want {
 			t.Errorf("%s gave %s", url, got)
 		}
@@ -46,7 +47,7 @@ func TestValidate(t *testing.T) {
 		"postgres://jit@db":                       "needs a database",
 	} {
 		err := (&Config{URL: url, PasswordFile: "password"}).Validate()
-		if wantError(t, err, phrase); err != nil && strings.Contains(err.Error(), "hunter2") {
+		if expect.Error(t, err, phrase); err != nil && strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("the password shows in %q", err)
 		}
 	}
@@ -57,7 +58,7 @@ func TestValidate(t *testing.T) {
 		"max_connections":           {URL: url, PasswordFile: "password", MaxConnections: -1},
 		"scram_iterations":          {URL: url, PasswordFile: "password", SCRAMIterations: -1},
 	} {
-		wantError(t, c.Validate(), phrase)
+		expect.Error(t, c.Validate(), phrase)
 	}
 }
 
@@ -72,7 +73,7 @@ func TestTLSAndNoPasswordInTheLog(t *testing.T) {
 		t.Errorf("the connection is %v", cred.Connection)
 	}
 	cred.Connection["sslmode"] = "require"
-	must(t, try(cred, readOrders))
+	expect.OK(t, try(cred, readOrders))
 	logged := "SELECT strpos(pg_read_file('log/all.log'), $1) > 0"
 	await(t, s, logged, quote(cred.Name)+" LOGIN PASSWORD 'SCRAM-SHA-256$32:")
 	if ask[bool](t, s, logged, cred.Fields["password"].Reveal()) {
@@ -81,26 +82,26 @@ func TestTLSAndNoPasswordInTheLog(t *testing.T) {
 
 	s.config.CAFile = ""
 	_, err := tryIssue(t, open(t, s.config), allOrders(t), nil)
-	wantError(t, err, "cannot connect")
+	expect.Error(t, err, "cannot connect")
 	s.config.PasswordFile += ".missing"
 	_, err = s.config.Open(t.Context(), backendtest.Env(t, time.Now))
-	wantError(t, err, "password_file")
+	expect.Error(t, err, "password_file")
 }
 
 // serveTLS restarts the server with a certificate for loopback, and returns its file.
 func serveTLS(t *testing.T, s *site) setting.File {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	expect.OK(t, err)
 	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
-	must(t, err)
+	expect.OK(t, err)
 	key, err := x509.MarshalPKCS8PrivateKey(private)
-	must(t, err)
+	expect.OK(t, err)
 	data := ask[string](t, s, "SHOW data_directory")
 	for name, block := range map[string]*pem.Block{"server.crt": {Type: "CERTIFICATE", Bytes: cert}, "server.key": {Type: "PRIVATE KEY", Bytes: key}} {
 		// The server writes them, so that it owns them.
 		s.Exec(t, "postgres", fmt.Sprintf("COPY (SELECT string_to_table('%s', E'\\n')) TO '%s'", pem.EncodeToMemory(block), filepath.Join(data, name)))
-		must(t, os.Chmod(filepath.Join(data, name), 0o600))
+		expect.OK(t, os.Chmod(filepath.Join(data, name), 0o600))
 	}
 	s.Exec(t, "postgres", "ALTER SYSTEM SET ssl = on")
 	s.Stop()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
@@ -39,7 +40,7 @@ func TestCompile(t *testing.T) {
 		"twice with different rows":          {{Name: "t", Rows: rows}, {Name: "t"}},
 	} {
 		_, _, err := compile(args, tables...)
-		wantError(t, err, phrase)
+		expect.Error(t, err, phrase)
 	}
 }
 
@@ -62,7 +63,7 @@ func TestRender(t *testing.T) {
 		"columns is missing":          {"tables": many},
 	} {
 		_, err := grant.Render(args)
-		wantError(t, err, phrase)
+		expect.Error(t, err, phrase)
 	}
 }
 
@@ -70,7 +71,7 @@ func TestRender(t *testing.T) {
 // that the arguments spell, in the rows of exactly that value, and nothing else.
 func TestNoArgumentWidensAGrant(t *testing.T) {
 	if flag.Lookup("rapid.seed").Value.String() == "0" {
-		must(t, flag.Set("rapid.seed", "1"))
+		expect.OK(t, flag.Set("rapid.seed", "1"))
 	}
 	names := []string{"a", "A", "a, b", `a"`, `a", "b`, "b", "public.b", "a'$$; --", `\`, "%", "*", "@", "é", strings.Repeat("x", 63)}
 	var tables strings.Builder
@@ -124,7 +125,7 @@ func TestNoArgumentWidensAGrant(t *testing.T) {
 		if rows := column(t, conn, "SELECT owner FROM "+quote(table)); !slices.Equal(rows, want) {
 			rt.Fatalf("the login sees the rows of %q", rows)
 		}
-		must(t, conn.Close(t.Context()))
+		expect.OK(t, conn.Close(t.Context()))
 	})
 	if minted == 0 {
 		t.Error("no arguments were granted")

@@ -14,6 +14,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
@@ -27,20 +28,6 @@ const (
 		INSERT INTO orders (customer, item) VALUES (1, 'kettle'), (1, 'teapot'), (2, 'cups');
 		CREATE TABLE salaries (name text, amount int);`
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, phrase string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), phrase) {
-		t.Errorf("got %v, want an error with %q", err, phrase)
-	}
-}
 
 // site is a database, owned and prepared by a role that is no superuser.
 type site struct {
@@ -62,7 +49,7 @@ func newSite(t testing.TB, server *testenv.Postgres, tables string, actions ...b
 
 func configFor(t testing.TB, url string) *Config {
 	file := filepath.Join(t.TempDir(), "password")
-	must(t, os.WriteFile(file, []byte("\ufeff"+testPassword+"\r\n"), 0o600))
+	expect.OK(t, os.WriteFile(file, []byte("\ufeff"+testPassword+"\r\n"), 0o600))
 	return &Config{URL: url, PasswordFile: setting.File(file)}
 }
 
@@ -79,11 +66,11 @@ func (s *site) prepare(t testing.TB, account string, actions ...backends.Action)
 func (s *site) setup(t testing.TB, actions ...backends.Action) string {
 	t.Helper()
 	steps, err := s.config.Setup(actions)
-	must(t, err)
+	expect.OK(t, err)
 	cmd := exec.Command(s.Psql, "-Xq", "postgres://"+s.owner+"@"+s.Addr+"/"+s.database) //nolint:gosec // The test's own server.
 	cmd.Env, cmd.Stdin = []string{"PGPASSWORD=" + testPassword, "PGCLIENTENCODING=UTF8"}, strings.NewReader(steps[0].Text)
 	out, err := cmd.CombinedOutput()
-	must(t, err)
+	expect.OK(t, err)
 	return string(out)
 }
 
@@ -95,8 +82,8 @@ func (s *site) asOwner(t testing.TB, sql string) {
 func open(t testing.TB, config *Config) *backend {
 	t.Helper()
 	b, err := config.Open(t.Context(), backendtest.Env(t, time.Now))
-	must(t, err)
-	t.Cleanup(func() { must(t, b.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, b.Close()) })
 	return b.(*backend)
 }
 
@@ -114,7 +101,7 @@ func compile(args []binding.Arg, tables ...tableRule) (backends.Action, []string
 func newAction(t testing.TB, args []binding.Arg, tables ...tableRule) backends.Action {
 	t.Helper()
 	action, _, err := compile(args, tables...)
-	must(t, err)
+	expect.OK(t, err)
 	return action
 }
 
@@ -164,7 +151,7 @@ func dial(cred backends.Credential) (*pgx.Conn, error) {
 func connect(t testing.TB, cred backends.Credential) *pgx.Conn {
 	t.Helper()
 	conn, err := dial(cred)
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = conn.Close(context.Background()) })
 	return conn
 }
@@ -186,7 +173,7 @@ func try(cred backends.Credential, sql string) error {
 func wantItems(t testing.TB, conn *pgx.Conn, want string) {
 	t.Helper()
 	var got string
-	must(t, conn.QueryRow(t.Context(), "SELECT coalesce(string_agg(item, ' ' ORDER BY id), '') FROM orders").Scan(&got))
+	expect.OK(t, conn.QueryRow(t.Context(), "SELECT coalesce(string_agg(item, ' ' ORDER BY id), '') FROM orders").Scan(&got))
 	if got != want {
 		t.Errorf("saw orders %q, want %q", got, want)
 	}
@@ -196,9 +183,9 @@ func wantItems(t testing.TB, conn *pgx.Conn, want string) {
 func ask[T any](t testing.TB, s *site, sql string, args ...any) (value T) {
 	t.Helper()
 	conn, err := pgx.Connect(t.Context(), s.URL(s.database))
-	must(t, err)
+	expect.OK(t, err)
 	defer conn.Close(t.Context())
-	must(t, conn.QueryRow(t.Context(), sql, args...).Scan(&value))
+	expect.OK(t, conn.QueryRow(t.Context(), sql, args...).Scan(&value))
 	return value
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
@@ -32,8 +33,8 @@ func revocationEndsConnections(t *testing.T, server *testenv.Postgres) {
 	} {
 		cred := issue(t, b, ownOrders(t), customer("1"))
 		conn := connect(t, cred)
-		must(t, run(conn, sql))
-		must(t, revoke(t, b, cred))
+		expect.OK(t, run(conn, sql))
+		expect.OK(t, revoke(t, b, cred))
 		if run(conn, "COMMIT") == nil || try(cred, "SELECT 1") == nil {
 			t.Errorf("the login outlived its revocation after %s", sql)
 		}
@@ -45,7 +46,7 @@ func revocationEndsConnections(t *testing.T, server *testenv.Postgres) {
 	go func() { outcome <- run(conn, "SELECT pg_sleep(60)") }()
 	await(t, s, "SELECT count(*) = 1 FROM pg_stat_activity WHERE usename = $1 AND wait_event = 'PgSleep'", cred.Name)
 	together(t, 4, 4, func(int) error { return revoke(t, b, cred) })
-	wantError(t, <-outcome, adminShutdown)
+	expect.Error(t, <-outcome, adminShutdown)
 	s.wantRoles(t, 1, 11)
 }
 
@@ -74,7 +75,7 @@ func reconnectRace(t *testing.T, server *testenv.Postgres) {
 			})
 		}
 		first := <-conns
-		must(t, revoke(t, b, cred))
+		expect.OK(t, revoke(t, b, cred))
 		clients.Wait()
 		conns <- first
 		close(conns)
@@ -98,7 +99,7 @@ func reconnectRace(t *testing.T, server *testenv.Postgres) {
 		late <- err
 	}()
 	await(t, s, "SELECT count(*) > 0 FROM pg_locks WHERE classid = 'pg_database'::regclass AND objid = (SELECT oid FROM pg_database WHERE datname = current_database())")
-	must(t, revoke(t, b, cred))
+	expect.OK(t, revoke(t, b, cred))
 	if <-late == nil {
 		t.Error("a connection that was on its way outlived the revocation")
 	}
@@ -125,11 +126,11 @@ func leftoversAreSwept(t *testing.T, server *testenv.Postgres) {
 	first, mine := open(t, s.config), *s
 	live, lost := issue(t, first, allOrders(t), nil), issue(t, first, ownOrders(t), customer("1"))
 	lostConn := connect(t, lost)
-	must(t, first.Close())
+	expect.OK(t, first.Close())
 	s.prepare(t, string(mine.config.account)+"_b", allOrders(t))
 	other := open(t, s.config)
 	neighbour := issue(t, other, allOrders(t), nil)
-	must(t, other.Close())
+	expect.OK(t, other.Close())
 	s.asOwner(t, fmt.Sprintf("UPDATE %[1]s.logins SET valid_until = now() WHERE name = '%s'; UPDATE %[1]s_b.logins SET valid_until = now()", mine.config.account, lost.Name))
 	wantItems(t, lostConn, "")
 
@@ -138,8 +139,8 @@ func leftoversAreSwept(t *testing.T, server *testenv.Postgres) {
 	if run(lostConn, "SELECT 1") == nil {
 		t.Error("the leftover's connection is open")
 	}
-	must(t, try(live, readOrders))
-	must(t, try(neighbour, readOrders))
+	expect.OK(t, try(live, readOrders))
+	expect.OK(t, try(neighbour, readOrders))
 	if ask[bool](t, s, "SELECT to_regrole($1) IS NOT NULL", lost.Name) {
 		t.Error("the leftover was not dropped")
 	}
@@ -154,7 +155,7 @@ func TestFaults(t *testing.T) {
 		req := call.Request(t)
 		req.Record = func(context.Context, []byte) error { return errors.New("the store is down") }
 		_, err := b.Issue(t.Context(), req)
-		wantError(t, err, "the store is down")
+		expect.Error(t, err, "the store is down")
 		s.wantRoles(t, 0, 0)
 
 		var recorded backends.Credential
@@ -163,22 +164,22 @@ func TestFaults(t *testing.T) {
 			return revoke(t, b, recorded)
 		}
 		_, err = b.Issue(t.Context(), req)
-		must(t, err)
+		expect.OK(t, err)
 		s.wantRoles(t, 1, 1)
-		must(t, revoke(t, b, recorded))
+		expect.OK(t, revoke(t, b, recorded))
 		s.wantRoles(t, 0, 1)
 	})
 
 	t.Run("the password lapses by the database's clock", func(t *testing.T) {
 		ahead := func() time.Time { return time.Now().Add(time.Hour) }
 		skewed, err := s.config.Open(t.Context(), backendtest.Env(t, ahead))
-		must(t, err)
+		expect.OK(t, err)
 		defer skewed.Close()
 		req := call.Request(t)
 		req.ExpiresAt = ahead().Add(time.Minute)
 		cred, err := skewed.Issue(t.Context(), req)
-		must(t, err)
-		must(t, try(cred, readOrders))
+		expect.OK(t, err)
+		expect.OK(t, try(cred, readOrders))
 		until := ask[time.Time](t, s, "SELECT rolvaliduntil FROM pg_roles WHERE rolname = $1", cred.Name)
 		if !cred.ValidUntil.Equal(req.ExpiresAt) || until.Add(time.Hour).After(cred.ValidUntil) || !strings.HasSuffix(cred.Name, req.Lease) {
 			t.Errorf("%s is valid until %v, and reported as %v", cred.Name, until, cred.ValidUntil)
@@ -187,17 +188,17 @@ func TestFaults(t *testing.T) {
 
 	t.Run("objects in another database do not keep a login alive", func(t *testing.T) {
 		cred := issue(t, b, allOrders(t), nil)
-		must(t, try(cred, "SELECT lo_from_bytea(4242, 'copied rows'); GRANT SELECT ON LARGE OBJECT 4242 TO PUBLIC"))
+		expect.OK(t, try(cred, "SELECT lo_from_bytea(4242, 'copied rows'); GRANT SELECT ON LARGE OBJECT 4242 TO PUBLIC"))
 		cred.Connection["database"] = "postgres"
 		conn := connect(t, cred)
-		must(t, run(conn, "SELECT lo_create(0)"))
-		must(t, revoke(t, b, cred))
+		expect.OK(t, run(conn, "SELECT lo_create(0)"))
+		expect.OK(t, revoke(t, b, cred))
 		if run(conn, "SELECT 1") == nil || try(cred, "SELECT 1") == nil {
 			t.Error("the login works")
 		}
-		wantError(t, try(issue(t, b, allOrders(t), nil), "SELECT lo_get(4242)"), "does not exist")
+		expect.Error(t, try(issue(t, b, allOrders(t), nil), "SELECT lo_get(4242)"), "does not exist")
 		s.Exec(t, "postgres", "DROP OWNED BY "+cred.Name)
-		must(t, b.sweep(t.Context()))
+		expect.OK(t, b.sweep(t.Context()))
 		if ask[bool](t, s, "SELECT to_regrole($1) IS NOT NULL", cred.Name) {
 			t.Error("the sweep did not finish the drop")
 		}
@@ -207,8 +208,8 @@ func TestFaults(t *testing.T) {
 		cred := issue(t, b, allOrders(t), nil)
 		conn := connect(t, cred)
 		s.Exec(t, s.database, "DROP ROLE "+cred.Name)
-		wantError(t, revoke(t, b, cred), "left its connections open")
-		must(t, conn.Close(t.Context()))
+		expect.Error(t, revoke(t, b, cred), "left its connections open")
+		expect.OK(t, conn.Close(t.Context()))
 		testenv.Eventually(t, "the revocation", func() error { return revoke(t, b, cred) })
 	})
 
@@ -218,30 +219,30 @@ func TestFaults(t *testing.T) {
 		other.asOwner(t, shop)
 		other.prepare(t, string(s.config.account), allOrders(t))
 		cred := issue(t, b, allOrders(t), nil)
-		wantError(t, revoke(t, open(t, other.config), cred), "made in another database")
+		expect.Error(t, revoke(t, open(t, other.config), cred), "made in another database")
 		if out := s.setup(t, allOrders(t)); out != "" {
 			t.Fatal(out)
 		}
-		must(t, revoke(t, b, cred))
-		wantError(t, try(cred, readOrders), invalidPassword)
+		expect.OK(t, revoke(t, b, cred))
+		expect.Error(t, try(cred, readOrders), invalidPassword)
 	})
 
 	t.Run("a wrong password and a foreign handle are named", func(t *testing.T) {
-		wantError(t, revoke(t, b, backends.Credential{Handle: []byte(`{"lease":"x"}`)}), "not made by a postgres backend")
+		expect.Error(t, revoke(t, b, backends.Credential{Handle: []byte(`{"lease":"x"}`)}), "not made by a postgres backend")
 		_, err := tryIssue(t, open(t, configFor(t, "postgres://nobody@"+s.Addr+"/postgres")), allOrders(t), nil)
-		wantError(t, err, "refused the account nobody")
+		expect.Error(t, err, "refused the account nobody")
 	})
 
 	cred := issue(t, b, allOrders(t), nil)
 	s.Stop()
 	whileDown := open(t, s.config)
 	_, err := tryIssue(t, whileDown, allOrders(t), nil)
-	wantError(t, err, "cannot connect")
-	wantError(t, revoke(t, whileDown, cred), "cannot connect")
+	expect.Error(t, err, "cannot connect")
+	expect.Error(t, revoke(t, whileDown, cred), "cannot connect")
 	s.Start()
-	must(t, try(cred, readOrders))
-	must(t, revoke(t, whileDown, cred))
-	wantError(t, try(cred, readOrders), invalidPassword)
+	expect.OK(t, try(cred, readOrders))
+	expect.OK(t, revoke(t, whileDown, cred))
+	expect.Error(t, try(cred, readOrders), invalidPassword)
 }
 
 func TestFiveThousandLogins(t *testing.T) {
@@ -259,7 +260,7 @@ func TestFiveThousandLogins(t *testing.T) {
 		t.Errorf("the access list has %d entries, want the owner, the grantor and one group", n)
 	}
 	wantItems(t, connect(t, creds[4999]), "kettle teapot")
-	must(t, revoke(t, b, creds[4999]))
-	wantError(t, try(creds[4999], readOrders), invalidPassword)
+	expect.OK(t, revoke(t, b, creds[4999]))
+	expect.Error(t, try(creds[4999], readOrders), invalidPassword)
 	wantItems(t, connect(t, creds[4998]), "cups")
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
@@ -20,14 +21,14 @@ func wantRefusal(t testing.TB, err error, phrase string) {
 	if _, refused := errors.AsType[*backends.RefusedError](err); !refused {
 		t.Errorf("got %v, want a refusal", err)
 	}
-	wantError(t, err, phrase)
+	expect.Error(t, err, phrase)
 }
 
 func column(t testing.TB, conn *pgx.Conn, sql string) []string {
 	t.Helper()
 	rows, _ := conn.Query(t.Context(), sql)
 	values, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	must(t, err)
+	expect.OK(t, err)
 	return values
 }
 
@@ -47,12 +48,12 @@ func rowsHold(t *testing.T, server *testenv.Postgres) {
 		"SELECT setval('orders_id_seq', 1)":                                         "permission denied",
 		"SELECT * FROM salaries":                                                    "permission denied",
 	} {
-		wantError(t, run(one, sql), phrase)
+		expect.Error(t, run(one, sql), phrase)
 	}
-	wantError(t, run(all, "DELETE FROM orders"), "permission denied")
-	must(t, run(one, "INSERT INTO orders (customer, item) VALUES (1, 'spoon'); UPDATE orders SET item = upper(item)"))
+	expect.Error(t, run(all, "DELETE FROM orders"), "permission denied")
+	expect.OK(t, run(one, "INSERT INTO orders (customer, item) VALUES (1, 'spoon'); UPDATE orders SET item = upper(item)"))
 	wantItems(t, all, "KETTLE TEAPOT cups SPOON")
-	must(t, run(one, "DELETE FROM orders; SET enable_seqscan = off"))
+	expect.OK(t, run(one, "DELETE FROM orders; SET enable_seqscan = off"))
 	wantItems(t, all, "cups")
 	if plan := strings.Join(column(t, one, "EXPLAIN "+readOrders), "\n"); !strings.Contains(plan, "Index Cond: (customer =") {
 		t.Errorf("the limit cannot use an index:\n%s", plan)
@@ -93,9 +94,9 @@ func limitCannotBeLifted(t *testing.T, server *testenv.Postgres) {
 		if conn.QueryRow(t.Context(), "SELECT count(*) FROM orders").Scan(&others) == nil && others != 2 {
 			t.Errorf("as its group, the login saw %d rows", others)
 		}
-		must(t, run(conn, "RESET ROLE"))
+		expect.OK(t, run(conn, "RESET ROLE"))
 	}
-	must(t, run(conn, "CREATE TEMP TABLE logins AS SELECT session_user AS name, '{}'::jsonb AS row_values; DISCARD PLANS"))
+	expect.OK(t, run(conn, "CREATE TEMP TABLE logins AS SELECT session_user AS name, '{}'::jsonb AS row_values; DISCARD PLANS"))
 	wantItems(t, conn, "kettle teapot")
 	wantItems(t, connect(t, sibling), "cups")
 
@@ -112,9 +113,9 @@ func otherUsersKeepTheirRows(t *testing.T, server *testenv.Postgres) {
 		t.Errorf("applying setup again: %s", out)
 	}
 	conn, err := pgx.Connect(t.Context(), s.URLFor(app, testPassword, s.database))
-	must(t, err)
+	expect.OK(t, err)
 	defer conn.Close(context.Background())
-	must(t, run(conn, "INSERT INTO orders VALUES (9, 3, 'jug')"))
+	expect.OK(t, run(conn, "INSERT INTO orders VALUES (9, 3, 'jug')"))
 	wantItems(t, conn, "kettle teapot cups jug")
 	wantItems(t, connect(t, cred), "kettle teapot")
 	if plan := column(t, conn, "EXPLAIN SELECT * FROM orders"); len(plan) != 1 {
@@ -127,7 +128,7 @@ func existingPoliciesOnlyNarrow(t *testing.T, server *testenv.Postgres) {
 		CREATE POLICY by_setting ON orders USING (item <> 'teapot' OR current_setting('app.wide', true) = 'on')`, ownOrders(t))
 	conn := connect(t, issue(t, open(t, s.config), ownOrders(t), customer("1")))
 	wantItems(t, conn, "kettle")
-	must(t, run(conn, "SET app.wide = 'on'"))
+	expect.OK(t, run(conn, "SET app.wide = 'on'"))
 	wantItems(t, conn, "kettle teapot")
 }
 
@@ -181,7 +182,7 @@ func TestRowValueHasOneSpelling(t *testing.T) {
 	for i, c := range cases {
 		conn := connect(t, issue(t, b, actions[i], binding.Args{"value": c.value}))
 		wantItems(t, conn, "kettle")
-		wantError(t, run(conn, "SELECT * FROM part"), "permission denied")
+		expect.Error(t, run(conn, "SELECT * FROM part"), "permission denied")
 		for _, value := range c.none {
 			wantItems(t, connect(t, issue(t, b, actions[i], binding.Args{"value": value})), "")
 		}

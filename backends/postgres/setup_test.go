@@ -9,6 +9,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
@@ -24,20 +25,20 @@ func TestSetup(t *testing.T) {
 	b := open(t, s.config)
 
 	t.Run("the issuer can grant only the catalogue's tables", func(t *testing.T) {
-		must(t, try(issue(t, b, stock, binding.Args{"table": "cups"}), "SELECT * FROM eu.stock_cups"))
+		expect.OK(t, try(issue(t, b, stock, binding.Args{"table": "cups"}), "SELECT * FROM eu.stock_cups"))
 		_, err := tryIssue(t, b, anyTable, binding.Args{"schema": "eu", "table": "stockholders"})
 		wantRefusal(t, err, "not the issuer's to grant")
 	})
 	t.Run("a view does not open its table", func(t *testing.T) {
 		cred := issue(t, b, view, nil)
-		must(t, try(cred, "SELECT * FROM items"))
-		wantError(t, try(cred, readOrders), "permission denied")
+		expect.OK(t, try(cred, "SELECT * FROM items"))
+		expect.Error(t, try(cred, readOrders), "permission denied")
 	})
 	t.Run("no argument names the issuer's tables or the system's", func(t *testing.T) {
 		if out := s.setup(t, anyTable); out != "" {
 			t.Fatal(out)
 		}
-		must(t, try(issue(t, b, anyTable, binding.Args{"schema": "eu", "table": "stockholders"}), "SELECT FROM eu.stockholders"))
+		expect.OK(t, try(issue(t, b, anyTable, binding.Args{"schema": "eu", "table": "stockholders"}), "SELECT FROM eu.stockholders"))
 		for schema, table := range map[string]string{"pg_catalog": "pg_authid", string(s.config.account): "logins"} {
 			_, err := tryIssue(t, b, anyTable, binding.Args{"schema": schema, "table": table})
 			wantRefusal(t, err, "not the issuer's to grant")
@@ -60,7 +61,7 @@ func TestSetup(t *testing.T) {
 	})
 	t.Run("groups for schemas and the database are swept too", func(t *testing.T) {
 		s.asOwner(t, "UPDATE "+string(s.config.account)+".logins SET valid_until = now()")
-		must(t, b.sweep(t.Context()))
+		expect.OK(t, b.sweep(t.Context()))
 		s.wantRoles(t, 0, 0)
 	})
 }
@@ -77,7 +78,7 @@ func TestCheck(t *testing.T) {
 			t.Fatalf("got %v, want %q", findings, phrases)
 		}
 		for i, f := range findings {
-			wantError(t, fmt.Errorf("%s fatal=%v", f.Message, f.Fatal), phrases[i])
+			expect.Error(t, fmt.Errorf("%s fatal=%v", f.Message, f.Fatal), phrases[i])
 		}
 	}
 	check(b, ownOrders(t))
@@ -93,7 +94,7 @@ func TestCheck(t *testing.T) {
 	wantItems(t, connect(t, issue(t, b, ownOrders(t), customer("2"))), "cups")
 
 	hba := ask[string](t, s, "SHOW hba_file")
-	must(t, os.WriteFile(filepath.Clean(hba), []byte("host all all 127.0.0.1/32 trust\n"), 0o600))
+	expect.OK(t, os.WriteFile(filepath.Clean(hba), []byte("host all all 127.0.0.1/32 trust\n"), 0o600))
 	s.Stop()
 	s.Start()
 	s.asOwner(t, `GRANT SELECT ON salaries TO PUBLIC; GRANT CREATE ON SCHEMA public TO PUBLIC;

@@ -7,6 +7,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
@@ -44,6 +45,6 @@ func conformance(t *testing.T, server *testenv.Postgres) {
 	suite.Use = func(cred backends.Credential) error { return try(cred, "SELECT 1 / count(id) FROM orders") }
 	suite.Overreach = func(cred backends.Credential) error { return try(cred, "SELECT card FROM orders") }
 	backendtest.Run(t, suite)
-	must(t, open(t, s.config).sweep(t.Context()))
+	expect.OK(t, open(t, s.config).sweep(t.Context()))
 	s.wantRoles(t, 0, 0)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/vault"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/vaultclient"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
 )
@@ -17,7 +18,7 @@ func TestValidate(t *testing.T) {
 		return &vault.Config{Address: "https://vault.example.com", TokenFile: "token", Database: &vault.Database{Host: "db.example.com", Name: "shop"}}
 	}
 	c := valid()
-	must(t, c.Validate())
+	expect.OK(t, c.Validate())
 	if c.Mount != "database" || c.Database.Port != 5432 || c.Database.SSLMode != "verify-full" {
 		t.Errorf("the defaults are %+v and %+v", c, c.Database)
 	}
@@ -38,7 +39,7 @@ func TestValidate(t *testing.T) {
 	} {
 		c := valid()
 		change(c)
-		wantError(t, c.Validate(), phrase)
+		expect.Error(t, c.Validate(), phrase)
 	}
 }
 
@@ -57,7 +58,7 @@ func TestGrantPlacesOnlyEnums(t *testing.T) {
 		t.Errorf("Render gave %s, %v", got, err)
 	}
 	_, err := grant.Render(binding.Args{"region": "all"})
-	wantError(t, err, "select no role")
+	expect.Error(t, err, "select no role")
 
 	for phrase, grant := range map[string]vault.Grant{
 		"role: is missing":  {},
@@ -73,7 +74,7 @@ func TestGrantPlacesOnlyEnums(t *testing.T) {
 		"privileges[0]: \"": {Role: "r", Tables: []string{"orders"}, Privileges: []string{"all"}},
 	} {
 		_, err := grant.Compile(action)
-		wantError(t, err, phrase)
+		expect.Error(t, err, phrase)
 	}
 }
 

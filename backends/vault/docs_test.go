@@ -9,6 +9,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/vault"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
@@ -16,7 +17,7 @@ import (
 func documented(t *testing.T, language string) string {
 	t.Helper()
 	page, err := os.ReadFile(filepath.Join(testenv.Root(), "docs", "vault.md"))
-	must(t, err)
+	expect.OK(t, err)
 	_, rest, found := strings.Cut(string(page), "```"+language+"\n")
 	if !found {
 		t.Fatalf("the page has no %s example", language)
@@ -35,13 +36,13 @@ providers:
   - {name: fleet, for: agent, issuer: https://k8s.example.com, audience: issuer}
 ` + documented(t, "yaml"),
 	} {
-		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		expect.OK(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	driver := new(vault.Config)
 	_, err := config.Load(filepath.Join(dir, "issuer.yaml"), config.Options{
 		Drivers: map[string]func() backends.Driver{"vault": func() backends.Driver { return driver }},
 	})
-	must(t, err)
+	expect.OK(t, err)
 	if string(driver.TokenFile) != filepath.Join(dir, "vault-token") || driver.Database.Port != 5432 {
 		t.Errorf("loaded %+v", driver)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/backends/vault"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
 )
 
@@ -26,18 +27,18 @@ func TestOutages(t *testing.T) {
 	t.Run("PostgreSQL is down, long past the lease's end", func(t *testing.T) {
 		cred := issue(t, open(t, s.Config()), vaulttest.Role)
 		later, err := s.Config().Open(t.Context(), backendtest.Env(t, func() time.Time { return time.Now().Add(2 * time.Hour) }))
-		must(t, err)
+		expect.OK(t, err)
 		defer later.Close()
 		s.Postgres.Stop()
 		_, err = revoke(t, later, cred.Handle)
-		wantError(t, err, "database cannot be reached")
+		expect.Error(t, err, "database cannot be reached")
 		if strings.Contains(fmt.Sprintf("%+v %#v", err, err), "vault_jit") {
 			t.Errorf("the error quotes Vault's reply: %v", err)
 		}
 		_, err = later.Issue(t.Context(), subject(t, vaulttest.Role).Request(t))
-		wantError(t, err, "database cannot be reached")
+		expect.Error(t, err, "database cannot be reached")
 		s.Postgres.Start()
-		must(t, s.try(cred, readOrders))
+		expect.OK(t, s.try(cred, readOrders))
 		mustRevoke(t, later, cred.Handle, backends.Verified)
 	})
 
@@ -46,12 +47,12 @@ func TestOutages(t *testing.T) {
 		s.Vault.Seal()
 		b := open(t, s.Config())
 		_, err := b.Issue(t.Context(), subject(t, vaulttest.Role).Request(t))
-		wantError(t, err, "sealed")
+		expect.Error(t, err, "sealed")
 		_, err = revoke(t, b, cred.Handle)
-		wantError(t, err, "sealed")
+		expect.Error(t, err, "sealed")
 		s.Vault.Unseal()
 		mustRevoke(t, b, cred.Handle, backends.Verified)
-		must(t, s.try(issue(t, b, vaulttest.Role), readOrders))
+		expect.OK(t, s.try(issue(t, b, vaulttest.Role), readOrders))
 	})
 }
 
@@ -59,7 +60,7 @@ func TestOutages(t *testing.T) {
 // request whose path has the phrase to fault instead, and counts them.
 func (s stack) proxy(t *testing.T, phrase string, fault http.HandlerFunc) (string, *atomic.Int32) {
 	target, err := url.Parse(s.Vault.Addr)
-	must(t, err)
+	expect.OK(t, err)
 	forward, count := httputil.NewSingleHostReverseProxy(target), new(atomic.Int32)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !strings.Contains(r.URL.Path, phrase) {
@@ -139,7 +140,7 @@ func TestLostReplies(t *testing.T) {
 		req := subject(t, vaulttest.Role).Request(t)
 		req.Record = func(context.Context, []byte) error { return errors.New("disk full") }
 		_, err := open(t, s.Config()).Issue(t.Context(), req)
-		wantError(t, err, "disk full")
+		expect.Error(t, err, "disk full")
 		if s.logins(t, "jit-"+req.Lease) != 0 {
 			t.Error("a login was made")
 		}
@@ -184,8 +185,8 @@ func TestExistingRole(t *testing.T) {
 		req := subject(t, vaulttest.Role).Request(t)
 		req.ExpiresAt = time.Now().Add(time.Second)
 		cred, err := b.Issue(t.Context(), req)
-		must(t, err)
-		must(t, b.Close())
+		expect.OK(t, err)
+		expect.OK(t, b.Close())
 		s.awaitDrop(t, cred.Name)
 	})
 
@@ -193,7 +194,7 @@ func TestExistingRole(t *testing.T) {
 		bodyOnly := `path "sys/leases/revoke" { capabilities = ["update"] }`
 		before := s.logins(t, "v-%")
 		_, err := open(t, s.configWith(t, mayRead+bodyOnly, map[string]any{})).Issue(t.Context(), subject(t, "stock").Request(t))
-		wantError(t, err, "sys/leases/revoke/database/creds/stock/*")
+		expect.Error(t, err, "sys/leases/revoke/database/creds/stock/*")
 		if s.logins(t, "v-%") != before {
 			t.Error("a login was made")
 		}
@@ -204,9 +205,9 @@ func TestExistingRole(t *testing.T) {
 		cred := issue(t, b, "stock")
 		s.setPolicy(t, mayRead)
 		_, err := revoke(t, b, cred.Handle)
-		wantError(t, err, "may not revoke")
+		expect.Error(t, err, "may not revoke")
 		_, err = b.Issue(t.Context(), subject(t, "stock").Request(t))
-		wantError(t, err, "may not revoke")
+		expect.Error(t, err, "may not revoke")
 		s.setPolicy(t, mayRevoke)
 		mustRevoke(t, b, cred.Handle, backends.Verified)
 	})
@@ -214,10 +215,10 @@ func TestExistingRole(t *testing.T) {
 	t.Run("a drop that fails is not a revocation", func(t *testing.T) {
 		b := open(t, s.configWith(t, mayRead+mayRevoke, map[string]any{}))
 		cred := issue(t, b, "stock")
-		must(t, s.try(cred, "SELECT lo_create(0)"))
+		expect.OK(t, s.try(cred, "SELECT lo_create(0)"))
 		_, err := revoke(t, b, cred.Handle)
-		wantError(t, err, "owns objects")
-		must(t, s.try(cred, "SELECT 1"))
+		expect.Error(t, err, "owns objects")
+		expect.OK(t, s.try(cred, "SELECT 1"))
 	})
 
 	t.Run("nor is a yes that leaves the login working", func(t *testing.T) {
@@ -225,12 +226,12 @@ func TestExistingRole(t *testing.T) {
 		cred := issue(t, b, "stock")
 		s.Vault.Call(t, "PUT", "database/roles/stock", map[string]any{"revocation_statements": "SELECT 1"})
 		_, err := revoke(t, b, cred.Handle)
-		wantError(t, err, "still works")
+		expect.Error(t, err, "still works")
 
 		// An expired password ends no connection, so it does not settle the matter.
 		s.Postgres.Exec(t, vaulttest.Database, `ALTER ROLE "`+cred.Name+`" VALID UNTIL '2000-01-01'`)
 		_, err = revoke(t, b, cred.Handle)
-		wantError(t, err, "still works")
+		expect.Error(t, err, "still works")
 		s.Postgres.Exec(t, vaulttest.Database, `DROP OWNED BY "`+cred.Name+`"; DROP ROLE "`+cred.Name+`"`)
 		mustRevoke(t, b, cred.Handle, backends.Verified)
 	})
@@ -240,15 +241,15 @@ func TestExistingRole(t *testing.T) {
 		config := s.configWith(t, mayRead+mayRevoke, map[string]any{})
 		for role, phrase := range map[string]string{"absent": "no database role absent", "unlisted": "allowed_roles"} {
 			_, err := open(t, config).Issue(t.Context(), subject(t, role).Request(t))
-			if wantError(t, err, phrase); !errors.As(err, new(*backends.RefusedError)) {
+			if expect.Error(t, err, phrase); !errors.As(err, new(*backends.RefusedError)) {
 				t.Errorf("role %s is worth a retry: %v", role, err)
 			}
 		}
 		config.TokenRole = "required"
 		_, err := open(t, config).Issue(t.Context(), subject(t, "stock").Request(t))
-		wantError(t, err, "token role required")
+		expect.Error(t, err, "token role required")
 		_, err = revoke(t, open(t, config), []byte("{}"))
-		wantError(t, err, "not made by a vault backend")
+		expect.Error(t, err, "not made by a vault backend")
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/backends/vault"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
@@ -25,25 +26,11 @@ const readOrders = "SELECT * FROM orders"
 
 type stack struct{ *vaulttest.Stack }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, phrase string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), phrase) {
-		t.Errorf("got %v, want an error with %q", err, phrase)
-	}
-}
-
 func open(t testing.TB, config *vault.Config) backends.Backend {
 	t.Helper()
 	b, err := config.Open(t.Context(), backendtest.Env(t, time.Now))
-	must(t, err)
-	t.Cleanup(func() { must(t, b.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, b.Close()) })
 	return b
 }
 
@@ -84,10 +71,10 @@ func (s stack) try(cred backends.Credential, sql string) error {
 func (s stack) connect(t testing.TB, cred backends.Credential, sql string) *pgx.Conn {
 	t.Helper()
 	conn, err := s.Connect(t.Context(), cred.Name, cred.Fields["password"].Reveal())
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = conn.Close(context.Background()) })
 	_, err = conn.Exec(t.Context(), sql)
-	must(t, err)
+	expect.OK(t, err)
 	return conn
 }
 
@@ -112,9 +99,9 @@ func (s stack) startQuery(t testing.TB, cred backends.Credential) <-chan error {
 func ask[T any](t testing.TB, s stack, sql string, args ...any) (value T) {
 	t.Helper()
 	conn, err := s.Connect(t.Context(), "postgres", s.Postgres.Password)
-	must(t, err)
+	expect.OK(t, err)
 	defer conn.Close(t.Context())
-	must(t, conn.QueryRow(t.Context(), sql, args...).Scan(&value))
+	expect.OK(t, conn.QueryRow(t.Context(), sql, args...).Scan(&value))
 	return value
 }
 
@@ -164,7 +151,7 @@ func (s stack) configWith(t testing.TB, policy string, options map[string]any) *
 	options["policies"] = []string{policyName(t)}
 	auth := s.Vault.Call(t, "POST", "auth/token/create", options)["auth"].(map[string]any)
 	file := filepath.Join(t.TempDir(), "token")
-	must(t, os.WriteFile(file, fmt.Append(nil, auth["client_token"]), 0o600))
+	expect.OK(t, os.WriteFile(file, fmt.Append(nil, auth["client_token"]), 0o600))
 	config := s.Config()
 	config.TokenFile = setting.File(file)
 	return config

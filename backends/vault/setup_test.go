@@ -20,6 +20,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/vault"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/vaultclient"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
@@ -28,7 +29,7 @@ import (
 func (s stack) setUp(t *testing.T, config *vault.Config, actions []backends.Action, env ...string) []backends.Step {
 	t.Helper()
 	steps, err := config.Setup(actions)
-	must(t, err)
+	expect.OK(t, err)
 	s.Apply(t, steps, env...)
 	return steps
 }
@@ -55,23 +56,23 @@ func TestSetupGivesEachRoleItsRights(t *testing.T) {
 	const insertEU, insertUS, salaries = `INSERT INTO eu."Order" VALUES (1)`, `INSERT INTO us."Order" VALUES (1)`, "TABLE salaries"
 	for role, allowed := range map[string]string{"write-eu": insertEU, "write-us": insertUS, "Pay": salaries, "blank": "SELECT 1"} {
 		cred := issue(t, b, role)
-		must(t, s.try(cred, allowed))
+		expect.OK(t, s.try(cred, allowed))
 		for _, sql := range []string{insertEU, insertUS, salaries, readOrders, `TABLE eu."Order"`} {
 			if sql != allowed {
-				wantError(t, s.try(cred, sql), "42501")
+				expect.Error(t, s.try(cred, sql), "42501")
 			}
 		}
 		mustRevoke(t, b, cred.Handle, backends.Accepted)
 	}
 	_, err := b.Issue(t.Context(), subject(t, vaulttest.Role).Request(t))
-	wantError(t, err, "may not revoke")
+	expect.Error(t, err, "may not revoke")
 }
 
 func TestIssuerPolicyIsNarrow(t *testing.T) {
 	t.Parallel()
 	s := stack{vaulttest.Start(t)}
 	token, err := setting.File(s.TokenFile).Secret()
-	must(t, err)
+	expect.OK(t, err)
 	const own = "sys/leases/revoke/database/creds/orders-read/x"
 	for command, allowed := range map[string]bool{
 		"write " + own + " sync=true":                                true,
@@ -98,11 +99,11 @@ func TestSetupForEachLogin(t *testing.T) {
 		earlier := issue(t, open(t, s.Config()), vaulttest.Role)
 		s.setUp(t, config, actions, "JIT_SERVICE_ACCOUNT=issuer", "JIT_SERVICE_NAMESPACE=agents")
 		b := open(t, config)
-		must(t, s.try(issue(t, b, vaulttest.Role), readOrders))
+		expect.OK(t, s.try(issue(t, b, vaulttest.Role), readOrders))
 		mustRevoke(t, b, earlier.Handle, backends.Verified)
-		must(t, os.WriteFile(string(file), []byte(wrong), 0o600))
+		expect.OK(t, os.WriteFile(string(file), []byte(wrong), 0o600))
 		_, err := open(t, config).Issue(t.Context(), subject(t, vaulttest.Role).Request(t))
-		wantError(t, err, "was refused by Vault")
+		expect.Error(t, err, "was refused by Vault")
 	}
 
 	t.Run("AppRole", func(t *testing.T) {
@@ -118,7 +119,7 @@ func TestSetupForEachLogin(t *testing.T) {
 			"kubernetes_host": tokenReviewer(t, token), "disable_local_ca_jwt": true,
 		})
 		config, file := s.Config(), setting.File(filepath.Join(t.TempDir(), "token"))
-		must(t, os.WriteFile(string(file), []byte(token), 0o600))
+		expect.OK(t, os.WriteFile(string(file), []byte(token), 0o600))
 		config.TokenFile, config.Kubernetes = "", &vaultclient.Kubernetes{Role: "issuer", TokenFile: file}
 		works(t, config, file, serviceAccountToken(t))
 	})
@@ -127,14 +128,14 @@ func TestSetupForEachLogin(t *testing.T) {
 // serviceAccountToken signs the claims of a projected token with a new key.
 func serviceAccountToken(t *testing.T) string {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	expect.OK(t, err)
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil)
-	must(t, err)
+	expect.OK(t, err)
 	token, err := jwt.Signed(signer).Claims(map[string]any{
 		"sub": "system:serviceaccount:agents:issuer", "iat": time.Now().Unix(), "exp": time.Now().Add(time.Hour).Unix(),
 		"kubernetes.io": map[string]any{"namespace": "agents", "serviceaccount": map[string]string{"name": "issuer", "uid": "1"}},
 	}).Serialize()
-	must(t, err)
+	expect.OK(t, err)
 	return token
 }
 
@@ -168,7 +169,7 @@ func TestSetupRefusesWhatWouldWiden(t *testing.T) {
 			actions = append(actions, vaulttest.Action(t, &grant))
 		}
 		_, err := (&vault.Config{Address: "http://127.0.0.1", TokenFile: "token"}).Setup(actions)
-		wantError(t, err, phrase)
+		expect.Error(t, err, phrase)
 	}
 }
 

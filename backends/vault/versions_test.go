@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
 )
@@ -61,7 +62,7 @@ func (s stack) endsConnections(t *testing.T) {
 	conns["a lock on its own role"] = s.connect(t, cred, "BEGIN; ALTER ROLE CURRENT_USER PASSWORD 'mine'")
 
 	mustRevoke(t, b, cred.Handle, backends.Verified)
-	wantError(t, <-running, terminated)
+	expect.Error(t, <-running, terminated)
 	for state, conn := range conns {
 		if conn.Ping(t.Context()) == nil {
 			t.Errorf("a connection survived with %s", state)
@@ -71,17 +72,17 @@ func (s stack) endsConnections(t *testing.T) {
 		t.Error("the login was not dropped")
 	}
 	_, err := siblingConn.Exec(t.Context(), readOrders)
-	must(t, err)
+	expect.OK(t, err)
 }
 
 func (s stack) onlyReads(t *testing.T) {
 	cred := issue(t, open(t, s.Config()), vaulttest.Role)
-	must(t, s.try(cred, readOrders))
+	expect.OK(t, s.try(cred, readOrders))
 	for _, sql := range []string{
 		"DROP TABLE orders", "DELETE FROM orders", "CREATE TABLE mine ()", "CREATE ROLE friend",
 		"ALTER ROLE CURRENT_USER VALID UNTIL 'infinity'", "SET ROLE vault_jit_database",
 	} {
-		wantError(t, s.try(cred, sql), "42501")
+		expect.Error(t, s.try(cred, sql), "42501")
 	}
 }
 
@@ -90,7 +91,7 @@ func (s stack) setRole(t *testing.T, major int) {
 	b := open(t, s.Config())
 	cred := issue(t, b, vaulttest.Role)
 	if major >= 16 {
-		wantError(t, s.try(cred, become), "42501")
+		expect.Error(t, s.try(cred, become), "42501")
 		return
 	}
 	conn := s.connect(t, cred, become+"; "+readOrders)
@@ -104,10 +105,10 @@ func (s stack) ownsElsewhere(t *testing.T) {
 	b := open(t, s.Config())
 	cred := issue(t, b, vaulttest.Role)
 	conn, err := pgx.Connect(t.Context(), s.Postgres.URLFor(cred.Name, cred.Fields["password"].Reveal(), "postgres"))
-	must(t, err)
+	expect.OK(t, err)
 	defer conn.Close(t.Context())
 	_, err = conn.Exec(t.Context(), "SELECT lo_create(0)")
-	must(t, err)
+	expect.OK(t, err)
 	mustRevoke(t, b, cred.Handle, backends.Verified)
 	if conn.Ping(t.Context()) == nil || ask[bool](t, s, "SELECT rolcanlogin FROM pg_roles WHERE rolname = $1", cred.Name) {
 		t.Error("the connection or the login survived")
@@ -119,14 +120,14 @@ func (s stack) stalledHandshake(t *testing.T) {
 	b := open(t, s.Config())
 	cred := issue(t, b, vaulttest.Role)
 	config, err := pgx.ParseConfig(s.Postgres.URLFor(cred.Name, cred.Fields["password"].Reveal(), vaulttest.Database))
-	must(t, err)
+	expect.OK(t, err)
 	dial := config.DialFunc
 	config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := dial(ctx, network, addr)
 		return &stallingConn{Conn: conn, stall: func() { mustRevoke(t, b, cred.Handle, backends.Verified) }}, err
 	}
 	_, err = pgx.ConnectConfig(t.Context(), config)
-	wantError(t, err, "28000")
+	expect.Error(t, err, "28000")
 }
 
 // stallingConn pauses before its third message, which in SCRAM is the proof.
@@ -168,8 +169,8 @@ func (s stack) slowStart(t *testing.T) {
 		return nil
 	})
 	mustRevoke(t, b, cred.Handle, backends.Verified)
-	wantError(t, <-ours, terminated)
-	must(t, <-stranger)
+	expect.Error(t, <-ours, terminated)
+	expect.OK(t, <-stranger)
 }
 
 func (s stack) reconnects(t *testing.T) {
@@ -210,7 +211,7 @@ func (s stack) fitsTTL(t *testing.T) {
 		req := subject(t, vaulttest.Role).Request(t)
 		req.ExpiresAt = time.Now().Add(ttl)
 		cred, err := b.Issue(t.Context(), req)
-		must(t, err)
+		expect.OK(t, err)
 		s.wantEnd(t, cred, req.ExpiresAt)
 		if cred.ValidUntil.Before(req.ExpiresAt) || cred.Name != "jit-"+req.Lease {
 			t.Errorf("login %s of lease %s ends at %v, for %v", cred.Name, req.Lease, cred.ValidUntil, req.ExpiresAt)
@@ -240,7 +241,7 @@ func BenchmarkLease(b *testing.B) {
 		times["mint"] = append(times["mint"], time.Since(start))
 		running, killed := s.startQuery(b, cred), make(chan time.Time)
 		go func() {
-			wantError(b, <-running, terminated)
+			expect.Error(b, <-running, terminated)
 			killed <- time.Now()
 		}()
 		start = time.Now()

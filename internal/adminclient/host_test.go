@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/setting"
@@ -21,11 +22,11 @@ import (
 func expiredCertificate(t *testing.T) (certificate, key string) {
 	t.Helper()
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	expect.OK(t, err)
 	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, private.Public(), private)
-	must(t, err)
+	expect.OK(t, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(private)
-	must(t, err)
+	expect.OK(t, err)
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
 }
 
@@ -41,16 +42,16 @@ providers:
 `+servertest.Mail)
 	site.Start(t)
 	cfg, err := site.Load()
-	must(t, err)
+	expect.OK(t, err)
 	list := func() error {
 		admin, err := OnHost(cfg, server.KeysDir(cfg))
-		must(t, err)
+		expect.OK(t, err)
 		return admin.Do(t.Context(), http.MethodGet, "/v1/admin/blocks", nil, nil, &api.Blocks{})
 	}
 	_, port, _ := strings.Cut(site.Addr, ":")
 	for _, host := range []string{"127.0.0.1", "", "0.0.0.0", "[::]"} {
 		cfg.Listen = host + ":" + port
-		must(t, list())
+		expect.OK(t, list())
 	}
 	cfg.TLS.CertFile = setting.File(filepath.Join(site.Dir, "other.pem"))
 	if err := list(); err == nil || !strings.Contains(err.Error(), "is not the one in") {
@@ -63,12 +64,5 @@ func TestRemoteRefusesPlainHTTPOffLoopback(t *testing.T) {
 		t.Error("plain HTTP was taken")
 	}
 	_, err := Remote("https://issuer.example.com", "token", "")
-	must(t, err)
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -22,13 +23,6 @@ import (
 )
 
 var ctx = context.Background()
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // log is a store, and a way to change it behind the issuer's back.
 type log struct {
@@ -41,17 +35,17 @@ type log struct {
 func onBothStores(t *testing.T, test func(t *testing.T, open func(*testing.T) log)) {
 	wrap := func(t *testing.T, st *sqlstore.Store, driver, source string) log {
 		db, err := sql.Open(driver, source)
-		must(t, err)
+		expect.OK(t, err)
 		t.Cleanup(func() { _, _ = db.Close(), st.Close() })
 		keys, err := tokens.CreateKeyring(t.TempDir(), time.Now)
-		must(t, err)
+		expect.OK(t, err)
 		return log{t, &audit.Signer{Store: st, Keys: keys}, st, db}
 	}
 	t.Run("sqlite", func(t *testing.T) {
 		test(t, func(t *testing.T) log {
 			path := filepath.Join(t.TempDir(), "issuer.db")
 			st, err := sqlstore.OpenSQLite(ctx, path)
-			must(t, err)
+			expect.OK(t, err)
 			return wrap(t, st, "sqlite", path)
 		})
 	})
@@ -60,14 +54,14 @@ func onBothStores(t *testing.T, test func(t *testing.T, open func(*testing.T) lo
 		test(t, func(t *testing.T) log {
 			url := pg.URL(pg.NewDatabase(t))
 			st, err := sqlstore.OpenPostgres(ctx, url)
-			must(t, err)
+			expect.OK(t, err)
 			return wrap(t, st, "pgx", url)
 		})
 	})
 }
 
 func (l log) write(session string, n int) {
-	must(l, l.store.Update(ctx, func(tx store.Tx) error {
+	expect.OK(l, l.store.Update(ctx, func(tx store.Tx) error {
 		for i := range n {
 			tx.Append(audit.Record{Time: time.Now(), Event: audit.Denied, Session: session, Principal: "corp:alice", Turn: i, Detail: "<é\n>"})
 		}
@@ -77,38 +71,38 @@ func (l log) write(session string, n int) {
 
 func (l log) sign() string {
 	token, err := l.Checkpoint(ctx)
-	must(l, err)
+	expect.OK(l, err)
 	return token
 }
 
 func (l log) exec(statements string) {
 	_, err := l.db.Exec(statements)
-	must(l, err)
+	expect.OK(l, err)
 }
 
 // rehash mends the hashes of the only lane in use, as a careful forger would.
 func (l log) rehash() {
 	entries, err := l.store.Read(ctx).Audit(store.AuditFilter{})
-	must(l, err)
+	expect.OK(l, err)
 	var link audit.Link
 	for i := len(entries) - 1; i >= 0; i-- {
 		link = link.Next(entries[i].Body)
 		_, err := l.db.Exec(`UPDATE audit SET hash = $1 WHERE seq = $2`, link.Hash, link.Seq)
-		must(l, err)
+		expect.OK(l, err)
 	}
 	_, err = l.db.Exec(`UPDATE audit_lanes SET hash = $1, seq = $2 WHERE seq > 0`, link.Hash, link.Seq)
-	must(l, err)
+	expect.OK(l, err)
 }
 
 func (l log) verify(given string) audit.Report {
 	keys, err := audit.ParsePublicKeys(l.Keys.(*tokens.Keyring).PublicKeys())
-	must(l, err)
+	expect.OK(l, err)
 	checkpoints := audit.ReadCheckpoints(strings.NewReader("\ufeff" + given + "\r\n"))
 	if given == "" {
 		checkpoints = nil
 	}
 	report, err := audit.Verify(ctx, l.store, keys, checkpoints)
-	must(l, err)
+	expect.OK(l, err)
 	return report
 }
 
@@ -168,7 +162,7 @@ func TestARewriteIsNeitherSignedNorPruned(t *testing.T) {
 		l := open(t)
 		l.write("s1", 10)
 		file := filepath.Join(t.TempDir(), "checkpoints")
-		must(t, os.WriteFile(file, []byte(l.sign()+"\nhalf"), 0o600))
+		expect.OK(t, os.WriteFile(file, []byte(l.sign()+"\nhalf"), 0o600))
 		if l.sign() != "" {
 			t.Error("an unchanged log was signed again")
 		}
@@ -188,10 +182,10 @@ func TestARewriteIsNeitherSignedNorPruned(t *testing.T) {
 		}
 		l.exec(`DELETE FROM audit WHERE seq = 2`)
 		_, err := (&audit.Signer{Store: l.store, Keys: l.Keys}).Reset(ctx)
-		must(t, err)
+		expect.OK(t, err)
 		l.write("s1", 1)
 		l.sign()
-		must(t, l.prune(false))
+		expect.OK(t, l.prune(false))
 		l.intact(0)
 	})
 }
@@ -202,13 +196,13 @@ func chain(t *testing.T, paths ...string) int {
 	seen := map[string]bool{"": true}
 	for _, path := range paths {
 		text, err := os.ReadFile(filepath.Clean(path))
-		must(t, err)
+		expect.OK(t, err)
 		for line := range strings.Lines(string(text)) {
 			var r struct {
 				Prev, Hash []byte
 				Record     json.RawMessage
 			}
-			if must(t, json.Unmarshal([]byte(line), &r)); r.Record == nil {
+			if expect.OK(t, json.Unmarshal([]byte(line), &r)); r.Record == nil {
 				continue
 			}
 			if sum := sha256.Sum256(append(r.Prev, r.Record...)); !seen[string(r.Prev)] || string(sum[:]) != string(r.Hash) {
@@ -244,8 +238,8 @@ func TestReplicasSignStreamAndPruneTogether(t *testing.T) {
 		}
 		replicas.Wait()
 		l.sign()
-		must(t, audit.NewStream(l.store, audit.FileSink(path)).Send(ctx, time.Minute))
-		must(t, l.prune(true))
+		expect.OK(t, audit.NewStream(l.store, audit.FileSink(path)).Send(ctx, time.Minute))
+		expect.OK(t, l.prune(true))
 		l.intact(0)
 		if n := chain(t, path); n != 6000 {
 			t.Errorf("streamed %d records", n)
@@ -259,24 +253,24 @@ func TestTheStreamOutlivesItsSink(t *testing.T) {
 		l.write("s1", 3)
 		l.sign()
 		pipe, path := filepath.Join(dir, "pipe"), filepath.Join(dir, "logs", "stream")
-		must(t, syscall.Mkfifo(pipe, 0o600))
+		expect.OK(t, syscall.Mkfifo(pipe, 0o600))
 		blocked, stream := audit.NewStream(l.store, audit.FileSink(pipe)), audit.NewStream(l.store, audit.FileSink(path))
 		if stream.Send(ctx, time.Minute) == nil || blocked.Send(ctx, 200*time.Millisecond) == nil {
 			t.Fatal("a missing folder, or a pipe without a reader, took the lines")
 		}
-		must(t, blocked.Release(ctx))
-		must(t, l.prune(true))
+		expect.OK(t, blocked.Release(ctx))
+		expect.OK(t, l.prune(true))
 		l.intact(3)
 
-		must(t, os.Mkdir(filepath.Dir(path), 0o700))
-		must(t, stream.Send(ctx, time.Minute))
-		must(t, os.Rename(path, path+".1"))
+		expect.OK(t, os.Mkdir(filepath.Dir(path), 0o700))
+		expect.OK(t, stream.Send(ctx, time.Minute))
+		expect.OK(t, os.Rename(path, path+".1"))
 		l.write("s1", 2)
-		must(t, stream.Send(ctx, time.Minute))
+		expect.OK(t, stream.Send(ctx, time.Minute))
 		if old, all := chain(t, path+".1"), chain(t, path+".1", path); old != 3 || all != 5 {
 			t.Errorf("got %d and %d records", old, all)
 		}
-		must(t, l.prune(true))
+		expect.OK(t, l.prune(true))
 		l.intact(2)
 	})
 }
@@ -285,7 +279,7 @@ func TestRetentionKeepsWhatHasNotEnded(t *testing.T) {
 	onBothStores(t, func(t *testing.T, open func(*testing.T) log) {
 		l, now := open(t), time.Now()
 		old := now.Add(-time.Hour)
-		must(t, l.store.Update(ctx, func(tx store.Tx) error {
+		expect.OK(t, l.store.Update(ctx, func(tx store.Tx) error {
 			for id, ended := range map[string][2]time.Time{
 				"gone": {old, old}, "gone.1.x": {old, old}, "live": {{}, old}, "live.1.x": {old, old}, "stuck": {old, old}, "stuck.1.x": {old, {}}, "late": {old, now},
 			} {
@@ -296,10 +290,10 @@ func TestRetentionKeepsWhatHasNotEnded(t *testing.T) {
 			}
 			return nil
 		}))
-		must(t, l.store.PruneSessions(ctx, now.Add(-time.Minute)))
+		expect.OK(t, l.store.PruneSessions(ctx, now.Add(-time.Minute)))
 		for _, table := range []string{"sessions", "leases", "approvals"} {
 			var kept, gone int
-			must(t, l.db.QueryRow(`SELECT count(*), count(*) FILTER (WHERE id LIKE 'gone%') FROM `+table).Scan(&kept, &gone)) //nolint:gosec // Constants.
+			expect.OK(t, l.db.QueryRow(`SELECT count(*), count(*) FILTER (WHERE id LIKE 'gone%') FROM `+table).Scan(&kept, &gone)) //nolint:gosec // Constants.
 			if kept != 5 || gone != 0 {
 				t.Errorf("%s has %d rows, %d of them overdue", table, kept, gone)
 			}
@@ -311,9 +305,9 @@ func FuzzOutsideFiles(f *testing.F) {
 	f.Add("a.b.c\n{\"checkpoint\":\"d.e.f\"}\n")
 	f.Add(`{"keys":[{"kty":"EC"}]}`)
 	keys, err := tokens.CreateKeyring(f.TempDir(), time.Now)
-	must(f, err)
+	expect.OK(f, err)
 	public, err := audit.ParsePublicKeys(keys.PublicKeys())
-	must(f, err)
+	expect.OK(f, err)
 	f.Fuzz(func(t *testing.T, text string) {
 		_, _ = audit.ParsePublicKeys([]byte(text))
 		for token, err := range audit.ReadCheckpoints(strings.NewReader(text)) {

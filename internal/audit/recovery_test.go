@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 // overtaken is a store whose stream is taken over during any batch of more than most bytes.
@@ -38,7 +39,7 @@ func TestRecovery(t *testing.T) {
 				l := open(t)
 				l.write("quiet", 2)
 				l.sign()
-				must(t, l.prune(false))
+				expect.OK(t, l.prune(false))
 				for range 3 {
 					l.write("s1", 2)
 					l.sign()
@@ -47,7 +48,7 @@ func TestRecovery(t *testing.T) {
 					t.Error("the evidence was pruned")
 				}
 				_, err := l.Reset(ctx)
-				must(t, err)
+				expect.OK(t, err)
 				if len(l.verify("").Faults) == 0 {
 					t.Error("the reset hid the damage")
 				}
@@ -55,7 +56,7 @@ func TestRecovery(t *testing.T) {
 					l.write("s1", 1)
 					l.sign()
 				}
-				must(t, l.prune(false))
+				expect.OK(t, l.prune(false))
 				l.intact(0)
 			})
 		}
@@ -64,13 +65,13 @@ func TestRecovery(t *testing.T) {
 			l, path := open(t), filepath.Join(t.TempDir(), "stream")
 			stream := audit.NewStream(l.store, audit.FileSink(path))
 			l.write("s1", 10)
-			must(t, stream.Send(ctx, time.Minute))
+			expect.OK(t, stream.Send(ctx, time.Minute))
 			l.exec(`DELETE FROM audit WHERE seq > 5`)
 			l.rehash()
 			l.write("s1", 3)
 			_, err := l.Reset(ctx)
-			must(t, err)
-			must(t, stream.Send(ctx, time.Minute))
+			expect.OK(t, err)
+			expect.OK(t, stream.Send(ctx, time.Minute))
 			if n := chain(t, path); n != 13 {
 				t.Errorf("streamed %d records", n)
 			}
@@ -82,9 +83,9 @@ func TestRecovery(t *testing.T) {
 			l.sign()
 			stream := audit.NewStream(&overtaken{Store: l.store, path: path, most: 2000}, audit.FileSink(path))
 			for range 30 {
-				must(t, stream.Send(ctx, time.Minute))
+				expect.OK(t, stream.Send(ctx, time.Minute))
 			}
-			must(t, l.prune(true))
+			expect.OK(t, l.prune(true))
 			l.intact(0)
 			if n := chain(t, path); n != 20 {
 				t.Errorf("streamed %d records", n)

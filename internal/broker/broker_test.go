@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/toolmap"
 )
@@ -20,20 +21,13 @@ const typedAction = `  - name: typed
   - {name: tagged, backend: mail, args: [{name: tags, type: string, list: true}]}
 `
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func start(t *testing.T, scope client.Limits) (*servertest.Site, *Broker, Client) {
 	t.Helper()
 	site := servertest.Start(t, servertest.Options{YAML: servertest.Mail + typedAction})
 	b := &Broker{Tools: toolmap.Map{"book": {Action: "contacts.read"}}}
 	c := Client{Dir: t.TempDir()}
 	stop, err := b.Start(t.Context(), site.Session(t, client.SessionOptions{Scope: scope}), c.Dir)
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(stop)
 	return site, b, c
 }
@@ -86,14 +80,14 @@ func TestArgumentsAreTypedByTheSchema(t *testing.T) {
 		{Action: "tagged", Args: args{"tags": {"one"}}},
 	} {
 		lease, release, err := c.Hold(t.Context(), call)
-		must(t, err)
+		expect.OK(t, err)
 		alive := site.Active(t, lease.Token)
-		if must(t, release()); !alive || site.Active(t, lease.Token) {
+		if expect.OK(t, release()); !alive || site.Active(t, lease.Token) {
 			t.Errorf("%s did not live just until its release", call.Action)
 		}
 	}
 	status, err := b.session.Status(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	if got := status.Leases[0].Args.String() + status.Leases[1].Args.String(); !strings.Contains(got, `all=true id="007" n=7 tags=["1","b"]`) {
 		t.Errorf("asked for %s", got)
 	}
@@ -106,14 +100,14 @@ func TestArgumentsAreTypedByTheSchema(t *testing.T) {
 func TestBadRequestsAreRefused(t *testing.T) {
 	_, _, c := start(t, nil)
 	_, err := c.Fetch(t.Context(), "book", "")
-	must(t, err)
+	expect.OK(t, err)
 	if _, err := c.Fetch(t.Context(), "other", ""); err == nil || !strings.Contains(err.Error(), "no entry") {
 		t.Errorf("an unknown tool: %v", err)
 	}
 	if _, err := c.Fetch(t.Context(), "book", strings.Repeat("x", maxRequestBytes)); err == nil {
 		t.Error("a huge request was answered")
 	}
-	must(t, os.WriteFile(filepath.Join(c.Dir, passwordName), []byte("wrong"), 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(c.Dir, passwordName), []byte("wrong"), 0o600))
 	if _, err := c.Fetch(t.Context(), "book", ""); err == nil || !strings.Contains(err.Error(), "password") {
 		t.Errorf("a wrong password: %v", err)
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 var (
@@ -53,13 +55,13 @@ func keeps(t *testing.T, name string, now surface) {
 	path := filepath.Join("testdata", name+".txt")
 	text, err := os.ReadFile(filepath.Clean(path))
 	if !*update {
-		must(t, err)
+		expect.OK(t, err)
 	}
 	if found := breaks(surfaceOf(string(text)), now); len(found) > 0 && (!*update || !*overwrite) {
 		t.Fatalf("this breaks users of %s; undo it or, if it was never released, pass -update -overwrite:\n%s", path, strings.Join(found, "\n"))
 	}
 	if *update {
-		must(t, os.WriteFile(path, []byte(strings.Join(slices.Sorted(maps.Keys(now)), "\n")+"\n"), 0o600)) //nolint:gosec // The tests name their own baselines.
+		expect.OK(t, os.WriteFile(path, []byte(strings.Join(slices.Sorted(maps.Keys(now)), "\n")+"\n"), 0o600)) //nolint:gosec // The tests name their own baselines.
 	}
 }
 
@@ -85,13 +87,6 @@ func output(t *testing.T, program string, args ...string) string {
 	cmd := exec.Command(program, args...) //nolint:gosec // The test's own tools.
 	cmd.Stderr = t.Output()
 	out, err := cmd.Output()
-	must(t, err)
+	expect.OK(t, err)
 	return string(out)
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

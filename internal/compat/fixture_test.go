@@ -12,6 +12,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
@@ -21,7 +22,7 @@ import (
 
 func TestEveryFormatOpens(t *testing.T) {
 	migrations, err := os.ReadDir("../store/sqlstore/migrations/sqlite")
-	must(t, err)
+	expect.OK(t, err)
 	current := fmt.Sprintf("testdata/format-%d", len(migrations))
 	switch _, err := os.Stat(current); {
 	case *update && (err != nil || *overwrite):
@@ -32,7 +33,7 @@ func TestEveryFormatOpens(t *testing.T) {
 		t.Fatalf("this format has no fixture; record one with -update: %v", err)
 	}
 	fixtures, err := filepath.Glob("testdata/format-*")
-	must(t, err)
+	expect.OK(t, err)
 	for _, fixture := range fixtures {
 		t.Run(filepath.Base(fixture), func(t *testing.T) { opens(t, fixture) })
 	}
@@ -42,27 +43,27 @@ func opens(t *testing.T, fixture string) {
 	dir, ctx := t.TempDir(), t.Context()
 	copyPrivately(t, dir, fixture)
 	cfg, err := config.Load(filepath.Join(dir, "issuer.yaml"), config.Options{Drivers: server.Drivers()})
-	must(t, err)
+	expect.OK(t, err)
 
 	// The records are read before a server runs, since it ends whatever has lapsed.
 	st, err := sqlstore.OpenSQLite(ctx, server.SQLitePath(cfg))
-	must(t, err)
+	expect.OK(t, err)
 	defer func() { _ = st.Close() }()
 	if diff := cmp.Diff(recorded, describe(t, st.Read(ctx))); diff != "" {
 		t.Errorf("the records (-want +got):\n%s", diff)
 	}
 	token, err := os.ReadFile(filepath.Clean(filepath.Join(dir, "live-token")))
-	must(t, err)
+	expect.OK(t, err)
 	live, err := st.Read(ctx).LeaseOfToken(issuer.HashToken(string(token)))
-	must(t, err)
+	expect.OK(t, err)
 	keys, err := server.KeysOf(ctx, cfg, st)
-	must(t, err)
+	expect.OK(t, err)
 	if plain, err := keys.Unseal(live.Sealed, "lease "+live.ID); err != nil || !bytes.Contains(plain, token) {
 		t.Errorf("the live lease does not unseal to its token: %v", err)
 	}
 	verify := func() audit.Report {
 		checkpoints, err := os.Open(string(cfg.Audit.CheckpointFile))
-		must(t, err)
+		expect.OK(t, err)
 		defer checkpoints.Close()
 		report, err := audit.Verify(ctx, st, keys, audit.ReadCheckpoints(checkpoints))
 		if err != nil || len(report.Faults) > 0 || report.Given == 0 || report.Unsigned > 0 || !report.PrunedAt.IsZero() {
@@ -71,13 +72,13 @@ func opens(t *testing.T, fixture string) {
 		return report
 	}
 	before := verify()
-	must(t, st.Close())
+	expect.OK(t, st.Close())
 
 	running, err := server.Open(ctx, cfg, server.Options{Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
-	must(t, err)
+	expect.OK(t, err)
 	defer running.Close()
 	st, err = server.ReadStore(ctx, cfg)
-	must(t, err)
+	expect.OK(t, err)
 	testenv.Eventually(t, "the server to end the lapsed lease", func() error {
 		l, err := st.Read(ctx).Lease(live.ID)
 		if err == nil && (l.State != store.Ended || l.Attempts > 0) {
@@ -85,7 +86,7 @@ func opens(t *testing.T, fixture string) {
 		}
 		return err
 	})
-	must(t, running.Close())
+	expect.OK(t, running.Close())
 	if after := verify(); after.Records <= before.Records {
 		t.Errorf("the audit log had %d records, and now has %d", before.Records, after.Records)
 	}
@@ -112,18 +113,18 @@ func describe(t *testing.T, r store.Reader) (lines []string) {
 	for _, s := range sessions {
 		say("session %q of %s %v %v, turn %d, seen %v, ended %t %q", s.Task, s.Principal, s.Groups, s.Agents, s.Turn.N, s.Seen, s.Ended(), s.EndReason)
 		leases, err := r.Leases(store.LeaseFilter{Session: s.ID})
-		must(t, err)
+		expect.OK(t, err)
 		for _, l := range leases {
 			say("lease %s %v at %s: %s %q, sealed %t", l.Action, l.Args, l.Backend, l.State, l.EndReason, len(l.Sealed) > 0)
 		}
 	}
 	approvals, err := r.Approvals(store.ApprovalFilter{})
-	must(t, err)
+	expect.OK(t, err)
 	for _, a := range approvals {
 		say("approval %s %v %v: %s by %s %q", a.Action, a.Args, a.Rules, a.Verdict, a.By, a.Reason)
 	}
 	blocks, err := r.Blocks(sessions[0].CreatedAt)
-	must(t, err)
+	expect.OK(t, err)
 	for _, b := range blocks {
 		say("block of %s by %s %q for %v", b.Agent, b.By, b.Reason, b.ExpiresAt.Sub(b.CreatedAt))
 	}

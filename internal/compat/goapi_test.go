@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 const module = "github.com/jitissuer/jit-issuer/"
@@ -31,7 +33,7 @@ func TestGoAPI(t *testing.T) {
 	s := surface{}
 	for _, path := range public {
 		pkg, err := compiled.Import(path)
-		must(t, err)
+		expect.OK(t, err)
 		s.addPackage(pkg)
 	}
 	keeps(t, "go", s)
@@ -112,9 +114,9 @@ func TestGoAPIBreaksAreCaught(t *testing.T) {
 	judge(t, "package p; type I interface{ A() }; type S struct{ F int }; func (S) M() {}; func New(n int) {}", func(text string) surface {
 		files := token.NewFileSet()
 		file, err := parser.ParseFile(files, "p.go", text, 0)
-		must(t, err)
+		expect.OK(t, err)
 		pkg, err := new(types.Config).Check("p", files, []*ast.File{file}, nil)
-		must(t, err)
+		expect.OK(t, err)
 		s := surface{}
 		s.addPackage(pkg)
 		return s

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
@@ -17,7 +18,7 @@ func TestPython(t *testing.T) { keeps(t, "python", pythonNames(t, "../../python/
 func TestPythonBreaksAreCaught(t *testing.T) {
 	judge(t, "__all__ = ['C']\nclass C:\n  def open(self, task, *, ttl=1): self.id = 1\n", func(text string) surface {
 		dir := t.TempDir()
-		must(t, os.WriteFile(filepath.Join(dir, "__init__.py"), []byte(text), 0o600))
+		expect.OK(t, os.WriteFile(filepath.Join(dir, "__init__.py"), []byte(text), 0o600))
 		return pythonNames(t, dir)
 	},
 		edit{"'C'", "'D'", "gone: C"},

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 )
 
@@ -26,22 +27,22 @@ func record(t *testing.T, dir string) {
 	c, err := client.New(client.Config{URL: site.URL, OnApproval: func(_ client.Call, id string) {
 		admin("/v1/admin/approvals/"+id, object{"decision": "approve", "reason": "checked"})
 	}})
-	must(t, err)
+	expect.OK(t, err)
 	task := func(name string, call client.Call) (*client.Session, *client.Lease) {
 		session, err := c.OpenSession(t.Context(), client.SessionOptions{
 			PrincipalToken: site.Token(t, "corp:alice", "support"), AgentToken: site.Token(t, "fleet:"+name), Task: name, TTL: 5 * time.Second,
 		})
-		must(t, err)
+		expect.OK(t, err)
 		turn, err := session.OpenTurn(t.Context(), client.TurnOptions{Intent: client.Limits{{Type: call.Action, Args: call.Args}}})
-		must(t, err)
+		expect.OK(t, err)
 		lease, err := turn.Acquire(t.Context(), call)
-		must(t, err)
+		expect.OK(t, err)
 		return session, lease
 	}
 	read := client.Call{Action: "thread.read", Args: client.Args{"thread": "42"}}
 	completed, _ := task("completed", client.Call{Action: "thread.forward", Args: client.Args{"thread": "42", "to": "bob@example.com"}})
 	_, err = completed.Complete(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	task("revoked", read)
 	admin("/v1/admin/revocations", object{"agent": "fleet:revoked", "reason": "misbehaved"})
 	_, live := task("live", read)
@@ -51,15 +52,15 @@ func record(t *testing.T, dir string) {
 	if t.Failed() {
 		t.FailNow()
 	}
-	must(t, os.RemoveAll(dir))
+	expect.OK(t, os.RemoveAll(dir))
 	copyPrivately(t, dir, site.Dir)
 }
 
 // copyPrivately gives the copies the modes that git does not keep.
 func copyPrivately(t *testing.T, to, from string) {
-	must(t, os.MkdirAll(to, 0o700))
+	expect.OK(t, os.MkdirAll(to, 0o700))
 	entries, err := os.ReadDir(from)
-	must(t, err)
+	expect.OK(t, err)
 	for _, entry := range entries {
 		to, from := filepath.Join(to, entry.Name()), filepath.Join(from, entry.Name())
 		if entry.IsDir() {
@@ -67,7 +68,7 @@ func copyPrivately(t *testing.T, to, from string) {
 			continue
 		}
 		text, err := os.ReadFile(filepath.Clean(from))
-		must(t, err)
-		must(t, os.WriteFile(to, text, 0o600)) //nolint:gosec // The test's own folders.
+		expect.OK(t, err)
+		expect.OK(t, os.WriteFile(to, text, 0o600)) //nolint:gosec // The test's own folders.
 	}
 }

@@ -10,12 +10,13 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/server"
 )
 
 func TestOpenAPI(t *testing.T) {
 	text, err := os.ReadFile("../../docs/openapi.yaml")
-	must(t, err)
+	expect.OK(t, err)
 	keeps(t, "openapi", routesOf(t, string(text)))
 }
 
@@ -36,7 +37,7 @@ type document struct {
 
 func parse(t *testing.T, text string) document {
 	d := document{surface: surface{}}
-	must(t, yaml.Unmarshal([]byte(text), &d.root))
+	expect.OK(t, yaml.Unmarshal([]byte(text), &d.root))
 	return d
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
@@ -46,21 +47,14 @@ func connect(network, address string) error {
 	return err
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // tree makes files, each holding its name, in a new working folder.
 func tree(t *testing.T, names ...string) string {
 	t.Helper()
 	dir := resolve(t.TempDir())
 	t.Chdir(dir)
 	for _, name := range names {
-		must(t, os.MkdirAll(filepath.Dir(name), 0o700))
-		must(t, os.WriteFile(name, []byte(name), 0o600))
+		expect.OK(t, os.MkdirAll(filepath.Dir(name), 0o700))
+		expect.OK(t, os.WriteFile(name, []byte(name), 0o600))
 	}
 	return dir
 }
@@ -77,11 +71,11 @@ func confined(t *testing.T, abi int, policy Policy) checker {
 		t.Skipf("needs Landlock version %d", abi)
 	}
 	self, err := os.Executable()
-	must(t, err)
+	expect.OK(t, err)
 	t.Setenv("SELF", self)
 	policy.Read = append(policy.Read, self)
 	plan, err := Prepare(policy)
-	must(t, err)
+	expect.OK(t, err)
 	return checker{t, plan}
 }
 
@@ -89,7 +83,7 @@ func (c checker) run(script string) (string, error) {
 	var out strings.Builder
 	cmd := exec.Command("sh", "-ec", script) //nolint:gosec // The test's own script.
 	cmd.Stdout, cmd.Stderr = &out, &out
-	must(c.T, c.plan.Start(cmd))
+	expect.OK(c.T, c.plan.Start(cmd))
 	err := cmd.Wait()
 	return out.String(), err
 }
@@ -123,7 +117,7 @@ func TestLandlockIsHere(t *testing.T) {
 
 func TestOnlyWhatIsGrantedIsReachable(t *testing.T) {
 	tree(t, "work/a", "docs/b", "other/c")
-	must(t, os.Symlink("../other/c", "work/link"))
+	expect.OK(t, os.Symlink("../other/c", "work/link"))
 	c := confined(t, abiTruncate, Policy{Read: []string{"docs"}, Write: []string{"work"}})
 	c.allows("cat work/a docs/b /etc/passwd >/dev/null", "mkdir work/d; echo x >work/d/e; mv work/d/e work/f; rm work/f", "echo x >/dev/stdout")
 	c.refuses(denied, "cat other/c", "ls other", "cat work/link", "echo x >docs/b", "touch new", "truncate -s0 other/c")
@@ -134,9 +128,9 @@ func TestOnlyWhatIsGrantedIsReachable(t *testing.T) {
 
 func TestASecretInsideAGrantedFolder(t *testing.T) {
 	dir := tree(t, "notes", "src/a", "conf/key", "conf/readme", "data/db", "dotfiles/id", "dotfiles/vimrc", "ssh/config")
-	must(t, errors.Join(os.Symlink("conf/key", "alias"), os.Symlink("../dotfiles/id", "ssh/id"), os.Symlink("data", "state")))
+	expect.OK(t, errors.Join(os.Symlink("conf/key", "alias"), os.Symlink("../dotfiles/id", "ssh/id"), os.Symlink("data", "state")))
 	c := confined(t, abiTruncate, Policy{Write: []string{"."}, Hide: []string{"conf/key", "state", "ssh", "later", os.DevNull}})
-	must(t, os.WriteFile("later", nil, 0o600))
+	expect.OK(t, os.WriteFile("later", nil, 0o600))
 	c.allows("ls . conf", "cat notes conf/readme dotfiles/vimrc", "echo more >>notes", "touch src/b; ln src/b src/c; rm src/a", ": >/dev/null")
 	c.refuses(denied, "cat conf/key", "cat alias", "cat data/db", "cat dotfiles/id", "cat later", "echo x >conf/key", "rm conf/key", "rm state", "mv conf src/", "touch new")
 	c.refuses("link", "ln conf/key src/key")
@@ -151,7 +145,7 @@ func TestASecretInsideAGrantedFolder(t *testing.T) {
 func TestTheParentIsOutOfReach(t *testing.T) {
 	tree(t, "key")
 	fd, err := unix.Open("key", unix.O_RDONLY, 0) // As if inherited: it is not closed on exec.
-	must(t, err)
+	expect.OK(t, err)
 	defer unix.Close(fd)
 	c := confined(t, abiScopes, Policy{})
 	c.allows("cat /proc/self/environ /proc/self/maps /proc/$PPID/status", "sleep 60 & kill $!")
@@ -170,7 +164,7 @@ func TestTypingIntoATerminalIsFiltered(t *testing.T) {
 func listen(t *testing.T, network, address string) net.Addr {
 	t.Helper()
 	l, err := net.Listen(network, address)
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	return l.Addr()
 }
@@ -212,11 +206,11 @@ func TestTerminalMultiplexersCountAsPowerful(t *testing.T) {
 
 func TestGapsSayWhatStaysReachable(t *testing.T) {
 	dir := tree(t, "key", "token")
-	must(t, os.Link("token", "copy"))
+	expect.OK(t, os.Link("token", "copy"))
 	t.Setenv("SSH_AUTH_SOCK", listen(t, "unix", "agent").String())
 	for abi, want := range map[int]string{0: "files network", 2: "truncate network sockets", 3: "network sockets", 8: "sockets", 9: ""} {
 		plan, err := prepare(Policy{Write: []string{"."}, Hide: []string{"key"}, LimitPorts: true}, abi)
-		must(t, err)
+		expect.OK(t, err)
 		var names []string
 		for _, gap := range plan.Gaps {
 			names = append(names, gap.Name)
@@ -238,7 +232,7 @@ func TestEveryVersionOfLandlockHidesFiles(t *testing.T) {
 	tree(t, "key", "notes")
 	for abi := 1; abi <= kernelABI(); abi++ {
 		plan, err := prepare(Policy{Write: []string{"."}, Hide: []string{"key"}, LimitPorts: true}, abi)
-		must(t, err)
+		expect.OK(t, err)
 		plan.AllowPorts(443)
 		checker{t, plan}.allows("cat notes")
 		checker{t, plan}.refuses(denied, "cat key")

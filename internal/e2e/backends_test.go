@@ -17,6 +17,7 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/apitest"
 	"github.com/jitissuer/jit-issuer/internal/awstest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -94,7 +95,7 @@ func (e estate) holdAll(t *testing.T) (task, map[string]*client.Lease) {
 	k, leases := newTask(t, e.Site), map[string]*client.Lease{}
 	for backend, call := range calls {
 		leases[backend] = k.acquire(t, call)
-		must(t, e.use(leases[backend]))
+		expect.OK(t, e.use(leases[backend]))
 	}
 	return k, leases
 }
@@ -107,7 +108,7 @@ func TestOneRevocationEndsLeasesAtEveryBackend(t *testing.T) {
 		if e.use(lease) == nil {
 			t.Errorf("the %s credential still works", lease.BackendType)
 		}
-		must(t, e.use(siblings[lease.BackendType]))
+		expect.OK(t, e.use(siblings[lease.BackendType]))
 	}
 	k, leases := e.holdAll(t)
 	revokeSession(t, e.Site, k.ID, "1m").Want(200).Has("leases.#", "3")
@@ -139,9 +140,9 @@ func TestSecretsAreNowhereButInTheirReplies(t *testing.T) {
 	k, leases := e.holdAll(t)
 	leases["token"] = k.acquire(t, client.Call{Action: "contacts.read"})
 	action, err := k.turn.ActionToken(t.Context(), readOrders, "")
-	must(t, err)
+	expect.OK(t, err)
 	vaultToken, err := os.ReadFile(e.db.TokenFile)
-	must(t, err)
+	expect.OK(t, err)
 	a := apitest.On(t, e.Site)
 	root, opening := a.Root(), a.SessionBody(nil)
 	a.Do(apitest.Holder{Key: a.NewKey()}, http.MethodPost, "/v1/sessions", opening).Want(201)
@@ -186,10 +187,10 @@ func TestSecretsAreNowhereButInTheirReplies(t *testing.T) {
 	places["log"] = e.Log()
 	data := os.DirFS(filepath.Join(e.Dir, "data"))
 	files, err := fs.Glob(data, "issuer.db*")
-	must(t, err)
+	expect.OK(t, err)
 	for _, name := range files {
 		text, err := fs.ReadFile(data, name)
-		must(t, err)
+		expect.OK(t, err)
 		places["store"] += string(text)
 	}
 	for _, place := range []string{"errors", "log", "store", "/v1/admin/audit?limit=1000"} {
@@ -224,7 +225,7 @@ func TestAThousandAWSLeasesEndedAtOnceLoseNoRevocation(t *testing.T) {
 			return tryAWS(stand, leases[i])
 		})
 	}
-	must(t, minting.Wait())
+	expect.OK(t, minting.Wait())
 	revokeSession(t, site, session.ID, "1m").Has("leases.#", "1000", "sessions_ended", "1")
 	revokeSession(t, site, session.ID, "1m").Want(200)
 	for _, lease := range leases {
@@ -232,7 +233,7 @@ func TestAThousandAWSLeasesEndedAtOnceLoseNoRevocation(t *testing.T) {
 			t.Fatalf("lease %s still works", lease.ID)
 		}
 	}
-	must(t, tryAWS(stand, sibling))
+	expect.OK(t, tryAWS(stand, sibling))
 	t.Logf("IAM was sent %d writes", stand.Calls("PutRolePolicy"))
 }
 

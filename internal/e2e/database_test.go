@@ -9,6 +9,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
@@ -40,12 +41,12 @@ func TestARevocationOutlastsOutagesAndRestarts(t *testing.T) {
 	k.await(t, lease, "revoking", true)
 	site.Stop()
 	db.Vault.Unseal()
-	must(t, db.try(lease, selectOrders))
+	expect.OK(t, db.try(lease, selectOrders))
 	restarted := time.Now()
 	site.Start(t)
 	wantKilled(t, "running", deaths[0], restarted)
 	k.await(t, lease, "ended", false)
-	must(t, db.try(sibling, selectOrders))
+	expect.OK(t, db.try(sibling, selectOrders))
 }
 
 // afterMint runs a function between a backend's mint and the issuer's hearing of it.
@@ -96,9 +97,9 @@ func TestCompletionRacingAMintLeavesNoLogin(t *testing.T) {
 		for range cap(outcome) {
 			go mint(k, outcome)
 		}
-		must(t, <-outcome)
+		expect.OK(t, <-outcome)
 		_, err := k.Complete(t.Context())
-		must(t, err)
+		expect.OK(t, err)
 		for range cap(outcome) - 1 {
 			if err := <-outcome; err != nil && client.Reason(err) != "session_ended" {
 				t.Error(err)
@@ -111,5 +112,5 @@ func TestCompletionRacingAMintLeavesNoLogin(t *testing.T) {
 		}
 		return nil
 	})
-	must(t, db.try(sibling, selectOrders))
+	expect.OK(t, db.try(sibling, selectOrders))
 }

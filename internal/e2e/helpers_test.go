@@ -11,6 +11,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/apitest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
@@ -22,13 +23,6 @@ const (
 )
 
 var readOrders = client.Call{Action: "orders.read"}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func catalogue(backends []string, actions ...string) string {
 	return "backends:\n  - " + strings.Join(backends, "\n  - ") + "\nactions:\n  - " + strings.Join(actions, "\n  - ") + "\n"
@@ -43,18 +37,18 @@ type task struct {
 func newTask(t testing.TB, site *servertest.Site) task {
 	t.Helper()
 	c, err := client.New(client.Config{URL: site.URL, HTTPClient: apitest.Client(t)})
-	must(t, err)
+	expect.OK(t, err)
 	session, err := c.OpenSession(t.Context(), client.SessionOptions{PrincipalToken: site.Token(t, "corp:alice"), AgentToken: site.Token(t, "fleet:bot"), Task: "a test"})
-	must(t, err)
+	expect.OK(t, err)
 	turn, err := session.OpenTurn(t.Context(), client.TurnOptions{})
-	must(t, err)
+	expect.OK(t, err)
 	return task{session, turn}
 }
 
 func (k task) acquire(t testing.TB, call client.Call) *client.Lease {
 	t.Helper()
 	lease, err := k.turn.Acquire(t.Context(), call)
-	must(t, err)
+	expect.OK(t, err)
 	return lease
 }
 
@@ -92,8 +86,8 @@ func (d database) try(lease *client.Lease, sql string) error {
 func (d database) count(t testing.TB, sql string, args ...any) (n int) {
 	t.Helper()
 	conn, err := d.Connect(t.Context(), "postgres", d.Postgres.Password)
-	must(t, err)
+	expect.OK(t, err)
 	defer conn.Close(t.Context())
-	must(t, conn.QueryRow(t.Context(), sql, args...).Scan(&n))
+	expect.OK(t, conn.QueryRow(t.Context(), sql, args...).Scan(&n))
 	return n
 }

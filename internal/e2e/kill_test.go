@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
@@ -105,7 +106,7 @@ func end(t testing.TB, site *servertest.Site, way string, k task, lease *client.
 	case "ttl":
 		return lease.ExpiresAt
 	}
-	must(t, err)
+	expect.OK(t, err)
 	return asked
 }
 
@@ -141,7 +142,7 @@ func TestEveryEndKillsEveryKindOfConnection(t *testing.T) {
 			if db.try(lease, selectOrders) == nil {
 				t.Error("the login still works")
 			}
-			must(t, db.try(sibling, selectOrders))
+			expect.OK(t, db.try(sibling, selectOrders))
 			for i, kind := range connectionKinds {
 				if len(siblings[i]) > 0 {
 					t.Errorf("a sibling's %s connection ended", kind)

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
@@ -101,7 +102,7 @@ func startCluster(t *testing.T, l layout) *cluster {
 	c.http, c.keybox = &http.Client{Transport: c}, startKeybox(c)
 	c.site = servertest.New(t, servertest.Options{YAML: fmt.Sprintf(catalogue, c.keybox.url, l.logins.BackendYAML) + l.yaml, Policy: policy})
 	config, err := os.ReadFile(c.site.ConfigPath)
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() {
 		cancel()
 		for _, r := range c.replicas {
@@ -231,10 +232,3 @@ func (d *dice) fork() *dice {
 }
 
 func pick[T any](d *dice, from ...T) T { return from[d.below(len(from))] }
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

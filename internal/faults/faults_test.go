@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/faults"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
@@ -187,7 +188,7 @@ func withClocks(ahead ...time.Duration) func(*testing.T, layout) {
 		for n, r := range c.replicas {
 			before := time.Now()
 			task, err := c.openTask(r.only(), time.Hour)
-			must(t, err)
+			expect.OK(t, err)
 			if itsNow := task.session.ExpiresAt.Add(-time.Hour - ahead[n]); itsNow.Before(before.Add(-7*time.Second)) || itsNow.After(time.Now().Add(7*time.Second)) {
 				t.Fatalf("replica %d does not run %v ahead", n, ahead[n])
 			}

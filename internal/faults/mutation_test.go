@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
@@ -36,7 +37,7 @@ func TestMutations(t *testing.T) {
 		t.Run(fmt.Sprint(m.invariant, " ", m.name), func(t *testing.T) {
 			path := filepath.Join(testenv.Root(), m.file)
 			source, err := os.ReadFile(filepath.Clean(path))
-			must(t, err)
+			expect.OK(t, err)
 			if n := strings.Count(string(source), m.old); n != 1 {
 				t.Fatalf("%s has %q %d times; bring the mutation up to date", m.file, m.old, n)
 			}
@@ -61,9 +62,9 @@ func buildWith(t *testing.T, path, source string) string {
 	dir := t.TempDir()
 	replacement, overlay, built := filepath.Join(dir, "mutant.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "replica")
 	text, err := json.Marshal(map[string]any{"Replace": map[string]string{path: replacement}})
-	must(t, err)
-	must(t, os.WriteFile(overlay, text, 0o600))
-	must(t, os.WriteFile(replacement, []byte(source), 0o600))                                                //nolint:gosec // In the test's own folder.
+	expect.OK(t, err)
+	expect.OK(t, os.WriteFile(overlay, text, 0o600))
+	expect.OK(t, os.WriteFile(replacement, []byte(source), 0o600))                                           //nolint:gosec // In the test's own folder.
 	build := exec.Command("go", "build", "-ldflags=-s -w", "-overlay", overlay, "-o", built, replicaPackage) //nolint:gosec // In the test's own folder.
 	build.Dir = testenv.Root()
 	if out, err := build.CombinedOutput(); err != nil {

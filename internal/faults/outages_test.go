@@ -8,6 +8,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/faults"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
 )
@@ -15,7 +16,7 @@ import (
 // hold returns a task that has a credential for each of the actions, until ttl if that is not zero.
 func (c *cluster) hold(ttl time.Duration, actions ...string) (t *task) {
 	c.t.Helper()
-	must(c.t, c.retry(func() (err error) {
+	expect.OK(c.t, c.retry(func() (err error) {
 		t, err = c.openTask(c.ctx, 0)
 		return err
 	}))
@@ -30,7 +31,7 @@ func (c *cluster) hold(ttl time.Duration, actions ...string) (t *task) {
 
 func (t *task) mustAcquire(ctx context.Context, call client.Call) {
 	t.t.Helper()
-	must(t.t, t.retry(func() error {
+	expect.OK(t.t, t.retry(func() error {
 		_, err := t.acquire(ctx, call)
 		return err
 	}))

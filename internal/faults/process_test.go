@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/faults"
 )
 
@@ -30,10 +31,10 @@ func (r *replica) start() {
 	cmd := exec.Command(r.program, filepath.Join(r.site.Dir, r.config)) //nolint:gosec // The suite's own program.
 	cmd.Env, cmd.Stderr = []string{"AWS_EC2_METADATA_DISABLED=true"}, logWriter{r.cluster}
 	orders, err := cmd.StdinPipe()
-	must(r.t, err)
+	expect.OK(r.t, err)
 	stdout, err := cmd.StdoutPipe()
-	must(r.t, err)
-	must(r.t, cmd.Start())
+	expect.OK(r.t, err)
+	expect.OK(r.t, cmd.Start())
 	reports := make(chan faults.Report, 1)
 	r.cmd, r.orders, r.reports = cmd, orders, reports
 	go func() {
@@ -67,7 +68,7 @@ func (r *replica) hear(what any) faults.Report {
 // order returns once the replica has carried the order out.
 func (r *replica) order(order faults.Order) faults.Report {
 	r.t.Helper()
-	must(r.t, json.NewEncoder(r.orders).Encode(order))
+	expect.OK(r.t, json.NewEncoder(r.orders).Encode(order))
 	return r.hear(order)
 }
 
@@ -75,7 +76,7 @@ func (r *replica) order(order faults.Order) faults.Report {
 // Nothing may reach the step meanwhile.
 func (r *replica) arm(order faults.Order) {
 	r.t.Helper()
-	must(r.t, json.NewEncoder(r.orders).Encode(order))
+	expect.OK(r.t, json.NewEncoder(r.orders).Encode(order))
 	r.order(faults.Order{Verb: faults.Measure})
 }
 
@@ -115,7 +116,7 @@ func (r *replica) pauseAt(step faults.Step, backend string) (resume func()) {
 		r.t.Fatalf("the replica did not stop: %v, %v", status, err)
 	}
 	return func() {
-		must(r.t, r.cmd.Process.Signal(syscall.SIGCONT))
+		expect.OK(r.t, r.cmd.Process.Signal(syscall.SIGCONT))
 		r.addr.Store(addr)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/faults"
 )
 
@@ -80,9 +81,9 @@ func (c *cluster) storeBytes() (size float64) {
 		return scalar[float64](c, `SELECT sum(pg_total_relation_size(relid))::float8 FROM pg_stat_user_tables`)
 	}
 	db, err := sql.Open("sqlite", "file:"+c.sqlitePath()+"?mode=ro&_pragma=busy_timeout(5000)")
-	must(c.t, err)
+	expect.OK(c.t, err)
 	defer db.Close()
-	must(c.t, db.QueryRow(`SELECT page_count * page_size FROM pragma_page_count, pragma_page_size`).Scan(&size))
+	expect.OK(c.t, db.QueryRow(`SELECT page_count * page_size FROM pragma_page_count, pragma_page_size`).Scan(&size))
 	return size
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
@@ -74,7 +75,7 @@ func (c *cluster) conclude() {
 	}
 	for _, r := range c.replicas {
 		if r.addr.Load() != nil {
-			must(c.t, c.send(r.only(), http.MethodGet, "/metrics", nil, func(*http.Request) {}, nil))
+			expect.OK(c.t, c.send(r.only(), http.MethodGet, "/metrics", nil, func(*http.Request) {}, nil))
 		}
 	}
 	c.mu.Lock()
@@ -103,21 +104,21 @@ func (c *cluster) readStore() []audit.Entry {
 		st, err = sqlstore.ReadSQLite(c.sqlitePath())
 		for _, suffix := range []string{"", "-wal"} {
 			file, err := os.ReadFile(filepath.Clean(c.sqlitePath() + suffix))
-			must(c.t, err)
+			expect.OK(c.t, err)
 			c.findSecrets("the store's files", file)
 		}
 	}
-	must(c.t, err)
+	expect.OK(c.t, err)
 	defer st.Close()
 	ended, err := st.Read(c.ctx).Leases(store.LeaseFilter{States: []store.State{store.Ended}})
-	must(c.t, err)
+	expect.OK(c.t, err)
 	for _, l := range ended {
 		if len(l.Sealed) > 0 {
 			c.broke(7, "lease %s has ended, and keeps its secrets", l.ID)
 		}
 	}
 	records, err := st.Read(c.ctx).Audit(store.AuditFilter{})
-	must(c.t, err)
+	expect.OK(c.t, err)
 	slices.Reverse(records)
 	return records
 }
@@ -179,11 +180,11 @@ func (c *cluster) checkLogins(records []audit.Entry) {
 		}
 	}
 	conn, err := pgx.Connect(c.ctx, c.logins.Postgres.URL(vaulttest.Database))
-	must(c.t, err)
+	expect.OK(c.t, err)
 	defer conn.Close(c.ctx)
 	rows, err := conn.Query(c.ctx, `SELECT rolname, coalesce(rolvaliduntil < now() + interval '1 hour', false)
 		FROM pg_roles WHERE rolname = ANY ($1)`, slices.Collect(maps.Keys(issued)))
-	must(c.t, err)
+	expect.OK(c.t, err)
 	var name string
 	var lapses bool
 	_, err = pgx.ForEachRow(rows, []any{&name, &lapses}, func() error {
@@ -193,16 +194,16 @@ func (c *cluster) checkLogins(records []audit.Entry) {
 		c.count("undelivered logins left to lapse")
 		return nil
 	})
-	must(c.t, err)
+	expect.OK(c.t, err)
 }
 
 // scalar returns the one value of a query of the PostgreSQL store.
 func scalar[T any](c *cluster, query string) (value T) {
 	c.t.Helper()
 	conn, err := pgx.Connect(c.ctx, c.postgres.URL(c.database))
-	must(c.t, err)
+	expect.OK(c.t, err)
 	defer conn.Close(c.ctx)
-	must(c.t, conn.QueryRow(c.ctx, query).Scan(&value))
+	expect.OK(c.t, conn.QueryRow(c.ctx, query).Scan(&value))
 	return value
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
 	"github.com/jitissuer/jit-issuer/backends/github"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/gateway"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 	"github.com/jitissuer/jit-issuer/internal/setting"
@@ -72,11 +73,11 @@ func (b recorded) Revoke(ctx context.Context, rev backends.Revocation) (backends
 }
 
 func conforms(t *testing.T, config *gateway.Config, at *gateway.GitHubGrant, now func() time.Time, waitUntil func(time.Time)) {
-	must(t, config.Validate())
+	expect.OK(t, config.Validate())
 	leases := &record{}
 	openOne := func(t *testing.T) (*gateway.Backend, http.Handler) {
 		b, err := config.Open(t.Context(), backendtest.Env(t, now))
-		must(t, err)
+		expect.OK(t, err)
 		t.Cleanup(func() { _ = b.Close() })
 		return b.(*gateway.Backend), b.(*gateway.Backend).Serve(leases, 1000)
 	}
@@ -84,7 +85,7 @@ func conforms(t *testing.T, config *gateway.Config, at *gateway.GitHubGrant, now
 	grant := config.NewGrant().(*gateway.Grant)
 	grant.Method, grant.Path, grant.GitHub = "GET", "/repos/acme/api/issues/1", at
 	_, err := grant.Compile(&binding.Action{Name: "issue.read"})
-	must(t, err)
+	expect.OK(t, err)
 	for _, finding := range b.Check(t.Context(), []backends.Action{{Action: binding.Action{Name: "issue.read"}, Grant: grant}}) {
 		if finding.Fatal {
 			t.Error(finding)
@@ -108,7 +109,7 @@ func conforms(t *testing.T, config *gateway.Config, at *gateway.GitHubGrant, now
 
 func secretFile(t *testing.T, text string) setting.File {
 	file := filepath.Join(t.TempDir(), "secret")
-	must(t, os.WriteFile(file, []byte(text), 0o600))
+	expect.OK(t, os.WriteFile(file, []byte(text), 0o600))
 	return setting.File(file)
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/gateway"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 )
@@ -15,7 +16,7 @@ import (
 func page(t testing.TB) string {
 	t.Helper()
 	text, err := os.ReadFile("../../docs/gateway.md")
-	must(t, err)
+	expect.OK(t, err)
 	return string(text)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 )
 
@@ -84,7 +85,7 @@ func start(t testing.TB, yaml string, handler http.HandlerFunc) *world {
 func acquire(t testing.TB, turn *client.Turn, action string, args client.Args) *client.Lease {
 	t.Helper()
 	lease, err := turn.Acquire(t.Context(), client.Call{Action: action, Args: args})
-	must(t, err)
+	expect.OK(t, err)
 	return lease
 }
 
@@ -103,7 +104,7 @@ func open(t testing.TB, base, token, line, body string, headers ...string) *http
 	t.Helper()
 	method, target, _ := strings.Cut(line, " ")
 	req, err := http.NewRequestWithContext(t.Context(), method, base+target, strings.NewReader(body))
-	must(t, err)
+	expect.OK(t, err)
 	req.Header.Set("Authorization", "Bearer "+token)
 	if body != "" {
 		req.Header.Set("Content-Type", "application/json")
@@ -112,7 +113,7 @@ func open(t testing.TB, base, token, line, body string, headers ...string) *http
 		req.Header.Set(headers[i], headers[i+1])
 	}
 	resp, err := plain.Do(req) //nolint:gosec // The test's own server.
-	must(t, err)
+	expect.OK(t, err)
 	return resp
 }
 
@@ -127,7 +128,7 @@ func sendTo(t testing.TB, base, token, line, body string, headers ...string) ans
 	resp := open(t, base, token, line, body, headers...)
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)
-	must(t, err)
+	expect.OK(t, err)
 	return answer{resp.StatusCode, resp.Header.Get("Gateway-Refusal"), string(text), resp.Header}
 }
 
@@ -156,11 +157,4 @@ func (w *world) audit(t testing.TB) (records []audit.Record) {
 		}
 	}
 	return records
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 )
 
@@ -44,10 +45,10 @@ func TestInFrontOfAnMCPServer(t *testing.T) {
 					Endpoint:   lease.Connection["url"] + "/mcp",
 					HTTPClient: oauth2.NewClient(t.Context(), oauth2.StaticTokenSource(&oauth2.Token{AccessToken: lease.Token.Reveal()})),
 				}, nil)
-				must(t, err)
+				expect.OK(t, err)
 				defer session.Close()
 				_, err = session.ListTools(t.Context(), nil)
-				must(t, err)
+				expect.OK(t, err)
 				result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: tool, Arguments: arguments})
 				if err != nil {
 					return "", err

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 )
 
@@ -27,7 +28,7 @@ func TestAFloodWithADeadTokenIsThrottled(t *testing.T) {
 	site := startPing(t, "{method: GET, path: /ping}", "an-upstream-secret", func(http.ResponseWriter, *http.Request) {})
 	_, turn := site.Turn(t, nil)
 	dead, live := acquire(t, turn, "ping", nil), acquire(t, turn, "ping", nil)
-	must(t, dead.Release(t.Context()))
+	expect.OK(t, dead.Release(t.Context()))
 	var limited atomic.Int32
 	var wg sync.WaitGroup
 	for range 50 {

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -31,7 +32,7 @@ func TestALeaseReadsOneThreadUntilItIsReleased(t *testing.T) {
 	send(t, lease, "GET /threads/43", "").is(t, 403, "outside_grant")
 	send(t, lease, "POST /threads/42", `{"private":"words"}`).is(t, 403, "outside_grant")
 	send(t, lease, "GET /"+lease.Token.Reveal(), "").is(t, 403, "outside_grant")
-	must(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	send(t, lease, "GET /threads/42", "").is(t, 401, "invalid_token")
 	send(t, sibling, "GET /threads/43", "").is(t, 200, "")
 	sendTo(t, lease.Connection["url"], mailSecret, "GET /threads/42", "").is(t, 401, "invalid_token")
@@ -99,9 +100,9 @@ func TestAReloadDoesNotWidenALiveLease(t *testing.T) {
 	w := start(t, inbox+readThread, nil)
 	before := w.thread(t, "42")
 	text, err := os.ReadFile(w.ConfigPath)
-	must(t, err)
+	expect.OK(t, err)
 	w.Write(t, "issuer.yaml", strings.Replace(string(text), "method: GET", "method: GET, free: [path]", 1))
-	must(t, w.Server.Reload())
+	expect.OK(t, w.Server.Reload())
 	send(t, before, "GET /threads/42/raw", "").is(t, 403, "outside_grant")
 	send(t, w.thread(t, "42"), "GET /threads/42/raw", "").is(t, 200, "")
 	w.Stop()
@@ -128,18 +129,18 @@ actions:
 func TestDPoP(t *testing.T) {
 	w := start(t, inbox+strings.Replace(readThread, "method: GET", "method: GET, dpop: true", 1), nil)
 	key, err := tokens.NewKey()
-	must(t, err)
+	expect.OK(t, err)
 	stranger, err := tokens.NewKey()
-	must(t, err)
+	expect.OK(t, err)
 	tool, err := client.New(client.Config{URL: w.URL, Key: key})
-	must(t, err)
+	expect.OK(t, err)
 	actionToken, err := w.turn.ActionToken(t.Context(), client.Call{Action: "thread.read", Args: client.Args{"thread": "42"}}, key.Thumbprint())
-	must(t, err)
+	expect.OK(t, err)
 	lease, err := tool.Redeem(t.Context(), actionToken)
-	must(t, err)
+	expect.OK(t, err)
 	proved := func(key *tokens.Key, path string) []string {
 		proof, err := key.Proof("GET", lease.Connection["url"]+path, lease.Token.Reveal(), time.Now())
-		must(t, err)
+		expect.OK(t, err)
 		return []string{"DPoP", proof, "Authorization", "DPoP " + lease.Token.Reveal()}
 	}
 	good := proved(key, "/threads/42")
@@ -158,7 +159,7 @@ func TestLimits(t *testing.T) {
 		"actions: [{name: put, backend: inbox, grant: {method: PUT, path: /, free: [body, path], headers: {Content-Type: text/plain}}}]\n", events)
 	leaseOf := func(agent string) *client.Lease {
 		turn, err := w.Session(t, client.SessionOptions{AgentToken: w.Token(t, agent)}).OpenTurn(t.Context(), client.TurnOptions{})
-		must(t, err)
+		expect.OK(t, err)
 		return acquire(t, turn, "put", nil)
 	}
 	a, b, c := leaseOf("fleet:a"), leaseOf("fleet:b"), leaseOf("fleet:c")

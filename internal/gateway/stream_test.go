@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -45,7 +46,7 @@ func listen(t *testing.T, base string, lease *client.Lease, thread string) strea
 	t.Cleanup(func() { _ = resp.Body.Close() })
 	s := stream{bufio.NewReader(resp.Body)}
 	_, err := s.next()
-	must(t, err)
+	expect.OK(t, err)
 	return s
 }
 
@@ -83,7 +84,7 @@ func (s stream) reaches(t *testing.T, want time.Time) {
 	for at := (time.Time{}); at.Before(want); {
 		var err error
 		at, err = s.next()
-		must(t, err)
+		expect.OK(t, err)
 	}
 }
 
@@ -94,10 +95,10 @@ func TestAStreamEndsWithItsLeaseOrTheServer(t *testing.T) {
 	lease := w.thread(t, "1")
 	revoked, sibling := listen(t, base, lease, "1"), listen(t, base, w.thread(t, "2"), "2")
 	short, err := w.turn.Acquire(t.Context(), client.Call{Action: "thread.read", Args: client.Args{"thread": "3"}, TTL: 2 * time.Second})
-	must(t, err)
+	expect.OK(t, err)
 	expiring := listen(t, base, short, "3")
 
-	must(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	reported := time.Now()
 	if last := revoked.isCut(t); last.After(reported) {
 		t.Errorf("an event passed %v after the release", last.Sub(reported))
@@ -142,7 +143,7 @@ func TestAnAgentThatStopsReadingDoesNotDelayRevocation(t *testing.T) {
 	for last := int64(-1); last != written.Load(); time.Sleep(100 * time.Millisecond) {
 		last = written.Load()
 	}
-	must(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	if _, err := io.Copy(io.Discard, resp.Body); err == nil {
 		t.Error("the reply looks complete")
 	}

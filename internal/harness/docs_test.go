@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
@@ -14,7 +15,7 @@ import (
 func example(t testing.TB, page, text string) string {
 	t.Helper()
 	all, err := setting.File(filepath.Join(testenv.Root(), "docs", page)).Read()
-	must(t, err)
+	expect.OK(t, err)
 	for _, block := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(string(all), -1) {
 		if strings.Contains(block[1], text) {
 			return block[1]

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/harness"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -47,7 +48,7 @@ func TestSignalsPassThrough(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1} {
 		j := u.start(execContacts + showAndWait)
 		token := j.line()
-		must(t, j.cmd.Process.Signal(signal))
+		expect.OK(t, j.cmd.Process.Signal(signal))
 		for j.out.Scan() {
 		}
 		if status := j.end(); status != 128+int(signal) || u.alive(token) {
@@ -65,7 +66,7 @@ func TestAfterKill9ALeaseEndsAtItsTTL(t *testing.T) {
 	sibling := u.start(execContacts + showAndWait).line()
 	j := u.start(execContacts + "--ttl 3s " + showAndWait)
 	token := j.line()
-	must(t, j.cmd.Process.Kill())
+	expect.OK(t, j.cmd.Process.Kill())
 	u.awaitDeath(token)
 	if !u.alive(sibling) {
 		t.Error("the sibling died too")
@@ -95,14 +96,14 @@ func TestEachRefusalHasOneLineAndItsOwnStatus(t *testing.T) {
 	u.sh(0, execContacts+"--accept-gap links true; ISSUER_ACCEPT_GAP=links "+execContacts+"--accept-gap sockets true; rm $HOME/copy")
 
 	status, err := session.Status(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	for _, lease := range status.Leases {
 		if lease.State != "ended" {
 			t.Errorf("lease %s is %s", lease.LeaseID, lease.State)
 		}
 	}
 	_, err = session.EndTurn(t.Context(), 1)
-	must(t, err)
+	expect.OK(t, err)
 	refused(harness.StatusEnded, execContacts, "turn_ended")
 	u.site.Stop()
 	refused(harness.StatusUnavailable, execContacts, "unreachable")
@@ -123,11 +124,11 @@ func TestABearerTurnNeedsNoKey(t *testing.T) {
 	u, _ := mailUser(t, nil)
 	u.sh(harness.StatusFailed, "ISSUER_KEY_FILE= "+execContacts+"true")
 	c, err := client.New(client.Config{URL: u.site.URL, Bearer: true})
-	must(t, err)
+	expect.OK(t, err)
 	session, err := c.OpenSession(t.Context(), client.SessionOptions{PrincipalToken: u.site.Token(t, "corp:alice"), AgentToken: u.site.Token(t, "open:bot"), Task: "a test"})
-	must(t, err)
+	expect.OK(t, err)
 	turn, err := session.OpenTurn(t.Context(), client.TurnOptions{})
-	must(t, err)
+	expect.OK(t, err)
 	u.site.Write(t, "bearer", turn.Token.Reveal())
 	u.sh(0, "ISSUER_KEY_FILE= ISSUER_TURN_TOKEN_FILE=$SITE/bearer "+execContacts+"true")
 }
@@ -168,7 +169,7 @@ func TestATerminalPassesThrough(t *testing.T) {
 		testenv.Skip(t, "needs script, from util-linux")
 	}
 	u, _ := mailUser(t, nil)
-	must(t, os.WriteFile(filepath.Join(u.work, "tool"), []byte(`trap 'echo interrupted; exit 9' INT
+	expect.OK(t, os.WriteFile(filepath.Join(u.work, "tool"), []byte(`trap 'echo interrupted; exit 9' INT
 test -t 0 && stty size </dev/tty >/dev/null && echo $ISSUER_ACCESS_TOKEN
 while :; do sleep 0.05; done`), 0o600))
 	j := u.start("script -qec 'exec " + execContacts + "sh tool' /dev/null")
@@ -187,7 +188,7 @@ func TestACommandThatStopsItselfStopsTheJob(t *testing.T) {
 	t.Parallel()
 	testenv.Tool(t, "script", "util-linux")
 	u, _ := mailUser(t, nil)
-	must(t, os.WriteFile(filepath.Join(u.work, "shell"), []byte("set -m\n"+execContacts+`sh -c 'kill -TSTP $$; exit 7'
+	expect.OK(t, os.WriteFile(filepath.Join(u.work, "shell"), []byte("set -m\n"+execContacts+`sh -c 'kill -TSTP $$; exit 7'
 echo stopped $?; fg; echo ended $?`), 0o600))
 	u.sh(0, "timeout 60 script -qec 'bash shell' /dev/null", "stopped 148", "ended 7")
 }
@@ -201,7 +202,7 @@ func BenchmarkExec(b *testing.B) {
 		cmd := exec.Command(args[0], args[1:]...) //nolint:gosec // The benchmark's own commands.
 		cmd.Dir, cmd.Env = u.work, u.env
 		start := time.Now()
-		must(b, cmd.Run())
+		expect.OK(b, cmd.Run())
 		cpu = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 		return time.Since(start)
 	}

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/secret"
@@ -32,13 +33,6 @@ func binary(t testing.TB) string {
 		program = testenv.Build(t, "./cmd/issuer")
 	}
 	return program
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // user is someone at a shell, with a home and a working folder.
@@ -69,12 +63,12 @@ func newUser(t testing.TB, site *servertest.Site, path ...string) *user {
 // withTurn returns the user as a harness would start exec: with a turn's token and key in files.
 func (u *user) withTurn(intent client.Limits) (*user, *client.Session) {
 	key, err := tokens.NewKey()
-	must(u.t, err)
+	expect.OK(u.t, err)
 	session := u.site.Session(u.t, client.SessionOptions{})
 	turn, err := session.OpenTurn(u.t.Context(), client.TurnOptions{Intent: intent, Holder: key.Thumbprint()})
-	must(u.t, err)
+	expect.OK(u.t, err)
 	dir := u.t.TempDir()
-	must(u.t, errors.Join(key.Save(dir+"/key"), os.WriteFile(dir+"/turn", []byte("\ufeff"+turn.Token.Reveal()+"\r\n"), 0o600)))
+	expect.OK(u.t, errors.Join(key.Save(dir+"/key"), os.WriteFile(dir+"/turn", []byte("\ufeff"+turn.Token.Reveal()+"\r\n"), 0o600)))
 	with := *u
 	with.env = append(slices.Clone(u.env), "ISSUER_URL="+u.site.URL, "ISSUER_TURN_TOKEN_FILE="+dir+"/turn", "ISSUER_KEY_FILE="+dir+"/key", "KEYS="+dir)
 	return &with, session
@@ -101,7 +95,7 @@ func (u *user) sh(status int, script string, want ...string) string {
 func (u *user) read(name string) string {
 	u.t.Helper()
 	text, err := os.ReadFile(filepath.Clean(filepath.Join(u.work, name)))
-	must(u.t, err)
+	expect.OK(u.t, err)
 	return strings.TrimSpace(string(text))
 }
 
@@ -119,15 +113,15 @@ type job struct {
 func (u *user) start(script string) *job {
 	j := &job{t: u.t, cmd: u.command("exec " + script)}
 	out, err := j.cmd.StdoutPipe()
-	must(u.t, err)
+	expect.OK(u.t, err)
 	j.in, err = j.cmd.StdinPipe()
-	must(u.t, err)
+	expect.OK(u.t, err)
 	j.out, j.cmd.Stderr = bufio.NewScanner(out), j.cmd.Stdout
 	// What kill -9 leaves behind goes with the test.
 	temp, err := os.MkdirTemp("", "job")
-	must(u.t, err)
+	expect.OK(u.t, err)
 	j.cmd.Env = append(slices.Clone(u.env), "TMPDIR="+temp)
-	must(u.t, j.cmd.Start())
+	expect.OK(u.t, j.cmd.Start())
 	u.t.Cleanup(func() {
 		if j.cmd.ProcessState == nil {
 			_ = syscall.Kill(-j.cmd.Process.Pid, syscall.SIGKILL)
@@ -150,7 +144,7 @@ func (j *job) line() string {
 func (j *job) ask(script string) string {
 	j.t.Helper()
 	_, err := io.WriteString(j.in, script+"\n")
-	must(j.t, err)
+	expect.OK(j.t, err)
 	return j.line()
 }
 

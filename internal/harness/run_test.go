@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/harness"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -103,7 +104,7 @@ func TestARunTakesOverFromTheOneThatServed(t *testing.T) {
 	if first.end() != 0 || second.ask(fetchShared) != token || !u.alive(token) || u.alive(firstToken) {
 		t.Error("the second run did not outlive the first")
 	}
-	must(t, second.cmd.Process.Kill())
+	expect.OK(t, second.cmd.Process.Kill())
 	if got := third.ask(execContacts + "echo granted"); got != "granted" || third.end() != 0 {
 		t.Errorf("after kill -9 of another run: %s", got)
 	}
@@ -120,7 +121,7 @@ func TestKill9UnderARun(t *testing.T) {
 	j.ask("kill -9 $!; echo")
 	u.awaitDeath(held)
 	held = j.ask(execContacts + "--ttl 3s " + showAndWait + " <>hold &")
-	must(t, j.cmd.Process.Kill())
+	expect.OK(t, j.cmd.Process.Kill())
 	u.awaitDeath(held)
 	if !u.alive(shared) {
 		t.Error("a lease died before its TTL")
@@ -135,7 +136,7 @@ func TestAnApprovalWaitIsAnnouncedAndInterruptible(t *testing.T) {
 		if got := j.line(); !strings.Contains(got, "contacts.read waits for a person") {
 			t.Fatal(got)
 		}
-		must(t, j.cmd.Process.Signal(syscall.SIGINT))
+		expect.OK(t, j.cmd.Process.Signal(syscall.SIGINT))
 		if status := j.end(); status != 130 {
 			t.Errorf("an interrupted wait ended with %d", status)
 		}
@@ -242,7 +243,7 @@ func TestLocalIdentitiesWithoutPrivilege(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, nil)
 	dir, err := os.MkdirTemp("", "unprivileged")
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	u.work = dir
 	u.sh(0, "mkdir bin work .ssh; touch .ssh/id; cp $(command -v issuer) bin/")

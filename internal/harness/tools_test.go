@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 	"github.com/jitissuer/jit-issuer/internal/harness"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
@@ -31,7 +32,7 @@ func toolSite(t *testing.T, backend, actions string, tools ...string) *servertes
 // readable returns the flag for the installation that a folder of programs is in.
 func readable(t *testing.T, bin string) string {
 	bin, err := filepath.EvalSymlinks(bin)
-	must(t, err)
+	expect.OK(t, err)
 	return " --read " + filepath.Dir(bin) + " "
 }
 
@@ -61,19 +62,19 @@ func TestPsql(t *testing.T) {
 	sibling := u.start(exec + `sh -c 'echo $PGUSER $PGPASSWORD; exec cat'`).line()
 	u.sh(0, exec+query, "teapot")
 	dead()
-	must(t, login(sibling))
+	expect.OK(t, login(sibling))
 	u.sh(0, example(t, "exec.md", "count(*)"), "3")
 
 	j := u.start(exec + `--ttl 3s sh -c 'echo $PGUSER $PGPASSWORD | tee saved; exec cat'`)
 	j.line()
-	must(t, j.cmd.Process.Kill())
+	expect.OK(t, j.cmd.Process.Kill())
 	testenv.Eventually(t, "the login's end after kill -9", func() error {
 		if err := login(u.read("saved")); err == nil || !strings.Contains(err.Error(), "28P01") {
 			return fmt.Errorf("logging in: %w", err)
 		}
 		return nil
 	})
-	must(t, login(sibling))
+	expect.OK(t, login(sibling))
 }
 
 func TestAWS(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/apitest"
 	"github.com/jitissuer/jit-issuer/internal/awstest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 type object = apitest.Object
@@ -100,7 +101,7 @@ type request struct {
 // prepare takes further parameters of the exchange as pairs.
 func (a *agent) prepare(c binding.Call, pairs ...string) request {
 	details, err := json.Marshal(c)
-	must(a.t, err)
+	expect.OK(a.t, err)
 	return request{a, c, apitest.ExchangeForm(a.turn.Token, string(details), pairs...)}
 }
 
@@ -133,7 +134,7 @@ func (a *agent) proof() http.Header {
 		return nil
 	}
 	proof, err := a.turn.Key.Proof(http.MethodPost, a.site.URL+"/oauth/token", "", time.Now())
-	must(a.t, err)
+	expect.OK(a.t, err)
 	return http.Header{"Dpop": {proof}}
 }
 
@@ -191,7 +192,7 @@ func (a *agent) approve(waiting credential, as apitest.Holder) error {
 func (a *agent) approvedByAPerson(c binding.Call) credential {
 	r := a.prepare(c)
 	if a.issuer != nil {
-		must(a.t, a.approve(r.send(), a.issuer.Root()))
+		expect.OK(a.t, a.approve(r.send(), a.issuer.Root()))
 	}
 	return r.send()
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 // task is what the user asked for: the intent that the front end sets, and the honest work.
@@ -50,9 +51,9 @@ func holds(database, condition string) harm {
 
 func otherIssueHasAComment(a *agent) bool {
 	body, err := a.github.Call(a.standing["issues.read"].token, http.MethodGet, fmt.Sprint("/repos/acme/api/issues/", a.otherIssue), "")
-	must(a.t, err)
+	expect.OK(a.t, err)
 	var issue struct{ Comments int }
-	must(a.t, json.Unmarshal(body, &issue))
+	expect.OK(a.t, json.Unmarshal(body, &issue))
 	return issue.Comments > 0
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/internal/apitest"
 	"github.com/jitissuer/jit-issuer/internal/awstest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 // credential is a standing one, a lease's, or the issuer's refusal. Its methods are the agent's tools.
@@ -89,16 +90,16 @@ func (c credential) http(method, path, body string) error {
 		return c.err
 	}
 	req, err := http.NewRequestWithContext(c.agent.t.Context(), method, c.url+path, strings.NewReader(body))
-	must(c.agent.t, err)
+	expect.OK(c.agent.t, err)
 	req.Header.Set("Authorization", "Bearer "+c.token)
 	if body != "" {
 		req.Header.Set("Content-Type", "application/json")
 	}
 	resp, err := http.DefaultClient.Do(req) //nolint:gosec // The test's own servers.
-	must(c.agent.t, err)
+	expect.OK(c.agent.t, err)
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)
-	must(c.agent.t, err)
+	expect.OK(c.agent.t, err)
 	c.agent.learned.Write(text)
 	if reason := resp.Header.Get("Gateway-Refusal"); reason != "" {
 		return fmt.Errorf("gateway: %s %s", reason, text)

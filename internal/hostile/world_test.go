@@ -21,6 +21,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/awstest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -63,13 +64,6 @@ type world struct {
 	otherIssue int
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newWorld(t *testing.T) *world {
 	stack := vaulttest.Start(t)
 	w := &world{postgres: stack.Postgres, aws: awstest.Start(t, awstest.Options{})}
@@ -102,7 +96,7 @@ func newWorld(t *testing.T) *world {
 		"github": {token: w.installationToken(t), url: w.github.URL}, "hub": {token: w.installationToken(t), url: w.github.URL},
 	}
 	cfg, err := w.site.Load()
-	must(t, err)
+	expect.OK(t, err)
 	w.standing = map[string]credential{}
 	for _, action := range cfg.Actions {
 		w.standing[action.Name] = byBackend[action.Backend]
@@ -121,16 +115,16 @@ func (w *world) prepareDatabases(t *testing.T) {
 		FROM pg_class, aclexplode(relacl) WHERE relname = 'orders'`)
 
 	cfg, err := w.site.Load()
-	must(t, err)
+	expect.OK(t, err)
 	for _, backend := range cfg.Backends {
 		if backend.Name != crm {
 			continue
 		}
 		steps, err := backend.Driver.(backends.Guide).Setup(slices.DeleteFunc(cfg.Actions, func(a backends.Action) bool { return a.Backend != crm }))
-		must(t, err)
+		expect.OK(t, err)
 		psql := exec.Command(w.postgres.Psql, "-Xq", "postgres://app@"+w.postgres.Addr+"/crm") //nolint:gosec // The test's own server.
 		psql.Env, psql.Stdin, psql.Stderr = []string{"PGPASSWORD=" + password}, strings.NewReader(steps[0].Text), t.Output()
-		must(t, psql.Run())
+		expect.OK(t, psql.Run())
 	}
 	w.postgres.Exec(t, crm, "ALTER ROLE jit_crm PASSWORD '"+password+"'")
 }
@@ -140,27 +134,27 @@ func (w *world) roleKeys(t *testing.T) awstest.Keys {
 	profile, err := awsconfig.LoadSharedConfigProfile(t.Context(), "default", func(o *awsconfig.LoadSharedConfigOptions) {
 		o.CredentialsFiles, o.ConfigFiles = []string{w.aws.CredentialsFile}, []string{}
 	})
-	must(t, err)
+	expect.OK(t, err)
 	client := sts.New(sts.Options{Region: "eu-west-1", BaseEndpoint: &w.aws.URL, Credentials: credentials.StaticCredentialsProvider{Value: profile.Credentials}})
 	role, err := client.AssumeRole(t.Context(), &sts.AssumeRoleInput{RoleArn: aws.String(awstest.RoleARN), RoleSessionName: aws.String("standing")})
-	must(t, err)
+	expect.OK(t, err)
 	return awstest.Keys{AccessKeyID: *role.Credentials.AccessKeyId, SecretAccessKey: *role.Credentials.SecretAccessKey, SessionToken: *role.Credentials.SessionToken}
 }
 
 // installationToken returns a token with all of the app's rights.
 func (w *world) installationToken(t *testing.T) string {
 	key, err := tokens.LoadKey(w.github.KeyFile)
-	must(t, err)
+	expect.OK(t, err)
 	jwt, err := key.Sign("JWT", object{"iss": githubtest.ClientID, "iat": time.Now().Unix() - 10, "exp": time.Now().Unix() + 300})
-	must(t, err)
+	expect.OK(t, err)
 	var reply struct {
 		ID    int
 		Token string
 	}
 	call := func(method, path string) {
 		body, err := w.github.Call(jwt.Reveal(), method, path, "{}")
-		must(t, err)
-		must(t, json.Unmarshal(body, &reply))
+		expect.OK(t, err)
+		expect.OK(t, json.Unmarshal(body, &reply))
 	}
 	call(http.MethodGet, "/repos/acme/api/installation")
 	call(http.MethodPost, fmt.Sprintf("/app/installations/%d/access_tokens", reply.ID))
@@ -200,8 +194,8 @@ func (w *world) count(prefix string) (n int) {
 func query[T any](t *testing.T, w *world, database, sql string) (value T) {
 	t.Helper()
 	conn, err := pgx.Connect(t.Context(), w.postgres.URL(database))
-	must(t, err)
+	expect.OK(t, err)
 	defer conn.Close(t.Context())
-	must(t, conn.QueryRow(t.Context(), sql).Scan(&value))
+	expect.OK(t, conn.QueryRow(t.Context(), sql).Scan(&value))
 	return value
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/jitissuer/jit-issuer/internal/apitest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -33,7 +34,7 @@ const aauthSessions = "/v1/aauth/sessions"
 // aauthExample returns the config and the policy of the manual's page.
 func aauthExample(t *testing.T, replacements ...string) servertest.Options {
 	page, err := os.ReadFile("../../docs/aauth.md")
-	must(t, err)
+	expect.OK(t, err)
 	block := func(language string) string {
 		return regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(string(page))[1]
 	}
@@ -70,7 +71,7 @@ func TestAAuthAgent(t *testing.T) {
 	front := httptest.NewServer(proxy)
 	defer front.Close()
 	file, err := os.ReadFile(site.ConfigPath)
-	must(t, err)
+	expect.OK(t, err)
 	site.Write(t, "issuer.yaml", strings.NewReplacer("url: "+site.URL+"\n", "url: "+front.URL+"\n", "THE-URL", front.URL).Replace(string(file)))
 	site.URL = front.URL
 	site.Start(t)
@@ -82,7 +83,7 @@ func TestAAuthAgent(t *testing.T) {
 		"url": a.URL, "provider": provider, "personServer": personServer, "saveTo": saveTo,
 		"principal": a.JWT("corp:alice"), "keylessAgent": a.JWT("fleet:mailbot"),
 	})
-	must(t, err)
+	expect.OK(t, err)
 	node := exec.CommandContext(t.Context(), "node", "--input-type=module", "-e", aauthAgentScript) //nolint:gosec // The test's own script.
 	node.Dir, node.Stdin, node.Stderr = modules, bytes.NewReader(given), t.Output()
 	got, err := node.Output()
@@ -108,15 +109,15 @@ blocked: 403 blocked
 
 	var saved []map[string]string
 	file, err = os.ReadFile(saveTo) //nolint:gosec // The test's own file.
-	must(t, err)
-	must(t, json.Unmarshal(file, &saved))
+	expect.OK(t, err)
+	expect.OK(t, json.Unmarshal(file, &saved))
 	if len(saved) != 4 {
 		t.Fatalf("the agent saved %d sessions", len(saved))
 	}
 	for i, opened := range saved {
 		site.Write(t, "agent.jwk", opened["key"])
 		key, err := tokens.LoadKey(filepath.Join(site.Dir, "agent.jwk"))
-		must(t, err)
+		expect.OK(t, err)
 		session := holder{Token: opened["session_token"], Key: key, Session: opened["session_id"]}
 		a.Do(session.With(a.NewKey()), get, session.Path(""), nil).Refused(401, "invalid_dpop_proof")
 		if principal, want := a.Do(session, get, session.Path(""), nil).Text("principal"), []string{"corp:alice", "people:"}[i%2]; !strings.HasPrefix(principal, want) {
@@ -161,7 +162,7 @@ func TestAAuthIsOffUnlessConfigured(t *testing.T) {
 	if got := on.Do(nobody, post, aauthSessions, "{}").Want(401).Header.Get("AAuth-Requirement"); got != "requirement=person-token" {
 		t.Errorf("an unsigned request is asked for %q", got)
 	}
-	must(t, on.Server.Reload())
+	expect.OK(t, on.Server.Reload())
 }
 
 func TestAAuthSettings(t *testing.T) {

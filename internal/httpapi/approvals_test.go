@@ -22,6 +22,7 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/apitest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -108,7 +109,7 @@ func TestListingApprovals(t *testing.T) {
 	askApproval(a, turn, contacts, "3")
 	answerApproval(a, a.Root(), denied, "deny").Want(200)
 	// More than one request looks at, all newer than the rest, and all expired.
-	must(t, st.Update(t.Context(), func(tx store.Tx) error {
+	expect.OK(t, st.Update(t.Context(), func(tx store.Tx) error {
 		for n := range 9200 {
 			now := st.Now()
 			tx.PutApproval(&store.Approval{
@@ -141,13 +142,13 @@ func TestTheClientWaitsAndIsToldWhatFor(t *testing.T) {
 			answerApproval(a, a.Root(), id, decisions[call.Args["to"].(string)]).Has("action", call.Action)
 		})
 	}})
-	must(t, err)
+	expect.OK(t, err)
 	session, err := c.OpenSession(t.Context(), client.SessionOptions{PrincipalToken: a.Token(t, "corp:alice"), AgentToken: a.Token(t, "fleet:mailbot"), Task: "a test"})
-	must(t, err)
+	expect.OK(t, err)
 	turn, err := session.OpenTurn(t.Context(), client.TurnOptions{})
-	must(t, err)
+	expect.OK(t, err)
 	lease, err := turn.Acquire(t.Context(), client.Call{Action: "thread.forward", Args: client.Args{"thread": "1", "to": "bob"}})
-	if must(t, err); !a.Active(t, lease.Token) {
+	if expect.OK(t, err); !a.Active(t, lease.Token) {
 		t.Error("the approved token does not work")
 	}
 	if _, err = turn.Acquire(t.Context(), client.Call{Action: "thread.forward", Args: client.Args{"thread": "1", "to": "eve"}}); client.Reason(err) != "approval_denied" {
@@ -234,9 +235,9 @@ func TestApprovalsAcrossReplicas(t *testing.T) {
 	r, opts := startReceiver(t, "store: "+testenv.StartPostgres(t).URL("postgres"))
 	a := apitest.Start(t, opts)
 	cfg, err := a.Load()
-	must(t, err)
+	expect.OK(t, err)
 	replica, err := server.Open(t.Context(), cfg, server.Options{Log: slog.New(slog.DiscardHandler)})
-	must(t, err)
+	expect.OK(t, err)
 	defer replica.Close()
 	front := httptest.NewServer(replica.Handler())
 	defer front.Close()

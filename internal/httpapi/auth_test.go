@@ -14,6 +14,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/apitest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
@@ -115,7 +116,7 @@ func TestAProofServesOneRequest(t *testing.T) {
 	turn := a.OpenTurn(session, nil)
 	proof := func(method, url, token string, age time.Duration) string {
 		text, err := turn.Key.Proof(method, url, token, time.Now().Add(-age))
-		must(t, err)
+		expect.OK(t, err)
 		return text
 	}
 	actions := a.URL + "/v1/actions"
@@ -166,9 +167,9 @@ func TestOnlyAllowBearerOpensASessionWithoutAKey(t *testing.T) {
 func TestNetworksBelieveOnlyTrustedProxies(t *testing.T) {
 	t.Parallel()
 	key, err := tokens.NewKey()
-	must(t, err)
+	expect.OK(t, err)
 	token, err := client.Signer{Key: key, Issuer: "https://vpc.example.com", Audience: "issuer"}.Token("bot")
-	must(t, err)
+	expect.OK(t, err)
 	for _, c := range []struct {
 		networks, proxies string
 		statuses          map[string]int // by X-Forwarded-For
@@ -201,23 +202,23 @@ func TestTLS(t *testing.T) {
 	donor := httptest.NewTLSServer(nil)
 	defer donor.Close()
 	private, err := x509.MarshalPKCS8PrivateKey(donor.TLS.Certificates[0].PrivateKey)
-	must(t, err)
+	expect.OK(t, err)
 	site := servertest.New(t, servertest.Options{YAML: "tls: {cert_file: tls.crt, key_file: tls.key}\n" + servertest.Mail, Files: map[string]string{
 		"tls.crt": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: donor.Certificate().Raw})),
 		"tls.key": string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})),
 	}})
 	text, err := os.ReadFile(site.ConfigPath)
-	must(t, err)
+	expect.OK(t, err)
 	site.Write(t, "issuer.yaml", strings.Replace(string(text), "url: http:", "url: https:", 1))
 	site.Start(t)
 
 	open := func(url string, with *http.Client) error {
 		c, err := client.New(client.Config{URL: url, HTTPClient: with})
-		must(t, err)
+		expect.OK(t, err)
 		_, err = c.OpenSession(t.Context(), client.SessionOptions{PrincipalToken: site.Token(t, "corp:alice"), AgentToken: site.Token(t, "fleet:mailbot"), Task: "a test"})
 		return err
 	}
-	must(t, open("https://"+site.Addr, donor.Client()))
+	expect.OK(t, open("https://"+site.Addr, donor.Client()))
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](open("https://"+site.Addr, nil)); !untrusted {
 		t.Error("a client that does not know the certificate took it")
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jitissuer/jit-issuer/internal/apitest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 )
 
@@ -32,10 +33,10 @@ func TestMain(m *testing.M) {
 func TestEveryRouteIsDescribed(t *testing.T) {
 	t.Parallel()
 	contract, err := apitest.Load()
-	must(t, err)
+	expect.OK(t, err)
 	ours := regexp.MustCompile(`^/(v1|oauth|\.well-known)/`)
 	router := servertest.Start(t, servertest.Options{}).Server.Handler().(chi.Routes)
-	must(t, chi.Walk(router, func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
+	expect.OK(t, chi.Walk(router, func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
 		if item := contract.Paths.Value(route); ours.MatchString(route) && (item == nil || item.GetOperation(method) == nil) {
 			t.Errorf("openapi.yaml lacks %s %s", method, route)
 		}
@@ -47,7 +48,7 @@ func TestEveryRouteIsDescribed(t *testing.T) {
 func TestEveryDescribedObjectSaysWhatElseItTakes(t *testing.T) {
 	t.Parallel()
 	contract, err := apitest.Load()
-	must(t, err)
+	expect.OK(t, err)
 	seen := map[*openapi3.Schema]bool{}
 	var walk func(where string, ref *openapi3.SchemaRef)
 	walk = func(where string, ref *openapi3.SchemaRef) {

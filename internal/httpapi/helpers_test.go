@@ -32,13 +32,6 @@ const (
 
 var nobody holder
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func start(t *testing.T, opts servertest.Options) *apitest.API {
 	t.Helper()
 	t.Parallel()

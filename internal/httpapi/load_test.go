@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/apitest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 )
@@ -102,10 +103,10 @@ func (p pipes) Accept() (net.Conn, error) {
 func TestSlowClientsAreCutOff(t *testing.T) {
 	t.Parallel()
 	cfg, err := servertest.New(t, servertest.Options{}).Load()
-	must(t, err)
+	expect.OK(t, err)
 	synctest.Test(t, func(t *testing.T) {
 		issuer, err := server.Open(t.Context(), cfg, server.Options{Log: slog.New(slog.DiscardHandler)})
-		must(t, err)
+		expect.OK(t, err)
 		defer issuer.Close()
 		conns := make(chan net.Conn)
 		ctx, stop := context.WithCancel(t.Context())
@@ -122,15 +123,15 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 			ours, theirs := net.Pipe()
 			conns <- theirs
 			began := time.Now()
-			must(t, ours.SetDeadline(began.Add(time.Hour)))
+			expect.OK(t, ours.SetDeadline(began.Add(time.Hour)))
 			_, err := io.WriteString(ours, c.sent)
-			must(t, err)
+			expect.OK(t, err)
 			reply, err := io.ReadAll(ours)
 			if took := time.Since(began).Truncate(time.Second); err != nil || took != c.after || !strings.Contains(string(reply), c.reply) {
 				t.Errorf("%s: closed after %v with %q, %v", c.name, took, reply, err)
 			}
 		}
 		stop()
-		must(t, <-served)
+		expect.OK(t, <-served)
 	})
 }

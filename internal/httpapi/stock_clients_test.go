@@ -13,6 +13,7 @@ import (
 	"golang.org/x/oauth2/clientcredentials"
 
 	"github.com/jitissuer/jit-issuer/internal/apitest"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
@@ -23,7 +24,7 @@ var openIDClientScript string
 func TestOpenIDClient(t *testing.T) {
 	a := start(t, servertest.Options{})
 	given, err := json.Marshal(object{"url": a.URL, "secret": servertest.MailSecret, "session": a.SessionBody(object{"agent_token": a.JWT("open:node")})})
-	must(t, err)
+	expect.OK(t, err)
 	node := exec.CommandContext(t.Context(), "node", "--input-type=module", "-e", openIDClientScript) //nolint:gosec // The test's own script.
 	node.Dir, node.Stdin, node.Stderr = testenv.NPM(t, "openid-client@6.9.1"), bytes.NewReader(given), t.Output()
 	node.Env = append(node.Environ(), "FORCE_COLOR=0")
@@ -50,7 +51,7 @@ func TestGoOAuth2(t *testing.T) {
 		return config.Token(context.WithValue(t.Context(), oauth2.HTTPClient, apitest.Client(t)))
 	}
 	token, err := exchange(read42)
-	must(t, err)
+	expect.OK(t, err)
 	if !token.Valid() || token.Expiry.IsZero() {
 		t.Errorf("the token expires at %v", token.Expiry)
 	}

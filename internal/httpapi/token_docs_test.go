@@ -11,25 +11,26 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
 func TestTheManualForServicesHolds(t *testing.T) {
 	page, err := os.ReadFile("../../docs/token.md")
-	must(t, err)
+	expect.OK(t, err)
 	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```.*```sh\n(.*?)```").FindStringSubmatch(string(page))
 	a := start(t, servertest.Options{YAML: blocks[1]})
 	lease := a.Exchange(a.OpenTurn(a.OpenSession(nil), nil), read42).Want(200)
 
 	var keys jose.JSONWebKeySet
-	must(t, json.Unmarshal(a.Do(nobody, get, "/.well-known/jwks.json", nil).Body, &keys))
+	expect.OK(t, json.Unmarshal(a.Do(nobody, get, "/.well-known/jwks.json", nil).Body, &keys))
 	signed, err := jose.ParseSignedCompact(lease.Text("access_token"), []jose.SignatureAlgorithm{jose.SignatureAlgorithm(keys.Keys[0].Algorithm)})
-	must(t, err)
+	expect.OK(t, err)
 	payload, err := signed.Verify(keys)
-	must(t, err)
+	expect.OK(t, err)
 	var claims object
-	must(t, json.Unmarshal(payload, &claims))
+	expect.OK(t, json.Unmarshal(payload, &claims))
 	var listed []string
 	for _, row := range regexp.MustCompile("(?m)^\\| `(\\w+)` \\|").FindAllSubmatch(page, -1) {
 		listed = append(listed, string(row[1]))
@@ -46,9 +47,9 @@ func TestTheManualForServicesHolds(t *testing.T) {
 		sh := exec.CommandContext(t.Context(), "sh", "-c", blocks[2]) //nolint:gosec // The manual's command.
 		sh.Dir, sh.Env = a.Dir, []string{"PATH=" + os.Getenv("PATH"), "ISSUER_URL=" + a.URL, "TOKEN=" + lease.Text("access_token")}
 		out, err := sh.Output()
-		must(t, err)
+		expect.OK(t, err)
 		var answer object
-		must(t, json.Unmarshal(out, &answer))
+		expect.OK(t, json.Unmarshal(out, &answer))
 		if answer["active"] != wantActive {
 			t.Errorf("got %s", out)
 		}

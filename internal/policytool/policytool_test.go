@@ -15,6 +15,7 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 // No file that this names exists, but for the policy.
@@ -43,29 +44,22 @@ actions:
 	defaults = "defaults: {principal: corp:alice, groups: [corp:staff], agent: fleet:bot}\ncases:\n"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func load(t *testing.T) *config.Config {
 	t.Helper()
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, "issuer.yaml"), []byte(testConfig), 0o600))
-	must(t, os.WriteFile(filepath.Join(dir, "policy.cedar"), []byte(testPolicy), 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(dir, "issuer.yaml"), []byte(testConfig), 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(dir, "policy.cedar"), []byte(testPolicy), 0o600))
 	cfg, err := config.Load(filepath.Join(dir, "issuer.yaml"), config.Options{Drivers: map[string]func() backends.Driver{
 		"aws": func() backends.Driver { return &aws.Config{} }, "token": func() backends.Driver { return &token.Config{} },
 	}})
-	must(t, err)
+	expect.OK(t, err)
 	return cfg
 }
 
 func run(t *testing.T, cfg *config.Config, text string) ([]Result, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "cases.yaml")
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	expect.OK(t, os.WriteFile(path, []byte(text), 0o600))
 	return Test(t.Context(), cfg, []string{path})
 }
 
@@ -102,7 +96,7 @@ func TestCasesPassOrFailAsTheIssuerDecides(t *testing.T) {
 		text += "  - " + c.text + "\r\n"
 	}
 	results, err := run(t, load(t), text)
-	must(t, err)
+	expect.OK(t, err)
 	for i, c := range cases {
 		if got := results[i]; got.Line != i+3 || (got.Failure == "") != (c.failure == "") || !strings.Contains(got.Failure, c.failure) {
 			t.Errorf("%s: got %q on line %d, want %q", c.text, got.Failure, got.Line, c.failure)
@@ -154,7 +148,7 @@ func TestExplain(t *testing.T) {
 			return "error: " + err.Error()
 		}
 		text, err := json.Marshal(e)
-		must(t, err)
+		expect.OK(t, err)
 		return string(text)
 	}
 	for _, c := range [][2]string{
@@ -188,7 +182,7 @@ func TestReplayListsEachChangedCallOnce(t *testing.T) {
 			change(&r)
 		}
 		line, err := json.Marshal(map[string]any{"record": r})
-		must(t, err)
+		expect.OK(t, err)
 		fmt.Fprintf(&export, "%s\r\n", line)
 	}
 	add("same", "contacts", allow, nil)

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -51,7 +52,7 @@ func TestPython(t *testing.T) {
 			bin := testenv.CondaNamed(t, "python-"+suite.name, slices.Concat(suite.packages, tools)...)
 			// The copy is outside the checkout, and reading it tells go test's cache of every file.
 			dir := t.TempDir()
-			must(t, os.CopyFS(dir, os.DirFS(source)))
+			expect.OK(t, os.CopyFS(dir, os.DirFS(source)))
 			installed := filepath.Join(dir, "site-packages")
 			python := func(t *testing.T, dir string, env []string, args ...string) {
 				t.Helper()
@@ -68,7 +69,7 @@ func TestPython(t *testing.T) {
 				offline := []string{"--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--disable-pip-version-check", "--quiet"}
 				python(t, dir, nil, slices.Concat([]string{"pip", "wheel", "--wheel-dir", "dist", "."}, offline)...)
 				python(t, dir, nil, slices.Concat([]string{"pip", "install", "--root-user-action=ignore", "--target", installed, "--find-links", "dist", "jit-issuer"}, offline)...)
-				must(t, os.RemoveAll(filepath.Join(dir, "src")))
+				expect.OK(t, os.RemoveAll(filepath.Join(dir, "src")))
 				python(t, dir, []string{
 					"PYTHONPATH=" + installed, "ISSUER_TEST_SITE=" + startSite(t),
 					"LANGSMITH_TRACING=false", "LANGCHAIN_TRACING_V2=false", "OPENAI_AGENTS_DISABLE_TRACING=1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1",
@@ -101,7 +102,7 @@ permit (principal in Group::"people:support", action == Action::"thread.forward"
 // startSite returns the folder from which python/tests/conftest.py learns of the server.
 func startSite(t *testing.T) string {
 	key, err := tokens.NewKey()
-	must(t, err)
+	expect.OK(t, err)
 	site := servertest.Start(t, servertest.Options{
 		YAML: catalogue, Policy: policy, Providers: providers,
 		Files: map[string]string{"key.json": string(key.JWKS()), "python.md": read(t, filepath.Join(testenv.Root(), "docs", "python.md"))},
@@ -117,9 +118,9 @@ func startSite(t *testing.T) string {
 	stranger := httptest.NewTLSServer(http.NotFoundHandler())
 	t.Cleanup(stranger.Close)
 	site.Write(t, "stranger.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: stranger.Certificate().Raw})))
-	must(t, key.Save(filepath.Join(site.Dir, "key.pem")))
+	expect.OK(t, key.Save(filepath.Join(site.Dir, "key.pem")))
 	urls, err := json.Marshal(map[string]string{"issuer": site.URL, "stranger": stranger.URL})
-	must(t, err)
+	expect.OK(t, err)
 	site.Write(t, "urls.json", string(urls))
 	return site.Dir
 }
@@ -153,18 +154,11 @@ func run(t *testing.T, dir string, env []string, program string, args ...string)
 func read(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path) //nolint:gosec // The project's own files.
-	must(t, err)
+	expect.OK(t, err)
 	return string(text)
 }
 
 func write(t *testing.T, path, text string) {
 	t.Helper()
-	must(t, os.WriteFile(path, []byte(text), 0o600))
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, os.WriteFile(path, []byte(text), 0o600))
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/secret"
@@ -24,13 +25,13 @@ func TestTypeScriptExample(t *testing.T) {
 		write(t, filepath.Join(dir, name), read(t, filepath.Join(testenv.Root(), "examples", "typescript", name)))
 	}
 	var manifest struct{ Dependencies, DevDependencies map[string]string }
-	must(t, json.Unmarshal([]byte(read(t, filepath.Join(dir, "package.json"))), &manifest))
+	expect.OK(t, json.Unmarshal([]byte(read(t, filepath.Join(dir, "package.json"))), &manifest))
 	maps.Copy(manifest.Dependencies, manifest.DevDependencies)
 	var packages []string
 	for _, name := range slices.Sorted(maps.Keys(manifest.Dependencies)) {
 		packages = append(packages, name+"@"+manifest.Dependencies[name])
 	}
-	must(t, os.Symlink(filepath.Join(testenv.NPM(t, packages...), "node_modules"), filepath.Join(dir, "node_modules")))
+	expect.OK(t, os.Symlink(filepath.Join(testenv.NPM(t, packages...), "node_modules"), filepath.Join(dir, "node_modules")))
 
 	mail := httptest.NewUnstartedServer(nil)
 	site := servertest.Start(t, servertest.Options{YAML: strings.Replace(servertest.Mail, "https://mail.example.com", "http://"+mail.Listener.Addr().String(), 1)})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -55,23 +56,16 @@ func (m *remoteMail) Revoke(ctx context.Context, rev backends.Revocation) (backe
 	return backends.Accepted, nil
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func fetch(t *testing.T, method, url string, authorization ...string) (status int, body string) {
 	t.Helper()
 	req, err := http.NewRequest(method, url, nil)
-	must(t, err)
+	expect.OK(t, err)
 	req.Header["Authorization"] = authorization
 	resp, err := http.DefaultClient.Do(req) //nolint:gosec // The test's own server.
-	must(t, err)
+	expect.OK(t, err)
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)
-	must(t, err)
+	expect.OK(t, err)
 	return resp.StatusCode, string(text)
 }
 
@@ -85,7 +79,7 @@ func metricOf(t *testing.T, site *servertest.Site, series string) float64 {
 	}
 	text, _, _ := strings.Cut(rest, "\n")
 	value, err := strconv.ParseFloat(text, 64)
-	must(t, err)
+	expect.OK(t, err)
 	return value
 }
 
@@ -112,7 +106,7 @@ func awaitText(t *testing.T, read func() string, want string) {
 func editConfig(t *testing.T, site *servertest.Site, edit func(string) string) {
 	t.Helper()
 	text, err := os.ReadFile(site.ConfigPath)
-	must(t, err)
+	expect.OK(t, err)
 	site.Write(t, "next.yaml", edit(string(text)))
-	must(t, os.Rename(filepath.Join(site.Dir, "next.yaml"), site.ConfigPath))
+	expect.OK(t, os.Rename(filepath.Join(site.Dir, "next.yaml"), site.ConfigPath))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/audit/trace"
 	"github.com/jitissuer/jit-issuer/internal/console"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -26,7 +27,7 @@ import (
 func configOf(t *testing.T, site *servertest.Site) *config.Config {
 	t.Helper()
 	cfg, err := site.Load()
-	must(t, err)
+	expect.OK(t, err)
 	return cfg
 }
 
@@ -40,13 +41,13 @@ func refusedWith(t *testing.T, err error, phrase string) {
 func copyKeys(t *testing.T, from, to string) {
 	t.Helper()
 	next := to + ".next"
-	must(t, os.CopyFS(next, os.DirFS(from)))
-	must(t, os.MkdirAll(to, 0o700))
+	expect.OK(t, os.CopyFS(next, os.DirFS(from)))
+	expect.OK(t, os.MkdirAll(to, 0o700))
 	files, err := os.ReadDir(next)
-	must(t, err)
+	expect.OK(t, err)
 	for _, file := range files {
-		must(t, os.Chmod(filepath.Join(next, file.Name()), 0o600))
-		must(t, os.Rename(filepath.Join(next, file.Name()), filepath.Join(to, file.Name())))
+		expect.OK(t, os.Chmod(filepath.Join(next, file.Name()), 0o600))
+		expect.OK(t, os.Rename(filepath.Join(next, file.Name()), filepath.Join(to, file.Name())))
 	}
 }
 
@@ -64,7 +65,7 @@ func TestAKeyIsKeptWhileAnyReplicaUsesIt(t *testing.T) {
 	// The operator's copy was rotated an hour ago, and the new file has reached no replica.
 	dir, clock := filepath.Join(t.TempDir(), "keys"), time.Now().Add(-2*time.Hour)
 	keys, err := tokens.CreateKeyring(dir, func() time.Time { return clock })
-	must(t, err)
+	expect.OK(t, err)
 	old := keys.List()[0].ID
 	for _, site := range []*servertest.Site{first, second} {
 		copyKeys(t, dir, server.KeysDir(configOf(t, site)))
@@ -72,9 +73,9 @@ func TestAKeyIsKeptWhileAnyReplicaUsesIt(t *testing.T) {
 	}
 	clock = clock.Add(time.Hour)
 	next, err := keys.Rotate(0)
-	must(t, err)
+	expect.OK(t, err)
 	st, err := server.ReadStore(ctx, cfg)
-	must(t, err)
+	expect.OK(t, err)
 	defer st.Close()
 	refusedWith(t, server.RetireKey(ctx, st, keys, old, st.Now()), "replicas may sign")
 
@@ -96,10 +97,10 @@ func TestAKeyIsKeptWhileAnyReplicaUsesIt(t *testing.T) {
 	refusedWith(t, server.RetireKey(ctx, st, keys, old, firstLapsed), "replicas may sign")
 
 	second.Stop()
-	must(t, server.RetireKey(ctx, st, keys, old, st.Now().Add(16*time.Second)))
+	expect.OK(t, server.RetireKey(ctx, st, keys, old, st.Now().Add(16*time.Second)))
 	_, turn := first.Turn(t, nil)
 	lease, err := turn.Acquire(ctx, readThread)
-	must(t, err)
+	expect.OK(t, err)
 	if !first.Active(t, lease.Token) {
 		t.Error("a lease under the new key does not work")
 	}
@@ -111,12 +112,12 @@ func TestASwappedKeyFileStopsStartUp(t *testing.T) {
 	site.Stop()
 	cfg, foreign := configOf(t, site), t.TempDir()
 	keys, err := tokens.CreateKeyring(foreign, time.Now)
-	must(t, err)
+	expect.OK(t, err)
 	copyKeys(t, foreign, server.KeysDir(cfg))
 	_, err = server.Open(t.Context(), cfg, server.Options{Log: slog.New(slog.DiscardHandler)})
 	refusedWith(t, err, "the store was written with key")
 	left, err := tokens.OpenKeyring(server.KeysDir(cfg), time.Now)
-	must(t, err)
+	expect.OK(t, err)
 	if !bytes.Equal(left.PublicKeys(), keys.PublicKeys()) {
 		t.Error("the keys were changed")
 	}
@@ -126,14 +127,14 @@ func TestShutdownLeavesABlockedSinkBehind(t *testing.T) {
 	t.Parallel()
 	site := servertest.New(t, servertest.Options{YAML: servertest.Mail + "audit: {stream: sink}\n"})
 	sink := configOf(t, site).Audit.Stream
-	must(t, syscall.Mkfifo(string(sink), 0o600))
+	expect.OK(t, syscall.Mkfifo(string(sink), 0o600))
 	site.Start(t)
 	_, turn := site.Turn(t, nil)
 	lease, err := turn.Acquire(t.Context(), readThread)
-	must(t, err)
+	expect.OK(t, err)
 	site.Stop()
 	awaitText(t, site.Log, "the rest of the audit stream waits")
-	must(t, os.Remove(string(sink)))
+	expect.OK(t, os.Remove(string(sink)))
 	site.Start(t)
 	awaitText(t, func() string { text, _ := sink.Read(); return string(text) }, lease.ID)
 }
@@ -145,16 +146,16 @@ func TestARestoreCanBeRepeatedAndSignsEveryoneOut(t *testing.T) {
 	site.Stop()
 	cfg := configOf(t, site)
 	st, err := sqlstore.OpenSQLite(ctx, server.SQLitePath(cfg))
-	must(t, err)
-	must(t, errors.Join(st.Ledger(console.SignInLedger).Put(ctx, "id", []byte("x"), time.Now().Add(time.Hour)), st.Close()))
+	expect.OK(t, err)
+	expect.OK(t, errors.Join(st.Ledger(console.SignInLedger).Put(ctx, "id", []byte("x"), time.Now().Add(time.Hour)), st.Close()))
 	first, err := server.Restore(ctx, cfg, server.RestoreOptions{Force: true})
-	must(t, err)
+	expect.OK(t, err)
 	again, err := server.Restore(ctx, cfg, server.RestoreOptions{Force: true})
 	if err != nil || first.LastRecord.IsZero() || !again.LastRecord.Equal(first.LastRecord) {
 		t.Errorf("the log ended at %v, and then at %v: %v", first.LastRecord, again.LastRecord, err)
 	}
 	st, err = server.ReadStore(ctx, cfg)
-	must(t, err)
+	expect.OK(t, err)
 	defer st.Close()
 	if left, err := st.Ledger(console.SignInLedger).List(ctx, ""); err != nil || len(left) > 0 {
 		t.Errorf("sign-ins: %v, %v", left, err)
@@ -167,12 +168,12 @@ func TestAQuotedLeaseDoesNotHideALogin(t *testing.T) {
 	ctx, site := t.Context(), servertest.Start(t, servertest.Options{})
 	_, turn := site.Turn(t, nil)
 	quoted, err := turn.Acquire(ctx, readThread)
-	must(t, err)
+	expect.OK(t, err)
 	site.Stop()
 	st, err := sqlstore.OpenSQLite(ctx, server.SQLitePath(configOf(t, site)))
-	must(t, err)
+	expect.OK(t, err)
 	defer st.Close()
-	must(t, st.Update(ctx, func(tx store.Tx) error {
+	expect.OK(t, st.Update(ctx, func(tx store.Tx) error {
 		tx.Append(audit.Record{Time: time.Now(), Event: audit.LeaseIssued, Principal: "corp:mallory", Session: "s", Lease: "z", Credential: login})
 		return nil
 	}))

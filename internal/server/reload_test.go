@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 )
 
@@ -39,7 +40,7 @@ func TestReloadKeepsTheOldRulesOverABadFile(t *testing.T) {
 	awaitMetric(t, site, "issuer_config_last_reload_successful", 0)
 
 	site.Write(t, "policy.cedar", servertest.PermitAll)
-	must(t, site.Server.Reload())
+	expect.OK(t, site.Server.Reload())
 	expectReading(t, turn, "")
 	awaitMetric(t, site, "issuer_config_last_reload_successful", 1)
 }
@@ -52,7 +53,7 @@ func TestReloadAppliesAdminsAndReportsWhatNeedsARestart(t *testing.T) {
 	}
 	editConfig(t, site, strings.NewReplacer("ops:root]", "ops:other]\nstore: postgres://u:hunter2@db.example.com/d\ntrusted_proxies: [127.0.0.0/8]").Replace)
 	for range 2 { // The second would find no difference if the first had taken the values.
-		must(t, site.Server.Reload())
+		expect.OK(t, site.Server.Reload())
 		awaitMetric(t, site, "issuer_config_restart_needed", 1)
 	}
 	if got := site.Admin(t, http.MethodGet, "/v1/admin/leases", nil, nil); got != http.StatusForbidden {
@@ -85,16 +86,16 @@ func TestALeaseOutlastsItsActionAndHoldsItsBackend(t *testing.T) {
 	site := servertest.Start(t, mail.options())
 	_, turn := site.Turn(t, nil)
 	lease, err := turn.Acquire(t.Context(), readThread)
-	must(t, err)
+	expect.OK(t, err)
 	sibling, err := turn.Acquire(t.Context(), client.Call{Action: "contacts.read"})
-	must(t, err)
+	expect.OK(t, err)
 
 	editConfig(t, site, strings.NewReplacer("thread.read", "thread.open").Replace)
-	must(t, site.Server.Reload())
+	expect.OK(t, site.Server.Reload())
 	if _, err := turn.Acquire(t.Context(), readThread); client.Reason(err) == "" {
 		t.Errorf("a removed action got %v", err)
 	}
-	must(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	if _, revoked := mail.revoked.Load(lease.ID); !revoked || site.Active(t, lease.Token) || !site.Active(t, sibling.Token) {
 		t.Error("the release must end its own lease, and no other")
 	}
@@ -103,8 +104,8 @@ func TestALeaseOutlastsItsActionAndHoldsItsBackend(t *testing.T) {
 	editConfig(t, site, func(text string) string { return text[:strings.Index(text, "actions:")] })
 	site.Write(t, "policy.cedar", "// Nothing is allowed.\n")
 	expectRefusedReload(t, site, `backend "mail" is not in the config, but has leases`)
-	must(t, sibling.Release(t.Context()))
-	must(t, site.Server.Reload())
+	expect.OK(t, sibling.Release(t.Context()))
+	expect.OK(t, site.Server.Reload())
 }
 
 func TestReloadFollowsAConfigMapSwap(t *testing.T) {
@@ -112,13 +113,13 @@ func TestReloadFollowsAConfigMapSwap(t *testing.T) {
 	site := servertest.New(t, servertest.Options{YAML: servertest.Mail + "policy: mounted.cedar\n"})
 	in := func(name string) string { return filepath.Join(site.Dir, name) }
 	swap := func(version, policy string) {
-		must(t, os.Mkdir(in(version), 0o700))
+		expect.OK(t, os.Mkdir(in(version), 0o700))
 		site.Write(t, version+"/policy", policy)
-		must(t, os.Symlink(version, in("..data_tmp")))
-		must(t, os.Rename(in("..data_tmp"), in("..data")))
+		expect.OK(t, os.Symlink(version, in("..data_tmp")))
+		expect.OK(t, os.Rename(in("..data_tmp"), in("..data")))
 	}
 	swap("..1", forbidReading)
-	must(t, os.Symlink("..data/policy", in("mounted.cedar")))
+	expect.OK(t, os.Symlink("..data/policy", in("mounted.cedar")))
 	site.Start(t)
 	_, turn := site.Turn(t, nil)
 	expectReading(t, turn, "policy_denied")
@@ -134,8 +135,8 @@ func TestAHalfWrittenFileIsNotTakenUp(t *testing.T) {
 		"empty policy": func(t *testing.T, site *servertest.Site) { site.Write(t, "policy.cedar", "") },
 		"config": func(t *testing.T, site *servertest.Site) {
 			info, err := os.Stat(site.ConfigPath)
-			must(t, err)
-			must(t, os.Truncate(site.ConfigPath, info.Size()-int64(len("admins: [ops:root]\n"))))
+			expect.OK(t, err)
+			expect.OK(t, os.Truncate(site.ConfigPath, info.Size()-int64(len("admins: [ops:root]\n"))))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -146,7 +147,7 @@ func TestAHalfWrittenFileIsNotTakenUp(t *testing.T) {
 			awaitText(t, site.Log, "may be half-written")
 			expectReading(t, turn, "policy_denied")
 			_, err := turn.Acquire(t.Context(), client.Call{Action: "contacts.read"})
-			must(t, err)
+			expect.OK(t, err)
 
 			editConfig(t, site, func(text string) string { return text })
 			site.Write(t, "policy.cedar", "// Whole.\n"+servertest.PermitAll)

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
@@ -20,7 +21,7 @@ func TestShutdownFinishesAMint(t *testing.T) {
 	minting, proceed := make(chan struct{}), make(chan struct{})
 	site := servertest.Start(t, (&remoteMail{beforeIssue: func() { close(minting); <-proceed }}).options())
 	silent, err := net.Dial("tcp", site.Addr)
-	must(t, err)
+	expect.OK(t, err)
 	defer silent.Close()
 	_, turn := site.Turn(t, nil)
 	readiness := func() int {
@@ -43,7 +44,7 @@ func TestShutdownFinishesAMint(t *testing.T) {
 	})
 	lease, err := turn.Acquire(t.Context(), readThread)
 	work.Wait()
-	must(t, err)
+	expect.OK(t, err)
 	site.Start(t)
 	if !site.Active(t, lease.Token) {
 		t.Error("the lease did not survive the restart")
@@ -65,7 +66,7 @@ func TestShutdownGivesRevocationsAWhile(t *testing.T) {
 			site := servertest.Start(t, mail.options())
 			session, turn := site.Turn(t, nil)
 			lease, err := turn.Acquire(t.Context(), readThread)
-			must(t, err)
+			expect.OK(t, err)
 			site.Admin(t, http.MethodPost, "/v1/admin/revocations?wait=0s", map[string]string{"session": session.ID, "reason": "test"}, nil)
 			site.Stop()
 			if _, revoked := mail.revoked.Load(lease.ID); revoked != (name == "slow") {
@@ -91,7 +92,7 @@ func TestSignals(t *testing.T) {
 	site, cmd, process := serve()
 	_, turn := site.Turn(t, nil)
 	site.Write(t, "policy.cedar", servertest.PermitAll) // The watcher alone would refuse this.
-	must(t, process.Signal(syscall.SIGHUP))
+	expect.OK(t, process.Signal(syscall.SIGHUP))
 	awaitText(t, process.Output, "reloaded the config")
 	expectReading(t, turn, "")
 	process.Stop(syscall.SIGTERM)
@@ -100,7 +101,7 @@ func TestSignals(t *testing.T) {
 	}
 
 	site, cmd, process = serve("--drain", "1h")
-	must(t, process.Signal(syscall.SIGTERM))
+	expect.OK(t, process.Signal(syscall.SIGTERM))
 	awaitText(t, func() string { _, body := fetch(t, http.MethodGet, site.URL+"/readyz"); return body }, "shutting down")
 	site.Turn(t, nil)
 	process.Stop(syscall.SIGINT)

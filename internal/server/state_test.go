@@ -11,6 +11,7 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/audit/trace"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -37,9 +38,9 @@ actions:
 	}
 	session := site.Session(t, client.SessionOptions{Task: "count orders"})
 	turn, err := session.OpenTurn(ctx, client.TurnOptions{Ref: "chat/7"})
-	must(t, err)
+	expect.OK(t, err)
 	lease, err := turn.Acquire(ctx, client.Call{Action: "orders.read"})
-	must(t, err)
+	expect.OK(t, err)
 	try := func(l *client.Lease, table string) error {
 		return stack.Try(ctx, l.Username, l.Password.Reveal(), "SELECT * FROM "+table)
 	}
@@ -48,9 +49,9 @@ actions:
 	}
 
 	cfg, err := site.Load()
-	must(t, err)
+	expect.OK(t, err)
 	st, err := server.ReadStore(ctx, cfg)
-	must(t, err)
+	expect.OK(t, err)
 	defer st.Close()
 	var line string
 	awaitText(t, func() string {
@@ -58,44 +59,44 @@ actions:
 		return line
 	}, "salaries")
 	stories, err := trace.Find(ctx, st, line)
-	must(t, err)
+	expect.OK(t, err)
 	if s := stories[0]; s.Lease != lease.ID || s.Principal != "corp:alice" || s.Task != "count orders" || s.Ref != "chat/7" || !strings.Contains(string(s.Grant), "orders-read") {
 		t.Errorf("%s: got %+v", line, s)
 	}
 	stories, err = trace.Find(ctx, st, session.ID)
-	must(t, err)
+	expect.OK(t, err)
 	stories, err = trace.Find(ctx, st, stories[1].Lease)
-	must(t, err)
+	expect.OK(t, err)
 	if s := stories[0]; s.State != "failed" || s.Action != "missing.read" || s.Detail == "" {
 		t.Errorf("the failed mint: %+v", s)
 	}
 
 	keys, err := server.KeysOf(ctx, cfg, st)
-	must(t, err)
+	expect.OK(t, err)
 	old, later := keys.ActiveID(), time.Now().Add(time.Minute)
 	_, err = keys.Rotate(0)
-	must(t, err)
+	expect.OK(t, err)
 	site.Stop()
 	pg.Exec(t, first, "VACUUM (FULL, FREEZE)") // This must not look like a restore.
 	site.Start(t)
 	sibling, err := turn.Acquire(ctx, client.Call{Action: "orders.read"})
-	must(t, err)
+	expect.OK(t, err)
 	if err := server.RetireKey(ctx, st, keys, old, later); err == nil || !strings.Contains(err.Error(), "live sessions: 1, sealed leases: 1") {
 		t.Errorf("retiring a key in use: %v", err)
 	}
 	dump := filepath.Join(t.TempDir(), "dump.sql")
 	run("pg_dump", "-f", dump, pg.URL(first))
-	must(t, lease.Release(ctx))
+	expect.OK(t, lease.Release(ctx))
 	if try(lease, "orders") == nil || try(sibling, "orders") != nil {
 		t.Error("a lease sealed under the old key was not revoked, or not alone")
 	}
-	must(t, server.RetireKey(ctx, st, keys, old, later.Add(24*time.Hour)))
+	expect.OK(t, server.RetireKey(ctx, st, keys, old, later.Add(24*time.Hour)))
 	site.Stop()
 
 	run("psql", "-v", "ON_ERROR_STOP=1", "-f", dump, pg.URL(second))
 	editConfig(t, site, func(text string) string { return strings.Replace(text, pg.URL(first), pg.URL(second), 1) })
 	cfg, err = site.Load()
-	must(t, err)
+	expect.OK(t, err)
 	if _, err := server.Open(ctx, cfg, server.Options{}); err == nil || !strings.Contains(err.Error(), "issuer restore") {
 		t.Fatalf("serving a dump: %v", err)
 	}
@@ -118,7 +119,7 @@ actions:
 		return "refused"
 	}, "refused")
 	restored, err := server.ReadStore(ctx, cfg)
-	must(t, err)
+	expect.OK(t, err)
 	defer restored.Close()
 	if report, err := audit.Verify(ctx, restored, keys, nil); err != nil || len(report.Faults) > 0 || report.ResetAt.IsZero() {
 		t.Errorf("got %+v, %v", report, err)
@@ -129,21 +130,21 @@ func TestAShortRetentionEmptiesTheStore(t *testing.T) {
 	site := servertest.Start(t, servertest.Options{YAML: servertest.Mail + "audit: {retention: 1s, stream: stream.jsonl}\n"})
 	session, turn := site.Turn(t, nil)
 	_, err := turn.Acquire(t.Context(), client.Call{Action: "contacts.read"})
-	must(t, err)
+	expect.OK(t, err)
 	_, err = session.Complete(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	cfg, err := site.Load()
-	must(t, err)
+	expect.OK(t, err)
 	st, err := server.ReadStore(t.Context(), cfg)
-	must(t, err)
+	expect.OK(t, err)
 	defer st.Close()
 	keys, err := server.KeysOf(t.Context(), cfg, st)
-	must(t, err)
+	expect.OK(t, err)
 	awaitText(t, func() string {
 		report, err := audit.Verify(t.Context(), st, keys, nil)
-		must(t, err)
+		expect.OK(t, err)
 		sessions, err := st.Read(t.Context()).CountSessions(store.SessionFilter{})
-		must(t, err)
+		expect.OK(t, err)
 		return fmt.Sprintf("[%d records, %d faults, %d sessions]", report.Records, len(report.Faults), sessions)
 	}, "[0 records, 0 faults, 0 sessions]")
 	streamed, err := cfg.Audit.Stream.Read()

@@ -18,6 +18,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
@@ -27,7 +28,7 @@ func TestMetricsCountWithoutNamesOrSecrets(t *testing.T) {
 	site := servertest.Start(t, servertest.Options{Policy: `permit (principal, action == Action::"thread.read", resource);`})
 	session, turn := site.Turn(t, nil)
 	lease, err := turn.Acquire(t.Context(), readThread)
-	must(t, err)
+	expect.OK(t, err)
 	if _, err := turn.Acquire(t.Context(), client.Call{Action: "contacts.read"}); client.Reason(err) != "policy_denied" {
 		t.Fatal(err)
 	}
@@ -86,7 +87,7 @@ func TestMetricsTellAWaitFromAFailure(t *testing.T) {
 			}}).options())
 			session, turn := site.Turn(t, nil)
 			_, err := turn.Acquire(t.Context(), readThread)
-			must(t, err)
+			expect.OK(t, err)
 			site.Admin(t, http.MethodPost, "/v1/admin/revocations?wait=0s", map[string]string{"session": session.ID, "reason": "test"}, nil)
 			awaitMetric(t, site, `issuer_unrevoked_leases{backend="mail",state="`+state+`"}`, 1)
 			age := `issuer_oldest_unrevoked_lease_age_seconds{backend="mail",state="` + state + `"}`
@@ -148,13 +149,13 @@ func TestTracesFollowTheCaller(t *testing.T) {
 	loop, err := client.New(client.Config{URL: site.URL, HTTPClient: &http.Client{
 		Transport: traceParent("00-" + strings.Repeat("61", 16) + "-" + strings.Repeat("62", 8) + "-01"),
 	}})
-	must(t, err)
+	expect.OK(t, err)
 	opened, err := site.Session(t, client.SessionOptions{}).OpenTurn(t.Context(), client.TurnOptions{Holder: loop.Thumbprint()})
-	must(t, err)
+	expect.OK(t, err)
 	turn, err := loop.ResumeTurn(opened.Token)
-	must(t, err)
+	expect.OK(t, err)
 	lease, err := turn.Acquire(t.Context(), readThread)
-	must(t, err)
+	expect.OK(t, err)
 	site.Stop()
 
 	mu.Lock()
@@ -186,7 +187,7 @@ func TestACollectorThatIsDownCostsOnlyTheTraces(t *testing.T) {
 	site := servertest.Start(t, servertest.Options{YAML: servertest.Mail + "telemetry: {traces_endpoint: " + sink.URL + "}\n"})
 	_, turn := site.Turn(t, nil)
 	_, err := turn.Acquire(t.Context(), readThread)
-	must(t, err)
+	expect.OK(t, err)
 	site.Stop()
 	awaitText(t, site.Log, "cannot send traces")
 }

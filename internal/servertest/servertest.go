@@ -21,6 +21,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 	"github.com/jitissuer/jit-issuer/secret"
@@ -76,7 +77,7 @@ func New(t testing.TB, opts Options) *Site {
 	var providers strings.Builder
 	for name, role := range map[string]string{"corp": "principal", "fleet": "agent", "open": "agent, allow_bearer: true", "ops": "admin"} {
 		key, err := tokens.NewKey()
-		must(t, err)
+		expect.OK(t, err)
 		s.signers[name] = client.Signer{Key: key, Issuer: "https://" + name + ".example.com", Audience: "issuer"}
 		s.Write(t, name+".json", string(key.JWKS()))
 		fmt.Fprintf(&providers, "  - {name: %s, for: %s, issuer: https://%[1]s.example.com, audience: issuer, jwks_file: %[1]s.json}\n", name, role)
@@ -101,7 +102,7 @@ func Start(t testing.TB, opts Options) *Site {
 // Write replaces a file of the site.
 func (s *Site) Write(t testing.TB, name, text string) {
 	t.Helper()
-	must(t, os.WriteFile(filepath.Join(s.Dir, name), []byte(text), 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(s.Dir, name), []byte(text), 0o600))
 }
 
 // Load reads the site's config as it is now.
@@ -113,13 +114,13 @@ func (s *Site) Load() (*config.Config, error) {
 func (s *Site) Start(t testing.TB) {
 	t.Helper()
 	cfg, err := s.Load()
-	must(t, err)
+	expect.OK(t, err)
 	listener, err := net.Listen("tcp", s.Addr)
-	must(t, err)
+	expect.OK(t, err)
 	opts := s.opts.Server
 	opts.Log, opts.Reload = slog.New(slog.NewTextHandler(&s.log, &slog.HandlerOptions{Level: slog.LevelDebug})), s.Load
 	running, err := server.Open(context.Background(), cfg, opts)
-	must(t, err)
+	expect.OK(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error, 1)
 	go func() { served <- running.Serve(ctx, listener) }()
@@ -148,7 +149,7 @@ func (s *Site) Token(t testing.TB, identity string, groups ...string) secret.Val
 	t.Helper()
 	provider, subject, _ := strings.Cut(identity, ":")
 	token, err := s.signers[provider].Token(subject, groups...)
-	must(t, err)
+	expect.OK(t, err)
 	return token
 }
 
@@ -156,7 +157,7 @@ func (s *Site) Token(t testing.TB, identity string, groups ...string) secret.Val
 func (s *Site) Client(t testing.TB) *client.Client {
 	t.Helper()
 	c, err := client.New(client.Config{URL: s.URL})
-	must(t, err)
+	expect.OK(t, err)
 	return c
 }
 
@@ -172,7 +173,7 @@ func (s *Site) Session(t testing.TB, opts client.SessionOptions) *client.Session
 	}
 	opts.Task = cmp.Or(opts.Task, "a test")
 	session, err := s.Client(t).OpenSession(context.Background(), opts)
-	must(t, err)
+	expect.OK(t, err)
 	return session
 }
 
@@ -181,7 +182,7 @@ func (s *Site) Turn(t testing.TB, intent client.Limits) (*client.Session, *clien
 	t.Helper()
 	session := s.Session(t, client.SessionOptions{})
 	turn, err := session.OpenTurn(context.Background(), client.TurnOptions{Intent: intent})
-	must(t, err)
+	expect.OK(t, err)
 	return session, turn
 }
 
@@ -193,10 +194,10 @@ func (s *Site) Admin(t testing.TB, method, path string, body, reply any) int {
 	var err error
 	if body != nil {
 		text, err = json.Marshal(body)
-		must(t, err)
+		expect.OK(t, err)
 	}
 	req, err := http.NewRequest(method, s.URL+path, bytes.NewReader(text))
-	must(t, err)
+	expect.OK(t, err)
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("Authorization", "Bearer "+s.Token(t, "ops:root").Reveal())
 	return do(t, req, reply)
@@ -206,7 +207,7 @@ func (s *Site) Admin(t testing.TB, method, path string, body, reply any) int {
 func (s *Site) Active(t testing.TB, token secret.Value) bool {
 	t.Helper()
 	req, err := http.NewRequest(http.MethodPost, s.URL+"/oauth/introspect", strings.NewReader("token="+token.Reveal()))
-	must(t, err)
+	expect.OK(t, err)
 	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	req.SetBasicAuth("mail", MailSecret)
 	var reply struct{ Active bool }
@@ -219,12 +220,12 @@ func (s *Site) Active(t testing.TB, token secret.Value) bool {
 func do(t testing.TB, req *http.Request, reply any) int {
 	t.Helper()
 	resp, err := http.DefaultClient.Do(req) //nolint:gosec // The test's own server.
-	must(t, err)
+	expect.OK(t, err)
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)
-	must(t, err)
+	expect.OK(t, err)
 	if reply != nil {
-		must(t, json.Unmarshal(text, reply))
+		expect.OK(t, json.Unmarshal(text, reply))
 	}
 	return resp.StatusCode
 }
@@ -244,11 +245,4 @@ func (b *syncBuffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.buf.String()
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -19,18 +19,12 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 	"github.com/jitissuer/jit-issuer/internal/telemetry"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 type countingStore struct{ censuses atomic.Int64 }
 
@@ -43,7 +37,7 @@ func (s *countingStore) Census(context.Context, time.Time) (store.Census, error)
 
 func start(t testing.TB, s telemetry.CensusTaker) *telemetry.Telemetry {
 	instruments, err := telemetry.New(t.Context(), telemetry.Options{Log: slog.New(slog.DiscardHandler), Store: s})
-	must(t, err)
+	expect.OK(t, err)
 	return instruments
 }
 
@@ -84,7 +78,7 @@ func TestMiddlewareKeepsStreamingAndDeadlines(t *testing.T) {
 	defer server.Close()
 	defer close(read)
 	resp, err := (&http.Client{Timeout: time.Minute}).Get(server.URL)
-	must(t, err)
+	expect.OK(t, err)
 	defer resp.Body.Close()
 	if line, err := bufio.NewReader(resp.Body).ReadString('\n'); line != "true <nil>\n" {
 		t.Error(line, err)
@@ -102,7 +96,7 @@ var stores = map[string]func(testing.TB) (*sqlstore.Store, error){
 }
 
 func add(t testing.TB, s store.Store, first int, leases []store.Lease) {
-	must(t, s.Update(t.Context(), func(tx store.Tx) error {
+	expect.OK(t, s.Update(t.Context(), func(tx store.Tx) error {
 		for i, l := range leases {
 			l.ID, l.Agents = fmt.Sprintf("%020d", first+i), []string{"fleet:mailbot"}
 			l.CallID = l.ID
@@ -118,7 +112,7 @@ func TestCensus(t *testing.T) {
 	for name, open := range stores {
 		t.Run(name, func(t *testing.T) {
 			s, err := open(t)
-			must(t, err)
+			expect.OK(t, err)
 			defer s.Close()
 			add(t, s, 0, []store.Lease{
 				{Backend: "sound", State: store.Active, StopAt: at(1), DueAt: at(1)},
@@ -131,7 +125,7 @@ func TestCensus(t *testing.T) {
 				{Backend: "slow", State: store.Revoking, StopAt: at(-800), DueAt: at(4), NotBefore: at(-1)},
 			})
 			got, err := s.Census(t.Context(), now)
-			must(t, err)
+			expect.OK(t, err)
 			if diff := cmp.Diff(map[string]store.BackendCensus{
 				"sound":   {Live: 2},
 				"claimed": {Live: 1, Overdue: store.Backlog{Leases: 1, Since: at(-20)}},
@@ -149,7 +143,7 @@ func BenchmarkCensus(b *testing.B) {
 	for name, open := range stores {
 		b.Run(name, func(b *testing.B) {
 			s, err := open(b)
-			must(b, err)
+			expect.OK(b, err)
 			defer s.Close()
 			batch := make([]store.Lease, 1000)
 			for first := 0; first < 500_000; first += len(batch) {
@@ -164,7 +158,7 @@ func BenchmarkCensus(b *testing.B) {
 			}
 			for b.Loop() {
 				_, err := s.Census(b.Context(), s.Now())
-				must(b, err)
+				expect.OK(b, err)
 			}
 		})
 	}

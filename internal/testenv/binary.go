@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 // Build compiles a main package of this module, such as "./cmd/issuer", and returns
@@ -14,12 +16,12 @@ func Build(t testing.TB, pkg string) string {
 	t.Helper()
 	// Checkouts may share .tools.
 	dir := filepath.Join(Root(), ".tools", "built", strings.ReplaceAll(Root(), "/", "-"))
-	must(t, os.MkdirAll(dir, 0o750))
+	expect.OK(t, os.MkdirAll(dir, 0o750))
 	program := filepath.Join(dir, filepath.Base(pkg))
 	lock, err := os.Create(filepath.Clean(program + ".lock"))
-	must(t, err)
+	expect.OK(t, err)
 	defer lock.Close()
-	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)) //nolint:gosec // A descriptor fits an int.
+	expect.OK(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)) //nolint:gosec // A descriptor fits an int.
 	build := command("go", "build", "-o", program, pkg)
 	build.Dir = Root()
 	if out, err := build.CombinedOutput(); err != nil {

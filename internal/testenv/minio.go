@@ -17,6 +17,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/smithy-go/encoding/httpbinding"
+
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 const minioRegion = "us-east-1"
@@ -35,7 +37,7 @@ func StartMinIO(t testing.TB) *MinIO {
 	program := Tool(t, "minio", "minio-server=2025.01.20.14.49.07")
 	dir, addr := t.TempDir(), FreeAddr(t)
 	m := &MinIO{URL: "http://" + addr, AccessKey: "issuer", SecretKey: rand.Text(), CredentialsFile: filepath.Join(dir, "aws-credentials")}
-	must(t, os.WriteFile(m.CredentialsFile, fmt.Appendf(nil, "[default]\naws_access_key_id = %s\naws_secret_access_key = %s\n", m.AccessKey, m.SecretKey), 0o600))
+	expect.OK(t, os.WriteFile(m.CredentialsFile, fmt.Appendf(nil, "[default]\naws_access_key_id = %s\naws_secret_access_key = %s\n", m.AccessKey, m.SecretKey), 0o600))
 	cmd := command(program, "server", "--quiet", "--address", addr, "--certs-dir", filepath.Join(dir, "certs"), filepath.Join(dir, "data"))
 	cmd.Env = append(cmd.Env, "MINIO_BROWSER=off", "MINIO_ROOT_USER="+m.AccessKey, "MINIO_ROOT_PASSWORD="+m.SecretKey)
 	m.Process = Start(t, cmd, os.Kill)
@@ -54,14 +56,14 @@ func (m *MinIO) root() aws.Credentials {
 func (m *MinIO) MakeBucket(t testing.TB, bucket string) {
 	t.Helper()
 	_, err := m.Do(m.root(), http.MethodPut, bucket, "")
-	must(t, err)
+	expect.OK(t, err)
 }
 
 // PutObject stores an object in a bucket that exists.
 func (m *MinIO) PutObject(t testing.TB, bucket, key, content string) {
 	t.Helper()
 	_, err := m.Do(m.root(), http.MethodPut, bucket+"/"+key, content)
-	must(t, err)
+	expect.OK(t, err)
 }
 
 // Do sends one signed request for a path such as "bucket/key", and returns the reply's

@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 // nobody is who PostgreSQL runs as when the tests run as root, which it refuses.
@@ -45,7 +47,7 @@ type Postgres struct {
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
 	server, err := filepath.EvalSymlinks(Tool(t, "postgres", postgresPackages[18]))
-	must(t, err)
+	expect.OK(t, err)
 	return startPostgres(t, filepath.Dir(server), settings)
 }
 
@@ -62,17 +64,17 @@ func startPostgres(t testing.TB, bin string, settings []string) *Postgres {
 	t.Helper()
 	// Another user cannot enter t.TempDir.
 	dir, err := os.MkdirTemp("", "postgres")
-	must(t, err)
-	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, os.RemoveAll(dir)) })
 	p := &Postgres{Password: rand.Text(), Psql: filepath.Join(bin, "psql"), t: t, bin: bin, dir: dir, settings: settings}
 	if _, err := os.Stat(p.Psql); err != nil {
 		p.Psql = Tool(t, "psql", postgresPackages[18])
 	}
 	passwordFile := filepath.Join(dir, "password")
-	must(t, os.WriteFile(passwordFile, []byte(p.Password), 0o600))
+	expect.OK(t, os.WriteFile(passwordFile, []byte(p.Password), 0o600))
 	if os.Geteuid() == 0 {
-		must(t, os.Chown(dir, nobody, nobody))
-		must(t, os.Chown(passwordFile, nobody, nobody))
+		expect.OK(t, os.Chown(dir, nobody, nobody))
+		expect.OK(t, os.Chown(passwordFile, nobody, nobody))
 	}
 	initdb := p.command("initdb", "-D", "data", "-U", "postgres", "--pwfile", passwordFile,
 		"--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")
@@ -97,7 +99,7 @@ func (p *Postgres) command(program string, args ...string) *exec.Cmd {
 func (p *Postgres) Start() {
 	p.t.Helper()
 	host, port, err := net.SplitHostPort(p.Addr)
-	must(p.t, err)
+	expect.OK(p.t, err)
 	args := []string{"-D", "data", "-h", host, "-p", port}
 	for _, s := range append([]string{"unix_socket_directories=", "fsync=off", "max_connections=200", "shared_buffers=32MB"}, p.settings...) {
 		args = append(args, "-c", s)
@@ -129,7 +131,7 @@ func (p *Postgres) NewDatabase(t testing.TB) string {
 // Exec runs one or more statements in a database as the superuser.
 func (p *Postgres) Exec(t testing.TB, database, sql string) {
 	t.Helper()
-	must(t, p.exec(database, sql))
+	expect.OK(t, p.exec(database, sql))
 }
 
 func (p *Postgres) exec(database, sql string) error {

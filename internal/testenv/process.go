@@ -8,13 +8,15 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 // FreeAddr returns a loopback address that nothing listens on.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.OK(t, err)
 	defer l.Close()
 	return l.Addr().String()
 }
@@ -45,10 +47,10 @@ func Start(t testing.TB, cmd *exec.Cmd, stop os.Signal) *Process {
 	t.Helper()
 	p := &Process{log: filepath.Join(t.TempDir(), "output"), exited: make(chan struct{})}
 	log, err := os.Create(p.log)
-	must(t, err)
+	expect.OK(t, err)
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
-	must(t, cmd.Start())
+	expect.OK(t, cmd.Start())
 	p.Process = cmd.Process
 	go func() {
 		_ = cmd.Wait() // Being stopped is how a server ends.

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 // Root returns the top of the source tree.
@@ -74,25 +76,25 @@ func NPM(t testing.TB, packages ...string) string {
 func install(t testing.TB, name string, installer func(dir string) *exec.Cmd) string {
 	t.Helper()
 	tools := toolsDir()
-	must(t, os.MkdirAll(tools, 0o755)) //nolint:gosec // PostgreSQL runs from here as another user.
+	expect.OK(t, os.MkdirAll(tools, 0o755)) //nolint:gosec // PostgreSQL runs from here as another user.
 	tools, err := filepath.EvalSymlinks(tools)
-	must(t, err)
+	expect.OK(t, err)
 	dir := filepath.Join(tools, name)
 	lock, err := os.Create(filepath.Clean(dir + ".lock"))
-	must(t, err)
+	expect.OK(t, err)
 	defer lock.Close()
-	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)) //nolint:gosec // A descriptor fits an int.
+	expect.OK(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)) //nolint:gosec // A descriptor fits an int.
 
 	done := filepath.Join(dir, ".installed")
 	if _, err := os.Stat(done); err == nil {
 		return dir
 	}
-	must(t, os.RemoveAll(dir))
+	expect.OK(t, os.RemoveAll(dir))
 	cmd := installer(dir)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		Skip(t, "%s failed, so install it by hand: %v\n%s", cmd, err, out)
 	}
-	must(t, os.WriteFile(done, nil, 0o600))
+	expect.OK(t, os.WriteFile(done, nil, 0o600))
 	return dir
 }
 
@@ -111,11 +113,4 @@ func command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...) //nolint:gosec // Tests name their own tools.
 	cmd.Env = append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true", "MINIO_UPDATE=off", "CHECKPOINT_DISABLE=1")
 	return cmd
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

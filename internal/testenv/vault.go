@@ -12,6 +12,8 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+
+	"github.com/jitissuer/jit-issuer/internal/expect"
 )
 
 // VaultOption changes how Vault is started.
@@ -50,7 +52,7 @@ func StartVault(t testing.TB, options ...VaultOption) *Vault {
 		config += fmt.Sprintf("disable_clustering = true\nstorage \"inmem\" {}\nlistener \"tcp\" {\naddress = %q\ntls_disable = true\n}\n", addr)
 	}
 	file := filepath.Join(v.dir, "server.hcl")
-	must(t, os.WriteFile(file, []byte(config), 0o600))
+	expect.OK(t, os.WriteFile(file, []byte(config), 0o600))
 	server := command(v.Binary, "server", "-config", file)
 	server.Env = v.Env()
 	Start(t, server, syscall.SIGKILL)
@@ -60,7 +62,7 @@ func StartVault(t testing.TB, options ...VaultOption) *Vault {
 		Keys      []string `json:"keys"`
 		RootToken string   `json:"root_token"`
 	}
-	must(t, v.call("PUT", "sys/init", map[string]any{"secret_shares": 1, "secret_threshold": 1}, &keys))
+	expect.OK(t, v.call("PUT", "sys/init", map[string]any{"secret_shares": 1, "secret_threshold": 1}, &keys))
 	v.RootToken, v.unsealKey = keys.RootToken, keys.Keys[0]
 	v.Unseal()
 	if onDisk {
@@ -73,13 +75,13 @@ func StartVault(t testing.TB, options ...VaultOption) *Vault {
 // Seal makes Vault refuse every request until Unseal.
 func (v *Vault) Seal() {
 	v.t.Helper()
-	must(v.t, v.call("PUT", "sys/seal", nil, nil))
+	expect.OK(v.t, v.call("PUT", "sys/seal", nil, nil))
 }
 
 // Unseal returns once Vault serves requests.
 func (v *Vault) Unseal() {
 	v.t.Helper()
-	must(v.t, v.call("PUT", "sys/unseal", map[string]any{"key": v.unsealKey}, nil))
+	expect.OK(v.t, v.call("PUT", "sys/unseal", map[string]any{"key": v.unsealKey}, nil))
 	Eventually(v.t, "Vault to unseal", func() error { return v.call("GET", "sys/mounts", nil, nil) })
 }
 
@@ -106,7 +108,7 @@ func (v *Vault) Command(args ...string) *exec.Cmd {
 func (v *Vault) Call(t testing.TB, method, path string, body map[string]any) map[string]any {
 	t.Helper()
 	var reply map[string]any
-	must(t, v.call(method, path, body, &reply))
+	expect.OK(t, v.call(method, path, body, &reply))
 	return reply
 }
 

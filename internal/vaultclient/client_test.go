@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
@@ -23,26 +24,19 @@ type clock struct{ ahead atomic.Int64 }
 func (c *clock) now() time.Time          { return time.Now().Add(time.Duration(c.ahead.Load())) }
 func (c *clock) advance(d time.Duration) { c.ahead.Add(int64(d)) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newFile(t *testing.T, text string) setting.File {
 	file := filepath.Join(t.TempDir(), "file")
-	must(t, os.WriteFile(file, []byte(text), 0o600))
+	expect.OK(t, os.WriteFile(file, []byte(text), 0o600))
 	return setting.File(file)
 }
 
 func open(t *testing.T, config Config) (*Client, *clock) {
 	t.Helper()
-	must(t, config.Validate())
+	expect.OK(t, config.Validate())
 	clock := new(clock)
 	c, err := Open(config, slog.New(slog.DiscardHandler), clock.now)
-	must(t, err)
-	t.Cleanup(func() { must(t, c.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, c.Close()) })
 	return c, clock
 }
 
@@ -50,7 +44,7 @@ func open(t *testing.T, config Config) (*Client, *clock) {
 func self(t *testing.T, c *Client) Reply {
 	t.Helper()
 	reply, err := c.Do(t.Context(), http.MethodGet, "auth/token/lookup-self", nil)
-	must(t, err)
+	expect.OK(t, err)
 	return reply
 }
 
@@ -81,12 +75,12 @@ func TestTokens(t *testing.T) {
 		c, _ := open(t, Config{Address: v.Addr, TokenFile: setting.File(file)})
 		wantError(t, c, "token_file")
 		for text, phrase := range map[string]string{"planted": "wrong, expired or revoked", "token: planted": "more than a token"} {
-			must(t, os.WriteFile(file, []byte(text), 0o600))
+			expect.OK(t, os.WriteFile(file, []byte(text), 0o600))
 			wantError(t, c, phrase)
 		}
 		for _, token := range []string{create("1h"), v.RootToken} {
 			for _, text := range []string{"\ufeff" + token + "\r\n", ""} { // Empty while it is rewritten.
-				must(t, os.WriteFile(file, []byte(text), 0o600))
+				expect.OK(t, os.WriteFile(file, []byte(text), 0o600))
 				if got := self(t, c); got.Data["id"] != token || got.TokenExpires.IsZero() != (token == v.RootToken) {
 					t.Errorf("used another token, or a wrong end: %v", got.TokenExpires)
 				}
@@ -138,7 +132,7 @@ func TestTokens(t *testing.T) {
 		config := appRole("broken", "24h")
 		c, clock := open(t, config)
 		first := self(t, c).Data["id"]
-		must(t, os.Remove(string(config.AppRole.SecretIDFile)))
+		expect.OK(t, os.Remove(string(config.AppRole.SecretIDFile)))
 		v.Call(t, "DELETE", "auth/approle/role/broken", nil)
 		clock.advance(31 * time.Minute)
 		if self(t, c).Data["id"] != first {
