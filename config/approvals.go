@@ -63,9 +63,8 @@ func (a *approverEntry) Validate() error {
 	return nil
 }
 
-// Validate checks the section and fills in its defaults.
+// Validate checks the section.
 func (a *approvalsSection) Validate() error {
-	a.Timeout, a.MaxPending, a.MaxPerHour = cmp.Or(a.Timeout, 10*time.Minute), cmp.Or(a.MaxPending, 5), cmp.Or(a.MaxPerHour, 60)
 	switch {
 	case a.Timeout < time.Second || a.Timeout > 24*time.Hour:
 		return setting.Errorf("timeout", "%v is out of range; write 1s to 24h", a.Timeout)

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/setting"
@@ -15,14 +14,13 @@ type auditSection struct {
 	Retention       time.Duration `yaml:"retention" doc:"How long records and ended sessions are kept; 2160h (90 days) by default."`
 }
 
-// Validate checks the section and fills in its defaults.
+// Validate checks the section.
 func (a *auditSection) Validate() error {
-	a.CheckpointEvery, a.Retention = cmp.Or(a.CheckpointEvery, time.Minute), cmp.Or(a.Retention, 90*24*time.Hour)
 	switch {
 	case a.CheckpointEvery < 100*time.Millisecond || a.CheckpointEvery > time.Hour:
 		return setting.Errorf("checkpoint_every", "%v is out of range; write 100ms to 1h", a.CheckpointEvery)
 	case a.Retention < time.Second:
-		return setting.Errorf("retention", "%v is too short; write 1s or more", a.Retention)
+		return setting.Errorf("retention", "%v is too short; write 1s or more, such as 8760h for a year", a.Retention)
 	case a.Stream != "" && a.Stream == a.CheckpointFile:
 		return setting.Errorf("checkpoint_file", "is the same as stream, which has the checkpoints too; leave it out")
 	}

@@ -101,7 +101,7 @@ func (s *sessionsSection) check(at yamlfile.Node) {
 	if s.MaxLifetime < time.Second {
 		at.At("max_lifetime").Errorf("%v is too short; write 1s or more", s.MaxLifetime)
 	}
-	if *s.MaxDepth < 0 || *s.MaxDepth > deepestNesting {
-		at.At("max_depth").Errorf("%d is out of range; write 0 to %d", *s.MaxDepth, deepestNesting)
+	if s.MaxDepth < 0 || s.MaxDepth > deepestNesting {
+		at.At("max_depth").Errorf("%d is out of range; write 0 to %d", s.MaxDepth, deepestNesting)
 	}
 }

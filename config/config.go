@@ -63,7 +63,7 @@ type TLS struct {
 type sessionsSection struct {
 	IdleTimeout time.Duration `yaml:"idle_timeout" doc:"End a session that has had no request and no active lease for this long; 30m by default."`
 	MaxLifetime time.Duration `yaml:"max_lifetime" doc:"End every session after this long; 12h by default."`
-	MaxDepth    *int          `yaml:"max_depth" doc:"How deep sub-agents may nest, from 0 to 4; 3 by default."`
+	MaxDepth    int           `yaml:"max_depth" doc:"How deep sub-agents may nest, from 0 to 4; 3 by default."`
 }
 
 // Limits bounds load. Each is positive.

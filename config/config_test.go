@@ -106,7 +106,7 @@ func TestLoad(t *testing.T) {
 			got := []any{c.Path, c.URL, c.DataDir, c.Sessions, c.Backends, c.Actions[0].Grant, c.Catalogue["book.get"].TTL, c.Providers[0].Issuer}
 			want := []any{
 				string(in("issuer.yaml")), "http://127.0.0.1:8400", in("data"),
-				config.Sessions{IdleTimeout: 30 * time.Minute, MaxLifetime: 12 * time.Hour, MaxDepth: new(3)},
+				config.Sessions{IdleTimeout: 30 * time.Minute, MaxLifetime: 12 * time.Hour, MaxDepth: 3},
 				[]config.Backend{{Name: "books", Type: "shelf", Driver: &shelf{KeyFile: in("absent.key")}}},
 				&shelfGrant{Paths: []string{"books/{title}"}}, 2 * time.Minute, "https://idp.example.com/",
 			}
@@ -120,6 +120,17 @@ func TestLoad(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestASectionKeepsTheDefaultsThatItLeavesOut(t *testing.T) {
+	c, err := load(t, "audit: {checkpoint_every: 5s}\napprovals: {max_pending: 1}\nconsole:\ntelemetry: {traces_ratio: 0}", "", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := []any{c.Audit.CheckpointEvery, c.Audit.Retention, c.Approvals.MaxPending, c.Approvals.MaxPerHour, c.Console.SignInLifetime, c.Telemetry.TracesRatio}
+	if diff := cmp.Diff([]any{5 * time.Second, 2160 * time.Hour, 1, 60, time.Hour, 0.0}, got); diff != "" {
+		t.Error(diff)
 	}
 }
 
@@ -175,6 +186,12 @@ func TestEachMistakeIsOneFaultOnItsLine(t *testing.T) {
 		goodFile + "limits:\n  backend_calls: 0":                                                     "16: limits.backend_calls: 0 is too small",
 		goodFile + "sessions: {idle_timeout: 0s}":                                                    "15: sessions.idle_timeout: 0s is too short",
 		goodFile + "sessions: {max_depth: 5}":                                                        "15: sessions.max_depth: 5 is out of range",
+		goodFile + "audit: {retention: 0s}":                                                          "15: audit.retention: 0s is too short",
+		goodFile + "audit: {checkpoint_every: 0s}":                                                   "15: audit.checkpoint_every: 0s is out of range",
+		goodFile + "approvals: {timeout: 0s}":                                                        "15: approvals.timeout: 0s is out of range",
+		goodFile + "approvals: {max_pending: 0}":                                                     "15: approvals.max_pending: must be 1 or more",
+		goodFile + "approvals: {max_per_hour: 0}":                                                    "15: approvals.max_per_hour: must be 1 or more",
+		goodFile + "console: {sign_in_lifetime: 0s}":                                                 "15: console.sign_in_lifetime: 0s is out of range",
 	} {
 		_, err := load(t, file, goodPolicy, nil)
 		if err == nil || !strings.HasPrefix(err.Error(), "conf/issuer.yaml:"+want) || strings.Contains(err.Error(), "\n") {
@@ -223,7 +240,7 @@ func TestOverrides(t *testing.T) {
 		t.Fatal(err)
 	}
 	state, _ := filepath.Abs("state")
-	want := []any{"http://127.0.0.1:2", "warn", state, config.Sessions{IdleTimeout: time.Minute, MaxLifetime: time.Hour, MaxDepth: new(0)}}
+	want := []any{"http://127.0.0.1:2", "warn", state, config.Sessions{IdleTimeout: time.Minute, MaxLifetime: time.Hour, MaxDepth: 0}}
 	if diff := cmp.Diff(want, []any{c.URL, c.LogLevel, string(c.DataDir), c.Sessions}); diff != "" {
 		t.Error(diff)
 	}

@@ -21,9 +21,8 @@ type consoleSection struct {
 	SignInLifetime   time.Duration `yaml:"sign_in_lifetime" doc:"How long a sign-in lasts; 1h by default."`
 }
 
-// Validate checks the section and fills in its defaults.
+// Validate checks the section.
 func (c *consoleSection) Validate() error {
-	c.SignInLifetime = cmp.Or(c.SignInLifetime, time.Hour)
 	switch {
 	case c.SignInLifetime < time.Minute || c.SignInLifetime > 24*time.Hour:
 		return setting.Errorf("sign_in_lifetime", "%v is out of range; write 1m to 24h", c.SignInLifetime)

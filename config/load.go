@@ -42,14 +42,19 @@ func Settings() []Setting {
 	return settings
 }
 
+// defaults are set before decoding, so that a zero in the file is never taken for a key left out.
 func defaults() *Config {
 	return &Config{
 		Listen:     "127.0.0.1:8400",
 		DataDir:    "data",
 		PolicyFile: "policy.cedar",
 		LogLevel:   "info",
-		Sessions:   sessionsSection{IdleTimeout: 30 * time.Minute, MaxLifetime: 12 * time.Hour, MaxDepth: new(3)},
+		Sessions:   sessionsSection{IdleTimeout: 30 * time.Minute, MaxLifetime: 12 * time.Hour, MaxDepth: 3},
 		Limits:     Limits{SessionsPerAgent: 10_000, LeasesPerAgent: 100_000, RequestsPerSecond: 10_000, ConcurrentRequests: 1024, BackendCalls: 32},
+		Audit:      auditSection{CheckpointEvery: time.Minute, Retention: 90 * 24 * time.Hour},
+		Telemetry:  telemetrySection{TracesRatio: 1},
+		Approvals:  approvalsSection{Timeout: 10 * time.Minute, MaxPending: 5, MaxPerHour: 60},
+		Console:    consoleSection{SignInLifetime: time.Hour},
 	}
 }
 

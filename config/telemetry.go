@@ -6,17 +6,14 @@ import "github.com/jitissuer/jit-issuer/internal/setting"
 type telemetrySection struct {
 	MetricsTokenFile setting.File `yaml:"metrics_token_file" doc:"A Bearer token that /metrics then requires; by default it requires none."`
 	TracesEndpoint   string       `yaml:"traces_endpoint" doc:"The URL of an OTLP/HTTP collector; without one, nothing is traced."`
-	TracesRatio      *float64     `yaml:"traces_ratio" doc:"The share of new traces that is kept, from 0 to 1; 1 by default."`
+	TracesRatio      float64      `yaml:"traces_ratio" doc:"The share of new traces that is kept, from 0 to 1; 1 by default."`
 	AllowPlainHTTP   bool         `yaml:"allow_plain_http" doc:"Allow an http traces_endpoint off loopback."`
 }
 
-// Validate checks the section and fills in its defaults.
+// Validate checks the section.
 func (t *telemetrySection) Validate() error {
-	if t.TracesRatio == nil {
-		t.TracesRatio = new(1.0)
-	}
-	if ratio := *t.TracesRatio; !(ratio >= 0 && ratio <= 1) {
-		return setting.Errorf("traces_ratio", "%v is out of range; write 0 to 1, such as 0.05", ratio)
+	if t.TracesRatio < 0 || t.TracesRatio > 1 {
+		return setting.Errorf("traces_ratio", "%v is out of range; write 0 to 1, such as 0.05", t.TracesRatio)
 	}
 	if t.TracesEndpoint == "" {
 		return nil

@@ -63,7 +63,7 @@ func openSandbox(ctx context.Context, cfg *config.Config) (*sandbox, error) {
 	}
 	opts := issuer.Options{
 		Store: s.store, Sealer: noSeal{}, Backends: map[string]backends.Backend{}, Log: slog.New(slog.DiscardHandler), Observe: s.observe,
-		IdleTimeout: cfg.Sessions.IdleTimeout, MaxLifetime: cfg.Sessions.MaxLifetime, MaxDepth: *cfg.Sessions.MaxDepth,
+		IdleTimeout: cfg.Sessions.IdleTimeout, MaxLifetime: cfg.Sessions.MaxLifetime, MaxDepth: cfg.Sessions.MaxDepth,
 		SessionsPerAgent: math.MaxInt, LeasesPerAgent: math.MaxInt, BackendCalls: 1,
 	}
 	for _, action := range cfg.Actions {

@@ -102,7 +102,7 @@ func (s *Server) startIssuer(ctx context.Context) (err error) {
 	cfg := s.config.Load()
 	s.issuer, err = issuer.Start(ctx, issuer.Options{
 		Store: s.store, Sealer: s.keys, Backends: wrapped, Log: s.log, Observe: s.telemetry.Observe,
-		IdleTimeout: cfg.Sessions.IdleTimeout, MaxLifetime: cfg.Sessions.MaxLifetime, MaxDepth: *cfg.Sessions.MaxDepth,
+		IdleTimeout: cfg.Sessions.IdleTimeout, MaxLifetime: cfg.Sessions.MaxLifetime, MaxDepth: cfg.Sessions.MaxDepth,
 		SessionsPerAgent: cfg.Limits.SessionsPerAgent, LeasesPerAgent: cfg.Limits.LeasesPerAgent, BackendCalls: cfg.Limits.BackendCalls,
 	}, rulesOf(cfg))
 	if err == nil {

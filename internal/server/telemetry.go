@@ -9,10 +9,7 @@ import (
 
 func (s *Server) startTelemetry(ctx context.Context) (err error) {
 	cfg := s.config.Load()
-	opts := telemetry.Options{Log: s.log, Store: s.sql, TracesEndpoint: cfg.Telemetry.TracesEndpoint, TracesRatio: 1}
-	if ratio := cfg.Telemetry.TracesRatio; ratio != nil {
-		opts.TracesRatio = *ratio
-	}
+	opts := telemetry.Options{Log: s.log, Store: s.sql, TracesEndpoint: cfg.Telemetry.TracesEndpoint, TracesRatio: cfg.Telemetry.TracesRatio}
 	for _, b := range cfg.Backends {
 		opts.Backends = append(opts.Backends, b.Name)
 	}
@@ -25,9 +22,7 @@ func (s *Server) startTelemetry(ctx context.Context) (err error) {
 		return fmt.Errorf("telemetry: %w", err)
 	}
 	s.closers = append(s.closers, func() error { s.telemetry.Close(); return nil })
-	if opts.TracesEndpoint != "" {
-		s.store = s.telemetry.Store(s.store)
-	}
+	s.store = s.telemetry.Store(s.store)
 	// The router takes middleware only before its first route.
 	s.router.Use(s.telemetry.Middleware)
 	s.router.Get("/metrics", s.telemetry.ServeMetrics)
