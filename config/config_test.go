@@ -232,6 +232,16 @@ func TestNoFaultShowsThePassword(t *testing.T) {
 	}
 }
 
+func TestAKeyPastedInPlaceOfItsPathIsNotShown(t *testing.T) {
+	const planted = "c2VjcmV0"
+	for _, value := range []string{"|\n    " + planted + "\n    AAAA", "-----BEGIN KEY----- " + planted} {
+		_, err := load(t, "tls:\n  cert_file: c\n  key_file: "+value, "", nil)
+		if err == nil || !strings.Contains(err.Error(), ":3: tls.key_file: looks like a file's text") || strings.Contains(err.Error(), planted) {
+			t.Errorf("%s: %v", value, err)
+		}
+	}
+}
+
 func TestOverrides(t *testing.T) {
 	c, err := load(t, "listen: 127.0.0.1:1\nlog_level: warn\nsessions: {max_lifetime: 1h}", "", map[string]string{
 		"listen": "127.0.0.1:2", "log_level": "", "data_dir": "state", "sessions.idle_timeout": "1m", "sessions.max_depth": "0",

@@ -139,6 +139,9 @@ func (n Node) absolute(path string) (setting.File, error) {
 	switch {
 	case path == "":
 		return "", nil
+	case strings.ContainsAny(path, "\r\n") || strings.Contains(path, "-----BEGIN"):
+		// Opening it would fail with an error that quotes it, and it may be a private key.
+		return "", errors.New("looks like a file's text, and not its path; save the text in a file, and name that")
 	case strings.HasPrefix(path, "~/"):
 		return "", errors.New("~ is not expanded; write the full path")
 	case n.line != overrideLine && !filepath.IsAbs(path):
