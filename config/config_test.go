@@ -265,6 +265,16 @@ func TestOverrides(t *testing.T) {
 	}
 }
 
+func TestAnOverrideLosesItsLineEnd(t *testing.T) {
+	const url = "postgres://issuer@db/issuer"
+	if c, err := load(t, "", "", map[string]string{"store": url + "\r\n"}); err != nil || c.Store != url {
+		t.Error(err)
+	}
+	if _, err := load(t, "", "", map[string]string{"store": url + "\n" + url}); err == nil {
+		t.Error("two lines were taken for one URL")
+	}
+}
+
 func TestUnreadableFiles(t *testing.T) {
 	if _, err := config.Load(filepath.Join(t.TempDir(), "absent.yaml"), config.Options{}); !errors.Is(err, fs.ErrNotExist) {
 		t.Error(err)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
@@ -105,7 +106,8 @@ func override(root yamlfile.Node, overrides map[string]string) error {
 			return fmt.Errorf("%.80q cannot be set by a flag or variable; %s", key, setting.Suggest(key, keys))
 		}
 		if value := overrides[key]; value != "" {
-			root.Override(key, value)
+			// A variable that is filled from a file, as from a Kubernetes Secret, keeps its line end.
+			root.Override(key, strings.TrimRight(value, "\r\n"))
 		}
 	}
 	return nil
