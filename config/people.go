@@ -14,12 +14,7 @@ import (
 
 // checkPeople refuses admins and approvers that could match nobody, and actions that do not exist.
 func (c *Config) checkPeople(root yamlfile.Node) {
-	var providers []string
-	for _, p := range c.Providers {
-		if p.For == tokens.Admin {
-			providers = append(providers, p.Name)
-		}
-	}
+	providers := c.ProviderNames(tokens.Admin)
 	checkNames := func(at yamlfile.Node, names []string) {
 		for i, name := range names {
 			item := at.At(fmt.Sprintf("[%d]", i))

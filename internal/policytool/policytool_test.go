@@ -23,6 +23,9 @@ const (
 	testConfig = `providers:
   - {name: corp, for: principal, issuer: "urn:corp", audience: issuer, jwks_file: none.json}
   - {name: fleet, for: agent, issuer: "urn:fleet", audience: issuer, jwks_file: none.json}
+aauth:
+  agent_providers: [{name: acme, issuer: "https://agents.example.com"}]
+  person_servers: [{name: people, issuer: "https://people.example.com"}]
 backends:
   - {name: mail, type: token, audience: https://mail.example.com, introspection_secret_file: none}
   - {name: aws, type: aws, region: eu-west-1}
@@ -68,6 +71,8 @@ func TestCasesPassOrFailAsTheIssuerDecides(t *testing.T) {
 	cases := []struct{ text, failure string }{
 		{`{ask: read, args: {n: 1}, expect: allow, rule: staff, ttl: 5m}`, ""},
 		{`{ask: read, args: {n: 1}, groups: [], expect: deny}`, ""},
+		{`{ask: read, args: {n: 1}, agent: acme:bot, expect: allow}`, ""},
+		{`{ask: read, args: {n: 1}, principal: people:bob, groups: [], expect: deny}`, ""},
 		{`{ask: read, args: {n: 1}, expect: deny}`, "read n=1: expected deny, got allow for 5m0s, by rule staff"},
 		{`{ask: read, args: {n: 1}, expect: allow, rule: [staff, ask]}`, "expected rule ask"},
 		{`{ask: read, args: {n: 1}, expect: allow, ttl: 1m}`, "expected a ttl of 1m0s"},

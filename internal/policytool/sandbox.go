@@ -104,12 +104,7 @@ func (w Who) check(cfg *config.Config) error {
 }
 
 func checkName(cfg *config.Config, role tokens.Role, key, name string) error {
-	var known []string
-	for _, p := range cfg.Providers {
-		if p.For == role {
-			known = append(known, p.Name)
-		}
-	}
+	known := cfg.ProviderNames(role)
 	switch provider, subject, _ := strings.Cut(name, ":"); {
 	case name == "":
 		return setting.Errorf(key, "is missing; write provider:name")
