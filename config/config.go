@@ -18,7 +18,7 @@ import (
 type Config struct {
 	URL            string           `yaml:"url" doc:"The address that clients use, without a path. Tokens and DPoP proofs name it."`
 	Listen         string           `yaml:"listen" doc:"The host and port to listen on; 127.0.0.1:8400 by default."`
-	TLS            TLS              `yaml:"tls" doc:"The server's certificate."`
+	TLS            tlsSection       `yaml:"tls" doc:"The server's certificate."`
 	AllowPlainHTTP bool             `yaml:"allow_plain_http" doc:"Serve plain HTTP off loopback, as behind a proxy that ends TLS."`
 	TrustedProxies []netip.Prefix   `yaml:"trusted_proxies" doc:"The networks of proxies whose X-Forwarded-For is believed."`
 	DataDir        setting.File     `yaml:"data_dir" doc:"The folder of the keys and the SQLite store; ./data by default."`
@@ -53,8 +53,8 @@ type Backend struct {
 	Driver backends.Driver
 }
 
-// TLS names the server's certificate. Both files are read again when they change.
-type TLS struct {
+// tlsSection names the server's certificate. Both files are read again when they change.
+type tlsSection struct {
 	CertFile setting.File `yaml:"cert_file" doc:"The certificate chain, in PEM."`
 	KeyFile  setting.File `yaml:"key_file" doc:"Its private key, in PEM."`
 }

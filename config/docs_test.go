@@ -14,6 +14,7 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/policy"
+	"github.com/jitissuer/jit-issuer/internal/yamlfile"
 )
 
 var realDrivers = map[string]func() backends.Driver{
@@ -83,13 +84,13 @@ func TestTheExamplesInTheDocs(t *testing.T) {
 
 func TestEverySettingIsDocumented(t *testing.T) {
 	pages, _ := filepath.Glob("../docs/*.md")
-	page, settings := "", config.Settings()
+	page, settings := "", yamlfile.Keys(&config.Config{})
 	for _, path := range pages {
 		page += readPage(t, path)
 	}
 	for _, s := range settings {
-		if s.Doc == "" || !strings.Contains(page, "| `"+s.Key+"` |") {
-			t.Errorf("%s needs a doc tag, and a row in a table of the docs", s.Key)
+		if s.Doc == "" || !strings.Contains(page, "| `"+s.Name+"` |") {
+			t.Errorf("%s needs a doc tag, and a row in a table of the docs", s.Name)
 		}
 	}
 	if len(settings) == 0 {

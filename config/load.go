@@ -20,27 +20,9 @@ import (
 type Options struct {
 	// Drivers maps a backend's type to a constructor of a pointer to its settings.
 	Drivers map[string]func() backends.Driver
-	// Overrides replaces settings by their keys in Settings. A path is relative to
-	// the working folder, a list is separated by commas, and an empty value is ignored.
+	// Overrides replaces settings by their dotted keys, such as "sessions.idle_timeout". A path
+	// is relative to the working folder, a list is separated by commas, and an empty value is ignored.
 	Overrides map[string]string
-}
-
-// Setting is a key that a flag or a variable may override.
-type Setting struct {
-	// Key is dotted inside a section: "sessions.idle_timeout".
-	Key string
-	Doc string
-	// Bool says that the value is true or false.
-	Bool bool
-}
-
-// Settings lists the keys of Options.Overrides.
-func Settings() []Setting {
-	var settings []Setting
-	for _, key := range yamlfile.Keys(&Config{}) {
-		settings = append(settings, Setting{Key: key.Name, Doc: key.Doc, Bool: key.Bool})
-	}
-	return settings
 }
 
 // defaults are set before decoding, so that a zero in the file is never taken for a key left out.
@@ -98,8 +80,8 @@ func Load(path string, opts Options) (*Config, error) {
 
 func override(root yamlfile.Node, overrides map[string]string) error {
 	var keys []string
-	for _, s := range Settings() {
-		keys = append(keys, s.Key)
+	for _, key := range yamlfile.Keys(&Config{}) {
+		keys = append(keys, key.Name)
 	}
 	for _, key := range slices.Sorted(maps.Keys(overrides)) {
 		if !slices.Contains(keys, key) {

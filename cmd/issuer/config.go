@@ -13,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
+	"github.com/jitissuer/jit-issuer/internal/yamlfile"
 )
 
 // addConfigFlag gives a command, and those under it, --config.
@@ -21,16 +22,19 @@ func addConfigFlag(cmd *cobra.Command) {
 	_ = cmd.MarkPersistentFlagFilename("config", "yaml", "yml") // The flag exists.
 }
 
+// settings lists the keys that a flag or a variable may override.
+func settings() []yamlfile.Key { return yamlfile.Keys(&config.Config{}) }
+
 // addSettingFlags gives a command a flag for each top-level setting. The store has
 // none, since its URL may hold a password, and a command line is public.
 func addSettingFlags(cmd *cobra.Command) {
-	for _, s := range config.Settings() {
+	for _, s := range settings() {
 		switch {
-		case s.Key == "store":
+		case s.Name == "store":
 		case s.Bool:
-			cmd.Flags().Bool(flagName(s.Key), false, s.Doc)
+			cmd.Flags().Bool(flagName(s.Name), false, s.Doc)
 		default:
-			cmd.Flags().String(flagName(s.Key), "", s.Doc)
+			cmd.Flags().String(flagName(s.Name), "", s.Doc)
 		}
 	}
 }
@@ -48,11 +52,11 @@ func loadConfig(cmd *cobra.Command) (*config.Config, error) {
 		return nil, err
 	}
 	overrides := map[string]string{}
-	for _, s := range config.Settings() {
-		if flag := cmd.Flag(flagName(s.Key)); flag != nil && flag.Changed {
-			v.Set(s.Key, flag.Value.String())
+	for _, s := range settings() {
+		if flag := cmd.Flag(flagName(s.Name)); flag != nil && flag.Changed {
+			v.Set(s.Name, flag.Value.String())
 		}
-		overrides[s.Key] = v.GetString(s.Key)
+		overrides[s.Name] = v.GetString(s.Name)
 	}
 	path := v.GetString("config")
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {

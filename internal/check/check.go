@@ -5,7 +5,6 @@ package check
 
 import (
 	"context"
-	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -110,19 +109,12 @@ func (c checker) policy(f *findings) {
 }
 
 func (c checker) certificate(f *findings) {
-	files := c.cfg.TLS
-	if files.CertFile == "" {
+	if c.cfg.TLS.CertFile == "" {
 		return
 	}
-	chain, chainErr := files.CertFile.Read()
-	key, keyErr := files.KeyFile.Read()
-	if err := errors.Join(chainErr, keyErr); err != nil {
-		f.add(Fatal, "%v", err)
-		return
-	}
-	pair, err := tls.X509KeyPair(chain, key)
+	pair, err := server.ReadCertificate(c.cfg)
 	if err != nil {
-		f.add(Fatal, "%s and %s: %v", files.CertFile, files.KeyFile, err)
+		f.add(Fatal, "%v", err)
 		return
 	}
 	judgeCertificate(f, pair.Leaf, c.cfg.URL, time.Now())

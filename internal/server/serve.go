@@ -2,17 +2,11 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
-	"sync"
-	"sync/atomic"
 	"time"
-
-	"github.com/jitissuer/jit-issuer/config"
 )
 
 const (
@@ -20,7 +14,6 @@ const (
 	shutdownWait = 25 * time.Second
 	// revocationWait is how long a shutdown then waits for overdue leases to end.
 	revocationWait = 3 * time.Second
-	reloadTLSEvery = 10 * time.Second
 )
 
 // Drain makes readiness fail while requests are still served, so that a load
@@ -44,9 +37,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		IdleTimeout:       2 * time.Minute,
 	}
 	serve := func() error { return server.Serve(listener) }
-	if files := s.config.Load().TLS; files.CertFile != "" {
+	if s.config.Load().TLS.CertFile != "" {
 		var err error
-		if server.TLSConfig, err = s.watchCertificate(files); err != nil {
+		if server.TLSConfig, err = s.watchCertificate(); err != nil {
 			return err
 		}
 		serve = func() error { return server.ServeTLS(listener, "", "") }
@@ -93,60 +86,4 @@ func (s *Server) awaitRevocations() {
 		}
 	}
 	s.log.Warn("revocations may be unfinished; another replica, or the next start, takes them up")
-}
-
-// silentConns is the connections that have not sent a request, for each of which
-// net/http would hold a shutdown for five seconds.
-type silentConns struct {
-	mu      sync.Mutex
-	conns   map[net.Conn]bool
-	closing bool
-}
-
-func (c *silentConns) track(conn net.Conn, state http.ConnState) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case state != http.StateNew:
-		delete(c.conns, conn)
-	case c.closing:
-		_ = conn.Close() // Nothing was asked, so nothing is lost.
-	default:
-		c.conns[conn] = true
-	}
-}
-
-func (c *silentConns) closeAll() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.closing = true
-	for conn := range c.conns {
-		_ = conn.Close() // As above.
-	}
-}
-
-// watchCertificate serves the files' certificate, and takes up a renewed one.
-func (s *Server) watchCertificate(files config.TLS) (*tls.Config, error) {
-	var current atomic.Pointer[tls.Certificate]
-	load := func(context.Context) error {
-		chain, chainErr := files.CertFile.Read()
-		key, keyErr := files.KeyFile.Read()
-		if err := errors.Join(chainErr, keyErr); err != nil {
-			return fmt.Errorf("tls: %w", err)
-		}
-		certificate, err := tls.X509KeyPair(chain, key)
-		if err != nil {
-			return fmt.Errorf("%s and %s: %w", files.CertFile, files.KeyFile, err)
-		}
-		current.Store(&certificate)
-		return nil
-	}
-	if err := load(s.life); err != nil {
-		return nil, err
-	}
-	s.every(reloadTLSEvery, "reload the certificate", load)
-	return &tls.Config{
-		MinVersion:     tls.VersionTLS12,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current.Load(), nil },
-	}, nil
 }
