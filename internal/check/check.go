@@ -18,6 +18,8 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/aauth"
 	"github.com/jitissuer/jit-issuer/internal/server"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/webhook"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
@@ -76,6 +78,7 @@ func Run(ctx context.Context, cfg *config.Config, offline bool) []Result {
 	start("policy", c.policy)
 	start("tls", c.certificate)
 	start("keys", c.keys)
+	start("secrets", c.secrets)
 	start("store", func(f *findings) { c.store(ctx, f) })
 	for _, provider := range cfg.Providers {
 		start("provider "+provider.Name, func(f *findings) { c.provider(ctx, f, provider) })
@@ -145,6 +148,38 @@ func (c checker) keys(f *findings) {
 		f.add(Fatal, "%v", err)
 	default:
 		f.add(OK, "%s is in use", keys.ActiveID())
+	}
+}
+
+// secrets reads the secret files that belong to no backend or provider.
+func (c checker) secrets(f *findings) {
+	try := func(key string, read func() error) {
+		if c.offline {
+			f.add(Skipped, "%s was not read: offline", key)
+		} else if err := read(); err != nil {
+			f.add(Fatal, "%v", err)
+		} else {
+			f.add(OK, "%s can be read", key)
+		}
+	}
+	tryFile := func(key string, file setting.File) {
+		if file == "" {
+			return
+		}
+		try(key, func() error {
+			if _, err := file.Secret(); err != nil {
+				return fmt.Errorf("%s: %w", key, err)
+			}
+			return nil
+		})
+	}
+	tryFile("telemetry.metrics_token_file", c.cfg.Telemetry.MetricsTokenFile)
+	tryFile("console.client_secret_file", c.cfg.Console.ClientSecretFile)
+	if hook := c.cfg.Approvals.Webhook; hook != (config.Webhook{}) {
+		try("approvals.webhook", func() error {
+			_, err := webhook.New(hook)
+			return err
+		})
 	}
 }
 
