@@ -17,40 +17,20 @@ import (
 )
 
 func newApprovals() *cobra.Command {
-	list := listing[api.Approvals, api.Approval]{
+	return listing[api.Approvals, api.Approval]{
 		noun: "approvals",
 		filters: map[string]string{
 			"state":   "pending (the default), approved, denied, cancelled, expired or all",
 			"session": "only this session's", "principal": principalHelp, "agent": agentHelp, "action": "only this action's",
 		},
 		items: func(p api.Approvals) ([]api.Approval, string) { return p.Approvals, p.Next },
-	}
-	cmd := list.command(&cobra.Command{
+		show:  printApprovals,
+	}.command(&cobra.Command{
 		Use:   "approvals",
 		Short: "List the calls that wait for a person, and what each would get",
 		Example: `  issuer admin approvals
   issuer admin approvals --state all --agent fleet:mailbot --json`,
 	})
-	asListing := cmd.RunE
-	// A request is too much for a row of a table.
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if wantsJSON(cmd) {
-			return asListing(cmd, args)
-		}
-		limit, _ := cmd.Flags().GetInt("limit") // The flag exists.
-		approvals, next, err := list.fetch(cmd, limit, cmd.Flag("cursor").Value.String())
-		switch {
-		case err != nil:
-			return err
-		case len(approvals) == 0:
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), "No approvals.")
-			return err
-		case next != "":
-			defer cmd.PrintErrf("There are more: add --cursor %s, or --limit 0 for all.\n", printable.Line(next))
-		}
-		return printApprovals(cmd.OutOrStdout(), approvals)
-	}
-	return cmd
 }
 
 func newDecision(decision, short, exampleReason string) *cobra.Command {
@@ -79,7 +59,7 @@ func newDecision(decision, short, exampleReason string) *cobra.Command {
 	return cmd
 }
 
-// printApprovals cuts nothing short, since a person decides on what is shown.
+// printApprovals uses no table and cuts nothing short, since a person decides on what is shown.
 func printApprovals(w io.Writer, approvals []api.Approval) error {
 	var text strings.Builder
 	for i, a := range approvals {

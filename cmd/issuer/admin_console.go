@@ -48,7 +48,7 @@ func printConsoleLink(cmd *cobra.Command, _ []string) error {
 		return fmt.Errorf("%w; run this as the issuer's user", err)
 	}
 	now := time.Now()
-	link := console.Link(cfg.URL, keys, "host:"+localid.User(), now).Reveal()
+	link := console.Link(cfg.URL, keys, localid.HostAdmin(), now).Reveal()
 	if wantsJSON(cmd) {
 		return printJSON(cmd.OutOrStdout(), map[string]any{"url": link, "expires_at": now.Add(console.LinkLifetime).UTC().Truncate(time.Second)})
 	}

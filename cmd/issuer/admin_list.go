@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -27,8 +28,12 @@ type listing[P, T any] struct {
 	// filters are flags, and the route's parameters, with their help.
 	filters map[string]string
 	items   func(P) (items []T, next string)
-	header  string
-	row     func(T) []string
+	show    func(io.Writer, []T) error
+}
+
+// asTable shows a listing with a row for each item.
+func asTable[T any](header string, row func(T) []string) func(io.Writer, []T) error {
+	return func(w io.Writer, items []T) error { return printTable(w, header, items, row) }
 }
 
 const (
@@ -55,7 +60,7 @@ func (l listing[P, T]) command(cmd *cobra.Command) *cobra.Command {
 			_, err = fmt.Fprintf(out, "No %s.\n", l.noun)
 			return err
 		default:
-			err = printTable(out, l.header, items, l.row)
+			err = l.show(out, items)
 		}
 		if next != "" {
 			cmd.PrintErrf("There are more: add --cursor %s, or --limit 0 for all.\n", printable.Line(next))
@@ -105,10 +110,9 @@ func newSessions() *cobra.Command {
 		noun:    "sessions",
 		filters: map[string]string{"principal": principalHelp, "agent": agentHelp, "action": "only those with a lease of this action", "state": "active or ended"},
 		items:   func(p api.Sessions) ([]api.Session, string) { return p.Sessions, p.Next },
-		header:  "SESSION\tSTATE\tPRINCIPAL\tAGENT\tTURN\tOPENED\tTASK",
-		row: func(s api.Session) []string {
+		show: asTable("SESSION\tSTATE\tPRINCIPAL\tAGENT\tTURN\tOPENED\tTASK", func(s api.Session) []string {
 			return []string{s.SessionID, qualified(s.State, s.EndReason), s.Principal, s.Agent, strconv.Itoa(s.Turn), timestamp(s.CreatedAt), s.Task}
-		},
+		}),
 	}.command(&cobra.Command{
 		Use:   "sessions",
 		Short: "List sessions: which agent works for whom, on what",
@@ -124,9 +128,8 @@ func newLeases() *cobra.Command {
 			"session": sessionHelp, "principal": principalHelp, "agent": agentHelp, "action": "only this action's", "backend": "only this backend's",
 			"state": "pending, active, revoking or ended, or several with commas between",
 		},
-		items:  func(p api.Leases) ([]api.Lease, string) { return p.Leases, p.Next },
-		header: leaseHeader,
-		row:    leaseRow,
+		items: func(p api.Leases) ([]api.Lease, string) { return p.Leases, p.Next },
+		show:  asTable(leaseHeader, leaseRow),
 	}.command(&cobra.Command{
 		Use:   "leases",
 		Short: "List leases: which credentials exist, and which are dead",
@@ -147,10 +150,9 @@ func newBlocks() *cobra.Command {
 		noun:    "blocks",
 		filters: map[string]string{"principal": principalHelp, "agent": agentHelp},
 		items:   func(p api.Blocks) ([]api.Block, string) { return p.Blocks, p.Next },
-		header:  "BLOCK\tOF\tUNTIL\tBY\tREASON",
-		row: func(b api.Block) []string {
+		show: asTable("BLOCK\tOF\tUNTIL\tBY\tREASON", func(b api.Block) []string {
 			return []string{b.ID, blocked(b), timestamp(b.ExpiresAt), b.By, b.Reason}
-		},
+		}),
 	}.command(&cobra.Command{
 		Use:     "blocks",
 		Short:   "List who may not open sessions, and until when",
@@ -176,11 +178,10 @@ func newAudit() *cobra.Command {
 			"event": "only this event, such as denied or lease.issued",
 			"since": "from this time (2026-01-31T09:00:00Z), or this long ago (15m)", "until": "up to this time, or this long ago",
 		},
-		items:  func(p api.Audit) ([]audit.Entry, string) { return p.Records, p.Next },
-		header: "TIME\tEVENT\tPRINCIPAL\tAGENT\tSESSION\tDETAIL",
-		row: func(e audit.Entry) []string {
+		items: func(p api.Audit) ([]audit.Entry, string) { return p.Records, p.Next },
+		show: asTable("TIME\tEVENT\tPRINCIPAL\tAGENT\tSESSION\tDETAIL", func(e audit.Entry) []string {
 			return []string{timestamp(e.Time), string(e.Event), e.Principal, e.Agent, e.Session, auditDetail(e.Record)}
-		},
+		}),
 	}.command(&cobra.Command{
 		Use:   "audit",
 		Short: "List the audit log: every grant, denial and revocation",

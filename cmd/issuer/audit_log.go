@@ -156,7 +156,7 @@ func newAuditAccept() *cobra.Command {
 			if strings.TrimSpace(args[0]) == "" {
 				return errors.New("the reason is empty; say why, for the audit log")
 			}
-			token, err := server.AcceptDamage(cmd.Context(), cfg, "host:"+localid.User(), args[0])
+			token, err := server.AcceptDamage(cmd.Context(), cfg, localid.HostAdmin(), args[0])
 			if err == nil {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), token)
 			}

@@ -53,7 +53,8 @@ For PostgreSQL, load the dump and give no FILE.`,
 			if opts.Block < 0 {
 				return errors.New("--block is negative; write a time such as 1h")
 			}
-			if opts.By = "host:" + localid.User(); len(args) > 0 {
+			opts.By = localid.HostAdmin()
+			if len(args) > 0 {
 				opts.File = args[0]
 			}
 			done, err := server.Restore(cmd.Context(), cfg, opts)

@@ -79,3 +79,16 @@ func readingStore(run func(cmd *cobra.Command, args []string, cfg *config.Config
 		return errors.Join(run(cmd, args, cfg, st), st.Close())
 	}
 }
+
+func newSchema() *cobra.Command {
+	return &cobra.Command{
+		Use:     "schema",
+		Short:   "Print a JSON Schema of the config file, for editors",
+		Example: "  issuer schema > issuer.schema.json",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := cmd.OutOrStdout().Write(config.Schema(server.Drivers()))
+			return err
+		},
+	}
+}

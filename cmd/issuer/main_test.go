@@ -84,23 +84,16 @@ func scriptStatus(ts *testscript.TestScript, _ bool, args []string) {
 // $NAME_TOKEN or $NAME_USERNAME and $NAME_PASSWORD. $TASK ends the task, with Go's
 // escapes. A refusal's reason goes to stderr.
 func scriptLease(ts *testscript.TestScript, neg bool, args []string) {
-	cfg, err := config.Load(ts.MkAbs("issuer.yaml"), config.Options{Drivers: server.Drivers()})
-	ts.Check(err)
-	sign := func(role tokens.Role, subject string) secret.Value {
-		signer, err := localid.Signer(cfg, role, "")
-		ts.Check(err)
-		token, err := signer.Token(subject)
-		ts.Check(err)
-		return token
-	}
-	task, err := strconv.Unquote(`"a task` + ts.Getenv("TASK") + `"`)
+	address, opts := localSession(ts, args[1], args[2])
+	var err error
+	opts.Task, err = strconv.Unquote(`"a task` + ts.Getenv("TASK") + `"`)
 	ts.Check(err)
 	call := client.Call{Action: args[3], Args: client.Args{}}
 	for _, pair := range args[4:] {
 		name, value, _ := strings.Cut(pair, "=")
 		call.Args[name] = value
 	}
-	session, lease, err := acquire(cfg.URL, client.SessionOptions{PrincipalToken: sign(tokens.Principal, args[1]), AgentToken: sign(tokens.Agent, args[2]), Task: task}, call)
+	session, lease, err := acquire(context.Background(), client.Config{URL: address}, opts, call)
 	if neg {
 		if client.Reason(err) == "" {
 			ts.Fatalf("want a refusal, got %v", err)
@@ -117,9 +110,23 @@ func scriptLease(ts *testscript.TestScript, neg bool, args []string) {
 	}
 }
 
-func acquire(address string, opts client.SessionOptions, call client.Call) (*client.Session, *client.Lease, error) {
-	ctx := context.Background()
-	c, err := client.New(client.Config{URL: address, HTTPClient: oneShot})
+// localSession returns the address of a script's issuer, and tokens from its local identities.
+func localSession(ts *testscript.TestScript, principal, agent string) (address string, opts client.SessionOptions) {
+	cfg, err := config.Load(ts.MkAbs("issuer.yaml"), config.Options{Drivers: server.Drivers()})
+	ts.Check(err)
+	sign := func(role tokens.Role, subject string) secret.Value {
+		signer, err := localid.Signer(cfg, role, "")
+		ts.Check(err)
+		token, err := signer.Token(subject)
+		ts.Check(err)
+		return token
+	}
+	return cfg.URL, client.SessionOptions{PrincipalToken: sign(tokens.Principal, principal), AgentToken: sign(tokens.Agent, agent)}
+}
+
+func acquire(ctx context.Context, cfg client.Config, opts client.SessionOptions, call client.Call) (*client.Session, *client.Lease, error) {
+	cfg.HTTPClient = oneShot
+	c, err := client.New(cfg)
 	if err != nil {
 		return nil, nil, err
 	}

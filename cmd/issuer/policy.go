@@ -9,10 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/policytool"
 	"github.com/jitissuer/jit-issuer/internal/printable"
-	"github.com/jitissuer/jit-issuer/internal/server"
 )
 
 // differsStatus tells a policy that does something else from one that could not be tried.
@@ -24,19 +22,6 @@ func newPolicy() *cobra.Command {
 	cmd.PersistentFlags().String("policy", "", "a Cedar file to try in place of the config's")
 	cmd.PersistentFlags().Bool("json", false, "print JSON")
 	return cmd
-}
-
-func newSchema() *cobra.Command {
-	return &cobra.Command{
-		Use:     "schema",
-		Short:   "Print a JSON Schema of the config file, for editors",
-		Example: "  issuer schema > issuer.schema.json",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := cmd.OutOrStdout().Write(config.Schema(server.Drivers()))
-			return err
-		},
-	}
 }
 
 func newPolicyTest() *cobra.Command {

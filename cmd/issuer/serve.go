@@ -55,9 +55,6 @@ SIGTERM finishes the work in progress and exits; a second one exits at once.`,
 			if err != nil {
 				return fmt.Errorf("%w; stop what uses that address, or change listen", err)
 			}
-			for _, warning := range cfg.Policy.Warnings() {
-				log.Warn("the policy may not do what it says", "warning", warning)
-			}
 			log.Info("serving", "url", cfg.URL, "listen", listener.Addr().String())
 			serving, stop := context.WithCancel(context.WithoutCancel(stopping))
 			defer stop()

@@ -47,7 +47,7 @@ func OnHost(cfg *config.Config, keysDir string) (*Client, error) {
 			return nil, err
 		}
 	}
-	authority, name := tokens.NewAuthority(cfg.URL, keys), "host:"+localid.User()
+	authority, name := tokens.NewAuthority(cfg.URL, keys), localid.HostAdmin()
 	return newClient(scheme+net.JoinHostPort(host, port), transport, func() (secret.Value, error) {
 		now := time.Now()
 		return authority.Mint(binding.Token{Kind: binding.AdminToken, Principal: name, ExpiresAt: now.Add(hostTokenLife)}, now)

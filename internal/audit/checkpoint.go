@@ -16,12 +16,6 @@ const (
 	anchorType     = "audit-anchor+jwt"
 )
 
-// The events of an operator who vouches for the log anew.
-const (
-	StoreRestored  Event = "store.restored"
-	DamageAccepted Event = "audit.damage_accepted"
-)
-
 // Verifier checks a signature of the issuer, and decodes the claims.
 type Verifier interface {
 	Verify(typ, token string, claims any) error

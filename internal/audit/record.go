@@ -38,6 +38,9 @@ const (
 	ApprovalRequested Event = "approval.requested"
 	ApprovalGiven     Event = "approval.given"
 	ApprovalDenied    Event = "approval.denied"
+	// StoreRestored and DamageAccepted are an operator vouching for the log anew.
+	StoreRestored  Event = "store.restored"
+	DamageAccepted Event = "audit.damage_accepted"
 )
 
 // Record is one decision or change. It has no field that could hold a secret.

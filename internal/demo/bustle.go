@@ -11,6 +11,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/console"
 	"github.com/jitissuer/jit-issuer/internal/scaffold"
 	"github.com/jitissuer/jit-issuer/internal/server"
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 	"github.com/jitissuer/jit-issuer/secret"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
@@ -55,7 +56,7 @@ func (s *Stage) Bustle(ctx context.Context) error {
 				if err := s.runErrand(ctx, e); ctx.Err() == nil && client.Reason(err) == "" {
 					errs[i] = err
 				}
-				rest(ctx, 10*time.Second)
+				_ = sleep.For(ctx, 10*time.Second) // The loop ends with ctx.
 			}
 		})
 	}
@@ -86,18 +87,10 @@ func (s *Stage) runErrand(ctx context.Context, e errand) error {
 			}
 			// A refusal shows in the console, and an end in the next turn's error.
 			_ = turn.Do(ctx, call, func(ctx context.Context, _ *client.Lease) error {
-				rest(ctx, e.pace*time.Duration(i+1))
-				return nil
+				return sleep.For(ctx, e.pace*time.Duration(i+1))
 			})
 		}
 	}
 	_, err = session.Complete(ctx)
 	return err
-}
-
-func rest(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

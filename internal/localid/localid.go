@@ -81,3 +81,6 @@ func User() string {
 	}
 	return strconv.Itoa(os.Getuid())
 }
+
+// HostAdmin is what the audit log calls whoever acts with the issuer's own keys.
+func HostAdmin() string { return "host:" + User() }

@@ -7,17 +7,6 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 )
 
-// Verdict is the decision in a word: allow, approval or deny.
-func (d Decision) Verdict() string {
-	switch {
-	case !d.Allow:
-		return "deny"
-	case d.Approval:
-		return "approval"
-	}
-	return "allow"
-}
-
 // DecideChain asks once for each agent in a chain, in its own turn, and allows only
 // what all of them may do, so that a sub-agent can do nothing that its parents could not.
 func DecideChain(decide func(Request) (Decision, error), agents []string, req Request) (Decision, error) {

@@ -32,3 +32,14 @@ type Decision struct {
 	// Approval is true if a matching permit carries @approval.
 	Approval bool
 }
+
+// Verdict is the decision in a word: allow, approval or deny.
+func (d Decision) Verdict() string {
+	switch {
+	case !d.Allow:
+		return "deny"
+	case d.Approval:
+		return "approval"
+	}
+	return "allow"
+}

@@ -126,8 +126,8 @@ func FuzzLoad(f *testing.F) {
 		}
 		// Cutting the file into rules must lose none of them.
 		whole, err := cedar.NewPolicyListFromBytes("", plainLines([]byte(text)))
-		if err == nil && len(whole) != p.Len() {
-			t.Fatalf("loaded %d rules of %d", p.Len(), len(whole))
+		if err == nil && len(whole) != len(p.rules) {
+			t.Fatalf("loaded %d rules of %d", len(p.rules), len(whole))
 		}
 		if d, err := p.Decide(request("merge")); d.Allow && (err != nil || len(d.Rules) == 0) {
 			t.Fatalf("allowed without a rule: %v", err)

@@ -66,8 +66,14 @@ func scopeEntities(node ast.IsScopeNode) (entities []types.EntityUID, limited bo
 	return nil, false
 }
 
-// Len returns the number of rules.
-func (p *Policy) Len() int { return len(p.rules) }
+// Text returns a rule that a Decision names, in Cedar's own layout, or "" if there is none.
+func (p *Policy) Text(name string) string {
+	r := p.rules[cedar.PolicyID(name)]
+	if r == nil {
+		return ""
+	}
+	return string(r.cedar.MarshalCedar())
+}
 
 // Warnings returns what may be a mistake but did not stop the load, each with its file and line.
 func (p *Policy) Warnings() []string { return slices.Clone(p.warnings) }

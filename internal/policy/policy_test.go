@@ -198,8 +198,8 @@ func manyRules(n int) string {
 
 func TestConcurrentDecisionsReadOnlyTheirOwnRules(t *testing.T) {
 	p := mustLoad(t, manyRules(200))
-	if n := len(p.candidates(request("read"))); n != 1 || p.Len() != 200 {
-		t.Errorf("%d of %d rules are candidates", n, p.Len())
+	if n := len(p.candidates(request("read"))); n != 1 || len(p.rules) != 200 {
+		t.Errorf("%d of %d rules are candidates", n, len(p.rules))
 	}
 	var wg sync.WaitGroup
 	for action := range calls {

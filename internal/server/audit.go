@@ -10,8 +10,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
 const (
@@ -116,4 +118,26 @@ func (a *auditor) finish() error {
 		a.streamed.Close()
 	}
 	return nil
+}
+
+// AcceptDamage records that an operator has seen the audit log's damage, and returns a
+// checkpoint from which signing and retention go on.
+func AcceptDamage(ctx context.Context, cfg *config.Config, by, reason string) (token string, err error) {
+	st, err := openExisting(ctx, cfg, false)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, st.Close()) }()
+	keys, err := KeysOf(ctx, cfg, st)
+	if err != nil {
+		return "", err
+	}
+	err = st.Update(ctx, func(tx store.Tx) error {
+		tx.Append(audit.Record{Time: st.Now().UTC().Truncate(time.Millisecond), Event: audit.DamageAccepted, By: by, Detail: reason})
+		return nil
+	})
+	if err != nil {
+		return "", err
+	}
+	return (&audit.Signer{Store: st, Keys: keys}).Reset(ctx)
 }

@@ -93,15 +93,19 @@ func (s *Server) reportReload(files sources, restart []string, err error, asked 
 	cfg := s.config.Load()
 	if asked || r.refusal != "" || !files.equal(r.running) {
 		s.log.Info("reloaded the config and the policy", "actions", len(cfg.Actions))
-		for _, warning := range cfg.Policy.Warnings() {
-			s.log.Warn("the policy may not do what it says", "warning", warning)
-		}
+		s.logPolicyWarnings()
 	}
 	if len(restart) > 0 {
 		s.log.Warn("changed settings keep their running values until a restart", "keys", restart)
 	}
 	s.telemetry.Reloaded(len(restart) > 0)
 	r.running, r.tried, r.refusal = files, files, ""
+}
+
+func (s *Server) logPolicyWarnings() {
+	for _, warning := range s.config.Load().Policy.Warnings() {
+		s.log.Warn("the policy may not do what it says", "warning", warning)
+	}
 }
 
 // reload returns the keys whose change it could not apply.

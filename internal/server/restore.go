@@ -243,25 +243,3 @@ func (r *restore) blockEveryone(tx store.Tx, record *audit.Record) error {
 	record.Block, record.ExpiresAt = b.ID, b.ExpiresAt
 	return err
 }
-
-// AcceptDamage records that an operator has seen the audit log's damage, and returns a
-// checkpoint from which signing and retention go on.
-func AcceptDamage(ctx context.Context, cfg *config.Config, by, reason string) (token string, err error) {
-	st, err := openExisting(ctx, cfg, false)
-	if err != nil {
-		return "", err
-	}
-	defer func() { err = errors.Join(err, st.Close()) }()
-	keys, err := KeysOf(ctx, cfg, st)
-	if err != nil {
-		return "", err
-	}
-	err = st.Update(ctx, func(tx store.Tx) error {
-		tx.Append(audit.Record{Time: st.Now().UTC().Truncate(time.Millisecond), Event: audit.DamageAccepted, By: by, Detail: reason})
-		return nil
-	})
-	if err != nil {
-		return "", err
-	}
-	return (&audit.Signer{Store: st, Keys: keys}).Reset(ctx)
-}

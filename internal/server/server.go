@@ -74,10 +74,11 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (_ *Server, err
 			return nil, errors.Join(err, s.Close())
 		}
 	}
+	s.logPolicyWarnings()
 	return s, nil
 }
 
-// Handler serves every route.
+// Handler serves every route, for a test that brings its own listener or none.
 func (s *Server) Handler() http.Handler { return s.router }
 
 // Close stops background work, and closes the store. Leases stay as they are.

@@ -33,6 +33,9 @@ func (n Node) OK() bool {
 // Given reports whether the file has this key.
 func (n Node) Given() bool { return n.yaml != nil }
 
+// Place returns the file's name as it was given, and this place's line.
+func (n Node) Place() (file string, line int) { return n.file.name, n.line }
+
 // Errorf records a fault at this place. The message should name the cause and the fix.
 func (n Node) Errorf(format string, args ...any) {
 	n.file.add(n.line, n.key, fmt.Sprintf(format, args...))
