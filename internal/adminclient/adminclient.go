@@ -56,13 +56,8 @@ func newClient(address string, transport *http.Transport, token func() (secret.V
 	}}
 }
 
-// Error is a refusal by the issuer.
-type Error struct{ Reason, Message string }
-
-func (e *Error) Error() string { return e.Message }
-
 // Do calls a route such as /v1/admin/leases. The query, the body and the reply,
-// which are JSON, may each be nil.
+// which are JSON, may each be nil. A refusal's error is the issuer's own sentence.
 func (c *Client) Do(ctx context.Context, method, path string, query url.Values, body, reply any) error {
 	req, err := c.request(ctx, method, path, query, body)
 	if err != nil {
@@ -84,7 +79,7 @@ func (c *Client) Do(ctx context.Context, method, path string, query url.Values, 
 	case success && (resp.StatusCode == http.StatusNoContent && reply == nil || decodes(text, reply)):
 		return nil
 	case !success && decodes(text, &refused) && refused.Reason != "":
-		return &Error{Reason: refused.Reason, Message: refused.Description}
+		return errors.New(refused.Description)
 	}
 	return fmt.Errorf("%s answered %s, and not as an issuer would; check the address", c.url, resp.Status)
 }
