@@ -10,7 +10,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/localid"
 	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/server"
-	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 )
 
 func newBackup() *cobra.Command {
@@ -24,10 +23,7 @@ func newBackup() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if cfg.Store != "" {
-				return errors.New("the store is PostgreSQL; back it up with pg_dump")
-			}
-			if err := sqlstore.BackUpSQLite(cmd.Context(), server.SQLitePath(cfg), args[0]); err != nil {
+			if err := server.BackUp(cmd.Context(), cfg, args[0]); err != nil {
 				return err
 			}
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s. It has no keys: back up %s apart from it.\n", args[0], server.KeysDir(cfg))

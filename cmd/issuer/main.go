@@ -47,9 +47,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(pointToHelp)
 	root.AddCommand(
 		newDemo(), newInit(), newCheck(), newSetup(), newServe(), newToken(), newAdmin(), newVersion(),
 		newExec(), newRun(), newHook(), newHelper(), newPolicy(), newSchema(),
@@ -59,7 +57,27 @@ func newRoot() *cobra.Command {
 		addConfigFlag(cmd)
 		root.AddCommand(cmd)
 	}
+	explainArgs(root)
 	return root
+}
+
+func pointToHelp(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())
+}
+
+// explainArgs adds a next step to cobra's complaints about the arguments of the commands under parent.
+func explainArgs(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		if check := cmd.Args; check != nil {
+			cmd.Args = func(cmd *cobra.Command, args []string) error {
+				if err := check(cmd, args); err != nil {
+					return pointToHelp(cmd, err)
+				}
+				return nil
+			}
+		}
+		explainArgs(cmd)
+	}
 }
 
 // commandGroup returns a command that only holds others, and fails on a mistyped one.

@@ -46,7 +46,13 @@ func Remote(address string, tokenFile, caFile setting.File) (*Client, error) {
 		return nil, err
 	}
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}
-	return newClient(address, transport, tokenFile.Secret), nil
+	return newClient(address, transport, func() (secret.Value, error) {
+		token, err := tokenFile.Secret()
+		if err == nil && strings.ContainsFunc(token.Reveal(), func(r rune) bool { return r <= ' ' || r > '~' }) {
+			return secret.Value{}, fmt.Errorf("%s is not one token; write only the JWT into it, on one line", tokenFile)
+		}
+		return token, err
+	}), nil
 }
 
 func newClient(address string, transport *http.Transport, token func() (secret.Value, error)) *Client {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"time"
@@ -17,6 +18,17 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
+
+// BackUp copies a SQLite store to a new file, whether or not a server runs.
+func BackUp(ctx context.Context, cfg *config.Config, file string) error {
+	if cfg.Store != "" {
+		return errors.New("the store is PostgreSQL; back it up with pg_dump")
+	}
+	if _, err := os.Stat(SQLitePath(cfg)); errors.Is(err, fs.ErrNotExist) {
+		return noStore(cfg)
+	}
+	return sqlstore.BackUpSQLite(ctx, SQLitePath(cfg), file)
+}
 
 // restored is why a restore's sessions and leases end.
 const restored = "restored"

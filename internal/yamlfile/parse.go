@@ -78,7 +78,7 @@ func parse(text []byte) (top *yaml.Node, line int, err error) {
 		case err != nil:
 			m := syntaxFault.FindStringSubmatch(err.Error())
 			line, _ = strconv.Atoi(m[1]) // Zero if the parser gave no line.
-			fix := "indent with spaces, and quote a value that holds ': ', braces or a leading * or @"
+			fix := "indent with spaces, and quote a value that holds ': ', braces or a leading *, @ or -"
 			if bytes.ContainsRune(text, '\u00a0') {
 				fix = "replace the file's no-break spaces with plain ones"
 			}

@@ -48,6 +48,10 @@ func (n Node) setScalar(v reflect.Value, text string) (err error) {
 	switch target := v.Addr().Interface().(type) {
 	case *time.Duration:
 		*target, err = parseDuration(text)
+	case *time.Time:
+		if *target, err = time.Parse(time.RFC3339, text); err != nil {
+			err = fmt.Errorf("%s is not a time with its zone; write it as 2026-01-31T09:00:00Z", quote(text))
+		}
 	case *netip.Prefix:
 		*target, err = parseNetwork(text)
 	case *setting.File:
@@ -113,6 +117,11 @@ func parseDuration(text string) (time.Duration, error) {
 			return 0, fmt.Errorf("%s has no unit; write %ss or %dm", text, text, seconds/time.Minute)
 		}
 		return 0, fmt.Errorf("%s has no unit; write %ss for seconds or %sm for minutes", text, text, text)
+	}
+	if count, inDays := strings.CutSuffix(text, "d"); inDays {
+		if days, err := strconv.ParseUint(count, 10, 16); err == nil {
+			return 0, fmt.Errorf("%s is in days, and the longest unit is h; write %dh", text, 24*days)
+		}
 	}
 	d, err := time.ParseDuration(text)
 	if err != nil || d < 0 {

@@ -47,6 +47,7 @@ type sample struct {
 	Port     uint16         `yaml:"port"`
 	Share    float64        `yaml:"share"`
 	TTL      time.Duration  `yaml:"ttl"`
+	At       time.Time      `yaml:"at"`
 	Networks []netip.Prefix `yaml:"networks"`
 	Addr     netip.Addr     `yaml:"addr"`
 	Words    []string       `yaml:"words"`
@@ -96,16 +97,17 @@ var sameValues = cmp.Options{cmpopts.EquateComparable(netip.Prefix{}, netip.Addr
 
 func TestDecode(t *testing.T) {
 	for text, want := range map[string]sample{
-		"":                          {},
-		"# only a comment":          {},
-		"section:\nlist:\n":         {},
-		"---\nname: 007\n---\n":     {Common: Common{"007"}},
-		"name: no\non: yes":         {Common: Common{"no"}, On: true},
-		"count: 0\nport: \"1_000\"": {Count: new(int8(0)), Port: 1000},
-		"share: 0.25\nttl: 1h30m":   {Share: 0.25, TTL: 90 * time.Minute},
-		"words: a, b\naddr: '::1'":  {Words: []string{"a, b"}, Addr: netip.IPv6Loopback()},
-		"optional:":                 {Optional: &section{Size: 9}},
-		"networks: [10.0.0.7, '::1', 10.0.0.0/8]":           {Networks: networks("10.0.0.7/32", "::1/128", "10.0.0.0/8")},
+		"":                                        {},
+		"# only a comment":                        {},
+		"section:\nlist:\n":                       {},
+		"---\nname: 007\n---\n":                   {Common: Common{"007"}},
+		"name: no\non: yes":                       {Common: Common{"no"}, On: true},
+		"count: 0\nport: \"1_000\"":               {Count: new(int8(0)), Port: 1000},
+		"share: 0.25\nttl: 1h30m":                 {Share: 0.25, TTL: 90 * time.Minute},
+		"words: a, b\naddr: '::1'":                {Words: []string{"a, b"}, Addr: netip.IPv6Loopback()},
+		"at: 2026-01-05T12:00:00Z":                {At: time.Date(2026, 1, 5, 12, 0, 0, 0, time.UTC)},
+		"optional:":                               {Optional: &section{Size: 9}},
+		"networks: [10.0.0.7, '::1', 10.0.0.0/8]": {Networks: networks("10.0.0.7/32", "::1/128", "10.0.0.0/8")},
 		"free: {Id: [1, '1', true, 1.10, 010, 2026-01-02]}": {Free: map[string]any{"Id": []any{int64(1), "1", true, "1.10", "010", "2026-01-02"}}},
 		"list: [{tags: {taskId: a, example.com/team: b}}]":  {List: []section{{Size: 9, Tags: map[string]string{"taskId": "a", "example.com/team": "b"}}}},
 		"list: [{path: ../key}, {size: 13}]":                {List: []section{{Size: 9, Path: abs(t, "key")}, {Size: 13, Path: abs(t, "dir/default")}}},
@@ -132,13 +134,16 @@ func aliasBomb() string {
 var badFiles = map[string]string{
 	"\nnaem: a":                     ":2: naem: is not a known key; did you mean name?",
 	"TTL: 1m":                       "did you mean ttl?",
-	"skipped: a":                    "skipped: is not a known key; choose from addr, count,",
+	"skipped: a":                    "skipped: is not a known key; choose from addr, at, count,",
 	"name: a\nname: b":              ":2: name: is already set on line 1",
 	"free: {a: 1, 'a': 2}":          "free.a: is already set",
 	"ttl: 900":                      ":1: ttl: 900 has no unit; write 900s or 15m",
 	"ttl: '5'":                      "write 5s for seconds or 5m for minutes",
 	"ttl: 0":                        "has no unit",
-	"ttl: 1d":                       "is not a duration",
+	"ttl: 90d":                      "write 2160h",
+	"ttl: 1w":                       "is not a duration",
+	"at: 2026-01-05":                "write it as 2026-01-31T09:00:00Z",
+	"name: -":                       "a leading *, @ or -",
 	"ttl: -1s":                      "is not a duration",
 	"name:":                         "name: has no value",
 	"free: {a: null}":               "free.a: has no value",
