@@ -25,6 +25,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 	"github.com/jitissuer/jit-issuer/secret"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
@@ -64,8 +65,11 @@ type Client struct {
 
 // New returns a Client. It uses no network.
 func New(cfg Config) (_ *Client, err error) {
-	if err := setting.CheckURL("the issuer's URL", cfg.URL, cfg.AllowPlainHTTP); err != nil {
+	if err := setting.CheckURL("the issuer's URL", cfg.URL, true); err != nil {
 		return nil, err
+	}
+	if setting.CheckURL("", cfg.URL, cfg.AllowPlainHTTP) != nil {
+		return nil, fmt.Errorf("%s is plain HTTP off loopback; use https, or set Config.AllowPlainHTTP", cfg.URL)
 	}
 	c := &Client{url: strings.TrimSuffix(cfg.URL, "/"), key: cfg.Key, http: &http.Client{}, onApproval: cfg.OnApproval}
 	if cfg.HTTPClient != nil {
@@ -93,7 +97,8 @@ func (c *Client) Thumbprint() string {
 // Error is a refusal by the issuer. Its text is a sentence that a model can act on.
 type Error struct {
 	// Reason is stable: policy_denied, outside_intent, turn_ended and so on.
-	Reason  string
+	Reason string
+	// Message is the error's text.
 	Message string
 	// Rules names the policy's rules behind the refusal.
 	Rules []string
@@ -141,7 +146,7 @@ func (c *Client) call(ctx context.Context, req request, reply any) error {
 		default:
 			return err
 		}
-		if sleep(ctx, pause) != nil {
+		if sleep.For(ctx, pause) != nil {
 			return errors.Join(err, ctx.Err())
 		}
 	}
@@ -219,13 +224,4 @@ func (c *Client) end(ctx context.Context, req request, reply any) error {
 	defer cancel()
 	req.method, req.repeatable = http.MethodPost, true
 	return c.call(ctx, req, reply)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

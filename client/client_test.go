@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
@@ -42,4 +43,13 @@ func TestOneTask(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestPlainHTTPNeedsLoopbackOrLeave(t *testing.T) {
+	_, err := client.New(client.Config{URL: "http://issuer.example.com"})
+	expect.Error(t, err, "plain HTTP", "Config.AllowPlainHTTP")
+	_, err = client.New(client.Config{URL: "http://issuer.example.com", AllowPlainHTTP: true})
+	expect.OK(t, err)
+	_, err = client.New(client.Config{URL: "issuer.example.com", AllowPlainHTTP: true})
+	expect.Error(t, err, "not a URL")
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
@@ -69,8 +70,8 @@ type Lease struct {
 	deadline time.Time
 }
 
-// ErrNotReleased matches the error of a [Turn.Do] that could not reach the issuer
-// afterwards. The tool did run, and the lease ends with its turn or its TTL.
+// ErrNotReleased matches the error of a [Turn.Do] whose release failed. The tool did
+// run, and the lease ends with its turn or its TTL.
 var ErrNotReleased = errors.New("the lease was not released")
 
 // Do runs tool with a credential for the call, and releases it when tool returns or
@@ -117,7 +118,12 @@ func (t *Turn) ActionToken(ctx context.Context, call Call, holder string) (secre
 
 // Redeem exchanges an action token for its credential, which the caller must release.
 func (c *Client) Redeem(ctx context.Context, actionToken secret.Value) (*Lease, error) {
-	return c.acquire(ctx, Call{}, exchangeForm(actionToken))
+	token, claims := readToken(actionToken)
+	call := Call{ID: claims.CallID}
+	if len(claims.Details) == 1 {
+		call.Action, call.Args = claims.Details[0].Type, claims.Details[0].Args
+	}
+	return c.acquire(ctx, call, exchangeForm(token))
 }
 
 // Release gives the credential up, even if ctx is cancelled. Nil means that it is
@@ -183,7 +189,7 @@ func (c *Client) exchange(ctx context.Context, call Call, form url.Values) (repl
 				c.onApproval(call, refused.approvalID)
 			}
 		default:
-			_ = sleep(ctx, inProgressPoll) // The loop's condition sees a cancellation.
+			_ = sleep.For(ctx, inProgressPoll) // The loop's condition sees a cancellation.
 		}
 	}
 	return reply, ctx.Err()
@@ -193,7 +199,7 @@ func (c *Client) exchange(ctx context.Context, call Call, form url.Values) (repl
 func linger(ctx context.Context, grace time.Duration) (context.Context, func()) {
 	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
-		_ = sleep(lingering, grace) // It ends early once the exchange has.
+		_ = sleep.For(lingering, grace) // It ends early once the exchange has.
 		cancel()
 	})
 	return lingering, func() {

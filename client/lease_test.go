@@ -197,3 +197,19 @@ func TestRetries(t *testing.T) {
 		})
 	}
 }
+
+func TestARedeemerIsToldWhichCallWaitsForApproval(t *testing.T) {
+	h := newHarness(t, "fleet:bot")
+	var told client.Call
+	sandbox, err := client.New(client.Config{URL: h.URL, HTTPClient: &http.Client{Transport: h}, OnApproval: func(call client.Call, _ string) { told = call }})
+	expect.OK(t, err)
+	call := read
+	call.ID = "call-7"
+	token, err := h.turn.ActionToken(t.Context(), call, sandbox.Thumbprint())
+	expect.OK(t, err)
+	h.next(refusal(400, "authorization_pending"))
+	_, err = sandbox.Redeem(t.Context(), token)
+	if expect.OK(t, err); told.String() != call.String() || told.ID != call.ID {
+		t.Errorf("it was told of %q, with the id %q", told, told.ID)
+	}
+}

@@ -2,16 +2,12 @@ package client
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
 	"sync"
 	"time"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/api"
@@ -80,8 +76,8 @@ func (c *Client) openSession(ctx context.Context, parent secret.Value, opts Sess
 
 // ResumeSession takes up a session token that is bound to this Client's key.
 func (c *Client) ResumeSession(token secret.Value) (*Session, error) {
-	claims, err := readClaims(token)
-	if err != nil || claims.Turn != 0 {
+	token, claims := readToken(token)
+	if claims.Session == "" || claims.Turn != 0 {
 		return nil, errors.New("that is not a session token")
 	}
 	return &Session{ID: claims.Session, Token: token, ExpiresAt: time.Unix(claims.Expires, 0), client: c}, nil
@@ -92,7 +88,8 @@ type TurnOptions struct {
 	// Intent is the most that this step may ask.
 	Intent Limits
 	// Ref ties the turn to its prompt in the audit log: a link or an id.
-	Ref  string
+	Ref string
+	// Seen declares labels, for data that reached the agent without a lease.
 	Seen []string
 	// Holder is the thumbprint of the key that will use the token; by default this Client's.
 	Holder string
@@ -118,10 +115,10 @@ func (s *Session) OpenTurn(ctx context.Context, opts TurnOptions) (*Turn, error)
 		return nil, err
 	}
 	s.nextTurn = opened.Turn + 1
-	return &Turn{SessionID: s.ID, Number: opened.Turn, Token: opened.TurnToken.Value, client: s.client}, nil
+	return &Turn{SessionID: s.ID, Number: opened.Turn, Token: opened.TurnToken.Value, client: s.client, endToken: s.Token}, nil
 }
 
-// EndTurn ends a turn that was handed to another holder. See [Session.Complete].
+// EndTurn is [Turn.End] for a caller that has only the turn's number. See [Session.Complete].
 func (s *Session) EndTurn(ctx context.Context, number int) (receipt Receipt, err error) {
 	err = s.client.end(ctx, request{path: fmt.Sprintf("%s/turns/%d/end", sessionPath(s.ID), number), token: s.Token}, &receipt)
 	return receipt, err
@@ -135,7 +132,7 @@ func (s *Session) Complete(ctx context.Context) (receipt Receipt, err error) {
 	return receipt, err
 }
 
-// Status works on an ended session too.
+// Status returns the state, labels and leases, of an ended session too.
 func (s *Session) Status(ctx context.Context) (status Status, err error) {
 	err = s.client.call(ctx, request{method: http.MethodGet, path: sessionPath(s.ID), token: s.Token, repeatable: true}, &status)
 	return status, err
@@ -149,20 +146,22 @@ type Turn struct {
 	Token secret.Value
 
 	client *Client
+	// endToken is the session's if we have it, since Token may be bound to another holder's key.
+	endToken secret.Value
 }
 
 // ResumeTurn takes up a turn token that is bound to this Client's key.
 func (c *Client) ResumeTurn(token secret.Value) (*Turn, error) {
-	claims, err := readClaims(token)
-	if err != nil || claims.Turn == 0 || claims.Details != nil {
+	token, claims := readToken(token)
+	if claims.Session == "" || claims.Turn == 0 || claims.Details != nil {
 		return nil, errors.New("that is not a turn token")
 	}
-	return &Turn{SessionID: claims.Session, Number: claims.Turn, Token: token, client: c}, nil
+	return &Turn{SessionID: claims.Session, Number: claims.Turn, Token: token, client: c, endToken: token}, nil
 }
 
 // End ends the turn, with its leases and child sessions. See [Session.Complete].
 func (t *Turn) End(ctx context.Context) (Receipt, error) {
-	return (&Session{ID: t.SessionID, Token: t.Token, client: t.client}).EndTurn(ctx, t.Number)
+	return (&Session{ID: t.SessionID, Token: t.endToken, client: t.client}).EndTurn(ctx, t.Number)
 }
 
 // Actions lists what the scope and the intent leave room for. Policy may still refuse a call.
@@ -179,25 +178,3 @@ func (t *Turn) OpenChild(ctx context.Context, opts SessionOptions) (*Session, er
 }
 
 func sessionPath(id string) string { return "/v1/sessions/" + url.PathEscape(id) }
-
-type claims struct {
-	Session string `json:"sid"`
-	Turn    int    `json:"turn"`
-	Expires int64  `json:"exp"`
-	// Details is set in an action token or a credential.
-	Details any `json:"authorization_details"`
-}
-
-// readClaims verifies nothing: the issuer does, at the token's first use.
-func readClaims(token secret.Value) (c claims, err error) {
-	_, rest, _ := strings.Cut(token.Reveal(), ".")
-	encoded, _, _ := strings.Cut(rest, ".")
-	payload, err := base64.RawURLEncoding.DecodeString(encoded)
-	if err == nil {
-		err = json.Unmarshal(payload, &c)
-	}
-	if err == nil && c.Session == "" {
-		err = errors.New("no session")
-	}
-	return c, err
-}

@@ -103,3 +103,38 @@ func TestAChildNarrowsAndEndsWithItsParentsTurn(t *testing.T) {
 		t.Errorf("the child's lease is %s", got)
 	}
 }
+
+func TestTheFrontEndEndsATurnThatItHandedOver(t *testing.T) {
+	h := newHarness(t, "fleet:bot")
+	loop := h.Client(t)
+	handed, err := h.session.OpenTurn(t.Context(), client.TurnOptions{Holder: loop.Thumbprint()})
+	expect.OK(t, err)
+	turn, err := loop.ResumeTurn(handed.Token)
+	expect.OK(t, err)
+	_, err = turn.Acquire(t.Context(), read)
+	expect.OK(t, err)
+	h.wantLeases(t, "active")
+	_, err = handed.End(t.Context())
+	expect.OK(t, err)
+	h.wantLeases(t, "ended turn_ended")
+}
+
+func TestATokenMayComeFromAFile(t *testing.T) {
+	h := newHarness(t, "fleet:bot")
+	saved := func(token secret.Value) secret.Value { return secret.New("\ufeff" + token.Reveal() + "\r\n") }
+	ctx, holder := t.Context(), h.Client(t)
+	session, err := holder.ResumeSession(saved(h.Session(t, client.SessionOptions{Holder: holder.Thumbprint()}).Token))
+	expect.OK(t, err)
+	turn, err := session.OpenTurn(ctx, client.TurnOptions{})
+	expect.OK(t, err)
+	turn, err = holder.ResumeTurn(saved(turn.Token))
+	expect.OK(t, err)
+	action, err := turn.ActionToken(ctx, read, holder.Thumbprint())
+	expect.OK(t, err)
+	_, err = holder.Redeem(ctx, saved(action))
+	expect.OK(t, err)
+	_, err = turn.End(ctx)
+	expect.OK(t, err)
+	_, err = holder.ResumeTurn(saved(secret.Value{}))
+	expect.Error(t, err, "not a turn token")
+}
