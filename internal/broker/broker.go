@@ -44,19 +44,20 @@ type Broker struct {
 	// opener opened the live turn, if it is known. Both are guarded by turning.
 	opener string
 	ended  bool
-	// waiting maps each connection's *waiter to nothing.
+	// waiting holds a *waiter for each call in progress, as a key.
 	waiting sync.Map
 }
 
+// waiter is a call in progress, and the way to tell its caller of an approval.
 type waiter struct {
-	action string
-	tell   func(reply)
+	action, callID string
+	tell           func(reply)
 }
 
 // OnApproval is for the Config of the session's client.
 func (b *Broker) OnApproval(call client.Call, approvalID string) {
 	for key := range b.waiting.Range {
-		if w := key.(*waiter); w.action == call.Action {
+		if w := key.(*waiter); w.action == call.Action && w.callID == call.ID {
 			w.tell(reply{Approval: approvalID})
 		}
 	}
@@ -127,10 +128,7 @@ func (b *Broker) serve(ctx context.Context, conn net.Conn) {
 		hungUp()
 	}()
 
-	w := &waiter{cmp.Or(req.Call.Action, b.Tools[req.Tool].Action), tell}
-	b.waiting.Store(w, nil)
-	lease, err := b.answer(caller, req)
-	b.waiting.Delete(w)
+	lease, err := b.answer(caller, req, tell)
 	tell(replyOf(lease, err))
 	if req.Op == opHold && err == nil {
 		<-caller.Done()
@@ -138,10 +136,19 @@ func (b *Broker) serve(ctx context.Context, conn net.Conn) {
 	}
 }
 
-func (b *Broker) answer(ctx context.Context, req request) (*client.Lease, error) {
+func (b *Broker) answer(ctx context.Context, req request, tell func(reply)) (*client.Lease, error) {
+	turn := b.turn.Load()
+	ask := func(call Call) (*client.Lease, client.Call, error) {
+		w := &waiter{call.Action, call.ID, tell}
+		b.waiting.Store(w, nil)
+		defer b.waiting.Delete(w)
+		return acquire(ctx, turn.Turn, call)
+	}
 	switch req.Op {
 	case opHold:
-		return Acquire(ctx, b.turn.Load().Turn, req.Call)
+		req.Call.ID = cmp.Or(req.Call.ID, rand.Text())
+		lease, _, err := ask(req.Call)
+		return lease, err
 	case opFetch:
 		entry, ok := b.Tools[req.Tool]
 		if !ok {
@@ -151,7 +158,7 @@ func (b *Broker) answer(ctx context.Context, req request) (*client.Lease, error)
 		if err != nil {
 			return nil, err
 		}
-		return b.turn.Load().share(ctx, Call{Action: entry.Action, Args: args})
+		return turn.share(ctx, Call{Action: entry.Action, Args: args}, ask)
 	case opOpenTurn:
 		// A hook that is cut short must not leave us without the turn that it opened.
 		return nil, b.openTurn(context.WithoutCancel(ctx), req.Opener, req.Ref)

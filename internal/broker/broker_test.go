@@ -115,3 +115,36 @@ func TestBadRequestsAreRefused(t *testing.T) {
 		t.Errorf("no broker: %v", err)
 	}
 }
+
+func TestACallerHearsOnlyOfItsOwnApproval(t *testing.T) {
+	site, b, dir := servertest.Start(t, servertest.Options{Policy: "@approval\n" + servertest.PermitAll}), &Broker{}, t.TempDir()
+	issuer, err := client.New(client.Config{URL: site.URL, OnApproval: b.OnApproval})
+	expect.OK(t, err)
+	session, err := issuer.ResumeSession(site.Session(t, client.SessionOptions{Holder: issuer.Thumbprint()}).Token)
+	expect.OK(t, err)
+	stop, err := b.Start(t.Context(), session, dir)
+	expect.OK(t, err)
+	defer stop()
+
+	// hold starts a call. Its channel gives each approval that it hears of, and closes when it is answered.
+	hold := func(thread string) <-chan string {
+		heard := make(chan string, 2)
+		go func() {
+			defer close(heard)
+			c := Client{Dir: dir, OnApproval: func(_, id string) { heard <- id }}
+			if _, release, err := c.Hold(t.Context(), Call{Action: "thread.read", Args: map[string][]string{"thread": {thread}}}); err == nil {
+				_ = release()
+			}
+		}()
+		return heard
+	}
+	first := hold("a")
+	own := <-first
+	if other := <-hold("b"); own == "" || other == "" || other == own {
+		t.Fatalf("the approvals are %q and %q", own, other)
+	}
+	site.Admin(t, "POST", "/v1/admin/approvals/"+own, map[string]string{"decision": "approve"}, nil)
+	for id := range first {
+		t.Errorf("the first call also heard of %s", id)
+	}
+}

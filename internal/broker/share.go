@@ -32,7 +32,8 @@ type share struct {
 	unanswered string
 }
 
-func (t *sharedTurn) share(ctx context.Context, call Call) (*client.Lease, error) {
+// share returns the lease that the call's tools share, and gets a new one from ask if need be.
+func (t *sharedTurn) share(ctx context.Context, call Call, ask func(Call) (*client.Lease, client.Call, error)) (*client.Lease, error) {
 	key := client.Call{Action: call.Action, Args: client.Args{"": call.Args}}.String()
 	found, _ := t.shares.LoadOrStore(key, &share{})
 	s := found.(*share)
@@ -47,10 +48,10 @@ func (t *sharedTurn) share(ctx context.Context, call Call) (*client.Lease, error
 		}
 	}
 	call.ID = cmp.Or(s.unanswered, rand.Text())
-	lease, typed, err := acquire(ctx, t.Turn, call)
+	lease, typed, err := ask(call)
 	if reason := client.Reason(err); s.unanswered != "" && (reason == "already_used" || reason == "approval_expired") {
 		call.ID = rand.Text()
-		lease, typed, err = acquire(ctx, t.Turn, call)
+		lease, typed, err = ask(call)
 	}
 	s.unanswered = ""
 	switch {
