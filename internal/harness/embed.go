@@ -60,7 +60,7 @@ func connect(ctx context.Context, opts RunOptions, onApproval func(client.Call, 
 		// A kept connection could die with its server, under a request that is not safe to repeat.
 		l.cfg, l.transport.DialContext, l.transport.DisableKeepAlives = opts.Config, redial, true
 	}
-	if l.client, err = client.New(cfg); err != nil {
+	if l.client, err = newClient(cfg); err != nil {
 		return nil, err
 	}
 	ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -60,7 +59,7 @@ type source func(context.Context, broker.Call) (*client.Lease, func() error, err
 
 // Exec runs a command with a lease for each ask, or not at all, and releases them however it ends.
 func Exec(ctx context.Context, opts ExecOptions) error {
-	if err := opts.Sandbox.check(); err != nil {
+	if err := cmp.Or(opts.Sandbox.check(), checkDescriptors(opts.Asks)); err != nil {
 		return err
 	}
 	hold, err := findSource(opts.AllowPlainHTTP)
@@ -137,6 +136,23 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 	return err
 }
 
+func checkDescriptors(asks []Ask) error {
+	for i, ask := range asks {
+		if ask.FD != 0 && slices.ContainsFunc(asks[:i], func(earlier Ask) bool { return earlier.FD == ask.FD }) {
+			return fmt.Errorf("two actions have --fd %d; give each a descriptor of its own", ask.FD)
+		}
+	}
+	return nil
+}
+
+// newClient words the refusal of plain HTTP for a command line.
+func newClient(cfg client.Config) (*client.Client, error) {
+	if setting.CheckURL("", cfg.URL, true) == nil && setting.CheckURL("", cfg.URL, cfg.AllowPlainHTTP) != nil {
+		return nil, fmt.Errorf("%s is plain HTTP off loopback; use https, or add --allow-plain-http", cfg.URL)
+	}
+	return client.New(cfg)
+}
+
 func findSource(allowPlainHTTP bool) (source, error) {
 	turnFile := os.Getenv(turnFileVar)
 	if turnFile == "" && os.Getenv(BrokerVar) != "" {
@@ -158,7 +174,7 @@ func findSource(allowPlainHTTP bool) (source, error) {
 			return nil, fmt.Errorf("%s: %w", keyFileVar, err)
 		}
 	}
-	c, err := client.New(cfg)
+	c, err := newClient(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -226,9 +242,6 @@ func feed(cmd *exec.Cmd, fd int, lease *client.Lease) error {
 	}
 	for len(cmd.ExtraFiles) <= fd-3 {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, nil)
-	}
-	if cmd.ExtraFiles[fd-3] != nil {
-		return errors.New("two actions have the same --fd")
 	}
 	cmd.ExtraFiles[fd-3] = r
 	go func() {

@@ -90,6 +90,8 @@ func TestEachRefusalHasOneLineAndItsOwnStatus(t *testing.T) {
 	refused(harness.StatusFailed, execContacts+"--arg a=b", "no argument")
 	refused(harness.StatusFailed, execContacts+"--env A=b", "name alone")
 	refused(harness.StatusFailed, "ISSUER_TURN_TOKEN_FILE= "+execContacts, "issuer run")
+	// The second action would be denied, so this is found before any lease is asked for.
+	refused(harness.StatusFailed, execContacts+"--fd 3 --action thread.read --arg thread=1 --fd 3", "two actions have --fd 3")
 	refused(127, execContacts+"no-such-program", "not found")
 	u.sh(0, "ln $ISSUER_KEY_FILE $HOME/copy")
 	refused(harness.StatusUnconfined, execContacts, "--accept-gap links")

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/toolenv"
 	"github.com/jitissuer/jit-issuer/secret"
 )
@@ -19,6 +20,13 @@ func TestLeasesOfOneKindDoNotMix(t *testing.T) {
 	if err != nil || env["PGHOST"] != "" || env["PGUSER"] != "second" || env["ISSUER_FD3_PGUSER"] != "first" || env["ISSUER_FD3_PGHOST"] != "elsewhere" {
 		t.Errorf("got %v, %v", env, err)
 	}
+}
+
+func TestPlainHTTPNeedsItsFlag(t *testing.T) {
+	_, err := newClient(client.Config{URL: "http://issuer.example.com"})
+	expect.Error(t, err, "--allow-plain-http")
+	_, err = newClient(client.Config{URL: "http://issuer.example.com", AllowPlainHTTP: true})
+	expect.OK(t, err)
 }
 
 func TestGHTarget(t *testing.T) {
