@@ -4,7 +4,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"syscall"
 )
 
@@ -103,20 +102,4 @@ func absolute(path string) string {
 	}
 	dir, _ := syscall.Getwd() // In a deleted folder, no relative path exists.
 	return filepath.Join("/", dir, path)
-}
-
-// keepDescriptors stops the descriptors that this process inherited from passing on.
-func keepDescriptors() error {
-	dir, err := os.Open("/dev/fd")
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	names, err := dir.Readdirnames(0)
-	for _, name := range names {
-		if fd, _ := strconv.Atoi(name); fd > 2 {
-			syscall.CloseOnExec(fd)
-		}
-	}
-	return err
 }

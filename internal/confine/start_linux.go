@@ -35,7 +35,7 @@ func kernelABI() int {
 // must not use Pdeathsig.
 func (p *Plan) Start(cmd *exec.Cmd) error {
 	// That thread shares our memory, and for a moment the child's Landlock domain.
-	if err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), keepDescriptors()); err != nil {
+	if err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), withholdDescriptors()); err != nil {
 		return fmt.Errorf("confining the command: %w", err)
 	}
 	return onSpareThread(func() error {

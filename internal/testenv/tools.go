@@ -3,6 +3,7 @@
 package testenv
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"os/exec"
@@ -46,13 +47,26 @@ func Tool(t testing.TB, program string, packages ...string) string {
 // of their programs.
 func Conda(t testing.TB, packages ...string) string {
 	t.Helper()
-	dir := install(t, strings.ReplaceAll(strings.Join(packages, "+"), "=", "-"), func(dir string) *exec.Cmd {
+	return conda(t, strings.ReplaceAll(strings.Join(packages, "+"), "=", "-"), packages)
+}
+
+// CondaNamed is Conda for a list of packages too long to name a folder: conda
+// cannot relocate programs to a path of more than 255 bytes.
+func CondaNamed(t testing.TB, name string, packages ...string) string {
+	t.Helper()
+	digest := sha256.Sum256([]byte(strings.Join(packages, " ")))
+	return conda(t, fmt.Sprintf("%s-%x", name, digest[:4]), packages)
+}
+
+func conda(t testing.TB, folder string, packages []string) string {
+	t.Helper()
+	dir := install(t, folder, func(dir string) *exec.Cmd {
 		for _, installer := range []string{"micromamba", "conda"} {
 			if _, err := exec.LookPath(installer); err == nil {
 				return command(installer, append([]string{"create", "-q", "-y", "-p", dir, "--override-channels", "-c", "conda-forge"}, packages...)...)
 			}
 		}
-		Skip(t, "needs %s: put its programs on PATH, or install micromamba or conda", strings.Join(packages, ", "))
+		Skip(t, "needs %s: install micromamba or conda", strings.Join(packages, ", "))
 		return nil
 	})
 	return filepath.Join(dir, "bin")

@@ -14,8 +14,8 @@ import (
 const (
 	// FileName is the map's usual name, beside the config file.
 	FileName = "tools.yaml"
-	// Repo, as the whole value of an argument of git or gh, stands for the repository in use.
-	Repo = "{repo}"
+	// repoInUse, as the whole value of an argument of git or gh, stands for the repository in use.
+	repoInUse = "{repo}"
 )
 
 var programPattern = regexp.MustCompile(`^\w[\w.+-]{0,63}$`)
@@ -50,8 +50,8 @@ func Load(path string) (Map, error) {
 			at.At("action").Errorf("%v", err)
 		}
 		for name, value := range entry.Args {
-			if strings.Contains(value, Repo) && (value != Repo || tool != "git" && tool != "gh") {
-				at.At("args").At(name).Errorf("%s works only for git and gh, and only as the whole value", Repo)
+			if strings.Contains(value, repoInUse) && (value != repoInUse || tool != "git" && tool != "gh") {
+				at.At("args").At(name).Errorf("%s works only for git and gh, and only as the whole value", repoInUse)
 			}
 		}
 	}
@@ -62,7 +62,7 @@ func Load(path string) (Map, error) {
 func (e Entry) Fixed() map[string][]string {
 	args := map[string][]string{}
 	for name, value := range e.Args {
-		if value != Repo {
+		if value != repoInUse {
 			args[name] = []string{value}
 		}
 	}
@@ -73,7 +73,7 @@ func (e Entry) Fixed() map[string][]string {
 func (e Entry) For(repo string) (map[string][]string, error) {
 	args := e.Fixed()
 	for name, value := range e.Args {
-		if value != Repo {
+		if value != repoInUse {
 			continue
 		}
 		if repo == "" {
