@@ -623,6 +623,7 @@ components:
             properties:
               token: {type: string, description: The access_token of the exchange's reply.}
               token_type_hint: {type: string, description: Ignored.}
+              wait: {type: string, description: "For a release, in place of the query's wait."}
 
   responses:
     Refused:
