@@ -15,7 +15,7 @@ import (
 )
 
 // ghItem matches the address of an issue or a pull request, which gh takes in place of its number.
-var ghItem = regexp.MustCompile(`^(https?://[^/]+/[^/]+/[^/]+)/(issues|pull)/\d`)
+var ghItem = regexp.MustCompile(`^((?i:https?)://[^/]+/[^/]+/[^/]+)/(issues|pull)/\d`)
 
 func originVar(tool string) string { return "ISSUER_ORIGIN_" + strings.ToUpper(tool) }
 
@@ -62,7 +62,8 @@ func ghTarget(args []string) (repo string, hosts []string) {
 		if !joined && i+1 < len(args) {
 			value = args[i+1]
 		}
-		path := strings.Split(strings.TrimPrefix(arg, "/"), "/")
+		address, _, _ := strings.Cut(arg, "?")
+		path := strings.Split(strings.TrimPrefix(address, "/"), "/")
 		switch item := ghItem.FindStringSubmatch(arg); {
 		case i > 0 && slices.Contains([]string{"-b", "--body", "-t", "--title"}, args[i-1]):
 		case name == "-R" || name == "--repo":
@@ -71,7 +72,7 @@ func ghTarget(args []string) (repo string, hosts []string) {
 			flagged = append(flagged, arg[2:])
 		case name == "--hostname":
 			hosts = append(hosts, value)
-		case args[0] == "api" && (path[0] == "https:" || path[0] == "http:"):
+		case args[0] == "api" && (strings.EqualFold(path[0], "https:") || strings.EqualFold(path[0], "http:")):
 			hosts = append(hosts, toolenv.HostOf(arg))
 		case args[0] == "api" && len(path) > 2 && path[0] == "repos" && path[1] != "{owner}":
 			named = append(named, path[1]+"/"+path[2])

@@ -38,6 +38,9 @@ func TestGHTarget(t *testing.T) {
 		"api --hostname=other.example repos/acme/api/issues":    "acme/api other.example",
 		"api https://other.example/user":                        " other.example",
 		"pr view https://other.example/acme/api/pull/1":         "acme/api other.example",
+		"api HTTPS://other.example/user":                        " other.example",
+		"pr view HTTPS://other.example/acme/api/pull/1":         "acme/api other.example",
+		"api /repos/acme/api?per_page=1":                        "acme/api",
 		"pr comment 1 -b https://other.example/acme/api/pull/1": "",
 	} {
 		repo, hosts := ghTarget(strings.Fields(command))
