@@ -70,6 +70,9 @@ type Tx interface {
 	// LockFamily returns a root session, and makes others wait who would lock it.
 	// It guards the session's descendants too, and all their leases and approvals.
 	LockFamily(root string) (*Session, error)
+	// LockSessions is Sessions, each as it is under its family's lock. Hold the admission
+	// lock exclusively, so that none is opened meanwhile.
+	LockSessions(SessionFilter) ([]*Session, error)
 	// Foresee says that LockFamily will be followed by UseOnce and LeaseOfCall with these
 	// arguments, so that a store may ask for all three at once, and use the id up early.
 	Foresee(id [16]byte, forgetAt time.Time, call CallKey)
@@ -93,6 +96,9 @@ type Tx interface {
 	PutApproval(*Approval)
 	// Append adds a record to the audit log when the transaction commits.
 	Append(audit.Record)
+	// Provisional lets Update return before this transaction is durable. It outlives the
+	// process, but a power cut may undo it until any later write is durable.
+	Provisional()
 }
 
 // Page selects part of a list. The zero Page is all of it.

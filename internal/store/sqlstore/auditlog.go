@@ -2,12 +2,9 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"math"
 	"strings"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -17,36 +14,7 @@ var _ audit.Store = (*Store)(nil)
 
 // ViewAudit implements audit.Store.
 func (s *Store) ViewAudit(ctx context.Context, fn func(audit.View) error) error {
-	if p, ok := s.engine.(*postgres); ok {
-		options := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
-		return pgx.BeginTxFunc(ctx, p.pool, options, func(t pgx.Tx) error {
-			return fn(auditView{q: queryFunc(func(sql string, args []any, each func(scanner) error) error {
-				rows, err := t.Query(ctx, p.number(sql), args...)
-				if err != nil {
-					return err
-				}
-				return eachPostgresRow(rows, each)
-			})})
-		})
-	}
-	t, err := s.engine.(*sqlite).readers.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
-	if err != nil {
-		return err
-	}
-	defer func() { _ = t.Rollback() }() // It wrote nothing.
-	return fn(auditView{q: queryFunc(func(sql string, args []any, each func(scanner) error) error {
-		rows, err := t.QueryContext(ctx, sql, args...)
-		if err != nil {
-			return err
-		}
-		return eachRow(rows, each)
-	})})
-}
-
-type queryFunc func(sql string, args []any, each func(scanner) error) error
-
-func (f queryFunc) query(sql string, args []any, each func(scanner) error) error {
-	return f(sql, args, each)
+	return s.snapshot(ctx, func(q querier) error { return fn(auditView{q}) })
 }
 
 // auditView implements audit.View.

@@ -3,9 +3,6 @@ package sqlstore
 import (
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
@@ -23,32 +20,6 @@ type foresight struct {
 
 func (t *tx) Foresee(id [16]byte, forgetAt time.Time, call store.CallKey) {
 	t.foreseen = &foresight{id: id, forgetAt: forgetAt, call: call}
-}
-
-func (t *tx) LockFamily(root string) (*store.Session, error) {
-	w, batches := t.writer.(*postgresWriter)
-	f := t.foreseen
-	if !batches || f == nil || f.asked {
-		return t.lockFamily(root)
-	}
-	f.asked = true
-	var s *store.Session
-	w.queued.Queue(w.number(lockRoot), root).Query(func(rows pgx.Rows) error {
-		return eachPostgresRow(rows, func(row scanner) (err error) {
-			s, err = scanSession(row)
-			return err
-		})
-	})
-	w.queued.Queue(w.number(insertUsed), f.id[:], millis(f.forgetAt)).Exec(func(tag pgconn.CommandTag) error {
-		f.fresh = tag.RowsAffected() == 1
-		return nil
-	})
-	// A statement of its own sees what the lock's last holder wrote.
-	leases, err := all(w, scanValue[int], `SELECT 1 FROM leases`+ofCall, f.call.Session, f.call.Turn, f.call.CallID, f.call.Action)
-	if f.noLease = len(leases) == 0; err == nil && s == nil {
-		err = store.ErrNotFound
-	}
-	return s, err
 }
 
 func (t *tx) UseOnce(id [16]byte, forgetAt time.Time) (bool, error) {

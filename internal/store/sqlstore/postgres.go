@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,19 +11,13 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
-
-	"github.com/jitissuer/jit-issuer/binding"
-	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
 const (
-	// postgresLanes matches the rows that the first migration puts in audit_lanes.
-	postgresLanes = 64
 	// A connection can die without a word, as in a failover. So each round trip has this
 	// long, and a little more for each statement that it carries.
 	tripTimeout      = 10 * time.Second
@@ -153,6 +146,8 @@ func (p *postgres) Now() time.Time { return p.clock.Load().timeAt(time.Now()) }
 
 func (p *postgres) locks() bool { return true }
 
+func (p *postgres) Lost() <-chan error { return nil }
+
 func (p *postgres) Close() error {
 	p.stop()
 	p.running.Wait()
@@ -173,7 +168,7 @@ func (p *postgres) number(sql string) string {
 	return numbered
 }
 
-func (p *postgres) transact(ctx context.Context, fn func(writer) ([]auditRow, error)) error {
+func (p *postgres) transact(ctx context.Context, fn transaction) error {
 	conn, err := p.acquire(ctx)
 	if err != nil {
 		return err
@@ -185,11 +180,9 @@ func (p *postgres) transact(ctx context.Context, fn func(writer) ([]auditRow, er
 
 	w := &postgresWriter{postgres: p, ctx: ctx, conn: conn, queued: &pgx.Batch{}}
 	w.exec(`BEGIN`)
-	records, err := fn(w)
+	end, err := fn(w)
 	if err == nil {
-		w.append(records)
-		w.exec(`COMMIT`)
-		err = w.flush()
+		err = w.commit(end)
 	}
 	if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
 		ctx, cancel := context.WithTimeout(ctx, tripTimeout)
@@ -206,6 +199,19 @@ func (p *postgres) acquire(ctx context.Context) (*pgxpool.Conn, error) {
 }
 
 func (p *postgres) reader(ctx context.Context) querier { return postgresReader{p, ctx} }
+
+func (p *postgres) snapshot(ctx context.Context, fn func(querier) error) error {
+	options := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
+	return pgx.BeginTxFunc(ctx, p.pool, options, func(t pgx.Tx) error {
+		return fn(queryFunc(func(sql string, args []any, each func(scanner) error) error {
+			rows, err := t.Query(ctx, p.number(sql), args...)
+			if err != nil {
+				return err
+			}
+			return eachPostgresRow(rows, each)
+		}))
+	})
+}
 
 type postgresReader struct {
 	*postgres
@@ -237,84 +243,4 @@ func eachPostgresRow(rows pgx.Rows, each func(scanner) error) error {
 		}
 	}
 	return rows.Err()
-}
-
-// postgresWriter holds writes back, and sends them in one round trip with the
-// next read or the commit.
-type postgresWriter struct {
-	*postgres
-	ctx    context.Context
-	conn   *pgxpool.Conn
-	queued *pgx.Batch
-	err    error
-}
-
-func (w *postgresWriter) exec(sql string, args ...any) { w.queued.Queue(w.number(sql), args...) }
-
-func (w *postgresWriter) count(sql string, args ...any) (n int64, err error) {
-	w.queued.Queue(w.number(sql), args...).Exec(func(tag pgconn.CommandTag) error {
-		n = tag.RowsAffected()
-		return nil
-	})
-	err = w.flush()
-	return n, err
-}
-
-func (w *postgresWriter) query(sql string, args []any, each func(scanner) error) error {
-	w.queued.Queue(w.number(sql), args...).Query(func(rows pgx.Rows) error { return eachPostgresRow(rows, each) })
-	return w.flush()
-}
-
-const (
-	insertUsed = `INSERT INTO used_once (id, forget_at) VALUES (?, ?) ON CONFLICT DO NOTHING`
-	lockRoot   = `SELECT ` + sessionColumns + ` FROM sessions WHERE id = ? FOR UPDATE`
-)
-
-func (w *postgresWriter) useOnce(id [16]byte, forgetAt time.Time) (bool, error) {
-	n, err := w.count(insertUsed, id[:], millis(forgetAt))
-	return n == 1, err
-}
-
-func (w *postgresWriter) forgetUsed(now time.Time) {
-	w.exec(`DELETE FROM used_once WHERE forget_at < ?`, millis(now))
-}
-
-func (w *postgresWriter) lockAdmission(exclusive bool) {
-	const key = `7311468520041` // Among the database's advisory locks.
-	if exclusive {
-		w.exec(`SELECT pg_advisory_xact_lock(` + key + `)`)
-	} else {
-		w.exec(`SELECT pg_advisory_xact_lock_shared(` + key + `)`)
-	}
-}
-
-func (w *postgresWriter) lockFamily(root string) (*store.Session, error) {
-	return one(w, scanSession, lockRoot, root)
-}
-
-func (w *postgresWriter) sessionChanged(string) {}
-
-func (w *postgresWriter) flush() error {
-	if w.err == nil {
-		ctx, cancel := context.WithTimeout(w.ctx, tripTimeout+time.Duration(w.queued.Len())*statementTimeout)
-		defer cancel()
-		w.err = w.conn.SendBatch(ctx, w.queued).Close()
-	}
-	w.queued = &pgx.Batch{}
-	return w.err
-}
-
-// append extends one lane's chain, as audit.Link.Next does. The database does the
-// hashing, so the lane is locked only from here to the commit in the same round trip.
-// The join draws the id after the lock, and fails on a lane that is missing.
-func (w *postgresWriter) append(records []auditRow) {
-	if len(records) == 0 {
-		return
-	}
-	lane := int(crc32.ChecksumIEEE([]byte(binding.RootID(records[0].Session))) % postgresLanes)
-	for _, r := range records {
-		w.exec(`WITH head AS (UPDATE audit_lanes SET seq = seq + 1, hash = sha256(hash || ?::bytea) WHERE lane = ? RETURNING seq, hash)
-			INSERT INTO audit (lane, seq, hash, `+auditColumns+`)
-			SELECT ?, seq, hash, ?, ?, ?, ?, ?, ?, ?, ? FROM (SELECT 1) AS one LEFT JOIN head ON true`, append([]any{r.body, lane, lane}, r.values()...)...)
-	}
 }

@@ -119,7 +119,7 @@ func openReaders(path string) (*sql.DB, error) {
 	return db, err
 }
 
-func (s *sqlite) transact(ctx context.Context, fn func(writer) ([]auditRow, error)) error {
+func (s *sqlite) transact(ctx context.Context, fn transaction) error {
 	if s.writer == nil {
 		return errors.New("the store is open only for reading")
 	}
@@ -128,7 +128,29 @@ func (s *sqlite) transact(ctx context.Context, fn func(writer) ([]auditRow, erro
 
 func (s *sqlite) reader(ctx context.Context) querier { return sqliteReader{ctx, s} }
 
+func (s *sqlite) snapshot(ctx context.Context, fn func(querier) error) error {
+	t, err := s.readers.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = t.Rollback() }() // It wrote nothing.
+	return fn(queryFunc(func(sql string, args []any, each func(scanner) error) error {
+		rows, err := t.QueryContext(ctx, sql, args...)
+		if err != nil {
+			return err
+		}
+		return eachRow(rows, each)
+	}))
+}
+
 func (s *sqlite) locks() bool { return false }
+
+func (s *sqlite) Lost() <-chan error {
+	if s.writer == nil {
+		return nil
+	}
+	return s.writer.log.reportLost
+}
 
 func (s *sqlite) Now() time.Time { return time.Now() }
 

@@ -25,7 +25,7 @@ type sqliteMemory struct {
 	newlyUsedUntil int64
 }
 
-func (w *sqliteWriter) lockFamily(root string) (*store.Session, error) {
+func (w *sqliteWriter) lockFamily(root string, _ *foresight) (*store.Session, error) {
 	if s := w.roots[root]; s != nil {
 		return s.Clone(), nil
 	}

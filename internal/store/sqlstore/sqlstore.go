@@ -26,13 +26,26 @@ var _ store.Store = (*Store)(nil)
 
 // engine is what differs between the two databases.
 type engine interface {
-	// transact runs fn, appends the records that it returns, and commits.
-	transact(ctx context.Context, fn func(writer) ([]auditRow, error)) error
-	reader(ctx context.Context) querier
+	transact(context.Context, transaction) error
+	reader(context.Context) querier
+	// snapshot gives fn one unchanging view of the store.
+	snapshot(ctx context.Context, fn func(querier) error) error
 	// locks is false where transactions run one at a time, and need no locks.
 	locks() bool
+	// Lost delivers, once, a failure after which nothing can be written until a restart.
+	Lost() <-chan error
 	Now() time.Time
 	Close() error
+}
+
+// transaction does its reads and writes, and says how to commit them.
+type transaction func(writer) (ending, error)
+
+type ending struct {
+	// records are appended to the audit log.
+	records []auditRow
+	// provisional lets the commit return before it is durable.
+	provisional bool
 }
 
 type scanner interface{ Scan(dest ...any) error }
@@ -40,6 +53,12 @@ type scanner interface{ Scan(dest ...any) error }
 // querier runs SQL whose parameters are written "?".
 type querier interface {
 	query(sql string, args []any, each func(scanner) error) error
+}
+
+type queryFunc func(sql string, args []any, each func(scanner) error) error
+
+func (f queryFunc) query(sql string, args []any, each func(scanner) error) error {
+	return f(sql, args, each)
 }
 
 // writer is a querier inside a transaction.
@@ -51,7 +70,9 @@ type writer interface {
 	count(sql string, args ...any) (int64, error)
 
 	lockAdmission(exclusive bool)
-	lockFamily(root string) (*store.Session, error)
+	// lockFamily may answer a foresight, which may be nil, in the same step.
+	lockFamily(root string, f *foresight) (*store.Session, error)
+	lockFamiliesOf(sessions *where)
 	// sessionChanged is told of each write to a session.
 	sessionChanged(id string)
 	useOnce(id [16]byte, forgetAt time.Time) (fresh bool, err error)
@@ -64,25 +85,17 @@ func (s *Store) Update(ctx context.Context, fn func(store.Tx) error) error {
 }
 
 func (s *Store) update(ctx context.Context, fn func(*tx) error) error {
-	return s.transact(ctx, func(w writer) ([]auditRow, error) {
+	return s.transact(ctx, func(w writer) (ending, error) {
 		t := &tx{reader: reader{w}, writer: w}
 		if err := fn(t); err != nil {
-			return nil, err
+			return ending{}, err
 		}
-		return t.records, t.err
+		return t.ending, t.err
 	})
 }
 
 // Read implements store.Store.
 func (s *Store) Read(ctx context.Context) store.Reader { return reader{s.reader(ctx)} }
-
-// Lost delivers, once, a failure after which nothing can be written until a restart.
-func (s *Store) Lost() <-chan error {
-	if lite, ok := s.engine.(*sqlite); ok && lite.writer != nil {
-		return lite.writer.reportLost
-	}
-	return nil
-}
 
 // Claim implements store.Store.
 func (s *Store) Claim(ctx context.Context, backend string, now, until time.Time, limit int) (leases []*store.Lease, err error) {

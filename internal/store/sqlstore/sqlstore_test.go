@@ -128,7 +128,7 @@ func TestAnIDStaysUsedAcrossARestart(t *testing.T) {
 
 func TestAFailedSyncIsNeverReportedAsDurable(t *testing.T) {
 	s := mustOpenSQLite(t, filepath.Join(t.TempDir(), "issuer.db"))
-	if err := s.engine.(*sqlite).writer.wal.Close(); err != nil {
+	if err := s.engine.(*sqlite).writer.log.file.Close(); err != nil {
 		t.Fatal(err)
 	}
 	defer func() {

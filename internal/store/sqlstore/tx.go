@@ -15,7 +15,7 @@ import (
 type tx struct {
 	reader
 	writer
-	records []auditRow
+	ending
 	// foreseen is nil unless the transaction has said what it will ask.
 	foreseen *foresight
 	// err is a failure to encode, which undoes the transaction.
@@ -23,6 +23,22 @@ type tx struct {
 }
 
 func (t *tx) LockAdmission(exclusive bool) { t.lockAdmission(exclusive) }
+
+func (t *tx) LockFamily(root string) (*store.Session, error) {
+	f := t.foreseen
+	if f == nil || f.asked {
+		return t.lockFamily(root, nil)
+	}
+	f.asked = true
+	return t.lockFamily(root, f)
+}
+
+func (t *tx) LockSessions(f store.SessionFilter) ([]*store.Session, error) {
+	t.lockFamiliesOf(sessionsWhere(f))
+	return t.Sessions(f)
+}
+
+func (t *tx) Provisional() { t.provisional = true }
 
 func (t *tx) CreateSession(s *store.Session) {
 	t.exec(`INSERT INTO sessions (id, principal, agent, due_at, ended_at, doc) VALUES (?, ?, ?, ?, ?, ?)`,

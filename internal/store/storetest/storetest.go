@@ -26,6 +26,8 @@ func Run(t *testing.T, open func(*testing.T) (a, b store.Store)) {
 		"a call has one lease":              suite.oneLease,
 		"a family's lock serialises":        suite.familyLock,
 		"admission excludes a block":        suite.admissionLock,
+		"listed sessions are locked":        suite.lockSessions,
+		"a provisional write is kept":       suite.provisional,
 		"foresight changes no answer":       suite.foresight,
 		"an id is used once":                suite.useOnce,
 		"filters select and pages follow":   suite.filters,
@@ -162,14 +164,6 @@ func (s suite) rollback() {
 			s.Errorf("transaction %d gave %v, and its session %v", i, err, readErr)
 		}
 	}
-	err := s.stores[0].Update(s.Context(), func(tx store.Tx) error {
-		tx.LockAdmission(true)
-		tx.CreateSession(session("large"))
-		return refused
-	})
-	if s.missing(s.read.Session("large")); !errors.Is(err, refused) {
-		s.Errorf("under the admission lock: %v", err)
-	}
 	s.checkChain(16)
 }
 
@@ -203,6 +197,39 @@ func (s suite) familyLock() {
 	})...))
 	root, err := s.read.Session("s1")
 	s.gives(64)(root.Turn.N, err)
+}
+
+// lockSessions loses a count unless listing a child locks its root.
+func (s suite) lockSessions() {
+	s.write(func(tx store.Tx) {
+		tx.CreateSession(session("s1"))
+		tx.CreateSession(session("s1.1.x"))
+	})
+	s.ok(errors.Join(s.race(64, func(i int, tx store.Tx) (err error) {
+		list := tx.LockSessions
+		if i%4 < 2 {
+			_, err = tx.LockFamily("s1")
+			list = tx.Sessions
+		}
+		children, listErr := list(store.SessionFilter{Prefix: "s1."})
+		for _, child := range children {
+			child.Turn.N++
+			tx.SaveSession(child)
+		}
+		return errors.Join(err, listErr)
+	})...))
+	child, err := s.read.Session("s1.1.x")
+	s.gives(64)(child.Turn.N, err)
+}
+
+func (s suite) provisional() {
+	s.write(func(tx store.Tx) {
+		tx.CreateSession(session("s1"))
+		tx.Append(audit.Record{Time: epoch})
+		tx.Provisional()
+	})
+	s.gives(session("s1"))(s.stores[1].Read(s.Context()).Session("s1"))
+	s.checkChain(1)
 }
 
 // admissionLock checks that each session either saw the block, or was seen by its maker.

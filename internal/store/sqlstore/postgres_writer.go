@@ -1,0 +1,131 @@
+package sqlstore
+
+import (
+	"context"
+	"hash/crc32"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+// postgresLanes matches the rows that the first migration puts in audit_lanes.
+const postgresLanes = 64
+
+// postgresWriter holds writes back, and sends them in one round trip with the
+// next read or the commit.
+type postgresWriter struct {
+	*postgres
+	ctx    context.Context
+	conn   *pgxpool.Conn
+	queued *pgx.Batch
+	err    error
+}
+
+func (w *postgresWriter) exec(sql string, args ...any) { w.queued.Queue(w.number(sql), args...) }
+
+func (w *postgresWriter) count(sql string, args ...any) (n int64, err error) {
+	w.queued.Queue(w.number(sql), args...).Exec(func(tag pgconn.CommandTag) error {
+		n = tag.RowsAffected()
+		return nil
+	})
+	err = w.flush()
+	return n, err
+}
+
+func (w *postgresWriter) query(sql string, args []any, each func(scanner) error) error {
+	w.ask(sql, args, each)
+	return w.flush()
+}
+
+// ask queues a query, whose rows come with the next flush.
+func (w *postgresWriter) ask(sql string, args []any, each func(scanner) error) {
+	w.queued.Queue(w.number(sql), args...).Query(func(rows pgx.Rows) error { return eachPostgresRow(rows, each) })
+}
+
+const insertUsed = `INSERT INTO used_once (id, forget_at) VALUES (?, ?) ON CONFLICT DO NOTHING`
+
+func (w *postgresWriter) useOnce(id [16]byte, forgetAt time.Time) (bool, error) {
+	n, err := w.count(insertUsed, id[:], millis(forgetAt))
+	return n == 1, err
+}
+
+func (w *postgresWriter) forgetUsed(now time.Time) {
+	w.exec(`DELETE FROM used_once WHERE forget_at < ?`, millis(now))
+}
+
+func (w *postgresWriter) lockAdmission(exclusive bool) {
+	const key = `7311468520041` // Among the database's advisory locks.
+	if exclusive {
+		w.exec(`SELECT pg_advisory_xact_lock(` + key + `)`)
+	} else {
+		w.exec(`SELECT pg_advisory_xact_lock_shared(` + key + `)`)
+	}
+}
+
+func (w *postgresWriter) lockFamily(root string, f *foresight) (s *store.Session, err error) {
+	w.ask(`SELECT `+sessionColumns+` FROM sessions WHERE id = ? FOR UPDATE`, []any{root}, func(row scanner) (err error) {
+		s, err = scanSession(row)
+		return err
+	})
+	if f != nil {
+		w.queued.Queue(w.number(insertUsed), f.id[:], millis(f.forgetAt)).Exec(func(tag pgconn.CommandTag) error {
+			f.fresh = tag.RowsAffected() == 1
+			return nil
+		})
+		// A statement of its own sees what the lock's last holder wrote.
+		w.queued.Queue(w.number(`SELECT 1 FROM leases`+ofCall), f.call.Session, f.call.Turn, f.call.CallID, f.call.Action).Exec(func(tag pgconn.CommandTag) error {
+			f.noLease = tag.RowsAffected() == 0
+			return nil
+		})
+	}
+	if err = w.flush(); err == nil && s == nil {
+		err = store.ErrNotFound
+	}
+	return s, err
+}
+
+// lockFamiliesOf locks in the order of ids, so that two callers cannot deadlock.
+func (w *postgresWriter) lockFamiliesOf(sessions *where) {
+	w.exec(`SELECT 1 FROM sessions WHERE id IN (SELECT split_part(id, '.', 1) FROM sessions`+sessions.String()+`) ORDER BY id FOR UPDATE`, sessions.args...)
+}
+
+func (w *postgresWriter) sessionChanged(string) {}
+
+func (w *postgresWriter) commit(end ending) error {
+	if end.provisional {
+		w.exec(`SET LOCAL synchronous_commit = off`)
+	}
+	w.append(end.records)
+	w.exec(`COMMIT`)
+	return w.flush()
+}
+
+func (w *postgresWriter) flush() error {
+	if w.err == nil {
+		ctx, cancel := context.WithTimeout(w.ctx, tripTimeout+time.Duration(w.queued.Len())*statementTimeout)
+		defer cancel()
+		w.err = w.conn.SendBatch(ctx, w.queued).Close()
+	}
+	w.queued = &pgx.Batch{}
+	return w.err
+}
+
+// append extends one lane's chain, as audit.Link.Next does. The database does the
+// hashing, so the lane is locked only from here to the commit in the same round trip.
+// The join draws the id after the lock, and fails on a lane that is missing.
+func (w *postgresWriter) append(records []auditRow) {
+	if len(records) == 0 {
+		return
+	}
+	lane := int(crc32.ChecksumIEEE([]byte(binding.RootID(records[0].Session))) % postgresLanes)
+	for _, r := range records {
+		w.exec(`WITH head AS (UPDATE audit_lanes SET seq = seq + 1, hash = sha256(hash || ?::bytea) WHERE lane = ? RETURNING seq, hash)
+			INSERT INTO audit (lane, seq, hash, `+auditColumns+`)
+			SELECT ?, seq, hash, ?, ?, ?, ?, ?, ?, ?, ? FROM (SELECT 1) AS one LEFT JOIN head ON true`, append([]any{r.body, lane, lane}, r.values()...)...)
+	}
+}

@@ -1,0 +1,104 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"strings"
+)
+
+// sqliteConn is the connection that writes. It can undo the latest part of a
+// transaction, by starting again and repeating the rest. That is rare, whereas a
+// savepoint would copy every page that any job touches.
+type sqliteConn struct {
+	conn       *sql.Conn
+	statements map[string]*sql.Stmt
+	// written is every statement of this transaction that may have changed something.
+	written []statement
+	// err is the first failure. No statement runs until it has been undone.
+	err error
+}
+
+type statement struct {
+	sql  string
+	args []any
+}
+
+func (c *sqliteConn) begin() { _, _ = c.run(`BEGIN IMMEDIATE`) } // c.err keeps the error.
+
+func (c *sqliteConn) commit() error {
+	c.written = nil
+	_, err := c.run(`COMMIT`)
+	return err
+}
+
+func (c *sqliteConn) rollback() {
+	c.err = nil
+	_, _ = c.run(`ROLLBACK`) // SQLite may have done so already. If not, the next begin fails.
+	c.err, c.written = nil, nil
+}
+
+// mark names this point of the transaction, for undo.
+func (c *sqliteConn) mark() int { return len(c.written) }
+
+func (c *sqliteConn) undo(mark int) {
+	if c.err == nil && mark == len(c.written) {
+		return
+	}
+	kept := c.written[:mark]
+	c.rollback()
+	c.begin()
+	for _, s := range kept {
+		c.exec(s.sql, s.args...)
+	}
+}
+
+func (c *sqliteConn) exec(sql string, args ...any) { _, _ = c.count(sql, args...) } // c.err keeps the error.
+
+func (c *sqliteConn) count(sql string, args ...any) (int64, error) {
+	c.written = append(c.written, statement{sql, args})
+	return c.run(sql, args...)
+}
+
+func (c *sqliteConn) run(sql string, args ...any) (int64, error) {
+	prepared := c.prepared(sql)
+	if c.err != nil {
+		return 0, c.err
+	}
+	result, err := prepared.Exec(args...)
+	if c.err = err; err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+func (c *sqliteConn) query(sql string, args []any, each func(scanner) error) error {
+	if !strings.HasPrefix(sql, `SELECT `) {
+		c.written = append(c.written, statement{sql, args})
+	}
+	prepared := c.prepared(sql)
+	if c.err != nil {
+		return c.err
+	}
+	rows, err := prepared.Query(args...)
+	if c.err = err; err == nil {
+		c.err = eachRow(rows, each)
+	}
+	return c.err
+}
+
+func (c *sqliteConn) prepared(sql string) *sql.Stmt {
+	if c.err == nil && c.statements[sql] == nil {
+		c.statements[sql], c.err = c.conn.PrepareContext(context.Background(), sql)
+	}
+	return c.statements[sql]
+}
+
+func (c *sqliteConn) close() (err error) {
+	for _, prepared := range c.statements {
+		if prepared != nil {
+			err = errors.Join(err, prepared.Close())
+		}
+	}
+	return errors.Join(err, c.conn.Close())
+}

@@ -1,0 +1,91 @@
+package sqlstore
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+)
+
+// jobsPerCheckpoint is well below what fills the log to wal_autocheckpoint.
+const jobsPerCheckpoint = 600
+
+// sqliteLog makes the write-ahead log durable, and keeps it short.
+type sqliteLog struct {
+	db   *sql.DB
+	file *os.File
+	// syncing keeps syncs apart, since only one of two would hear of a failure.
+	syncing sync.Mutex
+	// lost is set once a sync fails. What is on the disk is then unknown, and a later
+	// sync would not say, so nothing more is reported as durable.
+	lost       atomic.Pointer[error]
+	reportLost chan error
+
+	// jobs counts those synced since the last checkpoint.
+	jobs          int
+	checkpointDue chan struct{}
+	running       sync.WaitGroup
+}
+
+func openLog(db *sql.DB, path string) (*sqliteLog, error) {
+	// SQLite puts the log beside the real file.
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(dir.Sync(), dir.Close()); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(filepath.Clean(path+"-wal"), os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	l := &sqliteLog{db: db, file: file, reportLost: make(chan error, 1), checkpointDue: make(chan struct{}, 1)}
+	l.running.Go(l.checkpoint)
+	return l, nil
+}
+
+// sync makes every commit so far durable. jobs is how many are waiting for that.
+func (l *sqliteLog) sync(jobs int) error {
+	l.syncing.Lock()
+	defer l.syncing.Unlock()
+	if err := syncData(l.file); err != nil {
+		err = fmt.Errorf("the disk failed to sync the store; mend it, and restart the issuer: %w", err)
+		if l.lost.CompareAndSwap(nil, &err) {
+			l.reportLost <- err
+		}
+	}
+	if l.jobs += jobs; l.jobs >= jobsPerCheckpoint && len(l.checkpointDue) == 0 {
+		l.jobs = 0
+		l.checkpointDue <- struct{}{}
+	}
+	return l.failure()
+}
+
+func (l *sqliteLog) failure() error {
+	if lost := l.lost.Load(); lost != nil {
+		return *lost
+	}
+	return nil
+}
+
+// checkpoint copies the log into the database beside the writer, so that little is
+// left for the writer's own checkpoint, which every request waits for.
+func (l *sqliteLog) checkpoint() {
+	for range l.checkpointDue {
+		_, _ = l.db.Exec(`PRAGMA wal_checkpoint(PASSIVE)`) // What it leaves undone, the writer's does.
+	}
+}
+
+func (l *sqliteLog) close() error {
+	close(l.checkpointDue)
+	l.running.Wait()
+	return errors.Join(l.file.Close(), l.db.Close())
+}
