@@ -67,8 +67,8 @@ type Request struct {
 	Grant json.RawMessage
 	// ExpiresAt is when the issuer will revoke.
 	ExpiresAt time.Time
-	// Record durably stores a handle, for a backend that must be able to clean up
-	// after a crash in the middle of Issue.
+	// Record stores a handle, for a backend that must be able to clean up after a
+	// crash in the middle of Issue. Only a power cut before Issue returns can lose it.
 	Record func(ctx context.Context, handle []byte) error
 }
 

@@ -21,6 +21,8 @@ type (
 	Args = binding.Args
 	// Receipt says how far an end has got: AllDeadBy, and each of its Leases' State and How.
 	Receipt = api.Receipt
+	// LeaseStatus is one of the Leases of a Receipt or a Status.
+	LeaseStatus = api.Lease
 	// Status is a session's State, the labels that it has Seen, and its Leases.
 	Status = api.Session
 	// Action has the Name, Description and JSON Schema of something that may be asked.

@@ -136,10 +136,11 @@ func (c *change) revokeSession(id string) error {
 // revokeIdentity ends the sessions of a principal, an agent or everyone.
 func (c *change) revokeIdentity(rev Revocation) (*store.Block, error) {
 	c.tx.LockAdmission(true)
-	live, err := c.tx.Sessions(store.SessionFilter{Principal: rev.Principal, Agent: rev.Agent, Live: true})
+	live, err := c.tx.LockSessions(store.SessionFilter{Principal: rev.Principal, Agent: rev.Agent, Live: true})
 	if err != nil {
 		return nil, err
 	}
+	c.now = c.Issuer.now() // Time may have passed while others held the locks.
 	if len(live) == 0 && !rev.All && !rev.Force {
 		past, err := c.tx.Sessions(store.SessionFilter{Principal: rev.Principal, Agent: rev.Agent, Page: store.Page{Limit: 1}})
 		if err != nil {

@@ -20,7 +20,8 @@ type Caller struct {
 	proofUsed bool
 }
 
-func (caller Caller) holdsToken() bool {
+// HoldsToken reports whether the proof is by the key that the token is bound to, if it is bound.
+func (caller Caller) HoldsToken() bool {
 	return caller.Token.Holder == "" || caller.Token.Holder == caller.Proof.Key
 }
 
@@ -35,9 +36,9 @@ func (c *change) authenticate(caller Caller, session string, kinds ...binding.Ki
 	switch {
 	case !slices.Contains(kinds, token.Kind):
 		return nil, refusal.New(refusal.InvalidToken, "This request needs a %s token, and was given the %s token.", kinds[0], token.Kind)
-	case !caller.holdsToken() && caller.Proof.Key == "":
+	case !caller.HoldsToken() && caller.Proof.Key == "":
 		return nil, refusal.New(refusal.InvalidProof, "This token is bound to a key; send a DPoP proof made with that key.")
-	case !caller.holdsToken():
+	case !caller.HoldsToken():
 		return nil, refusal.New(refusal.InvalidProof, "This token is bound to another key than the one that made the DPoP proof.")
 	case token.Session != session:
 		return nil, refusal.New(refusal.Forbidden, "This token belongs to another session.")

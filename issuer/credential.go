@@ -64,9 +64,8 @@ func (i *Issuer) pack(lease, holder string, cred backends.Credential) packed {
 		// Nobody may fetch it again, so only the means to revoke it are kept.
 		k = kept{Handle: k.Handle}
 	}
-	l := store.Lease{ID: lease}
-	i.seal(&l, k)
-	return packed{issued, cred.Name, l.KeyID, cred.ValidUntil.UTC(), HashToken(issued.AccessToken.Reveal()), l.Sealed}
+	sealed, keyID := i.encrypt(lease, k)
+	return packed{issued, cred.Name, keyID, cred.ValidUntil.UTC(), HashToken(issued.AccessToken.Reveal()), sealed}
 }
 
 func (k kept) issued(l *store.Lease) *Issued {
@@ -81,10 +80,15 @@ func (k kept) issued(l *store.Lease) *Issued {
 	return issued
 }
 
-// seal binds the ciphertext to the lease, so that it cannot be moved to another row.
-func (i *Issuer) seal(l *store.Lease, k kept) {
+// encrypt binds the ciphertext to the lease, so that it cannot be moved to another row.
+func (i *Issuer) encrypt(lease string, k kept) (sealed []byte, keyID string) {
 	plain, _ := json.Marshal(k) // Strings and bytes always encode.
-	l.Sealed, l.KeyID = i.opts.Sealer.Seal(plain, "lease "+l.ID)
+	return i.opts.Sealer.Seal(plain, "lease "+lease)
+}
+
+// keepHandle leaves a lease with only the means to revoke it.
+func (i *Issuer) keepHandle(l *store.Lease, handle []byte) {
+	l.Sealed, l.KeyID = i.encrypt(l.ID, kept{Handle: handle})
 }
 
 func (i *Issuer) unseal(l *store.Lease) (k kept, err error) {

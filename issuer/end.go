@@ -27,7 +27,7 @@ const (
 
 // Complete ends a session, and waits up to wait for its leases to end. It may be repeated.
 func (i *Issuer) Complete(ctx context.Context, caller Caller, session string, wait time.Duration) ([]*store.Lease, error) {
-	entitled := caller.Token.Kind == binding.SessionToken && caller.Token.Session == session && caller.holdsToken()
+	entitled := caller.Token.Kind == binding.SessionToken && caller.Token.Session == session && caller.HoldsToken()
 	return i.end(ctx, entitled, wait, []store.LeaseFilter{{Prefix: session}}, func(c *change) error {
 		line, err := c.authenticate(caller, session, binding.SessionToken)
 		if err != nil {
@@ -42,7 +42,7 @@ func (i *Issuer) EndTurn(ctx context.Context, caller Caller, session string, tur
 	token := caller.Token
 	mayEnd := token.Kind == binding.SessionToken || token.Kind == binding.TurnToken && token.Turn == turn
 	leases := []store.LeaseFilter{{Session: session, Turn: turn}, {Prefix: binding.ChildPrefix(session, turn)}}
-	return i.end(ctx, mayEnd && turn > 0 && token.Session == session && caller.holdsToken(), wait, leases, func(c *change) error {
+	return i.end(ctx, mayEnd && turn > 0 && token.Session == session && caller.HoldsToken(), wait, leases, func(c *change) error {
 		line, err := c.authenticate(caller, session, binding.SessionToken, binding.TurnToken)
 		switch {
 		case err != nil:
@@ -172,14 +172,13 @@ func (c *change) closeTurn(s *store.Session, reason string) error {
 	return c.endSessions(descendants, parentEnded)
 }
 
-// endSessions ends sessions from a listing, each as it is under its family's lock.
+// endSessions ends sessions that were listed under their families' locks.
 func (c *change) endSessions(listed []*store.Session, reason string) error {
 	for _, s := range listed {
-		s, err := c.session(s.ID)
-		if err == nil {
-			err = c.endSession(s, reason)
+		if c.sessions[s.ID] == nil {
+			c.sessions[s.ID] = s
 		}
-		if err != nil {
+		if err := c.endSession(c.sessions[s.ID], reason); err != nil {
 			return err
 		}
 	}

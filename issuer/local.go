@@ -28,7 +28,7 @@ type draft struct {
 
 // mintEarly returns nil unless the call is for a local backend, and looks sound.
 func (i *Issuer) mintEarly(ctx context.Context, caller Caller, q *question) *draft {
-	if q.invalid != nil || q.renderErr != nil || !caller.holdsToken() || caller.Token.Turn == 0 || !i.backends[q.action.Backend].local {
+	if q.invalid != nil || q.renderErr != nil || !caller.HoldsToken() || caller.Token.Turn == 0 || !i.backends[q.action.Backend].local {
 		return nil
 	}
 	now, token := i.now(), caller.Token

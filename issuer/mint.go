@@ -77,7 +77,7 @@ func (i *Issuer) mint(ctx context.Context, m *minting) (*Issued, error) {
 		return nil
 	})
 	if err != nil || orphaned {
-		i.seal(m.lease, kept{Handle: cred.Handle})
+		i.keepHandle(m.lease, cred.Handle)
 		if issued != nil && m.lease.Holder != "" {
 			i.discardUnlessIssued(m.lease)
 		} else {
@@ -137,8 +137,9 @@ func (i *Issuer) recordHandle(ctx context.Context, pending *store.Lease, handle 
 		if l == nil || l.State == store.Ended {
 			return errors.New("the lease was given up as abandoned")
 		}
-		c.seal(l, kept{Handle: handle})
+		c.keepHandle(l, handle)
 		c.tx.SaveLease(l)
+		c.tx.Provisional()
 		return nil
 	})
 	if err != nil {
@@ -182,7 +183,7 @@ func (c *change) activate(root *store.Session, l *store.Lease, p packed, about a
 func (c *change) fail(l *store.Lease, cred backends.Credential, why *refusal.Error) error {
 	l.Stop(mintFailed, c.now)
 	if len(cred.Handle) > 0 {
-		c.seal(l, kept{Handle: cred.Handle})
+		c.keepHandle(l, cred.Handle)
 	}
 	if !cred.ValidUntil.IsZero() {
 		l.Name, l.ValidUntil = cred.Name, cred.ValidUntil.UTC()

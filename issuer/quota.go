@@ -8,11 +8,13 @@ import (
 )
 
 const (
-	recountEvery = 5 * time.Second
-	// Counting costs the store about this much a row. An agent at its limit is
-	// counted no more often than keeps that to a twentieth of the time.
-	recountPerRow = 20 * time.Microsecond
-	maxTallies    = 100_000
+	// Counting holds the store for about a microsecond a row. The pauses between counts
+	// keep that to a thousandth of the time, or a twentieth for an agent at its limit.
+	pausePerRow        = time.Millisecond
+	pausePerRowAtLimit = 20 * time.Microsecond
+	shortestPause      = 5 * time.Second
+
+	maxTallies = 100_000
 )
 
 // quota bounds what one agent holds without making its sessions wait for each
@@ -24,22 +26,29 @@ type quota struct {
 }
 
 type tally struct {
-	held      int
-	countedAt time.Time
+	// held is counted, plus this replica's grants since.
+	held, counted int
+	countedAt     time.Time
+}
+
+func (t tally) pause(limit int) time.Duration {
+	if t.held >= limit {
+		return (time.Duration(t.held) * pausePerRowAtLimit).Truncate(10 * time.Millisecond)
+	}
+	return max(shortestPause, time.Duration(t.counted)*pausePerRow)
 }
 
 func (q *quota) take(agent, what string, limit int, now time.Time, count func() (int, error)) error {
 	q.mu.Lock()
 	t := q.tallies[agent]
 	q.mu.Unlock()
-	age := now.Sub(t.countedAt)
-	recount := age >= recountEvery || t.held >= limit && age >= (time.Duration(t.held)*recountPerRow).Truncate(10*time.Millisecond)
+	recount := now.Sub(t.countedAt) >= t.pause(limit)
 	if recount {
 		held, err := count()
 		if err != nil {
 			return err
 		}
-		t = tally{held, now}
+		t = tally{held, held, now}
 	}
 
 	q.mu.Lock()

@@ -32,8 +32,10 @@ func (i *Issuer) revokeUnrecorded(filters ...store.LeaseFilter) {
 // the store reported a failure. If it did, a repeat of the call gets the credential.
 func (i *Issuer) discardUnlessIssued(l *store.Lease) {
 	i.work.Go(func() {
+		var stored *store.Lease
+		var err error
 		for range discardAttempts {
-			stored, err := i.store.Read(i.life).Lease(l.ID)
+			stored, err = i.store.Read(i.life).Lease(l.ID)
 			if errors.Is(err, store.ErrNotFound) || err == nil && !stored.Issued {
 				i.discard(l)
 				return
@@ -42,6 +44,7 @@ func (i *Issuer) discardUnlessIssued(l *store.Lease) {
 				return
 			}
 		}
+		i.logFailure(err, "cannot tell whether a lease was issued, so its credential is left to the store's record", "lease", l.ID)
 	})
 }
 

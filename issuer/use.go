@@ -18,10 +18,8 @@ import (
 // even if the replica that has it is cut off from the store.
 
 const (
-	// leaseUsed is a request that was let through. One that was not is audit.Denied.
-	leaseUsed audit.Event = "lease.used"
-	holdLife              = 2 * time.Second
-	holdFresh             = 100 * time.Millisecond
+	holdLife  = 2 * time.Second
+	holdFresh = 100 * time.Millisecond
 )
 
 // Use is one request made with a lease's credential.
@@ -78,7 +76,7 @@ func (i *Issuer) Use(ctx context.Context, opened *store.Lease, use Use) (until t
 			until = c.hold(l, use.Hold)
 		}
 		c.about.Detail = use.Request
-		c.record(leaseUsed, c.about)
+		c.record(audit.LeaseUsed, c.about)
 		return nil
 	})
 	return until, err

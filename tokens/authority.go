@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/actor"
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
@@ -41,7 +42,7 @@ type ownClaims struct {
 	Subject   string         `json:"sub"`
 	IssuedAt  int64          `json:"iat"`
 	ExpiresAt int64          `json:"exp"`
-	Actor     *actor         `json:"act,omitzero"`
+	Actor     *actor.Claim   `json:"act,omitzero"`
 	Session   string         `json:"sid,omitzero"`
 	Turn      int            `json:"turn,omitzero"`
 	Details   []binding.Call `json:"authorization_details,omitzero"`
@@ -50,12 +51,6 @@ type ownClaims struct {
 	Holder    struct {
 		Thumbprint string `json:"jkt"`
 	} `json:"cnf,omitzero"`
-}
-
-// actor is RFC 8693's act: the acting agent outermost, and its parents within.
-type actor struct {
-	Subject string `json:"sub"`
-	Parent  *actor `json:"act,omitzero"`
 }
 
 // Authority mints and reads the issuer's session, turn, action and admin tokens.
@@ -80,12 +75,9 @@ func (a *Authority) Mint(t binding.Token, now time.Time) (secret.Value, error) {
 	}
 	claims := ownClaims{
 		Issuer: a.url, Audience: a.url, Subject: t.Principal, IssuedAt: now.Unix(), ExpiresAt: t.ExpiresAt.Unix(),
-		Session: t.Session, Turn: t.Turn, CallID: t.CallID,
+		Actor: actor.Nest(t.Agents), Session: t.Session, Turn: t.Turn, CallID: t.CallID,
 	}
 	claims.Holder.Thumbprint = t.Holder
-	for _, agent := range slices.Backward(t.Agents) {
-		claims.Actor = &actor{Subject: agent, Parent: claims.Actor}
-	}
 	if t.Call.Type != "" {
 		claims.Details = []binding.Call{t.Call}
 	}

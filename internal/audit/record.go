@@ -27,6 +27,8 @@ const (
 	LeaseRequested Event = "lease.requested"
 	LeaseIssued    Event = "lease.issued"
 	LeaseRepeated  Event = "lease.repeated"
+	// LeaseUsed is a request that the gateway let through.
+	LeaseUsed Event = "lease.used"
 	// LeaseFailed is a lease whose credential was never handed over.
 	LeaseFailed   Event = "lease.failed"
 	LeaseReleased Event = "lease.released"
@@ -42,6 +44,15 @@ const (
 	StoreRestored  Event = "store.restored"
 	DamageAccepted Event = "audit.damage_accepted"
 )
+
+// Events lists them all.
+func Events() []Event {
+	return []Event{
+		SessionOpened, SessionEnded, TurnOpened, TurnEnded, Denied, ActionAllowed,
+		LeaseRequested, LeaseIssued, LeaseRepeated, LeaseUsed, LeaseFailed, LeaseReleased, LeaseStuck, LeaseEnded,
+		AdminRevoked, BlockLifted, ApprovalRequested, ApprovalGiven, ApprovalDenied, StoreRestored, DamageAccepted,
+	}
+}
 
 // Record is one decision or change. It has no field that could hold a secret.
 type Record struct {

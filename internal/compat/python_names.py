@@ -5,6 +5,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+# Users get these from methods, and never construct them.
+PRIVATE = {f"{name}.__init__" for name in ("Lease", "Opening", "Session", "Turn")}
+
 
 def function(name: str, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[str]:
     yield f"{name} is {type(node).__name__}"
@@ -28,6 +31,8 @@ def members(body: list[ast.stmt]) -> Iterator[tuple[str, ast.AST]]:
 
 
 def facts(name: str, node: ast.AST | None) -> Iterator[str]:
+    if name in PRIVATE:
+        return
     yield name
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         yield from function(name, node)

@@ -15,13 +15,6 @@ import (
 // searchDepth is how many records a page looks through, unless asked for all.
 const searchDepth = 40_000
 
-var auditEvents = []audit.Event{
-	audit.Denied, audit.SessionOpened, audit.SessionEnded, audit.TurnOpened, audit.TurnEnded, audit.ActionAllowed,
-	audit.LeaseRequested, audit.LeaseIssued, audit.LeaseRepeated, audit.LeaseFailed, audit.LeaseReleased, audit.LeaseStuck, audit.LeaseEnded,
-	audit.ApprovalRequested, audit.ApprovalGiven, audit.ApprovalDenied, audit.AdminRevoked, audit.BlockLifted,
-	audit.StoreRestored, audit.DamageAccepted,
-}
-
 func entryCursor(e audit.Entry) string { return strconv.FormatInt(e.ID, 10) }
 
 func auditCursor(v *visit) (int64, error) {
@@ -91,7 +84,7 @@ func (c *console) audit(v *visit) error {
 		// Deeper goes on with a search that stopped at searchDepth.
 		Problem, Older, Deeper, Export string
 		Depth                          int
-	}{Events: auditEvents, Depth: searchDepth}
+	}{Events: audit.Events(), Depth: searchDepth}
 	p := page{Title: "Audit log", Section: "audit", Data: &data}
 	filter, form, err := c.auditFilter(v)
 	data.Form, data.Export = form, root+"/audit/export?"+form.Encode()

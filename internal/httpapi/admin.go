@@ -111,6 +111,9 @@ func (a *API) listAudit(w http.ResponseWriter, r *http.Request, _ string) error 
 		Session: query.Get("session"), Lease: query.Get("lease"), Principal: query.Get("principal"), Agent: query.Get("agent"),
 		Action: query.Get("action"), Event: audit.Event(query.Get("event")), Limit: page.Limit,
 	}
+	if filter.Event != "" && !slices.Contains(audit.Events(), filter.Event) {
+		return refusal.New(refusal.InvalidRequest, "%.40q is not an event; use one of %v.", filter.Event, audit.Events())
+	}
 	if filter.Since, err = a.parseTime("since", query); err != nil {
 		return err
 	}

@@ -119,6 +119,7 @@ func TestListingsFilterAndPage(t *testing.T) {
 				t.Errorf("%s gave %v, and in pages %v; want %d", query, whole, paged, want)
 			}
 		}
+		a.Do(a.Root(), get, "/v1/admin/audit?event=denid", nil).Want(400).Has("reason", "invalid_request")
 		a.Do(a.Root(), get, "/v1/admin/audit?limit=1", nil).Has("records.0.principal", "corp:eve")
 	})
 }

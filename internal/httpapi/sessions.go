@@ -88,8 +88,7 @@ func (a *API) admit(caller issuer.Caller, kinds ...binding.Kind) (done func(), e
 }
 
 func misused(caller issuer.Caller, kinds ...binding.Kind) bool {
-	token := caller.Token
-	return !slices.Contains(kinds, token.Kind) || token.Holder != "" && token.Holder != caller.Proof.Key
+	return !slices.Contains(kinds, caller.Token.Kind) || !caller.HoldsToken()
 }
 
 func (a *API) openTurn(w http.ResponseWriter, r *http.Request) error {

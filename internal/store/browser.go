@@ -9,7 +9,7 @@ import (
 
 // Browser answers the console's questions without loading what a page will not show.
 type Browser interface {
-	// SearchAudit is Reader.Audit, in a time that does not grow with a session's size.
+	// SearchAudit is Reader.Audit, with more to select by.
 	// If the search's Depth ran out first, resume is the Before that goes on from there.
 	SearchAudit(context.Context, AuditSearch) (entries []audit.Entry, resume int64, err error)
 	// LeasesByID leaves out the ids that no lease has.

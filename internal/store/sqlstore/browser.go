@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/audit"
@@ -11,68 +10,9 @@ import (
 
 var _ store.Browser = (*Store)(nil)
 
-// fewEntries is as many as are quick to fetch through the session's index and sort.
-const fewEntries = 5000
-
 // SearchAudit implements store.Browser.
 func (s *Store) SearchAudit(ctx context.Context, f store.AuditSearch) (entries []audit.Entry, resume int64, err error) {
-	q := s.reader(ctx)
-	span, err := auditSpanOf(q, f.Session)
-	if err != nil {
-		return nil, 0, err
-	}
-	if f.Before != 0 {
-		span.last = min(span.last, f.Before-1)
-	}
-	few := f.Session != "" && span.count <= fewEntries
-	if !few && f.Depth > 0 && span.last-span.first >= f.Depth {
-		span.first = span.last - f.Depth + 1
-		resume = span.first
-	}
-	w := &where{}
-	w.equal("event", string(f.Event))
-	oneOf(w, "event", f.Events)
-	w.equal("principal", f.Principal)
-	w.equal("agent", f.Agent)
-	w.equal("action", f.Action)
-	w.equal("lease_id", f.Lease)
-	w.time(`at >= ?`, f.Since)
-	w.time(`at < ?`, f.Until)
-	if few {
-		w.prefix(`session_id`, f.Session)
-		entries, err = sessionAudit(q, w, span.last, f.Limit)
-	} else {
-		w.prefix(`session_id || ''`, f.Session) // The expression keeps the planner off the slower index.
-		entries, err = scanAudit(q, w, span.first, span.last, f.Limit)
-	}
-	if f.Limit > 0 && len(entries) == f.Limit {
-		resume = 0
-	}
-	return entries, resume, err
-}
-
-type auditSpan struct{ first, last, count int64 }
-
-// auditSpanOf bounds the ids of a session's entries and counts them, or bounds the whole log's.
-func auditSpanOf(q querier, session string) (auditSpan, error) {
-	scan := func(row scanner) (s auditSpan, err error) {
-		err = row.Scan(&s.first, &s.last, &s.count)
-		return s, err
-	}
-	if session == "" {
-		return one(q, scan, `SELECT coalesce((SELECT min(id) FROM audit), 0), coalesce((SELECT max(id) FROM audit), 0), 0`)
-	}
-	w := &where{}
-	w.prefix("session_id", session)
-	return one(q, scan, `SELECT coalesce(min(id), 0), coalesce(max(id), 0), count(*) FROM audit`+w.String(), w.args...)
-}
-
-func oneOf[T ~string](w *where, column string, values []T) {
-	args := make([]any, len(values))
-	for i, value := range values {
-		args[i] = string(value)
-	}
-	w.when(len(values) > 0, column+` IN (`+strings.TrimSuffix(strings.Repeat("?,", len(values)), ",")+`)`, args...)
+	return searchAudit(s.reader(ctx), f)
 }
 
 // LeasesByID implements store.Browser.

@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -133,21 +132,6 @@ func (r reader) Approvals(f store.ApprovalFilter) ([]*store.Approval, error) {
 }
 
 func (r reader) Audit(f store.AuditFilter) ([]audit.Entry, error) {
-	w := &where{}
-	w.equal("principal", f.Principal)
-	w.equal("agent", f.Agent)
-	w.equal("action", f.Action)
-	w.equal("lease_id", f.Lease)
-	w.equal("event", string(f.Event))
-	w.prefix("session_id", f.Session)
-	w.time(`at >= ?`, f.Since)
-	w.time(`at < ?`, f.Until)
-	last := int64(math.MaxInt64)
-	if f.Before != 0 {
-		last = f.Before - 1
-	}
-	if f.Session != "" {
-		return sessionAudit(r.q, w, last, f.Limit)
-	}
-	return scanAudit(r.q, w, 1, last, f.Limit)
+	entries, _, err := searchAudit(r.q, store.AuditSearch{AuditFilter: f})
+	return entries, err
 }

@@ -131,6 +131,14 @@ func (w *where) equal(column, value string) { w.when(value != "", column+` = ?`,
 
 func (w *where) time(term string, t time.Time) { w.when(!t.IsZero(), term, millis(t)) }
 
+func oneOf[T ~string](w *where, column string, values []T) {
+	args := make([]any, len(values))
+	for i, value := range values {
+		args[i] = string(value)
+	}
+	w.when(len(values) > 0, column+` IN (`+strings.TrimSuffix(strings.Repeat("?,", len(values)), ",")+`)`, args...)
+}
+
 // prefix is for ids, whose characters all sort before "~".
 func (w *where) prefix(column, prefix string) {
 	w.when(prefix != "", column+` >= ? AND `+column+` < ?`, prefix, prefix+"~")
