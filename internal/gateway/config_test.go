@@ -76,6 +76,8 @@ func TestFaultsInTheConfig(t *testing.T) {
 		{file, `method: GET, path: "/{a}", headers: {Host: x}`, "not a header that a grant"},
 		{file, `method: POST, path: /x, body: {to: "{a}"}, free: [body.To]`, "could take"},
 		{file, `method: POST, path: /x, body: {to: "{a}"}, free: [query.to]`, "could take"},
+		{file, `method: POST, path: /x, body: {mail: {to: "{a}"}}, free: [query.mail.to]`, "could take"},
+		{file, `method: POST, path: /x, query: {"filter[owner]": "{a}"}, free: [body.filter.owner]`, "could take"},
 		{file, `method: POST, path: /x, body: {to: "{a}"}, free: [body]`, "wholly free"},
 		{file, `method: POST, path: /x, body: {to: "{a}"}, headers: {Content-Type: text/plain}`, "cannot be matched"},
 		{file, `method: POST, path: "/{a}", free: [body], headers: {Content-Type: application/x-www-form-urlencoded}`, "form cannot be free"},
@@ -88,4 +90,13 @@ func TestFaultsInTheConfig(t *testing.T) {
 			t.Errorf("%s; %s: got %v, want %q", c.backend, c.grant, err, c.want)
 		}
 	}
+}
+
+func TestNamesThatAreApartMayBeFree(t *testing.T) {
+	_, err := servertest.New(t, servertest.Options{YAML: inbox + `actions:
+  - name: search
+    backend: inbox
+    grant: {method: POST, path: /x, query: {filter.owner: me}, body: {mail: {to: me}}, free: [query.filter.state, body.mail.note]}
+`}).Load()
+	expect.OK(t, err)
 }

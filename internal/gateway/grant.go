@@ -219,7 +219,7 @@ func (g *Grant) free(part string) (_ string, err error) {
 			err = fmt.Errorf("the gateway sets %s; remove it from free", name)
 		}
 		part = "header." + name
-	case kind == "query" && (shadows(name, g.query) || shadows(name, top)), kind == "body" && shadows(name, g.query):
+	case reaches(name, g.query), kind == "query" && reaches(name, top):
 		err = fmt.Errorf("a server could take %s for a part that is not free; remove it", part)
 	case kind == "body":
 		if g.body == nil {
@@ -228,6 +228,12 @@ func (g *Grant) free(part string) (_ string, err error) {
 		err = makeRoom(g.body, strings.Split(name, "."))
 	}
 	return part, err
+}
+
+// reaches is shadows for a name with dots, which a server may read as steps into a bound value.
+func reaches[V any](name string, bound map[string]V) bool {
+	first, _, _ := strings.Cut(name, ".")
+	return shadows(name, bound) || shadows(first, bound)
 }
 
 // makeRoom adds the objects that lead to a free member.
