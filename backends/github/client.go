@@ -3,8 +3,11 @@ package github
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -97,7 +100,7 @@ func (b *backend) send(ctx context.Context, method, url string, bearer secret.Va
 	}
 	resp, err := b.http.Do(req)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach GitHub: %w", err)
+		return nil, unreachable(err)
 	}
 	defer resp.Body.Close()
 	r := &reply{status: resp.StatusCode, header: resp.Header, received: b.env.Now()}
@@ -109,6 +112,23 @@ func (b *backend) send(ctx context.Context, method, url string, bearer secret.Va
 	// Part of a reply is kept, because it may hold a token that must be revoked.
 	r.body, _ = io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
 	return r, nil
+}
+
+// unreachable leaves out the text of a protocol error, which quotes what the server sent.
+func unreachable(err error) error {
+	if certificate, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Errorf("cannot reach GitHub: %w; check api_url, and set ca_file if the server has a private authority", certificate)
+	}
+	cause := errors.New("the connection closed, timed out, or did not carry HTTP")
+	if network, ok := errors.AsType[*net.OpError](err); ok {
+		cause = network
+	}
+	for _, stopped := range []error{context.Canceled, context.DeadlineExceeded} {
+		if errors.Is(err, stopped) {
+			cause = stopped
+		}
+	}
+	return fmt.Errorf("cannot reach GitHub: %w; check api_url and any proxy", cause)
 }
 
 func (b *backend) clockDrift() time.Duration { return time.Duration(b.drift.Load()) }

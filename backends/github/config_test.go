@@ -64,6 +64,6 @@ func TestAnUntrustedCertificateGetsNoJWT(t *testing.T) {
 	f.config.CAFile = ""
 	f.backend = f.open()
 	_, err := f.try(readIssues, "acme/api")
-	expect.Error(t, err, "certificate")
+	expect.Error(t, err, "certificate", "ca_file")
 	f.wantRequests()
 }

@@ -216,6 +216,24 @@ func TestAnOutageIsNotARefusal(t *testing.T) {
 	}
 }
 
+func TestABrokenReplyIsNotQuoted(t *testing.T) {
+	f := start(t, githubtest.Options{})
+	cred := f.issue()
+	f.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			defer conn.Close()
+			_, _ = conn.Write([]byte("HTTP/1.1 400 Bad Request\r\nno colon before " + r.Header.Get("Authorization") + "\r\n\r\n"))
+		}
+	})
+	// The fixture looks for tokens in both errors.
+	_, err := f.try(readIssues, "acme/api")
+	expect.Error(t, err, "cannot reach GitHub", "any proxy")
+	_, err = f.revoke(cred)
+	expect.Error(t, err, "cannot reach GitHub", "any proxy")
+	f.Intercept(nil)
+	f.wantEnded(cred, backends.Verified)
+}
+
 func TestRedirectsAreNotFollowed(t *testing.T) {
 	elsewhere := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("followed to %s", r.URL) }))
 	defer elsewhere.Close()
