@@ -25,13 +25,16 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
+// maxReplyBytes is far above the largest reply, which is a role's inline policy.
+const maxReplyBytes = 1 << 20
+
 func (b *backend) connect(ctx context.Context) error {
 	c := &b.config
 	cfg, err := c.sdkConfig(ctx)
 	if err != nil {
 		return err
 	}
-	cfg.Logger = logging.Nop{}
+	cfg.Logger, cfg.HTTPClient = logging.Nop{}, boundedClient{cfg.HTTPClient}
 	b.sts = sts.NewFromConfig(cfg, func(o *sts.Options) {
 		o.BaseEndpoint = cmp.Or(optional(c.Endpoint), o.BaseEndpoint)
 		o.Retryer = retry.NewStandard(func(o *retry.StandardOptions) {
@@ -67,6 +70,17 @@ func (c *Config) sdkConfig(ctx context.Context) (sdk.Config, error) {
 	}
 	cfg.Credentials = defaultChain{cfg.Credentials}
 	return cfg, nil
+}
+
+// boundedClient cuts replies short, since the SDK reads one of any size into memory.
+type boundedClient struct{ next sdk.HTTPClient }
+
+func (c boundedClient) Do(req *http.Request) (*http.Response, error) {
+	resp, err := c.next.Do(req)
+	if err == nil {
+		resp.Body = http.MaxBytesReader(nil, resp.Body, maxReplyBytes)
+	}
+	return resp, err
 }
 
 func optional(text string) *string {

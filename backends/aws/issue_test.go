@@ -145,6 +145,24 @@ func TestOpenNeedsNoAWS(t *testing.T) {
 	expect.Error(t, err, "check the endpoint")
 }
 
+func TestAHugeReplyIsNotReadToItsEnd(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusBadRequest)
+		block := make([]byte, 1<<20)
+		for range 64 {
+			if _, err := w.Write(block); err != nil {
+				return
+			}
+		}
+		t.Error("all 64 MiB were taken")
+	}))
+	defer server.Close()
+	f := newFixture(t)
+	f.config.Endpoint = server.URL
+	_, err := f.open().Issue(t.Context(), f.request())
+	expect.Error(t, err, "check the endpoint")
+}
+
 func TestIAMCanHaveItsOwnEndpoint(t *testing.T) {
 	f := newFixture(t)
 	f.config.IAMEndpoint = "http://" + testenv.FreeAddr(t)
