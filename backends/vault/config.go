@@ -85,6 +85,8 @@ func (d *Database) validate() error {
 		return setting.Errorf("database.name", "is missing; name the database")
 	case !slices.Contains(modes, d.SSLMode):
 		return setting.Errorf("database.sslmode", "%.80q is not a mode; write one of %s", d.SSLMode, strings.Join(modes, ", "))
+	case d.CAFile != "" && !strings.HasPrefix(d.SSLMode, "verify-"):
+		return setting.Errorf("database.ca_file", "has no effect with sslmode %s; set sslmode to verify-full", d.SSLMode)
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ import (
 
 func TestValidate(t *testing.T) {
 	valid := func() *vault.Config {
-		return &vault.Config{Address: "https://vault.example.com", TokenFile: "token", Database: &vault.Database{Host: "db.example.com", Name: "shop"}}
+		return &vault.Config{Address: "https://vault.example.com", TokenFile: "token", Database: &vault.Database{Host: "db.example.com", Name: "shop", CAFile: "ca.pem"}}
 	}
 	c := valid()
 	expect.OK(t, c.Validate())
@@ -35,6 +35,7 @@ func TestValidate(t *testing.T) {
 		"database.host":       func(c *vault.Config) { c.Database.Host = "db:5432" },
 		"database.port":       func(c *vault.Config) { c.Database.Port = 70000 },
 		"database.name":       func(c *vault.Config) { c.Database.Name = "" },
+		"database.ca_file":    func(c *vault.Config) { c.Database.CAFile, c.Database.SSLMode = "ca.pem", "require" },
 		"database.sslmode":    func(c *vault.Config) { c.Database.SSLMode = "on" },
 	} {
 		c := valid()
