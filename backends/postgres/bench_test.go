@@ -8,7 +8,6 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
-	"github.com/jitissuer/jit-issuer/backends/vault"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -21,12 +20,12 @@ import (
 func BenchmarkCycle(b *testing.B) {
 	server := testenv.StartPostgresVersion(b, 18, "fsync=on")
 	stack := vaulttest.StartOn(b, server, testenv.StartVault(b, testenv.VaultOnDisk))
-	config := stack.Config()
+	config := stack.Config(b)
 	config.Database = nil // Vault is spared the trial login after each revocation, which we do not make either.
 	viaVault, err := config.Open(b.Context(), backendtest.Env(b, time.Now))
 	expect.OK(b, err)
 	defer viaVault.Close()
-	vaultCall := subject(vaulttest.Action(b, &vault.Grant{Role: vaulttest.Role}), nil)
+	vaultCall := subject(vaulttest.Action(b, "role: "+vaulttest.Role), nil)
 	direct := open(b, newSite(b, server, shop, allOrders(b)).config)
 	directCall := subject(allOrders(b), nil)
 

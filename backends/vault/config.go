@@ -34,11 +34,11 @@ type Config struct {
 	Kubernetes     *vaultclient.Kubernetes `yaml:"kubernetes" doc:"Log in with a Kubernetes service account."`
 	Mount          string                  `yaml:"mount" doc:"Where the database secrets engine is mounted; database by default."`
 	TokenRole      string                  `yaml:"token_role" doc:"Require a token of this role for each lease; by default jit-MOUNT is used if Vault allows it."`
-	Database       *Database               `yaml:"database" doc:"Where the logins work: told to callers, and used to verify revocations."`
+	Database       *database               `yaml:"database" doc:"Where the logins work: told to callers, and used to verify revocations."`
 }
 
-// Database is the PostgreSQL database that the logins are for.
-type Database struct {
+// database is the PostgreSQL database that the logins are for.
+type database struct {
 	Host    string       `yaml:"host" doc:"The server's name or address."`
 	Port    int          `yaml:"port" doc:"The server's port; 5432 by default."`
 	Name    string       `yaml:"name" doc:"The database's name."`
@@ -65,7 +65,7 @@ func (c *Config) Validate() error {
 	return nil
 }
 
-func (d *Database) validate() error {
+func (d *database) validate() error {
 	if d.Port == 0 {
 		d.Port = 5432
 	}
@@ -91,8 +91,8 @@ func (d *Database) validate() error {
 	return nil
 }
 
-// NewGrant returns an empty Grant.
-func (*Config) NewGrant() backends.Grant { return new(Grant) }
+// NewGrant returns an empty grant.
+func (*Config) NewGrant() backends.Grant { return new(roleGrant) }
 
 // Open does not wait for Vault, which may be down or sealed.
 func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, error) {

@@ -3,6 +3,7 @@ package vault
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/url"
 	"strconv"
@@ -16,7 +17,7 @@ import (
 // connectTimeout bounds what an unreachable database adds to a revocation.
 const connectTimeout = 2 * time.Second
 
-func (d *Database) connection() map[string]string {
+func (d *database) connection() map[string]string {
 	if d == nil {
 		return nil
 	}
@@ -24,18 +25,18 @@ func (d *Database) connection() map[string]string {
 }
 
 // location is the part of a connection URL after the user.
-func (d *Database) location() string {
+func (d *database) location() string {
 	return net.JoinHostPort(d.Host, strconv.Itoa(d.Port)) + "/" + url.PathEscape(d.Name) + "?sslmode=" + d.SSLMode
 }
 
-func (d *Database) clientConfig() (*pgconn.Config, error) {
+func (d *database) clientConfig() (*pgconn.Config, error) {
 	roots, err := d.CAFile.CertPool()
 	if err != nil {
-		return nil, errors.New("database.ca_file: " + err.Error())
+		return nil, fmt.Errorf("database.ca_file: %w", err)
 	}
 	config, err := pgconn.ParseConfig("postgres://" + d.location())
 	if err != nil {
-		return nil, errors.New("database: " + err.Error())
+		return nil, fmt.Errorf("database: %w", err)
 	}
 	if config.TLSConfig != nil && roots != nil {
 		config.TLSConfig.RootCAs = roots

@@ -25,8 +25,8 @@ func TestOutages(t *testing.T) {
 	s := stack{vaulttest.Start(t)}
 
 	t.Run("PostgreSQL is down, long past the lease's end", func(t *testing.T) {
-		cred := issue(t, open(t, s.Config()), vaulttest.Role)
-		later, err := s.Config().Open(t.Context(), backendtest.Env(t, func() time.Time { return time.Now().Add(2 * time.Hour) }))
+		cred := issue(t, open(t, s.Config(t)), vaulttest.Role)
+		later, err := s.Config(t).Open(t.Context(), backendtest.Env(t, func() time.Time { return time.Now().Add(2 * time.Hour) }))
 		expect.OK(t, err)
 		defer later.Close()
 		s.Postgres.Stop()
@@ -43,9 +43,9 @@ func TestOutages(t *testing.T) {
 	})
 
 	t.Run("Vault is sealed", func(t *testing.T) {
-		cred := issue(t, open(t, s.Config()), vaulttest.Role)
+		cred := issue(t, open(t, s.Config(t)), vaulttest.Role)
 		s.Vault.Seal()
-		b := open(t, s.Config())
+		b := open(t, s.Config(t))
 		_, err := b.Issue(t.Context(), subject(t, vaulttest.Role).Request(t))
 		expect.Error(t, err, "sealed")
 		_, err = revoke(t, b, cred.Handle)
@@ -101,7 +101,7 @@ func TestLostReplies(t *testing.T) {
 	}
 	for name, fault := range faults {
 		t.Run("with a token role "+name, func(t *testing.T) {
-			config := s.Config()
+			config := s.Config(t)
 			address, reads := s.proxy(t, "/v1/database/creds/", fault)
 			config.Address = address
 			b := open(t, config)
@@ -125,7 +125,7 @@ func TestLostReplies(t *testing.T) {
 	}
 
 	t.Run("the reply that sets the TTL", func(t *testing.T) {
-		config := s.Config()
+		config := s.Config(t)
 		config.Address, _ = s.proxy(t, "/sys/leases/renew/", faults["502"])
 		b := open(t, config)
 		lease, handle := failedIssue(t, b, vaulttest.Role)
@@ -139,7 +139,7 @@ func TestLostReplies(t *testing.T) {
 	t.Run("nothing is minted unless it is recorded", func(t *testing.T) {
 		req := subject(t, vaulttest.Role).Request(t)
 		req.Record = func(context.Context, []byte) error { return errors.New("disk full") }
-		_, err := open(t, s.Config()).Issue(t.Context(), req)
+		_, err := open(t, s.Config(t)).Issue(t.Context(), req)
 		expect.Error(t, err, "disk full")
 		if s.logins(t, "jit-"+req.Lease) != 0 {
 			t.Error("a login was made")
@@ -181,7 +181,7 @@ func TestExistingRole(t *testing.T) {
 	})
 
 	t.Run("Vault ends a lease while the issuer is away", func(t *testing.T) {
-		b := open(t, s.Config())
+		b := open(t, s.Config(t))
 		req := subject(t, vaulttest.Role).Request(t)
 		req.ExpiresAt = time.Now().Add(time.Second)
 		cred, err := b.Issue(t.Context(), req)
@@ -275,14 +275,14 @@ func TestCheck(t *testing.T) {
 		"no reading":     {policy: mayRevoke, want: "Vault denied database/creds/stock", fatal: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			config, role := s.Config(), vaulttest.Role
+			config, role := s.Config(t), vaulttest.Role
 			if c.policy != "" {
 				config, role = s.configWith(t, c.policy, map[string]any{}), "stock"
 			}
 			if c.change != nil {
 				c.change(config)
 			}
-			action := vaulttest.Action(t, &vault.Grant{Role: role})
+			action := vaulttest.Action(t, "role: "+role)
 			found := open(t, config).(backends.Checker).Check(t.Context(), []backends.Action{action, action})
 			if c.want == "" && len(found) > 0 || c.want != "" && (len(found) != 1 || found[0].Fatal != c.fatal || !strings.Contains(found[0].Message, c.want)) {
 				t.Errorf("found %+v, want %q", found, c.want)

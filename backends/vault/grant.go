@@ -23,9 +23,9 @@ var (
 	privileges   = []string{"SELECT", "INSERT", "UPDATE", "DELETE", "TRUNCATE"}
 )
 
-// Grant names the Vault role of an action. What a login may do is decided by that
+// roleGrant names the Vault role of an action. What a login may do is decided by that
 // role alone: the other fields only tell Setup what to print.
-type Grant struct {
+type roleGrant struct {
 	Role       string   `yaml:"role" doc:"The Vault database role, which may place enum arguments."`
 	Tables     []string `yaml:"tables" doc:"For setup only: the tables to grant, as table or schema.table."`
 	Privileges []string `yaml:"privileges" doc:"For setup only: select (the default), insert, update, delete or truncate on those tables."`
@@ -48,7 +48,7 @@ type rendered struct {
 }
 
 // Compile checks every role that the arguments can select.
-func (g *Grant) Compile(action *binding.Action) ([]string, error) {
+func (g *roleGrant) Compile(action *binding.Action) ([]string, error) {
 	switch {
 	case g.Role == "":
 		return nil, setting.Errorf("role", "is missing; name a role of Vault's database engine")
@@ -99,7 +99,7 @@ func choicesOf(action *binding.Action, names []string) ([]binding.Args, error) {
 	return choices, nil
 }
 
-func (g *Grant) roleFor(action *binding.Action, args binding.Args) (r role, err error) {
+func (g *roleGrant) roleFor(action *binding.Action, args binding.Args) (r role, err error) {
 	fill := func(key, text string, pattern *regexp.Regexp) (string, error) {
 		template, err := binding.ParseTemplate(text, action)
 		if err != nil {
@@ -151,7 +151,7 @@ func place(template binding.Template, args binding.Args) (string, error) {
 }
 
 // Render returns the role that the arguments select.
-func (g *Grant) Render(args binding.Args) (json.RawMessage, error) {
+func (g *roleGrant) Render(args binding.Args) (json.RawMessage, error) {
 	name, err := place(g.role, args)
 	if err != nil {
 		return nil, err
@@ -164,7 +164,7 @@ func (g *Grant) Render(args binding.Args) (json.RawMessage, error) {
 
 // rolesOf returns the roles that an action can select.
 func rolesOf(action backends.Action) []role {
-	if grant, ok := action.Grant.(*Grant); ok {
+	if grant, ok := action.Grant.(*roleGrant); ok {
 		return grant.roles
 	}
 	return nil

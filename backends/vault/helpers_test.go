@@ -35,7 +35,7 @@ func open(t testing.TB, config *vault.Config) backends.Backend {
 }
 
 func subject(t testing.TB, role string) backendtest.Subject {
-	return backendtest.Subject{Call: binding.Call{Type: "orders.read"}, Grant: vaulttest.Action(t, &vault.Grant{Role: role}).Grant}
+	return backendtest.Subject{Call: binding.Call{Type: "orders.read"}, Grant: vaulttest.Action(t, "role: "+role).Grant}
 }
 
 func issue(t testing.TB, b backends.Backend, role string) backends.Credential {
@@ -152,7 +152,7 @@ func (s stack) configWith(t testing.TB, policy string, options map[string]any) *
 	auth := s.Vault.Call(t, "POST", "auth/token/create", options)["auth"].(map[string]any)
 	file := filepath.Join(t.TempDir(), "token")
 	expect.OK(t, os.WriteFile(file, fmt.Append(nil, auth["client_token"]), 0o600))
-	config := s.Config()
+	config := s.Config(t)
 	config.TokenFile = setting.File(file)
 	return config
 }

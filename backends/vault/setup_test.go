@@ -41,13 +41,14 @@ func TestSetupGivesEachRoleItsRights(t *testing.T) {
 		REVOKE ALL ON DATABASE shop FROM PUBLIC;
 		CREATE SCHEMA eu; CREATE SCHEMA us; CREATE TABLE eu."Order" (id int); CREATE TABLE us."Order" (id int);
 		CREATE ROLE payroll; GRANT CONNECT ON DATABASE shop TO payroll; GRANT SELECT ON salaries TO payroll`)
-	config := s.Config()
+	config := s.Config(t)
 	config.Mount, config.Database = "/team/pg/", nil
 	config.TokenFile = setting.File(filepath.Join(t.TempDir(), "it's a $token"))
+	region := binding.Arg{Name: "region", Type: binding.Enum, Values: []string{"eu", "us"}}
 	steps := s.setUp(t, config, []backends.Action{
-		vaulttest.Action(t, &vault.Grant{Role: "write-{region}", Tables: []string{"{region}.Order"}, Privileges: []string{"insert"}}, region),
-		vaulttest.Action(t, &vault.Grant{Role: "Pay", Group: "payroll"}),
-		vaulttest.Action(t, &vault.Grant{Role: "blank"}),
+		vaulttest.Action(t, `role: "write-{region}", tables: ["{region}.Order"], privileges: [insert]`, region),
+		vaulttest.Action(t, "role: Pay, group: payroll"),
+		vaulttest.Action(t, "role: blank"),
 	}, "JIT_DATABASE="+s.Postgres.Addr+"/shop")
 	if n := strings.Count(steps[0].Text, "WRITE ITS RIGHTS HERE"); n != 1 {
 		t.Errorf("%d places are marked for a GRANT", n)
@@ -94,9 +95,9 @@ func TestIssuerPolicyIsNarrow(t *testing.T) {
 func TestSetupForEachLogin(t *testing.T) {
 	t.Parallel()
 	s := stack{vaulttest.Start(t)}
-	actions := []backends.Action{vaulttest.Action(t, &vault.Grant{Role: vaulttest.Role})}
+	actions := []backends.Action{vaulttest.Action(t, "role: "+vaulttest.Role)}
 	works := func(t *testing.T, config *vault.Config, file setting.File, wrong string) {
-		earlier := issue(t, open(t, s.Config()), vaulttest.Role)
+		earlier := issue(t, open(t, s.Config(t)), vaulttest.Role)
 		s.setUp(t, config, actions, "JIT_SERVICE_ACCOUNT=issuer", "JIT_SERVICE_NAMESPACE=agents")
 		b := open(t, config)
 		expect.OK(t, s.try(issue(t, b, vaulttest.Role), readOrders))
@@ -107,7 +108,7 @@ func TestSetupForEachLogin(t *testing.T) {
 	}
 
 	t.Run("AppRole", func(t *testing.T) {
-		config, file := s.Config(), setting.File(filepath.Join(t.TempDir(), "secret-id"))
+		config, file := s.Config(t), setting.File(filepath.Join(t.TempDir(), "secret-id"))
 		config.TokenFile, config.AppRole = "", &vaultclient.AppRole{RoleID: "@issuer's", SecretIDFile: file}
 		works(t, config, file, "wrong")
 	})
@@ -118,7 +119,7 @@ func TestSetupForEachLogin(t *testing.T) {
 		s.Vault.Call(t, "PUT", "auth/kubernetes/config", map[string]any{
 			"kubernetes_host": tokenReviewer(t, token), "disable_local_ca_jwt": true,
 		})
-		config, file := s.Config(), setting.File(filepath.Join(t.TempDir(), "token"))
+		config, file := s.Config(t), setting.File(filepath.Join(t.TempDir(), "token"))
 		expect.OK(t, os.WriteFile(string(file), []byte(token), 0o600))
 		config.TokenFile, config.Kubernetes = "", &vaultclient.Kubernetes{Role: "issuer", TokenFile: file}
 		works(t, config, file, serviceAccountToken(t))
@@ -156,21 +157,18 @@ func tokenReviewer(t *testing.T, known string) string {
 }
 
 func TestSetupRefusesWhatWouldWiden(t *testing.T) {
-	long := strings.Repeat("r", 60)
-	for phrase, grants := range map[string][]vault.Grant{
-		"other rights":        {{Role: "r", Tables: []string{"orders"}}, {Role: "r", Tables: []string{"salaries"}}},
-		"one role for each":   {{Role: "r", Group: "payroll"}, {Role: "r", Tables: []string{"orders"}}},
-		"differ only in case": {{Role: "r"}, {Role: "R"}},
-		"63 bytes":            {{Role: long}},
+	for phrase, grants := range map[string][]string{
+		"other rights":        {"role: r, tables: [orders]", "role: r, tables: [salaries]"},
+		"one role for each":   {"role: r, group: payroll", "role: r, tables: [orders]"},
+		"differ only in case": {"role: r", "role: R"},
+		"63 bytes":            {"role: " + strings.Repeat("r", 60)},
 		"no action":           {},
 	} {
 		var actions []backends.Action
 		for _, grant := range grants {
-			actions = append(actions, vaulttest.Action(t, &grant))
+			actions = append(actions, vaulttest.Action(t, grant))
 		}
 		_, err := (&vault.Config{Address: "http://127.0.0.1", TokenFile: "token"}).Setup(actions)
 		expect.Error(t, err, phrase)
 	}
 }
-
-var region = binding.Arg{Name: "region", Type: binding.Enum, Values: []string{"eu", "us"}}

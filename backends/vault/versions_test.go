@@ -31,7 +31,7 @@ func TestEachPostgresVersion(t *testing.T) {
 			if got := ask[int](t, s, "SELECT current_setting('server_version_num')::int / 10000"); got != major {
 				t.Fatalf("the server is version %d", got)
 			}
-			t.Run("conformance", func(t *testing.T) { s.conformance(t, s.Config(), vaulttest.Role) })
+			t.Run("conformance", func(t *testing.T) { s.conformance(t, s.Config(t), vaulttest.Role) })
 			t.Run("every kind of connection ends", s.endsConnections)
 			t.Run("the login only reads", s.onlyReads)
 			t.Run("SET ROLE", func(t *testing.T) { s.setRole(t, major) })
@@ -45,7 +45,7 @@ func TestEachPostgresVersion(t *testing.T) {
 }
 
 func (s stack) endsConnections(t *testing.T) {
-	b := open(t, s.Config())
+	b := open(t, s.Config(t))
 	cred, sibling := issue(t, b, vaulttest.Role), issue(t, b, vaulttest.Role)
 	s.Postgres.Exec(t, vaulttest.Database, fmt.Sprintf("CREATE SEQUENCE numbers; ALTER SEQUENCE numbers OWNER TO vault_jit_database; GRANT USAGE ON numbers TO %q", cred.Name))
 	siblingConn, running := s.connect(t, sibling, "BEGIN; "+readOrders), s.startQuery(t, cred)
@@ -76,7 +76,7 @@ func (s stack) endsConnections(t *testing.T) {
 }
 
 func (s stack) onlyReads(t *testing.T) {
-	cred := issue(t, open(t, s.Config()), vaulttest.Role)
+	cred := issue(t, open(t, s.Config(t)), vaulttest.Role)
 	expect.OK(t, s.try(cred, readOrders))
 	for _, sql := range []string{
 		"DROP TABLE orders", "DELETE FROM orders", "CREATE TABLE mine ()", "CREATE ROLE friend",
@@ -88,7 +88,7 @@ func (s stack) onlyReads(t *testing.T) {
 
 func (s stack) setRole(t *testing.T, major int) {
 	const become = `SET ROLE "jit_orders-read"`
-	b := open(t, s.Config())
+	b := open(t, s.Config(t))
 	cred := issue(t, b, vaulttest.Role)
 	if major >= 16 {
 		expect.Error(t, s.try(cred, become), "42501")
@@ -102,7 +102,7 @@ func (s stack) setRole(t *testing.T, major int) {
 }
 
 func (s stack) ownsElsewhere(t *testing.T) {
-	b := open(t, s.Config())
+	b := open(t, s.Config(t))
 	cred := issue(t, b, vaulttest.Role)
 	conn, err := pgx.Connect(t.Context(), s.Postgres.URLFor(cred.Name, cred.Fields["password"].Reveal(), "postgres"))
 	expect.OK(t, err)
@@ -117,7 +117,7 @@ func (s stack) ownsElsewhere(t *testing.T) {
 
 // A client that holds back its password neither blocks the revocation nor gets in after it.
 func (s stack) stalledHandshake(t *testing.T) {
-	b := open(t, s.Config())
+	b := open(t, s.Config(t))
 	cred := issue(t, b, vaulttest.Role)
 	config, err := pgx.ParseConfig(s.Postgres.URLFor(cred.Name, cred.Fields["password"].Reveal(), vaulttest.Database))
 	expect.OK(t, err)
@@ -147,7 +147,7 @@ func (c *stallingConn) Write(p []byte) (int, error) {
 // post_auth_delay holds a connection between its login and its entry in
 // pg_stat_activity, which makes certain what is otherwise a rare race.
 func (s stack) slowStart(t *testing.T) {
-	b := open(t, s.Config())
+	b := open(t, s.Config(t))
 	cred := issue(t, b, vaulttest.Role)
 	start := func(url string) <-chan error {
 		outcome := make(chan error, 1)
@@ -174,7 +174,7 @@ func (s stack) slowStart(t *testing.T) {
 }
 
 func (s stack) reconnects(t *testing.T) {
-	b := open(t, s.Config())
+	b := open(t, s.Config(t))
 	for range 5 {
 		cred := issue(t, b, vaulttest.Role)
 		var clients sync.WaitGroup
@@ -206,7 +206,7 @@ func (s stack) reconnects(t *testing.T) {
 }
 
 func (s stack) fitsTTL(t *testing.T) {
-	b := open(t, s.Config())
+	b := open(t, s.Config(t))
 	for _, ttl := range []time.Duration{time.Minute, 5 * time.Minute, 15 * time.Minute} {
 		req := subject(t, vaulttest.Role).Request(t)
 		req.ExpiresAt = time.Now().Add(ttl)
@@ -233,7 +233,7 @@ func (s stack) wantEnd(t *testing.T, cred backends.Credential, want time.Time) {
 // to the death of a running query, and the whole of Revoke.
 func BenchmarkLease(b *testing.B) {
 	s := stack{vaulttest.StartOn(b, testenv.StartPostgresVersion(b, 18, "fsync=on"), testenv.StartVault(b, testenv.VaultOnDisk))}
-	backend := open(b, s.Config())
+	backend := open(b, s.Config(b))
 	times := map[string][]time.Duration{}
 	for b.Loop() {
 		start := time.Now()

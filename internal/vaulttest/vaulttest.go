@@ -13,11 +13,12 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/vault"
 	"github.com/jitissuer/jit-issuer/binding"
-	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
@@ -49,42 +50,38 @@ func Start(t testing.TB) *Stack {
 func StartOn(t testing.TB, p *testenv.Postgres, v *testenv.Vault) *Stack {
 	t.Helper()
 	s := &Stack{Postgres: p, Vault: v, TokenFile: filepath.Join(t.TempDir(), "vault-token")}
-	config := s.Config()
+	addr := netip.MustParseAddrPort(p.Addr)
 	s.BackendYAML = fmt.Sprintf("{name: db, type: vault, address: %q, token_file: %q, database: {host: %s, port: %d, name: %s}}",
-		v.Addr, s.TokenFile, config.Database.Host, config.Database.Port, Database)
+		v.Addr, s.TokenFile, addr.Addr(), addr.Port(), Database)
 	p.Exec(t, "postgres", "CREATE DATABASE "+Database)
 	p.Exec(t, Database, `
 		CREATE TABLE orders (id int PRIMARY KEY, item text NOT NULL);
 		INSERT INTO orders VALUES (1, 'kettle'), (2, 'teapot'), (3, 'cups');
 		CREATE TABLE salaries (name text, amount int)`)
-	steps, err := config.Setup([]backends.Action{Action(t, &vault.Grant{Role: Role, Tables: []string{"orders"}})})
-	if err != nil {
-		t.Fatal(err)
-	}
+	steps, err := s.Config(t).Setup([]backends.Action{Action(t, "role: "+Role+", tables: [orders]")})
+	expect.OK(t, err)
 	s.Apply(t, steps)
 	return s
 }
 
 // Config returns the settings that BackendYAML spells.
-func (s *Stack) Config() *vault.Config {
-	addr := netip.MustParseAddrPort(s.Postgres.Addr)
-	return &vault.Config{
-		Address: s.Vault.Addr, TokenFile: setting.File(s.TokenFile),
-		Database: &vault.Database{Host: addr.Addr().String(), Port: int(addr.Port()), Name: Database},
-	}
+func (s *Stack) Config(t testing.TB) *vault.Config {
+	t.Helper()
+	config := new(vault.Config)
+	expect.OK(t, yaml.Unmarshal([]byte(s.BackendYAML), config))
+	return config
 }
 
-// Action returns an action named orders.read with the default TTLs and the grant, compiled.
-func Action(t testing.TB, grant *vault.Grant, args ...binding.Arg) backends.Action {
+// Action returns a compiled action named orders.read, with the default TTLs. Its
+// grant is written as between braces in the config file: "role: r, tables: [orders]".
+func Action(t testing.TB, grant string, args ...binding.Arg) backends.Action {
 	t.Helper()
-	action := binding.Action{Name: "orders.read", Backend: "db", Args: args}
-	if err := action.Validate(); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := grant.Compile(&action); err != nil {
-		t.Fatal(err)
-	}
-	return backends.Action{Action: action, Grant: grant}
+	action := backends.Action{Action: binding.Action{Name: "orders.read", Backend: "db", Args: args}, Grant: new(vault.Config).NewGrant()}
+	expect.OK(t, action.Validate())
+	expect.OK(t, yaml.Unmarshal([]byte("{"+grant+"}"), action.Grant))
+	_, err := action.Grant.Compile(&action.Action)
+	expect.OK(t, err)
+	return action
 }
 
 // Apply runs setup's steps unchanged, as their titles say to, with any further variables.
