@@ -2,36 +2,22 @@ package github
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/jitissuer/jit-issuer/backends"
-	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/backends/internal/docstest"
 	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/githubtest"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
-// example returns the block of docs/github.md that holds text.
-func example(t *testing.T, text string) string {
-	t.Helper()
-	page, err := setting.File(filepath.Join(testenv.Root(), "docs", "github.md")).Read()
-	expect.OK(t, err)
-	for _, block := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
-		if strings.Contains(block[1], text) {
-			return block[1]
-		}
-	}
-	t.Fatalf("no example holds %q", text)
-	return ""
-}
+const page = docstest.Page("github")
 
 // shell runs script in dir as a tool would, with nothing but the credential.
 func (f *fixture) shell(cred backends.Credential, dir, script string, path ...string) (string, error) {
@@ -52,7 +38,7 @@ func TestRealGit(t *testing.T) {
 	expect.OK(t, err)
 	writer, err := f.try(permissions{"contents": "write"}, "acme/api")
 	expect.OK(t, err)
-	clone := example(t, "clone")
+	clone := page.Example(t, "clone")
 	dir := t.TempDir()
 	run := func(cred backends.Credential, script string) error {
 		_, err := f.shell(cred, dir, script, git)
@@ -80,7 +66,7 @@ func TestRealGH(t *testing.T) {
 	f := start(t, githubtest.Options{Enterprise: true, TLS: true})
 	f.AddIssue("acme/api", "The build is red", "")
 	cred, sibling := f.issue(), f.issue()
-	list := example(t, "gh api")
+	list := page.Example(t, "gh api")
 	run := func(cred backends.Credential, script string) (string, error) {
 		return f.shell(cred, t.TempDir(), script, gh)
 	}
@@ -100,25 +86,16 @@ func TestRealGH(t *testing.T) {
 }
 
 func TestTheManualsConfigGivesItsManifest(t *testing.T) {
-	dir := t.TempDir()
-	expect.OK(t, os.WriteFile(filepath.Join(dir, "policy.cedar"), []byte("permit (principal, action, resource);"), 0o600))
-	expect.OK(t, os.WriteFile(filepath.Join(dir, "issuer.yaml"), []byte(`url: https://issuer.example.com
-providers:
-  - {name: corp, for: principal, issuer: https://idp.example.com, audience: issuer}
-  - {name: fleet, for: agent, issuer: https://k8s.example.com, audience: issuer}
-`+example(t, "backends:")), 0o600))
-	driver := &Config{}
-	loaded, err := config.Load(filepath.Join(dir, "issuer.yaml"), config.Options{
-		Drivers: map[string]func() backends.Driver{"github": func() backends.Driver { return driver }},
-	})
-	expect.OK(t, err)
+	driver := new(Config)
+	loaded := page.Load(t, driver)
+	dir := filepath.Dir(loaded.Path)
 	if want := (Config{AppID: "1234", PrivateKeyFile: setting.File(filepath.Join(dir, "app.pem")), APIURL: "https://api.github.com"}); *driver != want {
 		t.Errorf("loaded %+v", driver)
 	}
 	actions := loaded.Actions
 	steps, err := backends.Guide(driver).Setup(actions)
 	expect.OK(t, err)
-	if want := example(t, "default_permissions"); steps[0].Text != want {
+	if want := page.Example(t, "default_permissions"); steps[0].Text != want {
 		t.Errorf("the manifest is %s, and the manual has %s", steps[0].Text, want)
 	}
 	if link := "https://github.com/organizations/ORGANIZATION/settings/apps/new?contents=read&issues=write&metadata=read&"; !strings.Contains(steps[1].Text, link) {

@@ -1,39 +1,17 @@
 package postgres
 
 import (
-	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 
-	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/internal/docstest"
 	"github.com/jitissuer/jit-issuer/binding"
-	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
 
 func TestDocumentedCatalogueWorks(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile(filepath.Join(testenv.Root(), "docs", "postgres.md"))
-	expect.OK(t, err)
-	_, example, _ := strings.Cut(string(page), "```yaml\n")
-	example, _, _ = strings.Cut(example, "```")
-	dir := t.TempDir()
-	for name, text := range map[string]string{
-		"policy.cedar": "permit (principal, action, resource);",
-		"issuer.yaml": `url: https://issuer.example.com
-providers:
-  - {name: corp, for: principal, issuer: https://idp.example.com, audience: issuer}
-  - {name: fleet, for: agent, issuer: https://k8s.example.com, audience: issuer}
-` + example,
-	} {
-		expect.OK(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)) //nolint:gosec // The test's own folder.
-	}
-	loaded, err := config.Load(filepath.Join(dir, "issuer.yaml"), config.Options{
-		Drivers: map[string]func() backends.Driver{"postgres": func() backends.Driver { return new(Config) }},
-	})
-	expect.OK(t, err)
+	loaded := docstest.Page("postgres").Load(t, new(Config))
 
 	// The actions run against the test's server, not the documented host.
 	s := newSite(t, testenv.StartPostgres(t), shop+`CREATE SCHEMA reports;

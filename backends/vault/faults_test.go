@@ -153,7 +153,7 @@ func TestExistingRole(t *testing.T) {
 	s.addStockRole(t)
 
 	t.Run("rights to read and revoke are enough", func(t *testing.T) {
-		config := s.configWith(t, documented(t, "hcl"), map[string]any{"no_default_policy": true})
+		config := s.configWith(t, page.Example(t, "capabilities"), map[string]any{"no_default_policy": true})
 		config.Database = nil
 		s.conformance(t, config, "stock")
 		b := open(t, config)
