@@ -87,7 +87,7 @@ func (b *backend) checkWritable(ctx context.Context, role string, warn func(stri
 	if err != nil {
 		return err
 	}
-	nobody := wish{Lease: strings.Repeat("-", 20)}.terms()[2]
+	nobody := wish{Lease: strings.Repeat("-", 20)}.terms()[leaseLevel]
 	if room < maxInlinePolicies/2 {
 		warn("the inline policies of %s leave room for only %d more revocations at a time; move its permissions to managed policies", role, max(room-frameSize(), 0)/nobody.size())
 	}

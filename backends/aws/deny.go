@@ -29,12 +29,19 @@ var termKinds = []struct{ kind, operator, key string }{
 // size counts the value with its quotes and comma.
 func (t term) size() int { return len(t[1:]) + 3 }
 
-// terms returns the terms that would stop w's session, widest first.
+// The levels at which a session can be denied, widest first.
+const (
+	sessionLevel = iota
+	turnLevel
+	leaseLevel
+)
+
+// terms returns the term that would stop w's session at each level.
 func (w wish) terms() [3]term {
 	return [3]term{
-		term(sessionKind + tagValue(w.Session)),
-		term(turnKind + tagValue(turnName(w.Session, w.Turn))),
-		term(leaseKind + "*:" + w.Lease),
+		sessionLevel: term(sessionKind + tagValue(w.Session)),
+		turnLevel:    term(turnKind + tagValue(turnName(w.Session, w.Turn))),
+		leaseLevel:   term(leaseKind + "*:" + w.Lease),
 	}
 }
 
@@ -91,8 +98,8 @@ func plan(old denied, wishes []wish, room int, now time.Time) (next denied, full
 	if p.place(wishes) {
 		return p.denied, false
 	}
-	p.fold(wishes, 0, func(w wish) bool { return w.SessionEnded })
-	p.fold(wishes, 1, func(w wish) bool { return w.TurnEnded })
+	p.fold(wishes, sessionLevel, func(w wish) bool { return w.SessionEnded })
+	p.fold(wishes, turnLevel, func(w wish) bool { return w.TurnEnded })
 	full = !p.place(wishes)
 	return p.denied, full
 }
@@ -107,7 +114,7 @@ func (p *planner) place(wishes []wish) bool {
 	all := true
 	for _, w := range wishes {
 		terms := w.terms()
-		t := terms[2]
+		t := terms[leaseLevel]
 		if i := slices.IndexFunc(terms[:], p.has); i >= 0 {
 			t = terms[i]
 		} else if t.size() <= p.free {
@@ -132,8 +139,8 @@ func (p *planner) keep(t term, until int64) {
 	p.denied[t] = d
 }
 
-// fold replaces the terms of each ended session (level 0) or turn (level 1) by one,
-// where that is no longer than a term for each lease, and fits.
+// fold replaces the terms of each ended session or turn by one, where that is no
+// longer than a term for each lease, and fits.
 func (p *planner) fold(wishes []wish, level int, ended func(wish) bool) {
 	groups := map[term][]wish{}
 	for _, w := range wishes {
@@ -146,7 +153,7 @@ func (p *planner) fold(wishes []wish, level int, ended func(wish) bool) {
 		narrow, freed, unfolded := denied{}, 0, 0
 		for _, w := range members {
 			terms := w.terms()
-			unfolded += terms[2].size()
+			unfolded += terms[leaseLevel].size()
 			for _, t := range terms[level+1:] {
 				if _, counted := narrow[t]; p.has(t) && !counted {
 					narrow[t] = p.denied[t]

@@ -42,7 +42,7 @@ func TestTheDocsHaveEverySettingAndTheRolesRoom(t *testing.T) {
 			t.Errorf("%s needs a doc tag, and a row in docs/%s.md", key, page)
 		}
 	}
-	each := wish{Lease: strings.Repeat("l", 20)}.terms()[2].size()
+	each := wish{Lease: strings.Repeat("l", 20)}.terms()[leaseLevel].size()
 	if want := fmt.Sprintf("holds %d single leases at a time, at %d characters", (maxInlinePolicies-frameSize())/each, each); !strings.Contains(text, want) {
 		t.Errorf("docs/%s.md should say that a role %s", page, want)
 	}

@@ -107,6 +107,17 @@ func (g *roleGrant) Render(args binding.Args) (json.RawMessage, error) {
 	return json.Marshal(rendered{g.RoleARN, statements})
 }
 
+// SessionPolicy returns the document that STS would be sent, for what Render
+// returned and a lease that expires at that time. The policy tools show it.
+func (g *roleGrant) SessionPolicy(effective json.RawMessage, expires time.Time) (json.RawMessage, error) {
+	var grant rendered
+	if err := json.Unmarshal(effective, &grant); err != nil {
+		return nil, err
+	}
+	text, err := g.config.sessionPolicy(grant.Statements, deadlineFor(expires))
+	return json.RawMessage(text), err
+}
+
 // fill builds Allow statements with the texts that expand gives for each pattern.
 func fill(compiled []compiledStatement, expand func(pattern) ([]string, error)) ([]statement, error) {
 	var failed error

@@ -71,7 +71,7 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	if req.ExpiresAt.Sub(b.env.Now()) > longestSession+clockSlack {
 		return backends.Credential{}, &backends.RefusedError{Reason: "an AWS lease lasts 1h at most, which is STS's limit when one role assumes another; ask for a shorter ttl"}
 	}
-	deadline := req.ExpiresAt.Add(time.Second - 1).Truncate(time.Second)
+	deadline := deadlineFor(req.ExpiresAt)
 	s, err := b.assume(ctx, req, grant, deadline)
 	if err == nil && s.mistimed {
 		s, err = b.assume(ctx, req, grant, deadline)

@@ -66,7 +66,7 @@ func TestMotoTakesTheCallsAndDocuments(t *testing.T) {
 	expect.OK(t, err)
 	expect.OK(t, b.writePolicy(t.Context(), role, "operator", policy))
 	w := wish{Lease: "lease", Session: "session.1", Turn: 1}
-	expect.OK(t, b.writePolicy(t.Context(), role, "folded", denied{w.terms()[0]: {}, w.terms()[1]: {}, w.terms()[2]: {}}.document()))
+	expect.OK(t, b.writePolicy(t.Context(), role, "folded", denied{w.terms()[sessionLevel]: {}, w.terms()[turnLevel]: {}, w.terms()[leaseLevel]: {}}.document()))
 	expect.OK(t, b.writePolicy(t.Context(), role, "folded", ""))
 
 	s := subject(actions[0], "2026/q1.csv", now)

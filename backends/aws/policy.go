@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"strings"
 	"time"
 	"unicode"
@@ -59,6 +60,11 @@ func denyAllWhen(operator, key string, values ...string) statement {
 	return statement{Effect: "Deny", Action: []string{"*"}, Resource: []string{"*"}, Condition: conditions{operator: {key: values}}}
 }
 
+// deadlineFor rounds a lease's expiry up to a second, which is all that a policy can say.
+func deadlineFor(expiresAt time.Time) time.Time {
+	return expiresAt.Add(time.Second - 1).Truncate(time.Second)
+}
+
 // sessionPolicy bounds allow by a deadline twice. The Allow lapses, and the Deny also
 // stops what a resource's own policy grants to the session.
 func (c *Config) sessionPolicy(allow []statement, deadline time.Time) (string, error) {
@@ -103,4 +109,9 @@ func inlineSize(policy string) int {
 		}
 	}
 	return size
+}
+
+func sameJSON(a, b string) bool {
+	var x, y any
+	return a == b || json.Unmarshal([]byte(a), &x) == nil && json.Unmarshal([]byte(b), &y) == nil && reflect.DeepEqual(x, y)
 }
