@@ -80,9 +80,9 @@ func (c *Config) plan(actions []backends.Action) (plan, error) {
 		for _, r := range rolesOf(action) {
 			policy := c.leasePolicy(r.name)
 			if byPolicy[policy] == nil {
-				byPolicy[policy] = &plannedRole{Name: r.name, Group: "jit_" + r.name, Policy: policy, TTL: action.TTL}
+				byPolicy[policy] = &plannedRole{Name: r.name, Group: c.group(r.name), Policy: policy, TTL: action.TTL}
 			}
-			if err := byPolicy[policy].add(action, r); err != nil {
+			if err := byPolicy[policy].add(action, r, c.group(r.name)); err != nil {
 				return p, fmt.Errorf("action %s: %w", action.Name, err)
 			}
 			p.LongestTTL = max(p.LongestTTL, byPolicy[policy].MaxTTL)
@@ -97,13 +97,17 @@ func (c *Config) plan(actions []backends.Action) (plan, error) {
 	return p, nil
 }
 
+// group names the group that Setup makes for a role. PostgreSQL's roles belong to the whole
+// server, so it holds the mount, and colons, which no mount, role or postgres backend's account has.
+func (c *Config) group(role string) string { return "jit:" + c.Mount + ":" + role }
+
 // add takes in one more use of the role. Merging different rights would widen an action.
-func (p *plannedRole) add(action backends.Action, r role) error {
+func (p *plannedRole) add(action backends.Action, r role, ownGroup string) error {
 	if r.name != p.Name {
 		return fmt.Errorf("roles %s and %s differ only in case, which Vault's policy names ignore; rename one", p.Name, r.name)
 	}
 	if r.group != "" || len(r.tables) > 0 {
-		group := cmp.Or(r.group, "jit_"+r.name)
+		group := cmp.Or(r.group, ownGroup)
 		same := group == p.Group && slices.Equal(r.tables, p.Tables) && slices.Equal(r.privileges, p.Privileges)
 		if (p.Existing || len(p.Tables) > 0) && !same {
 			return fmt.Errorf("role %s has other rights elsewhere in the catalogue; use one role for each set of rights", r.name)
@@ -111,7 +115,7 @@ func (p *plannedRole) add(action backends.Action, r role) error {
 		p.Group, p.Existing, p.Tables, p.Privileges = group, r.group != "", r.tables, r.privileges
 	}
 	if len(p.Group) > maxIdentifier {
-		return fmt.Errorf("group %s is longer than PostgreSQL's %d bytes; shorten the role or group", p.Group, maxIdentifier)
+		return fmt.Errorf("group %s is longer than PostgreSQL's %d bytes; shorten the role, mount or group", p.Group, maxIdentifier)
 	}
 	p.TTL, p.MaxTTL = min(p.TTL, action.TTL), max(p.MaxTTL, action.MaxTTL+margin)
 	return nil

@@ -69,6 +69,20 @@ func TestSetupGivesEachRoleItsRights(t *testing.T) {
 	expect.Error(t, err, "may not revoke")
 }
 
+// A group belongs to the whole server, so two backends must not share one by naming a role alike.
+func TestMountsKeepTheirRightsApart(t *testing.T) {
+	t.Parallel()
+	s := stack{vaulttest.Start(t)}
+	other := s.Config(t)
+	other.Mount, other.TokenFile = "other", setting.File(filepath.Join(t.TempDir(), "token"))
+	s.setUp(t, other, []backends.Action{vaulttest.Action(t, "role: "+vaulttest.Role+", tables: [salaries]")})
+	first, second := issue(t, open(t, s.Config(t)), vaulttest.Role), issue(t, open(t, other), vaulttest.Role)
+	expect.OK(t, s.try(first, readOrders))
+	expect.Error(t, s.try(first, "TABLE salaries"), "42501")
+	expect.OK(t, s.try(second, "TABLE salaries"))
+	expect.Error(t, s.try(second, readOrders), "42501")
+}
+
 func TestIssuerPolicyIsNarrow(t *testing.T) {
 	t.Parallel()
 	s := stack{vaulttest.Start(t)}

@@ -87,7 +87,7 @@ func (s stack) onlyReads(t *testing.T) {
 }
 
 func (s stack) setRole(t *testing.T, major int) {
-	const become = `SET ROLE "jit_orders-read"`
+	const become = `SET ROLE "jit:database:orders-read"`
 	b := open(t, s.Config(t))
 	cred := issue(t, b, vaulttest.Role)
 	if major >= 16 {
