@@ -42,9 +42,9 @@ func cause(call string, err error) string {
 	case code == "AccessDenied":
 		return code + ": that permission is missing, or the role is in another account; see `issuer setup aws`"
 	case code == "NoSuchEntity":
-		return code + ": the issuer's own account has no such role"
+		return code + ": the issuer's own account has no such role; check role_arn"
 	case code == "InvalidClientTokenId", code == "InvalidAccessKeyId", code == "SignatureDoesNotMatch", strings.HasPrefix(code, "ExpiredToken"):
-		return code + ": the issuer's own keys are wrong or have expired"
+		return code + ": the issuer's own keys are wrong or have expired; renew them, and check profile and credentials_file"
 	case code == "RegionDisabledException":
 		return code + ": activate STS for this region in the account's settings"
 	case code != "":
@@ -57,7 +57,7 @@ func cause(call string, err error) string {
 		return cert.Error() + "; set ca_file if the endpoint has a private authority"
 	}
 	if network, ok := errors.AsType[*net.OpError](err); ok {
-		return network.Error()
+		return network.Error() + "; check region, the endpoints and any proxy"
 	}
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		return "no reply came in time"

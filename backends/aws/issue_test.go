@@ -117,7 +117,7 @@ func TestErrorsNameTheCauseAndQuoteNoReply(t *testing.T) {
 	token := readProfile(readFile(t, f.aws.CredentialsFile), "default")["aws_session_token"]
 	for code, want := range map[string]struct{ text, kind string }{
 		"AccessDenied":            {"sts:TagSession", "*errors.errorString"},
-		"SignatureDoesNotMatch":   {"the issuer's own keys", "*errors.errorString"},
+		"SignatureDoesNotMatch":   {"credentials_file", "*errors.errorString"},
 		"RegionDisabledException": {"activate STS", "*errors.errorString"},
 		"Throttling":              {"limiting the rate", "*backends.RetryError"},
 		"PackedPolicyTooLarge":    {"fewer or shorter", "*backends.RefusedError"},
@@ -136,7 +136,7 @@ func TestOpenNeedsNoAWS(t *testing.T) {
 	f := newFixture(t)
 	f.config.Endpoint = "http://" + testenv.FreeAddr(t)
 	_, err := f.open().Issue(t.Context(), f.request())
-	expect.Error(t, err, "connection refused")
+	expect.Error(t, err, "connection refused", "check region")
 
 	page := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html><body>Welcome</body></html>") }))
 	defer page.Close()

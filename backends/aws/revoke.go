@@ -3,6 +3,7 @@ package aws
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends.How, error) {
 	var h handle
 	if err := json.Unmarshal(rev.Handle, &h); err != nil || h.Role == "" || h.Dead.IsZero() {
-		return "", fmt.Errorf("the handle of lease %s is not an AWS session's", rev.Lease)
+		return "", errors.New("the lease was not made by an aws backend; give its backend the type that it had")
 	}
 	now := b.env.Now()
 	switch {

@@ -446,5 +446,5 @@ func TestHandles(t *testing.T) {
 		t.Errorf("a stored handle gave %q, %v", how, err)
 	}
 	_, err := b.Revoke(t.Context(), backends.Revocation{Handle: []byte("{}")})
-	expect.Error(t, err, "not an AWS session's")
+	expect.Error(t, err, "not made by an aws backend")
 }

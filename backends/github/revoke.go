@@ -55,7 +55,7 @@ func (b *backend) newHandle(r *reply, installation int64) (handle, error) {
 func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends.How, error) {
 	var h handle
 	if json.Unmarshal(rev.Handle, &h) != nil || h.Token == "" || h.API == "" || h.ValidUntil.IsZero() {
-		return "", errors.New("the lease's handle is not a GitHub token's; was the backend's name given to another type?")
+		return "", errors.New("the lease was not made by a github backend; give its backend the type that it had")
 	}
 	return b.revoke(ctx, h)
 }

@@ -125,7 +125,7 @@ func TestStoredHandles(t *testing.T) {
 		f.issue().Fields["token"].Reveal(), f.URL)
 	for _, damaged := range []string{"{}", "role/lease", stored[:len(stored)-5]} {
 		_, err := f.revoke(backends.Credential{Handle: []byte(damaged)})
-		expect.Error(t, err, "handle")
+		expect.Error(t, err, "not made by a github backend")
 	}
 	f.wantEnded(backends.Credential{Handle: []byte(stored)}, backends.Verified)
 	f.wantLive(0)

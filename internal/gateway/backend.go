@@ -121,7 +121,7 @@ func (b *Backend) mintAtGitHub(ctx context.Context, req backends.Request, h hand
 func (b *Backend) Revoke(ctx context.Context, rev backends.Revocation) (backends.How, error) {
 	var h handle
 	if json.Unmarshal(rev.Handle, &h) != nil || h.Upstream == "" {
-		return "", errors.New("the lease's handle is not a gateway's; was the backend's name given to another type?")
+		return "", errors.New("the lease was not made by a gateway backend; give its backend the type that it had")
 	}
 	// GitHub's token waits for a hold, since a second revocation of a new token takes
 	// far longer to confirm. It does not wait for a store that is down.
