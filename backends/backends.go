@@ -78,7 +78,8 @@ type Credential struct {
 	// and password; or token.
 	Fields map[string]secret.Value
 	// Connection says where to use it, and holds no secret: host, port, database and
-	// sslmode; or region and endpoint; or url, and scheme if that is not Bearer.
+	// sslmode; or region and endpoint; or url, with host for git, and with scheme
+	// if that is not Bearer.
 	Connection map[string]string
 	// Name is the backend's own name for it, as its logs show it.
 	Name string

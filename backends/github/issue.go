@@ -1,10 +1,10 @@
 package github
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -28,7 +28,8 @@ const (
 
 func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
 	var s scope
-	if err := errors.Join(json.Unmarshal(req.Grant, &s), s.check()); err != nil {
+	unreadable := json.Unmarshal(req.Grant, &s)
+	if err := cmp.Or(unreadable, s.check()); err != nil {
 		return backends.Credential{}, refused("the grant is not one for GitHub: %v", err)
 	}
 	select {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -83,6 +84,15 @@ func (b *backend) commit(ctx context.Context, t *transaction) error {
 		}
 		return err
 	})
+}
+
+// texts runs a query whose rows are one text each.
+func (b *backend) texts(ctx context.Context, sql string, args ...any) ([]string, error) {
+	rows, err := b.pool.Query(ctx, sql, args...)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, pgx.RowTo[string])
 }
 
 // retry repeats attempt while it loses races. PostgreSQL does not queue changes

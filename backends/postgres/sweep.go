@@ -82,11 +82,3 @@ func (b *backend) dropGroup(ctx context.Context, group string) error {
 		return err
 	})
 }
-
-func (b *backend) texts(ctx context.Context, sql string, args ...any) ([]string, error) {
-	rows, err := b.pool.Query(ctx, sql, args...)
-	if err != nil {
-		return nil, err
-	}
-	return pgx.CollectRows(rows, pgx.RowTo[string])
-}
