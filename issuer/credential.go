@@ -2,7 +2,6 @@ package issuer
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -24,16 +23,19 @@ type Issued struct {
 	AccessToken secret.Value
 }
 
-// HashToken returns the name under which the store knows an access token.
-func HashToken(accessToken string) []byte {
-	sum := sha256.Sum256([]byte(accessToken))
-	return sum[:]
-}
-
 // LeaseOf returns the lease of an access token if the token may be used now, and else nil.
 func (i *Issuer) LeaseOf(ctx context.Context, accessToken string) (*store.Lease, error) {
-	l, err := i.store.Read(ctx).LeaseOfToken(HashToken(accessToken))
-	if errors.Is(err, store.ErrNotFound) || err == nil && !l.Alive(i.now()) {
+	l, err := i.findLease(ctx, accessToken)
+	if l == nil || !l.Alive(i.now()) {
+		return nil, err
+	}
+	return l, nil
+}
+
+// findLease returns nil for a token that is no lease's.
+func (i *Issuer) findLease(ctx context.Context, accessToken string) (*store.Lease, error) {
+	l, err := i.store.Read(ctx).LeaseOfToken(store.KeyOf(accessToken))
+	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil
 	}
 	return l, err
@@ -48,10 +50,11 @@ type kept struct {
 
 // packed is a credential, ready both for the store and for its caller.
 type packed struct {
-	issued            *Issued
-	name, keyID       string
-	validUntil        time.Time
-	tokenHash, sealed []byte
+	issued      *Issued
+	name, keyID string
+	validUntil  time.Time
+	tokenKey    store.TokenKey
+	sealed      []byte
 }
 
 func (i *Issuer) pack(lease, holder string, cred backends.Credential) packed {
@@ -65,7 +68,7 @@ func (i *Issuer) pack(lease, holder string, cred backends.Credential) packed {
 		k = kept{Handle: k.Handle}
 	}
 	sealed, keyID := i.encrypt(lease, k)
-	return packed{issued, cred.Name, keyID, cred.ValidUntil.UTC(), HashToken(issued.AccessToken.Reveal()), sealed}
+	return packed{issued, cred.Name, keyID, cred.ValidUntil.UTC(), store.KeyOf(issued.AccessToken.Reveal()), sealed}
 }
 
 func (k kept) issued(l *store.Lease) *Issued {

@@ -2,7 +2,6 @@ package issuer
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
@@ -78,14 +77,11 @@ func (i *Issuer) end(ctx context.Context, entitled bool, wait time.Duration, lea
 	return receipt, i.awaitEnds(ctx, receipt, wait)
 }
 
-// Release ends the lease whose access token has the hash, and waits up to wait for
-// that. It returns nil if there is no such lease.
-func (i *Issuer) Release(ctx context.Context, tokenHash []byte, wait time.Duration) (*store.Lease, error) {
-	l, err := i.store.Read(ctx).LeaseOfToken(tokenHash)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, nil
-	}
-	if err != nil {
+// Release ends the lease of an access token, and waits up to wait for that. It returns
+// nil if there is no such lease.
+func (i *Issuer) Release(ctx context.Context, accessToken string, wait time.Duration) (*store.Lease, error) {
+	l, err := i.findLease(ctx, accessToken)
+	if l == nil {
 		return nil, err
 	}
 	if l.State == store.Active {

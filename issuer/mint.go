@@ -169,12 +169,12 @@ func whyUnwanted(s *store.Session, l *store.Lease, cred backends.Credential, now
 func (c *change) activate(root *store.Session, l *store.Lease, p packed, about audit.Record) *Issued {
 	c.see(root, l.Labels)
 	l.State, l.Issued, l.Charges = store.Active, true, nil
-	l.Name, l.ValidUntil, l.TokenHash, l.Sealed, l.KeyID = p.name, p.validUntil, p.tokenHash, p.sealed, p.keyID
+	l.Name, l.ValidUntil, l.TokenKey, l.Sealed, l.KeyID = p.name, p.validUntil, p.tokenKey, p.sealed, p.keyID
 	l.ExpiresAt = earlier(l.ExpiresAt, l.ValidUntil).Truncate(time.Millisecond)
 	l.StopAt, l.DueAt = l.ExpiresAt, l.ExpiresAt
 	issued := p.issued
 	issued.Lease = l
-	about.Credential, about.TokenHash, about.ExpiresAt, about.ValidUntil = l.Name, hex.EncodeToString(l.TokenHash), l.ExpiresAt, l.ValidUntil
+	about.Credential, about.TokenHash, about.ExpiresAt, about.ValidUntil = l.Name, hex.EncodeToString(l.TokenKey.Hash()), l.ExpiresAt, l.ValidUntil
 	c.record(audit.LeaseIssued, about)
 	return issued
 }

@@ -37,11 +37,7 @@ type Use struct {
 
 // OpenLease returns the lease of an access token, or nil. The handle is nil unless the lease is alive.
 func (i *Issuer) OpenLease(ctx context.Context, accessToken string) (l *store.Lease, handle []byte, err error) {
-	l, err = i.store.Read(ctx).LeaseOfToken(HashToken(accessToken))
-	switch {
-	case errors.Is(err, store.ErrNotFound):
-		return nil, nil, nil
-	case err != nil || !l.Alive(i.now()):
+	if l, err = i.findLease(ctx, accessToken); l == nil || !l.Alive(i.now()) {
 		return l, nil, err
 	}
 	k, err := i.unseal(l)

@@ -277,7 +277,7 @@ func (w *world) take(turn binding.Token, action string) *Issued {
 
 func (w *world) release(issued *Issued) {
 	w.t.Helper()
-	_, err := w.Release(context.Background(), HashToken(issued.AccessToken.Reveal()), time.Second)
+	_, err := w.Release(context.Background(), issued.AccessToken.Reveal(), time.Second)
 	w.ok(err)
 }
 

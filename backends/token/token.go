@@ -78,12 +78,13 @@ type backend struct {
 }
 
 type claims struct {
+	// Lease comes first, where store.KeyOf looks for it.
+	Lease     string         `json:"jti"`
 	Issuer    string         `json:"iss"`
 	Subject   string         `json:"sub"`
 	Audience  string         `json:"aud"`
 	ExpiresAt int64          `json:"exp"`
 	IssuedAt  int64          `json:"iat"`
-	Lease     string         `json:"jti"`
 	ClientID  string         `json:"client_id"`
 	Actor     *actor.Claim   `json:"act"`
 	Session   string         `json:"sid"`

@@ -1,11 +1,13 @@
 package token_test
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -20,6 +22,7 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/httpapi"
 	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
@@ -113,6 +116,30 @@ func TestTokenCarriesTheWholeBinding(t *testing.T) {
 	}
 	if want := `{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}}`; string(req.Grant) != want {
 		t.Errorf("the grant is %s", req.Grant)
+	}
+}
+
+func TestTokensOfOneMomentAreStoredTogether(t *testing.T) {
+	s, _ := subject(t)
+	b := s.Open(t)
+	keyAt := func(at time.Time) (place, hash string) {
+		req := s.Request(t)
+		req.Lease = binding.NewID('l', at)
+		text := must(b.Issue(t.Context(), req)).Fields["token"].Reveal()
+		key, sum := store.KeyOf(text), sha256.Sum256([]byte(text))
+		place, ok := strings.CutSuffix(string(key), string(sum[:]))
+		if !ok {
+			t.Fatalf("key %x does not end with the token's hash", key)
+		}
+		return place, string(key.Hash())
+	}
+	place, hash := keyAt(now())
+	samePlace, otherHash := keyAt(now())
+	if laterPlace, _ := keyAt(now().Add(time.Millisecond)); place != samePlace || place == laterPlace || hash == otherHash {
+		t.Errorf("got the places %q, %q and %q", place, samePlace, laterPlace)
+	}
+	if key := store.KeyOf("hvs.a-secret-that-has-a-dot-in-it"); len(key) != sha256.Size {
+		t.Errorf("another kind of token has the key %q", key)
 	}
 }
 

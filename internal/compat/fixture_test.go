@@ -17,7 +17,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
-	"github.com/jitissuer/jit-issuer/issuer"
 )
 
 func TestEveryFormatOpens(t *testing.T) {
@@ -54,7 +53,7 @@ func opens(t *testing.T, fixture string) {
 	}
 	token, err := os.ReadFile(filepath.Clean(filepath.Join(dir, "live-token")))
 	expect.OK(t, err)
-	live, err := st.Read(ctx).LeaseOfToken(issuer.HashToken(string(token)))
+	live, err := st.Read(ctx).LeaseOfToken(store.KeyOf(string(token)))
 	expect.OK(t, err)
 	keys, err := server.KeysOf(ctx, cfg, st)
 	expect.OK(t, err)

@@ -20,7 +20,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 	"github.com/jitissuer/jit-issuer/internal/vaulttest"
-	"github.com/jitissuer/jit-issuer/issuer"
 )
 
 // judge lets the cluster come to rest, and checks everything that it did.
@@ -153,7 +152,7 @@ func (c *cluster) checkAudit(records []audit.Entry) {
 	settled := !c.t.Failed()
 	for _, k := range c.credentials() {
 		hash, recorded := hashes[k.ID]
-		if !recorded || k.call.Action != "db" && hash != hex.EncodeToString(issuer.HashToken(k.secret())) {
+		if !recorded || k.call.Action != "db" && hash != hex.EncodeToString(store.KeyOf(k.secret()).Hash()) {
 			c.broke(2, "lease %s was delivered, and the audit log does not hold its credential", k.ID)
 		}
 		if settled && ends[k.ID] != 1 {

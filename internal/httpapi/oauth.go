@@ -10,7 +10,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/actor"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
-	"github.com/jitissuer/jit-issuer/issuer"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
@@ -42,7 +41,7 @@ func (a *API) release(w http.ResponseWriter, r *http.Request) error {
 	}
 	wait, done := a.load.admitEnd(wait)
 	defer done()
-	l, err := a.Issuer.Release(r.Context(), issuer.HashToken(form.Get("token")), wait)
+	l, err := a.Issuer.Release(r.Context(), form.Get("token"), wait)
 	switch {
 	case err != nil:
 		return err

@@ -112,7 +112,7 @@ func (r *caseRun) step(ctx context.Context, turn binding.Token, st *step) (err e
 	case st.Release != "" && c.last.token.IsZero():
 		return failure(st.Release + " has no lease to release")
 	case st.Release != "":
-		_, err = r.Release(ctx, issuer.HashToken(c.last.token.Reveal()), 0)
+		_, err = r.Release(ctx, c.last.token.Reveal(), 0)
 	case st.Approve+st.Refuse != "" && c.last.approval == "":
 		return failure(st.Approve + st.Refuse + " is not waiting for an approval")
 	case st.Approve+st.Refuse != "":

@@ -114,8 +114,8 @@ type Lease struct {
 	Charges  []Charge `json:"charges,omitempty"`
 
 	// Name is the backend's own name for the credential.
-	Name      string `json:"name,omitempty"`
-	TokenHash []byte `json:"-"`
+	Name     string   `json:"name,omitempty"`
+	TokenKey TokenKey `json:"-"`
 	// Sealed holds the credential and its handle, encrypted under KeyID, until the lease ends.
 	Sealed []byte `json:"-"`
 	KeyID  string `json:"-"`

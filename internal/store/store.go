@@ -43,7 +43,7 @@ type Reader interface {
 
 	Lease(id string) (*Lease, error)
 	LeaseOfCall(CallKey) (*Lease, error)
-	LeaseOfToken(hash []byte) (*Lease, error)
+	LeaseOfToken(TokenKey) (*Lease, error)
 	Leases(LeaseFilter) ([]*Lease, error)
 	CountLeases(LeaseFilter) (int, error)
 	// LastStop is the latest StopAt among the leases of a session and its descendants, or zero.

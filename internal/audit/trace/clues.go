@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
 const (
@@ -27,7 +29,7 @@ var (
 	unescape = strings.NewReplacer(`\/`, "/", `\u002b`, "+", `\u002B`, "+", `\u003d`, "=", `\u003D`, "=", "%2B", "+", "%2F", "/", "%3D", "=")
 )
 
-// clues is what a text holds that may name a lease or a session. Token hashes are in hex.
+// clues is what a text holds that may name a lease or a session. hashes are store.TokenKeys, in hex.
 type clues struct{ leases, sessions, hashes, names []string }
 
 func findClues(text string) (c clues, err error) {
@@ -57,8 +59,7 @@ func findClues(text string) (c clues, err error) {
 		}
 	}
 	for _, token := range accessToken.FindAllString(text, -1) {
-		hash := sha256.Sum256([]byte(strings.TrimRight(token, ".")))
-		add(&c.hashes, hex.EncodeToString(hash[:]))
+		add(&c.hashes, hex.EncodeToString(store.KeyOf(strings.TrimRight(token, "."))))
 	}
 	for _, name := range loginName.FindAllString(text, -1) {
 		add(&c.names, name)

@@ -104,8 +104,9 @@ func findLeases(ctx context.Context, st Store, c clues) (map[string]string, erro
 		if i < len(c.leases) {
 			l, err = read.Lease(clue)
 		} else {
-			hash, _ := hex.DecodeString(clue) // findClues encoded it.
-			l, err = read.LeaseOfToken(hash)
+			key, _ := hex.DecodeString(clue) // findClues encoded it.
+			l, err = read.LeaseOfToken(key)
+			clue = hex.EncodeToString(store.TokenKey(key).Hash())
 		}
 		switch {
 		case errors.Is(err, store.ErrNotFound):
@@ -118,8 +119,8 @@ func findLeases(ctx context.Context, st Store, c clues) (map[string]string, erro
 			c.names = slices.DeleteFunc(c.names, func(name string) bool { return name == l.Name || strings.Contains(name, l.ID) })
 		}
 	}
-	// A failed mint leaves no lease, only records. Reading them all is slow, and
-	// spared for the stray hashes beside a lease that was found.
+	// Only the records know a failed mint, or a token backend's bare hash. Reading them
+	// all is slow, and spared for the stray hashes beside a lease that was found.
 	if len(sessionOf) > 0 {
 		missing = slices.DeleteFunc(missing, func(clue string) bool { return !leaseID.MatchString(clue) })
 	}

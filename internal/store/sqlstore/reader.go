@@ -47,11 +47,16 @@ func (r reader) Lease(id string) (*store.Lease, error) {
 }
 
 func (r reader) LeaseOfCall(k store.CallKey) (*store.Lease, error) {
-	return one(r.q, scanLease, `SELECT `+leaseColumns+` FROM leases`+ofCall+` AND failed = ''`, k.Session, k.Turn, k.CallID, k.Action)
+	// Most calls have none, and a narrow query finds that out sooner.
+	id, err := one(r.q, scanValue[string], `SELECT id FROM leases`+ofCall+` AND failed = ''`, k.Session, k.Turn, k.CallID, k.Action)
+	if err != nil {
+		return nil, err
+	}
+	return r.Lease(id)
 }
 
-func (r reader) LeaseOfToken(hash []byte) (*store.Lease, error) {
-	return one(r.q, scanLease, `SELECT `+leaseColumns+` FROM leases WHERE token_hash = ?`, hash)
+func (r reader) LeaseOfToken(key store.TokenKey) (*store.Lease, error) {
+	return one(r.q, scanLease, `SELECT `+leaseColumns+` FROM leases WHERE token_key = ?`, []byte(key))
 }
 
 func (r reader) Leases(f store.LeaseFilter) ([]*store.Lease, error) {

@@ -13,7 +13,7 @@ import (
 
 const (
 	sessionColumns  = `id, due_at, ended_at, doc`
-	leaseColumns    = `id, session_id, turn, call_id, action, backend, principal, state, end_reason, stop_at, due_at, ended_at, token_hash, key_id, sealed, doc`
+	leaseColumns    = `id, session_id, turn, call_id, action, backend, principal, state, end_reason, stop_at, due_at, ended_at, token_key, key_id, sealed, doc`
 	approvalColumns = `id, session_id, turn, call_id, action, doc`
 )
 
@@ -25,7 +25,7 @@ func scanSession(row scanner) (*store.Session, error) {
 func scanLease(row scanner) (*store.Lease, error) {
 	l := &store.Lease{}
 	return l, scanWithDoc(row, l, &l.ID, &l.Session, &l.Turn, &l.CallID, &l.Action, &l.Backend, &l.Principal,
-		(*string)(&l.State), &l.EndReason, timeColumn{&l.StopAt}, timeColumn{&l.DueAt}, timeColumn{&l.EndedAt}, &l.TokenHash, &l.KeyID, &l.Sealed)
+		(*string)(&l.State), &l.EndReason, timeColumn{&l.StopAt}, timeColumn{&l.DueAt}, timeColumn{&l.EndedAt}, (*[]byte)(&l.TokenKey), &l.KeyID, &l.Sealed)
 }
 
 func scanApproval(row scanner) (*store.Approval, error) {

@@ -15,8 +15,9 @@ const jobsPerCheckpoint = 600
 
 // sqliteLog makes the write-ahead log durable, and keeps it short.
 type sqliteLog struct {
-	db   *sql.DB
-	file *os.File
+	db *sql.DB
+	// Closing main drops this process's locks on it, so it outlasts every connection.
+	file, main *os.File
 	// syncing keeps syncs apart, since only one of two would hear of a failure.
 	syncing sync.Mutex
 	// lost is set once a sync fails. What is on the disk is then unknown, and a later
@@ -47,7 +48,11 @@ func openLog(db *sql.DB, path string) (*sqliteLog, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &sqliteLog{db: db, file: file, reportLost: make(chan error, 1), checkpointDue: make(chan struct{}, 1)}
+	main, err := os.OpenFile(filepath.Clean(path), os.O_RDWR, 0)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	l := &sqliteLog{db: db, file: file, main: main, reportLost: make(chan error, 1), checkpointDue: make(chan struct{}, 1)}
 	l.running.Go(l.checkpoint)
 	return l, nil
 }
@@ -56,17 +61,21 @@ func openLog(db *sql.DB, path string) (*sqliteLog, error) {
 func (l *sqliteLog) sync(jobs int) error {
 	l.syncing.Lock()
 	defer l.syncing.Unlock()
-	if err := syncData(l.file); err != nil {
-		err = fmt.Errorf("the disk failed to sync the store; mend it, and restart the issuer: %w", err)
-		if l.lost.CompareAndSwap(nil, &err) {
-			l.reportLost <- err
-		}
-	}
+	l.syncFile(l.file)
 	if l.jobs += jobs; l.jobs >= jobsPerCheckpoint && len(l.checkpointDue) == 0 {
 		l.jobs = 0
 		l.checkpointDue <- struct{}{}
 	}
 	return l.failure()
+}
+
+func (l *sqliteLog) syncFile(file *os.File) {
+	if err := syncData(file); err != nil {
+		err = fmt.Errorf("the disk failed to sync the store; mend it, and restart the issuer: %w", err)
+		if l.lost.CompareAndSwap(nil, &err) {
+			l.reportLost <- err
+		}
+	}
 }
 
 func (l *sqliteLog) failure() error {
@@ -81,11 +90,13 @@ func (l *sqliteLog) failure() error {
 func (l *sqliteLog) checkpoint() {
 	for range l.checkpointDue {
 		_, _ = l.db.Exec(`PRAGMA wal_checkpoint(PASSIVE)`) // What it leaves undone, the writer's does.
+		// SQLite syncs what it has copied only once it has caught up with the writer.
+		l.syncFile(l.main)
 	}
 }
 
 func (l *sqliteLog) close() error {
 	close(l.checkpointDue)
 	l.running.Wait()
-	return errors.Join(l.file.Close(), l.db.Close())
+	return errors.Join(l.file.Close(), l.db.Close(), l.main.Close())
 }

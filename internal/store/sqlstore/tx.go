@@ -51,13 +51,13 @@ func (t *tx) SaveSession(s *store.Session) {
 }
 
 func (t *tx) CreateLease(l *store.Lease) {
-	t.exec(`INSERT INTO leases (state, end_reason, stop_at, due_at, ended_at, token_hash, key_id, sealed, doc,
+	t.exec(`INSERT INTO leases (state, end_reason, stop_at, due_at, ended_at, token_key, key_id, sealed, doc,
 		id, session_id, turn, call_id, action, backend, principal, agent) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		append(t.leaseState(l), l.ID, l.Session, l.Turn, l.CallID, l.Action, l.Backend, l.Principal, l.Agents[0])...)
 }
 
 func (t *tx) SaveLease(l *store.Lease) {
-	t.exec(`UPDATE leases SET state = ?, end_reason = ?, stop_at = ?, due_at = ?, ended_at = ?, token_hash = ?, key_id = ?, sealed = ?, doc = ?
+	t.exec(`UPDATE leases SET state = ?, end_reason = ?, stop_at = ?, due_at = ?, ended_at = ?, token_key = ?, key_id = ?, sealed = ?, doc = ?
 		WHERE id = ?`, append(t.leaseState(l), l.ID)...)
 	if l.EndReason == store.MintFailed {
 		t.exec(`UPDATE leases SET failed = id WHERE id = ?`, l.ID)
@@ -65,7 +65,7 @@ func (t *tx) SaveLease(l *store.Lease) {
 }
 
 func (t *tx) leaseState(l *store.Lease) []any {
-	return []any{string(l.State), l.EndReason, millis(l.StopAt), millis(l.DueAt), millis(l.EndedAt), blob(l.TokenHash), l.KeyID, blob(l.Sealed), t.doc(l)}
+	return []any{string(l.State), l.EndReason, millis(l.StopAt), millis(l.DueAt), millis(l.EndedAt), blob(l.TokenKey), l.KeyID, blob(l.Sealed), t.doc(l)}
 }
 
 func (t *tx) DeleteLease(id string) { t.exec(`DELETE FROM leases WHERE id = ?`, id) }

@@ -116,7 +116,7 @@ func (s suite) roundTrip() {
 		Charged: map[int]int{0: 1},
 	}}
 	l := lease("l1", "s1", store.Active)
-	l.CallID, l.Args, l.TokenHash, l.Sealed, l.KeyID = text, binding.Args{"ok": true, "s": text}, []byte{0, 1}, []byte{0, 0xff}, "k"
+	l.CallID, l.Args, l.TokenKey, l.Sealed, l.KeyID = text, binding.Args{"ok": true, "s": text}, []byte{0, 1}, []byte{0, 0xff}, "k"
 	block := &store.Block{ID: "b1", Agent: text, ExpiresAt: at(10)}
 	approval := &store.Approval{ID: "a1", CallKey: l.CallKey, Agents: l.Agents, Grant: []byte(`{"a":1}`), Verdict: store.Undecided, CreatedAt: epoch, ExpiresAt: at(10)}
 	s.write(func(tx store.Tx) {
@@ -128,7 +128,7 @@ func (s suite) roundTrip() {
 	s.gives(sess)(s.read.Session("s1"))
 	s.gives(l)(s.read.Lease("l1"))
 	s.gives(l)(s.read.LeaseOfCall(l.CallKey))
-	s.gives(l)(s.read.LeaseOfToken(l.TokenHash))
+	s.gives(l)(s.read.LeaseOfToken(l.TokenKey))
 	s.gives([]*store.Block{block})(s.read.Blocks(at(9)))
 	s.gives([]*store.Block(nil))(s.read.Blocks(at(10)))
 	s.gives(approval)(s.read.ApprovalOfCall(l.CallKey))

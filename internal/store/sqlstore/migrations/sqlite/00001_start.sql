@@ -31,13 +31,13 @@ CREATE TABLE leases (
     stop_at    BIGINT NOT NULL,
     due_at     BIGINT,
     ended_at   BIGINT,
-    token_hash BLOB,
+    token_key  BLOB,
     key_id     TEXT NOT NULL,
     sealed     BLOB,
     doc        TEXT NOT NULL
 );
 CREATE UNIQUE INDEX leases_call ON leases (session_id, turn, call_id, action, failed);
-CREATE INDEX leases_token ON leases (token_hash) WHERE token_hash IS NOT NULL;
+CREATE INDEX leases_token ON leases (token_key) WHERE token_key IS NOT NULL;
 CREATE INDEX leases_due ON leases (backend, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX leases_held ON leases (agent) WHERE state IN ('pending', 'active');
 CREATE INDEX leases_pending ON leases (id) WHERE state = 'pending';
