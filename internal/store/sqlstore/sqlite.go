@@ -54,7 +54,7 @@ func OpenSQLite(ctx context.Context, path string) (_ *Store, err error) {
 	// With synchronous(normal), SQLite leaves the sync after a commit to sqliteWriter.
 	// secure_delete overwrites an ended lease's ciphertext where that costs no extra I/O.
 	db, err := openFile(path, "journal_mode(wal)", "synchronous(normal)", "secure_delete(fast)", "temp_store(memory)",
-		"cache_size(-8192)", "wal_autocheckpoint(8000)", "journal_size_limit(67108864)")
+		"cache_size(-4096)", fmt.Sprintf("wal_autocheckpoint(%d)", 2*restartAfter), "journal_size_limit(67108864)")
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +111,8 @@ func openFile(path string, pragmas ...string) (*sql.DB, error) {
 }
 
 func openReaders(path string) (*sql.DB, error) {
-	db, err := openFile(path, "query_only(true)")
+	// Every commit empties a reader's cache, so a large one would be wasted.
+	db, err := openFile(path, "query_only(true)", "cache_size(-256)")
 	if err == nil {
 		db.SetMaxOpenConns(8)
 		db.SetMaxIdleConns(8)

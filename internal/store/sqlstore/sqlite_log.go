@@ -10,8 +10,11 @@ import (
 	"sync/atomic"
 )
 
-// jobsPerCheckpoint is well below what fills the log to wal_autocheckpoint.
-const jobsPerCheckpoint = 600
+const (
+	jobsPerCheckpoint = 1000
+	// restartAfter is a length of the log, in pages. At twice that SQLite acts by itself.
+	restartAfter = 8000
+)
 
 // sqliteLog makes the write-ahead log durable, and keeps it short.
 type sqliteLog struct {
@@ -28,6 +31,7 @@ type sqliteLog struct {
 	// jobs counts those synced since the last checkpoint.
 	jobs          int
 	checkpointDue chan struct{}
+	restartDue    atomic.Bool
 	running       sync.WaitGroup
 }
 
@@ -85,15 +89,27 @@ func (l *sqliteLog) failure() error {
 	return nil
 }
 
-// checkpoint copies the log into the database beside the writer, so that little is
-// left for the writer's own checkpoint, which every request waits for.
+// checkpoint copies the log into the database beside the writer. The log starts again
+// only once all of it is copied, which takes the writer, and so holds every request up.
+// That is asked for when the least is left.
 func (l *sqliteLog) checkpoint() {
 	for range l.checkpointDue {
-		_, _ = l.db.Exec(`PRAGMA wal_checkpoint(PASSIVE)`) // What it leaves undone, the writer's does.
-		// SQLite syncs what it has copied only once it has caught up with the writer.
-		l.syncFile(l.main)
+		if l.copyOut() >= restartAfter {
+			l.copyOut()
+			l.restartDue.Store(true)
+		}
 	}
 }
+
+// copyOut returns the log's length. What it fails to copy is left for the next time.
+func (l *sqliteLog) copyOut() (pages int) {
+	_ = l.db.QueryRow(copyLog).Scan(new(int), &pages, new(int))
+	// SQLite syncs what it has copied only once it has caught up with the writer.
+	l.syncFile(l.main)
+	return pages
+}
+
+const copyLog = `PRAGMA wal_checkpoint(PASSIVE)`
 
 func (l *sqliteLog) close() error {
 	close(l.checkpointDue)

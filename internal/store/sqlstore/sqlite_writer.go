@@ -102,6 +102,9 @@ func (w *sqliteWriter) run() {
 			default: // With nothing to overlap, handing over would only add its delay.
 				finish(batch, w.log.sync(1))
 			}
+			if w.log.restartDue.Swap(false) {
+				_, _ = w.conn.ExecContext(context.Background(), copyLog) // The next checkpoint asks again.
+			}
 		}
 	}
 }
