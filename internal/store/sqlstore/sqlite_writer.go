@@ -12,8 +12,12 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/audit"
 )
 
-// maxBatch bounds how long the first transaction of a batch waits for the last.
-const maxBatch = 128
+const (
+	// maxBatch bounds how long the first transaction of a batch waits for the last.
+	maxBatch = 128
+	// fullBatch is worth a commit. Waiting for more would leave the processors nothing to do during it.
+	fullBatch = 12
+)
 
 var errClosed = errors.New("the store is closed")
 
@@ -159,7 +163,7 @@ func (w *sqliteWriter) gather(batch []*job) []*job {
 		case next := <-w.jobs:
 			return append(batch, next)
 		default:
-			if w.busy {
+			if w.busy && len(batch) < fullBatch {
 				runtime.Gosched()
 			}
 		}
