@@ -139,6 +139,7 @@ func (i *Issuer) Exchange(ctx context.Context, caller Caller, ask Ask) (*Issued,
 		if m, err = c.startLease(line[0], q, g, caller.Proof.Key, early); err != nil {
 			return err
 		}
+		c.active = nil // The lease itself holds the idle timeout off, so the sessions need no write.
 		if m.backend.local {
 			issued, err = c.mintLocally(ctx, line.root(), m)
 			return err

@@ -59,7 +59,5 @@ func (c *change) mintLocally(ctx context.Context, root *store.Session, m *mintin
 	}
 	issued := c.activate(root, m.lease, m.early.packed, m.about)
 	c.tx.CreateLease(m.lease)
-	// The lease itself holds the idle timeout off, so the sessions need no write.
-	c.active = nil
 	return issued, nil
 }

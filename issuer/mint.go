@@ -69,6 +69,7 @@ func (i *Issuer) mint(ctx context.Context, m *minting) (*Issued, error) {
 		case orphaned:
 			return nil
 		case failure != nil:
+			c.active = line // A failed lease is deleted, and cannot vouch for the attempt.
 			return c.fail(l, cred, refusal.Of(failure))
 		}
 		c.reserve(line.root(), l, -1)
