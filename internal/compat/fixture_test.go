@@ -20,33 +20,53 @@ import (
 )
 
 func TestEveryFormatOpens(t *testing.T) {
-	migrations, err := os.ReadDir("../store/sqlstore/migrations/sqlite")
+	t.Run("sqlite", func(t *testing.T) { opensEvery(t, "sqlite", nil) })
+	t.Run("postgres", func(t *testing.T) { opensEvery(t, "postgres", testenv.StartPostgres(t)) })
+}
+
+// opensEvery and what it calls take a nil pg for SQLite.
+func opensEvery(t *testing.T, dialect string, pg *testenv.Postgres) {
+	migrations, err := os.ReadDir("../store/sqlstore/migrations/" + dialect)
 	expect.OK(t, err)
-	current := fmt.Sprintf("testdata/format-%d", len(migrations))
+	current := fmt.Sprintf("testdata/%s-%d", dialect, len(migrations))
 	switch _, err := os.Stat(current); {
 	case *update && (err != nil || *overwrite):
-		record(t, current)
+		record(t, current, pg)
 	case *update:
 		t.Logf("%s is kept; if its format was never released, -overwrite replaces it", current)
 	case err != nil:
 		t.Fatalf("this format has no fixture; record one with -update: %v", err)
 	}
-	fixtures, err := filepath.Glob("testdata/format-*")
+	fixtures, err := filepath.Glob("testdata/" + dialect + "-*")
 	expect.OK(t, err)
 	for _, fixture := range fixtures {
-		t.Run(filepath.Base(fixture), func(t *testing.T) { opens(t, fixture) })
+		t.Run(filepath.Base(fixture), func(t *testing.T) { opens(t, fixture, pg) })
 	}
 }
 
-func opens(t *testing.T, fixture string) {
+// openStore opens a fixture's store as an upgraded issuer would find it.
+func openStore(t *testing.T, cfg *config.Config, dir string, pg *testenv.Postgres) *sqlstore.Store {
+	if pg == nil {
+		st, err := sqlstore.OpenSQLite(t.Context(), server.SQLitePath(cfg))
+		expect.OK(t, err)
+		return st
+	}
+	cfg.Store = pg.URL(pg.NewDatabase(t))
+	output(t, pg.Psql, "--set=ON_ERROR_STOP=1", "--file", filepath.Join(dir, dumpFile), cfg.Store)
+	st, err := sqlstore.OpenPostgres(t.Context(), cfg.Store)
+	expect.OK(t, err)
+	expect.OK(t, st.Adopt(t.Context())) // The dump stands for the database itself, not for a backup.
+	return st
+}
+
+func opens(t *testing.T, fixture string, pg *testenv.Postgres) {
 	dir, ctx := t.TempDir(), t.Context()
 	copyPrivately(t, dir, fixture)
 	cfg, err := config.Load(filepath.Join(dir, "issuer.yaml"), config.Options{Drivers: server.Drivers()})
 	expect.OK(t, err)
 
 	// The records are read before a server runs, since it ends whatever has lapsed.
-	st, err := sqlstore.OpenSQLite(ctx, server.SQLitePath(cfg))
-	expect.OK(t, err)
+	st := openStore(t, cfg, dir, pg)
 	defer func() { _ = st.Close() }()
 	if diff := cmp.Diff(recorded, describe(t, st.Read(ctx))); diff != "" {
 		t.Errorf("the records (-want +got):\n%s", diff)

@@ -4,19 +4,32 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/servertest"
+	"github.com/jitissuer/jit-issuer/internal/testenv"
 )
+
+const dumpFile = "store.sql"
+
+// unportable is the lines of a dump that say nothing, or that an older PostgreSQL refuses.
+var unportable = regexp.MustCompile(`(?m)^(--.*|\\(un)?restrict .*|SET transaction_timeout .*|)\n`)
 
 // record makes a fixture by using the real server. What is live in it lapses within seconds,
 // so a new fixture is tested as it will be in years.
-func record(t *testing.T, dir string) {
+func record(t *testing.T, dir string, pg *testenv.Postgres) {
+	var database, storeLine string
+	if pg != nil {
+		database = pg.URL(pg.NewDatabase(t))
+		storeLine = "store: " + database + "\n"
+	}
 	site := servertest.Start(t, servertest.Options{
-		YAML:   servertest.Mail + "audit: {retention: 876000h, checkpoint_file: checkpoints}\n",
+		YAML:   storeLine + servertest.Mail + "audit: {retention: 876000h, checkpoint_file: checkpoints}\n",
 		Policy: servertest.PermitAll + `@id("ask") @approval permit (principal, action == Action::"thread.forward", resource);` + "\n",
 	})
 	admin := func(path string, body object) {
@@ -47,6 +60,13 @@ func record(t *testing.T, dir string) {
 	admin("/v1/admin/revocations", object{"agent": "fleet:revoked", "reason": "misbehaved"})
 	_, live := task("live", read)
 	site.Stop()
+	if pg != nil {
+		dump := output(t, filepath.Join(filepath.Dir(pg.Psql), "pg_dump"), "--no-owner", database)
+		site.Write(t, dumpFile, unportable.ReplaceAllString(dump, ""))
+		settings, err := os.ReadFile(site.ConfigPath)
+		expect.OK(t, err)
+		site.Write(t, "issuer.yaml", strings.Replace(string(settings), storeLine, "", 1))
+	}
 	site.Write(t, "live-token", live.Token.Reveal())
 	site.Write(t, "README", "The keys and secrets here were made for this test, and protect nothing. Never use them.\n")
 	if t.Failed() {

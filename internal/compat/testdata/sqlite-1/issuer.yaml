@@ -1,10 +1,10 @@
-url: http://127.0.0.1:40243
-listen: 127.0.0.1:40243
+url: http://127.0.0.1:35065
+listen: 127.0.0.1:35065
 providers:
-  - {name: corp, for: principal, issuer: https://corp.example.com, audience: issuer, jwks_file: corp.json}
   - {name: fleet, for: agent, issuer: https://fleet.example.com, audience: issuer, jwks_file: fleet.json}
   - {name: open, for: agent, allow_bearer: true, issuer: https://open.example.com, audience: issuer, jwks_file: open.json}
   - {name: ops, for: admin, issuer: https://ops.example.com, audience: issuer, jwks_file: ops.json}
+  - {name: corp, for: principal, issuer: https://corp.example.com, audience: issuer, jwks_file: corp.json}
 
 backends:
   - {name: mail, type: token, audience: https://mail.example.com, introspection_secret_file: mail-secret}
