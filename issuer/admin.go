@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -19,12 +18,6 @@ const (
 	maxReasonBytes = 1024
 	maxNameBytes   = 1024
 )
-
-// Target is what an admin revokes. Exactly one field is set.
-type Target struct {
-	Session, Lease, Principal, Agent string
-	All                              bool
-}
 
 // Revocation is an admin's order.
 type Revocation struct {
@@ -166,24 +159,6 @@ func (c *change) revokeIdentity(rev Revocation) (*store.Block, error) {
 	return c.block(rev, c.now.Add(length))
 }
 
-// block keeps one block for a target, so that lifting it is enough. A repeat never shortens it.
-func (c *change) block(rev Revocation, until time.Time) (*store.Block, error) {
-	blocks, err := c.tx.Blocks(c.now)
-	if err != nil {
-		return nil, err
-	}
-	b := &store.Block{ID: binding.NewID('b', c.now), Principal: rev.Principal, Agent: rev.Agent, CreatedAt: c.now}
-	if n := slices.IndexFunc(blocks, func(b *store.Block) bool { return b.Principal == rev.Principal && b.Agent == rev.Agent }); n >= 0 {
-		b = blocks[n]
-	}
-	if until.After(b.ExpiresAt) {
-		b.ExpiresAt, b.By, b.Reason = until, rev.By, rev.Reason
-		c.tx.PutBlock(b)
-	}
-	c.about.Block, c.about.ExpiresAt = b.ID, b.ExpiresAt
-	return b, nil
-}
-
 // revokedLeases returns the leases that a revocation stopped, and those of its
 // target that an earlier end left revoking.
 func (i *Issuer) revokedLeases(ctx context.Context, target Target, stopped []string) ([]*store.Lease, error) {
@@ -210,58 +185,4 @@ func (i *Issuer) revokedLeases(ctx context.Context, target Target, stopped []str
 		}
 	}
 	return leases, nil
-}
-
-// Affected returns the live sessions and the unended leases that revoking target would hit now.
-func (i *Issuer) Affected(ctx context.Context, target Target) (sessions []*store.Session, leases []*store.Lease, err error) {
-	read := i.store.Read(ctx)
-	if target.Lease == "" {
-		if sessions, err = read.Sessions(store.SessionFilter{Principal: target.Principal, Prefix: target.Session, Live: true}); err != nil {
-			return nil, nil, err
-		}
-		sessions = slices.DeleteFunc(sessions, func(s *store.Session) bool { return !target.covers(s.ID, s.Agents) })
-	}
-	leases, err = target.leases(read, store.Pending, store.Active, store.Revoking)
-	return sessions, leases, err
-}
-
-func (t Target) leases(read store.Reader, states ...store.State) ([]*store.Lease, error) {
-	if t.Lease == "" {
-		leases, err := read.Leases(store.LeaseFilter{Principal: t.Principal, Prefix: t.Session, States: states})
-		return slices.DeleteFunc(leases, func(l *store.Lease) bool { return !t.covers(l.Session, l.Agents) }), err
-	}
-	l, err := read.Lease(t.Lease)
-	switch {
-	case errors.Is(err, store.ErrNotFound) || err == nil && !slices.Contains(states, l.State):
-		return nil, nil
-	case err != nil:
-		return nil, err
-	}
-	return []*store.Lease{l}, nil
-}
-
-// covers finishes what a filter began: an agent's sub-agents go with it, and part of an id is no id.
-func (t Target) covers(session string, agents []string) bool {
-	return (t.Agent == "" || slices.Contains(agents, t.Agent)) &&
-		(t.Session == "" || session == t.Session || strings.HasPrefix(session, t.Session+"."))
-}
-
-// Unblock lets new sessions open again. It revives nothing.
-func (i *Issuer) Unblock(ctx context.Context, id, by string) error {
-	return i.update(ctx, func(c *change) error {
-		c.about = audit.Record{By: by}
-		c.tx.LockAdmission(true)
-		blocks, err := c.tx.Blocks(c.now)
-		if err != nil {
-			return err
-		}
-		for _, b := range blocks {
-			if b.ID == id {
-				c.tx.DeleteBlock(id)
-				c.record(audit.BlockLifted, audit.Record{By: by, Block: id, Principal: b.Principal, Agent: b.Agent})
-				return nil
-			}
-		}
-		return refusal.New(refusal.NotFound, "No block %.80q is in force; list the blocks to find its id.", id)
-	})
 }

@@ -1,0 +1,50 @@
+package issuer
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+// block keeps one block for a target, so that lifting it is enough. A repeat never shortens it.
+func (c *change) block(rev Revocation, until time.Time) (*store.Block, error) {
+	blocks, err := c.tx.Blocks(c.now)
+	if err != nil {
+		return nil, err
+	}
+	b := &store.Block{ID: binding.NewID('b', c.now), Principal: rev.Principal, Agent: rev.Agent, CreatedAt: c.now}
+	if n := slices.IndexFunc(blocks, func(b *store.Block) bool { return b.Principal == rev.Principal && b.Agent == rev.Agent }); n >= 0 {
+		b = blocks[n]
+	}
+	if until.After(b.ExpiresAt) {
+		b.ExpiresAt, b.By, b.Reason = until, rev.By, rev.Reason
+		c.tx.PutBlock(b)
+	}
+	c.about.Block, c.about.ExpiresAt = b.ID, b.ExpiresAt
+	return b, nil
+}
+
+// Unblock lets new sessions open again. It revives nothing.
+func (i *Issuer) Unblock(ctx context.Context, id, by string) error {
+	return i.update(ctx, func(c *change) error {
+		c.about = audit.Record{By: by}
+		c.tx.LockAdmission(true)
+		blocks, err := c.tx.Blocks(c.now)
+		if err != nil {
+			return err
+		}
+		for _, b := range blocks {
+			if b.ID == id {
+				c.tx.DeleteBlock(id)
+				c.record(audit.BlockLifted, audit.Record{By: by, Block: id, Principal: b.Principal, Agent: b.Agent})
+				return nil
+			}
+		}
+		return refusal.New(refusal.NotFound, "No block %.80q is in force; list the blocks to find its id.", id)
+	})
+}
