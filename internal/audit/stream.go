@@ -58,12 +58,13 @@ func (s *Stream) sendBatch(ctx context.Context, wait time.Duration) (more bool, 
 	if err != nil || len(b.lines) == 0 {
 		return false, err
 	}
-	// This write also makes durable all that was read, so no power cut takes back what the sink has.
-	held := s.hold(state.Sent)
-	if ok, err := s.store.SwapStream(ctx, state, held); err != nil || !ok {
-		return false, err
+	if state.Owner != s.owner || state.OwnedTill < s.store.Now().Add(streamHold/2).UnixMilli() {
+		held := s.hold(state.Sent)
+		if ok, err := s.store.SwapStream(ctx, state, held); err != nil || !ok {
+			return false, err
+		}
+		state = held
 	}
-	state = held
 	// A batch that outlasts the wait or the hold is sent again, so the next must be smaller.
 	s.limit = max(1, min(b.limit, len(b.lines))/2)
 	began := time.Now()
