@@ -270,6 +270,9 @@ func TestAnOverrideLosesItsLineEnd(t *testing.T) {
 	if c, err := load(t, "", "", map[string]string{"store": url + "\r\n"}); err != nil || c.Store != url {
 		t.Error(err)
 	}
+	if c, err := load(t, goodFile+"\nstore: "+url, goodPolicy, map[string]string{"store": "\n"}); err != nil || c.Store != url {
+		t.Errorf("a blank line replaced the file's store: %v", err)
+	}
 	if _, err := load(t, "", "", map[string]string{"store": url + "\n" + url}); err == nil {
 		t.Error("two lines were taken for one URL")
 	}

@@ -87,9 +87,9 @@ func override(root yamlfile.Node, overrides map[string]string) error {
 		if !slices.Contains(keys, key) {
 			return fmt.Errorf("%.80q cannot be set by a flag or variable; %s", key, setting.Suggest(key, keys))
 		}
-		if value := overrides[key]; value != "" {
-			// A variable that is filled from a file, as from a Kubernetes Secret, keeps its line end.
-			root.Override(key, strings.TrimRight(value, "\r\n"))
+		// A variable that is filled from a file, as from a Kubernetes Secret, keeps its line end.
+		if value := strings.TrimRight(overrides[key], "\r\n"); value != "" {
+			root.Override(key, value)
 		}
 	}
 	return nil
