@@ -2,7 +2,9 @@ package server_test
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -159,6 +161,23 @@ func TestARestoreCanBeRepeatedAndSignsEveryoneOut(t *testing.T) {
 	defer st.Close()
 	if left, err := st.Ledger(console.SignInLedger).List(ctx, ""); err != nil || len(left) > 0 {
 		t.Errorf("sign-ins: %v, %v", left, err)
+	}
+}
+
+func TestAQuotedLeaseDoesNotHideATokensHash(t *testing.T) {
+	t.Parallel()
+	ctx, site := t.Context(), servertest.Start(t, servertest.Options{})
+	_, turn := site.Turn(t, nil)
+	used, err := turn.Acquire(ctx, readThread)
+	expect.OK(t, err)
+	quoted, err := turn.Acquire(ctx, readThread)
+	expect.OK(t, err)
+	st, err := server.ReadStore(ctx, configOf(t, site))
+	expect.OK(t, err)
+	defer st.Close()
+	stories, err := trace.Find(ctx, st, fmt.Sprintf("%x GET /threads?note=%s", sha256.Sum256([]byte(used.Token.Reveal())), quoted.ID))
+	if err != nil || len(stories) != 2 {
+		t.Errorf("got %+v, %v", stories, err)
 	}
 }
 

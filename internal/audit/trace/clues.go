@@ -21,7 +21,7 @@ var (
 	word       = regexp.MustCompile(`[0-9A-Za-z]+(\.[0-9]+\.[0-9a-z]{8})*`)
 	leaseID    = regexp.MustCompile(`^l[0-9a-hjkmnp-tv-z]{19}$`)
 	sessionID  = regexp.MustCompile(`^s[0-9a-hjkmnp-tv-z]{19}($|\.)`)
-	base64Hash = regexp.MustCompile(`[0-9A-Za-z+/]{43}=`)
+	base64Hash = regexp.MustCompile(`[0-9A-Za-z+/]{43,}=`)
 	// Vault makes up a login's name where it is not told the lease.
 	loginName   = regexp.MustCompile(`\b(jit|v)-[\w-]{20,59}`)
 	accessToken = regexp.MustCompile(`\b(eyJ|ghs_)[\w.-]{20,}`)
@@ -54,7 +54,9 @@ func findClues(text string) (c clues, err error) {
 		}
 	}
 	for _, w := range base64Hash.FindAllString(text, -1) {
-		if hash, err := base64.StdEncoding.DecodeString(w); err == nil {
+		// A few letters may run into a hash. Many make it other data, whose end would cost a search of the log.
+		const hashLength, longest = 44, 60
+		if hash, err := base64.StdEncoding.DecodeString(w[len(w)-hashLength:]); err == nil && len(w) <= longest {
 			add(&c.hashes, hex.EncodeToString(hash))
 		}
 	}

@@ -15,7 +15,9 @@ func FuzzFindClues(f *testing.F) {
 		`{"hashed_token":"` + strings.Repeat(`\/`, 42) + `8="}`:                                 {hashes: []string{ones}},
 		strings.ToUpper(ones) + "\r\n":                                                          {hashes: []string{ones}},
 		"in s1kd8x2p0qabcdefgh12.3.abcdefgh.":                                                   {sessions: []string{"s1kd8x2p0qabcdefgh12.3.abcdefgh"}},
-		"x" + lease:                                                                             {},
+		"%22" + strings.Repeat("/", 42) + "8%3D":                                                {hashes: []string{ones}},
+		`"x-amz-id-2":"` + strings.Repeat("A", 75) + `="`:                                       {},
+		"x" + lease: {},
 	} {
 		if got, err := findClues(text); err != nil || fmt.Sprint(got) != fmt.Sprint(want) {
 			f.Errorf("%s: got %v, %v", text, got, err)

@@ -119,11 +119,7 @@ func findLeases(ctx context.Context, st Store, c clues) (map[string]string, erro
 			c.names = slices.DeleteFunc(c.names, func(name string) bool { return name == l.Name || strings.Contains(name, l.ID) })
 		}
 	}
-	// Only the records know a failed mint, or a token backend's bare hash. Reading them
-	// all is slow, and spared for the stray hashes beside a lease that was found.
-	if len(sessionOf) > 0 {
-		missing = slices.DeleteFunc(missing, func(clue string) bool { return !leaseID.MatchString(clue) })
-	}
+	// Only the records know a failed mint, or a token backend's bare hash.
 	logged, err := st.LeasesMentioned(ctx, append(missing, c.names...))
 	maps.Copy(sessionOf, logged)
 	return sessionOf, err
