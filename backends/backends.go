@@ -68,7 +68,7 @@ type Request struct {
 	// ExpiresAt is when the issuer will revoke.
 	ExpiresAt time.Time
 	// Record stores a handle, for a backend that must be able to clean up after a
-	// crash in the middle of Issue. Only a power cut before Issue returns can lose it.
+	// crash in the middle of Issue. Only a power cut in the next moment can lose it.
 	Record func(ctx context.Context, handle []byte) error
 }
 

@@ -96,8 +96,8 @@ type Tx interface {
 	PutApproval(*Approval)
 	// Append adds a record to the audit log when the transaction commits.
 	Append(audit.Record)
-	// Provisional lets Update return before this transaction is durable. It outlives the
-	// process, but a power cut may undo it until any later write is durable.
+	// Provisional lets Update return while this transaction is still on its way to the disk.
+	// Only a power cut to this host can then undo it, and none once a later write is durable.
 	Provisional()
 }
 

@@ -96,10 +96,8 @@ func (w *postgresWriter) lockFamiliesOf(sessions *where) {
 
 func (w *postgresWriter) sessionChanged(string) {}
 
+// commit waits even if it is provisional, since the server may crash or fail over while we go on.
 func (w *postgresWriter) commit(end ending) error {
-	if end.provisional {
-		w.exec(`SET LOCAL synchronous_commit = off`)
-	}
 	w.append(end.records)
 	w.exec(`COMMIT`)
 	return w.flush()

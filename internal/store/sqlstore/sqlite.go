@@ -22,6 +22,7 @@ var ErrInUse = errors.New("another issuer is serving this store; stop it, or giv
 // sqlite has one writer, which commits whatever is waiting as one transaction,
 // and a pool of readers beside it.
 type sqlite struct {
+	path    string
 	readers *sql.DB
 	// prepared maps a query to its *sql.Stmt, since parsing one costs more than a look-up.
 	prepared sync.Map
@@ -34,7 +35,7 @@ type sqlite struct {
 
 // OpenSQLite opens or makes the store at path, for the one server that may write it.
 func OpenSQLite(ctx context.Context, path string) (_ *Store, err error) {
-	s := &sqlite{}
+	s := &sqlite{path: path}
 	defer func() {
 		if err != nil {
 			err = errors.Join(fmt.Errorf("%s: %w", path, err), s.Close())
@@ -86,7 +87,7 @@ func ReadSQLite(path string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{&sqlite{readers: readers}}, nil
+	return &Store{&sqlite{path: path, readers: readers}}, nil
 }
 
 func lockFile(path string) (*os.File, error) {
@@ -135,6 +136,13 @@ func (s *sqlite) snapshot(ctx context.Context, fn func(querier) error) error {
 		return err
 	}
 	defer func() { _ = t.Rollback() }() // It wrote nothing.
+	// The first read fixes the view. A commit in it may yet be waiting for the writer's sync.
+	if err := t.QueryRowContext(ctx, `SELECT count(*) FROM sqlite_schema`).Scan(new(int)); err != nil {
+		return err
+	}
+	if err := syncLogOf(s.path); err != nil {
+		return err
+	}
 	return fn(queryFunc(func(sql string, args []any, each func(scanner) error) error {
 		rows, err := t.QueryContext(ctx, sql, args...)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -59,6 +60,18 @@ func openLog(db *sql.DB, path string) (*sqliteLog, error) {
 	l := &sqliteLog{db: db, file: file, main: main, reportLost: make(chan error, 1), checkpointDue: make(chan struct{}, 1)}
 	l.running.Go(l.checkpoint)
 	return l, nil
+}
+
+// syncLogOf makes durable what any process has committed to the store at path.
+func syncLogOf(path string) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	if err := syncPath(path + "-wal"); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // sync makes every commit so far durable. jobs is how many are waiting for that.

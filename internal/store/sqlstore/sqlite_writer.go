@@ -24,7 +24,7 @@ var errClosed = errors.New("the store is closed")
 // sqliteWriter is group commit. One goroutine runs the waiting transactions in
 // turn, and commits them as one. Another syncs the write-ahead log, while the first
 // goes on to the next batch. Nobody hears a result before the sync, so this is as
-// durable as synchronous=FULL. A reader, though, may see a commit before it is durable.
+// durable as synchronous=FULL. A reader, though, may see a commit a moment early.
 type sqliteWriter struct {
 	sqliteConn
 	sqliteMemory
@@ -103,6 +103,7 @@ func (w *sqliteWriter) run() {
 				w.committed <- batch
 			case first.provisional:
 				finish(batch, nil)
+				w.committed <- nil
 			default: // With nothing to overlap, handing over would only add its delay.
 				finish(batch, w.log.sync(1))
 			}

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
 	"testing"
 	"testing/synctest"
@@ -59,4 +60,14 @@ func TestOnlyAProvisionalWriteReturnsBeforeTheSync(t *testing.T) {
 	expect.OK(t, s.engine.(*sqlite).writer.log.file.Close())
 	expect.OK(t, s.Update(t.Context(), func(tx store.Tx) error { tx.Provisional(); return nil }))
 	expect.Error(t, s.Update(t.Context(), func(store.Tx) error { return nil }), "failed to sync")
+}
+
+func TestAViewOfTheAuditLogWaitsForTheDisk(t *testing.T) {
+	s := mustOpenSQLite(t, filepath.Join(t.TempDir(), "issuer.db"))
+	view := func() error { return s.ViewAudit(t.Context(), func(audit.View) error { return nil }) }
+	expect.OK(t, view())
+	unsyncable := filepath.Join(t.TempDir(), "other.db")
+	expect.OK(t, errors.Join(os.WriteFile(unsyncable, nil, 0o600), os.Symlink(os.DevNull, unsyncable+"-wal")))
+	s.engine.(*sqlite).path = unsyncable
+	expect.Error(t, view(), "sync")
 }

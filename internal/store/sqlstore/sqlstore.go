@@ -28,7 +28,7 @@ var _ store.Store = (*Store)(nil)
 type engine interface {
 	transact(context.Context, transaction) error
 	reader(context.Context) querier
-	// snapshot gives fn one unchanging view of the store.
+	// snapshot gives fn one unchanging view of the store, all of which is durable.
 	snapshot(ctx context.Context, fn func(querier) error) error
 	// locks is false where transactions run one at a time, and need no locks.
 	locks() bool

@@ -27,7 +27,7 @@ func Run(t *testing.T, open func(*testing.T) (a, b store.Store)) {
 		"a family's lock serialises":        suite.familyLock,
 		"admission excludes a block":        suite.admissionLock,
 		"listed sessions are locked":        suite.lockSessions,
-		"a provisional write is kept":       suite.provisional,
+		"a provisional write is seen":       suite.provisional,
 		"foresight changes no answer":       suite.foresight,
 		"an id is used once":                suite.useOnce,
 		"filters select and pages follow":   suite.filters,
