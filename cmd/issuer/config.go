@@ -39,6 +39,15 @@ func addSettingFlags(cmd *cobra.Command) {
 	}
 }
 
+// notASetting annotates a flag that shares its name with a setting, and overrides none.
+const notASetting = "not-a-setting"
+
+// addURLFlag gives a command --url for an issuer to call, which is not the config's own url.
+func addURLFlag(cmd *cobra.Command, url *string, usage string) {
+	cmd.Flags().StringVar(url, "url", "", usage)
+	cmd.Flag("url").Annotations = map[string][]string{notASetting: {"true"}}
+}
+
 func flagName(key string) string { return strings.NewReplacer("_", "-", ".", "-").Replace(key) }
 
 // loadConfig reads the config file, under the command's flags and the ISSUER_*
@@ -53,7 +62,7 @@ func loadConfig(cmd *cobra.Command) (*config.Config, error) {
 	}
 	overrides := map[string]string{}
 	for _, s := range settings() {
-		if flag := cmd.Flag(flagName(s.Name)); flag != nil && flag.Changed {
+		if flag := cmd.Flag(flagName(s.Name)); flag != nil && flag.Changed && flag.Annotations[notASetting] == nil {
 			v.Set(s.Name, flag.Value.String())
 		}
 		overrides[s.Name] = v.GetString(s.Name)

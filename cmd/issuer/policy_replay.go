@@ -26,7 +26,7 @@ agents would have done after another answer, nor show changes to TTLs, grants, l
 `
 
 func newPolicyReplay() *cobra.Command {
-	var since string
+	var since, address string
 	cmd := &cobra.Command{
 		Use:   "replay [FILE]",
 		Short: "List the past decisions that a new policy would change",
@@ -47,7 +47,7 @@ The status is 0 if nothing would change, 2 if something would, and 1 if the log 
 				return err
 			}
 			switch remote := cmd.Flag("url").Changed || cmd.Flag("token-file").Changed || cmd.Flag("ca-file").Changed; {
-			case remote && (len(args) > 0 || cmd.Flag("url").Value.String() == ""):
+			case remote && (len(args) > 0 || address == ""):
 				return errors.New("name one log: a file, or --url with --token-file, or neither for the store")
 			case remote:
 				err = replayRemote(cmd, replay)
@@ -73,7 +73,7 @@ The status is 0 if nothing would change, 2 if something would, and 1 if the log 
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&since, "since", "", "from this time (2026-01-31T09:00:00Z), or this long ago (24h)")
-	flags.String("url", "", "the address of an issuer to read the log from")
+	addURLFlag(cmd, &address, "the address of an issuer to read the log from")
 	flags.String("token-file", "", "a file with a JWT from an admin provider, for --url")
 	flags.String("ca-file", "", "the certificates to trust for --url, instead of the system's")
 	return cmd

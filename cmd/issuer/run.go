@@ -40,7 +40,7 @@ With a config file and no --url, the issuer runs inside this process unless one 
 	flags.StringVar(&opts.Task, "task", "", "what the agent is to do, for the audit log and for approvers")
 	flags.DurationVar(&opts.TTL, "ttl", 0, "end the session after this long")
 	flags.DurationVar(&opts.Wait, "wait", 30*time.Second, "how long an embedded issuer stays to finish revocations")
-	flags.StringVar(&opts.URL, "url", "", "use the running issuer at this URL (ISSUER_URL)")
+	addURLFlag(cmd, &opts.URL, "use the running issuer at this URL (ISSUER_URL)")
 	flags.StringVar(&opts.Principal.TokenFile, "principal-token-file", "", "the `file` of the principal's JWT; by default one is signed with the local identity")
 	flags.StringVar(&opts.Agent.TokenFile, "agent-token-file", "", "the `file` of the agent's JWT; by default one is signed with the local identity")
 	flags.StringVar(&opts.Principal.Subject, "principal", "", "the local principal's `name`; your user name by default")
