@@ -29,7 +29,7 @@ func harnessExit(err error) error {
 // wrapsCommand sets up a command that runs another, whose flags and statuses must
 // not be taken for ours.
 func wrapsCommand(cmd *cobra.Command, s *harness.Sandbox, allowPlainHTTP *bool) {
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return harnessExit(err) })
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return harnessExit(pointToHelp(cmd, err)) })
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) == 0 {
 			return harnessExit(errors.New("name the command to run, after --"))

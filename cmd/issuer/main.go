@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -25,7 +27,9 @@ func run() int {
 		status, err = exit.status, exit.err
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "issuer:", printable.Text(err.Error()))
+		// Cobra indents its suggestions with a tab, which would be shown as an escape.
+		text := strings.TrimRight(strings.ReplaceAll(err.Error(), "\n\t", "\n  "), "\n")
+		fmt.Fprintln(os.Stderr, "issuer:", printable.Text(text))
 	}
 	return status
 }
@@ -71,13 +75,34 @@ func explainArgs(parent *cobra.Command) {
 		if check := cmd.Args; check != nil {
 			cmd.Args = func(cmd *cobra.Command, args []string) error {
 				if err := check(cmd, args); err != nil {
-					return pointToHelp(cmd, err)
+					return explainBadArgs(cmd, args, err)
 				}
 				return nil
 			}
 		}
 		explainArgs(cmd)
 	}
+}
+
+func explainBadArgs(cmd *cobra.Command, args []string, err error) error {
+	if _, own := errors.AsType[*exitError](err); own {
+		return err
+	}
+	_, wanted, _ := strings.Cut(cmd.Use, " ")
+	switch {
+	case cmd.HasSubCommands():
+		cmd.SuggestionsMinimumDistance = 2
+		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+			err = fmt.Errorf("%w (did you mean %s?)", err, strings.Join(near, " or "))
+		}
+	case wanted != "":
+		err = fmt.Errorf("write: %s %s", cmd.CommandPath(), wanted)
+	case cmd.Flag("config") != nil && filepath.Ext(args[0]) == ".yaml":
+		return fmt.Errorf("%s takes no arguments; name the config file with --config", cmd.CommandPath())
+	default:
+		err = fmt.Errorf("%s takes no arguments, and was given %q", cmd.CommandPath(), args[0])
+	}
+	return pointToHelp(cmd, err)
 }
 
 // commandGroup returns a command that only holds others, and fails on a mistyped one.
