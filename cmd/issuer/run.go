@@ -3,12 +3,14 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/harness"
 )
@@ -61,7 +63,11 @@ With a config file and no --url, the issuer runs inside this process unless one 
 		}
 		opts.Reload = func() (*config.Config, error) { return loadConfig(cmd) }
 		opts.Command, opts.URL = args, cmp.Or(opts.URL, os.Getenv(harness.URLVar))
-		return harnessExit(harness.Run(cmd.Context(), opts))
+		err = harness.Run(cmd.Context(), opts)
+		if opts.URL != "" && errors.Is(err, client.ErrUnreachable) {
+			err = fmt.Errorf("%w; check --url or %s, and that the issuer is running", err, harness.URLVar)
+		}
+		return harnessExit(err)
 	}
 	return cmd
 }

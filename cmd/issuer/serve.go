@@ -53,7 +53,7 @@ SIGTERM finishes the work in progress and exits; a second one exits at once.`,
 			defer func() { err = errors.Join(err, s.Close()) }()
 			listener, err := net.Listen("tcp", cfg.Listen)
 			if err != nil {
-				return fmt.Errorf("%w; stop what uses that address, or change listen", err)
+				return fmt.Errorf("%w; stop what uses that address, or change listen and url in %s", err, cfg.Path)
 			}
 			log.Info("serving", "url", cfg.URL, "listen", listener.Addr().String())
 			serving, stop := context.WithCancel(context.WithoutCancel(stopping))

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/api"
@@ -30,7 +31,17 @@ type Client struct {
 	url   string
 	http  *http.Client
 	token func() (secret.Value, error)
+	// onHost says that the address and the keys came from a config file.
+	onHost bool
 }
+
+// Refusal is the issuer's own sentence, with the status that it came under.
+type Refusal struct {
+	Status      int
+	Description string
+}
+
+func (r *Refusal) Error() string { return r.Description }
 
 // Remote returns a client with a token from an admin provider. It reads the file
 // for each request. An empty caFile trusts the system's certificates.
@@ -63,7 +74,7 @@ func newClient(address string, transport *http.Transport, token func() (secret.V
 }
 
 // Do calls a route such as /v1/admin/leases. The query, the body and the reply,
-// which are JSON, may each be nil. A refusal's error is the issuer's own sentence.
+// which are JSON, may each be nil. A refusal's error is a *Refusal.
 func (c *Client) Do(ctx context.Context, method, path string, query url.Values, body, reply any) error {
 	req, err := c.request(ctx, method, path, query, body)
 	if err != nil {
@@ -71,7 +82,7 @@ func (c *Client) Do(ctx context.Context, method, path string, query url.Values, 
 	}
 	resp, err := c.http.Do(req)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("no answer from the issuer at %s: %w", c.url, failed.Err)
+		return fmt.Errorf("no answer from the issuer at %s: %w%s", c.url, failed.Err, c.adviceOn(failed.Err))
 	}
 	if err != nil {
 		return err
@@ -85,9 +96,23 @@ func (c *Client) Do(ctx context.Context, method, path string, query url.Values, 
 	case success && (resp.StatusCode == http.StatusNoContent && reply == nil || decodes(text, reply)):
 		return nil
 	case !success && decodes(text, &refused) && refused.Reason != "":
-		return errors.New(refused.Description)
+		if c.onHost && resp.StatusCode == http.StatusUnauthorized {
+			refused.Description += fmt.Sprintf(" The issuer at %s may run from another config; name that one with --config.", c.url)
+		}
+		return &Refusal{Status: resp.StatusCode, Description: refused.Description}
 	}
 	return fmt.Errorf("%s answered %s, and not as an issuer would; check the address", c.url, resp.Status)
+}
+
+// adviceOn returns the next step, if one is known, after a request that got no answer.
+func (c *Client) adviceOn(err error) string {
+	switch {
+	case !errors.Is(err, syscall.ECONNREFUSED):
+		return ""
+	case c.onHost:
+		return "; start it with: issuer serve"
+	}
+	return "; check --url, and that the issuer is running"
 }
 
 func decodes(text []byte, reply any) bool {

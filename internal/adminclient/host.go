@@ -48,10 +48,12 @@ func OnHost(cfg *config.Config, keysDir string) (*Client, error) {
 		}
 	}
 	authority, name := tokens.NewAuthority(cfg.URL, keys), localid.HostAdmin()
-	return newClient(scheme+net.JoinHostPort(host, port), transport, func() (secret.Value, error) {
+	c := newClient(scheme+net.JoinHostPort(host, port), transport, func() (secret.Value, error) {
 		now := time.Now()
 		return authority.Mint(binding.Token{Kind: binding.AdminToken, Principal: name, ExpiresAt: now.Add(hostTokenLife)}, now)
-	}), nil
+	})
+	c.onHost = true
+	return c, nil
 }
 
 // ownCertificate accepts the very certificate in the file, whatever its names, CA
