@@ -2,6 +2,8 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -36,6 +38,16 @@ From elsewhere, give --url and --token-file.`,
 		newDecision("deny", "Refuse one waiting call; the agent is told the reason", "not to outside addresses"),
 	)
 	return cmd
+}
+
+// checkNames refuses a principal or an agent without its provider, which could match nothing.
+func checkNames(cmd *cobra.Command) error {
+	for _, name := range []string{"principal", "agent"} {
+		if flag := cmd.Flag(name); flag != nil && flag.Value.String() != "" && !strings.Contains(flag.Value.String(), ":") {
+			return fmt.Errorf("--%s %q lacks its provider; write provider:subject, as listed by: issuer admin sessions", name, flag.Value)
+		}
+	}
+	return nil
 }
 
 // adminClient connects as the flags of admin say.

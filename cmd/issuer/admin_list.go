@@ -74,6 +74,9 @@ func (l listing[P, T]) fetch(cmd *cobra.Command, limit int, cursor string) (all 
 	if limit < 0 {
 		return nil, "", errors.New("--limit is negative; write how many to list, or 0 for all")
 	}
+	if err := checkNames(cmd); err != nil {
+		return nil, "", err
+	}
 	admin, err := adminClient(cmd)
 	if err != nil {
 		return nil, "", err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/jitissuer/jit-issuer/internal/adminclient"
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/printable"
 )
@@ -39,6 +41,12 @@ Exit status:
   issuer admin revoke --all --block 15m --wait 30s --reason "incident 7"`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := checkNames(cmd); err != nil {
+				return err
+			}
+			if order.Reason == "" {
+				return errors.New("--reason is missing; say why, for the audit log")
+			}
 			admin, err := adminClient(cmd)
 			if err != nil {
 				return err
@@ -47,6 +55,9 @@ Exit status:
 				order.Block = new(api.Duration(block))
 			}
 			receipt, err := admin.Revoke(cmd.Context(), order, wait)
+			if refused, ok := errors.AsType[*adminclient.Refusal](err); ok && refused.Status == http.StatusNotFound && order.Principal+order.Agent != "" {
+				return fmt.Errorf("%w\nTo list the names: issuer admin sessions. To block this one anyway, add --force", err)
+			}
 			if err != nil {
 				return err
 			}
