@@ -74,7 +74,7 @@ func run(ctx context.Context, url, dir string) (err error) {
 func localToken(dir, role, subject string) (secret.Value, error) {
 	key, err := tokens.LoadKey(filepath.Join(dir, "identities", role+".pem"))
 	if err != nil {
-		return secret.Value{}, err
+		return secret.Value{}, fmt.Errorf("%w; name the folder that issuer init made with -dir", err)
 	}
 	return client.Signer{Key: key, Issuer: "urn:jit-issuer:local:" + role, Audience: "issuer"}.Token(subject)
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"log"
 	"path/filepath"
+	"strings"
+	"testing"
 
 	"github.com/jitissuer/jit-issuer/internal/demo"
 )
@@ -20,4 +22,10 @@ func Example() {
 	// Output:
 	// granted thread.read thread="42": a token for https://mail.example.com
 	// refused (outside_intent): thread.forward thread='42' to='eve@evil.example' is outside this turn's intent, which allows thread.read thread=['42'].
+}
+
+func TestTheWrongFolderIsToldTheFlag(t *testing.T) {
+	if _, err := localToken(t.TempDir(), "agent", "mailbot"); err == nil || !strings.Contains(err.Error(), "-dir") {
+		t.Errorf("got %v", err)
+	}
 }
