@@ -85,7 +85,7 @@ func parseSince(text string) (time.Time, error) {
 	}
 	t, err := time.Parse(time.RFC3339, text)
 	if err != nil && text != "" {
-		return t, errors.New("--since must be a time such as 2026-01-31T09:00:00Z, or how long ago, such as 24h")
+		return t, errors.New("--since must be a time such as 2026-01-31T09:00:00Z, or how long ago, such as 15m or 168h (there is no unit for days)")
 	}
 	return t, nil
 }

@@ -144,7 +144,7 @@ func (a *API) parseTime(name string, query url.Values) (time.Time, error) {
 	}
 	t, err := time.Parse(time.RFC3339, text)
 	if err != nil {
-		return t, refusal.New(refusal.InvalidRequest, "%s must be a time such as 2026-01-31T09:00:00Z, or how long ago, such as 15m.", name)
+		return t, refusal.New(refusal.InvalidRequest, "%s must be a time such as 2026-01-31T09:00:00Z, or how long ago, such as 15m or 168h (there is no unit for days).", name)
 	}
 	return t, nil
 }
