@@ -8,6 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	modernc "modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 )
 
 // IsCopy reports whether the store is a backup or a loaded dump that has not been adopted.
@@ -114,6 +117,9 @@ func copySQLite(ctx context.Context, path, dir string) (_ string, err error) {
 		return "", err
 	}
 	if err := execFile(ctx, path, `VACUUM INTO ?`, name); err != nil {
+		if failed, ok := errors.AsType[*modernc.Error](err); ok && failed.Code() == sqlite3.SQLITE_NOTADB {
+			return "", fmt.Errorf("%s is not an issuer's store; name a file that issuer backup made", path)
+		}
 		return "", fmt.Errorf("cannot copy %s: %w", path, err)
 	}
 	if err := execFile(ctx, name, `UPDATE origin SET place = 'copy'`); err != nil {

@@ -17,7 +17,7 @@ import (
 )
 
 // ErrInUse means that another server has the SQLite file.
-var ErrInUse = errors.New("another issuer is serving this store; stop it, or give replicas a PostgreSQL store")
+var ErrInUse = errors.New("another issuer is serving this store; stop it first")
 
 // sqlite has one writer, which commits whatever is waiting as one transaction,
 // and a pool of readers beside it.
@@ -41,7 +41,9 @@ func OpenSQLite(ctx context.Context, path string) (_ *Store, err error) {
 			err = errors.Join(fmt.Errorf("%s: %w", path, err), s.Close())
 		}
 	}()
-	if s.lock, err = lockFile(path + ".lock"); err != nil {
+	if s.lock, err = lockFile(path + ".lock"); errors.Is(err, ErrInUse) {
+		return nil, fmt.Errorf("%w, or give replicas a PostgreSQL store", err)
+	} else if err != nil {
 		return nil, err
 	}
 	// Made here so that it is private; SQLite gives its other files the same mode.
