@@ -123,6 +123,10 @@ func mailSite(b *testing.B, settings, policy string) *servertest.Site {
 	return servertest.New(b, servertest.Options{YAML: settings + noLimits + servertest.Mail, Policy: policy})
 }
 
+func postgresSite(b *testing.B) *servertest.Site {
+	return mailSite(b, "store: "+testenv.StartPostgres(b, "fsync=on").URL("postgres")+"\n", readPolicy)
+}
+
 func ours(b *testing.B, name string, site *servertest.Site, n int, addrs ...string) contender {
 	holders := openTurns(b, site, "fleet:mailbot", 32)
 	return contender{name, addrs, func(n int) [][]byte { return exchanges(b, holders, n, readThread, "15m") }, n}
@@ -141,7 +145,7 @@ func BenchmarkBesideVault(b *testing.B) {
 
 func BenchmarkOnPostgres(b *testing.B) {
 	vault, _ := vaultLogin(b, 1500)
-	site := mailSite(b, "store: "+testenv.StartPostgres(b, "fsync=on").URL("postgres")+"\n", readPolicy)
+	site := postgresSite(b)
 	contenders := []contender{vault}
 	var addrs []string
 	for _, addr := range []string{site.Addr, testenv.FreeAddr(b), testenv.FreeAddr(b)} {
