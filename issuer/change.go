@@ -26,13 +26,15 @@ type change struct {
 	records []audit.Record
 	// stopped holds the leases whose revocation this change starts.
 	stopped []string
+	// stoppedTurn maps a session to the turn whose leases this change has stopped.
+	stoppedTurn map[string]int
 }
 
 // update runs fn in a transaction. A refusal commits too, with its audit record,
 // the proof that it used up and any time-out that it noticed, so fn must refuse
 // before it changes anything else.
 func (i *Issuer) update(ctx context.Context, fn func(*change) error) error {
-	c := &change{Issuer: i, sessions: map[string]*store.Session{}, dirty: map[string]bool{}}
+	c := &change{Issuer: i, sessions: map[string]*store.Session{}, dirty: map[string]bool{}, stoppedTurn: map[string]int{}}
 	var refused *refusal.Error
 	err := i.store.Update(ctx, func(tx store.Tx) error {
 		c.tx, c.now = tx, i.now()

@@ -1,6 +1,7 @@
 package issuer
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -153,11 +154,9 @@ func (c *change) closeTurn(s *store.Session, reason string) error {
 	}
 	s.Turn.Open = false
 	c.save(s)
-	stopped, err := c.tx.StopLeases(s.ID, s.Turn.N, reason, c.now)
-	if err != nil {
+	if err := c.stopTurns(reason, s); err != nil {
 		return err
 	}
-	c.stopped = append(c.stopped, stopped...)
 	if err := c.cancelApprovals(s); err != nil || s.Turn.Children == 0 {
 		return err
 	}
@@ -168,15 +167,34 @@ func (c *change) closeTurn(s *store.Session, reason string) error {
 	return c.endSessions(descendants, parentEnded)
 }
 
-// endSessions ends sessions that were listed under their families' locks.
-func (c *change) endSessions(listed []*store.Session, reason string) error {
-	for _, s := range listed {
-		if c.sessions[s.ID] == nil {
-			c.sessions[s.ID] = s
-		}
-		if err := c.endSession(c.sessions[s.ID], reason); err != nil {
-			return err
+// stopTurns stops the leases of each session's latest turn, unless this change has.
+func (c *change) stopTurns(reason string, sessions ...*store.Session) error {
+	byTurn := map[int][]string{}
+	for _, s := range sessions {
+		if c.stoppedTurn[s.ID] != s.Turn.N {
+			c.stoppedTurn[s.ID], byTurn[s.Turn.N] = s.Turn.N, append(byTurn[s.Turn.N], s.ID)
 		}
 	}
+	for turn, ids := range byTurn {
+		stopped, err := c.tx.StopLeases(ids, turn, reason, c.now)
+		if err != nil {
+			return err
+		}
+		c.stopped = append(c.stopped, stopped...)
+	}
 	return nil
+}
+
+// endSessions ends sessions that were listed under their families' locks.
+func (c *change) endSessions(listed []*store.Session, reason string) error {
+	for n, s := range listed {
+		listed[n] = cmp.Or(c.sessions[s.ID], s)
+		c.sessions[s.ID] = listed[n]
+	}
+	// Stopping their leases together is much quicker than leaving it to each.
+	err := c.stopTurns(reason, listed...)
+	for n := 0; n < len(listed) && err == nil; n++ {
+		err = c.endSession(listed[n], reason)
+	}
+	return err
 }

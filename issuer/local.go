@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
@@ -14,8 +15,12 @@ import (
 // A local backend's lease needs no pending state: until the commit, its credential
 // is worth nothing, and has not left this process.
 
-// draftLife is how much of its TTL a lease may lose by being minted early.
-const draftLife = 250 * time.Millisecond
+const (
+	// draftLife is how much of its TTL a lease may lose by being minted early.
+	draftLife = 250 * time.Millisecond
+	// localBatch is how many leases one transaction ends, while their sessions wait.
+	localBatch = 128
+)
 
 // draft is a local credential that was minted before the decision, so that others
 // do not wait on the lock while it is signed. If the call is refused, it is dropped.
@@ -60,4 +65,32 @@ func (c *change) mintLocally(ctx context.Context, root *store.Session, m *mintin
 	issued := c.activate(root, m.lease, m.early.packed, m.about)
 	c.tx.CreateLease(m.lease)
 	return issued, nil
+}
+
+// endTogether ends due local leases in one transaction, since that is only a write. It
+// returns those that it could not end without waiting, to be settled one by one.
+func (i *Issuer) endTogether(claimed []*store.Lease) []*store.Lease {
+	ended := map[string]bool{}
+	err := i.update(context.WithoutCancel(i.life), func(c *change) error {
+		leases, err := c.tx.TryLockLeases(claimed)
+		c.now = i.now()
+		for _, l := range leases {
+			if ended[l.ID] = true; l.State != store.Ended {
+				l.Stop(ttlPassed, c.now)
+				c.endLease(l, c.howLocalEnds(l))
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return claimed // Each will meet the error again, and report it.
+	}
+	return slices.DeleteFunc(claimed, func(l *store.Lease) bool { return ended[l.ID] })
+}
+
+func (c *change) howLocalEnds(l *store.Lease) backends.How {
+	if c.now.Before(l.ValidUntil) {
+		return backends.Accepted
+	}
+	return backends.Expired
 }

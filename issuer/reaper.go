@@ -23,21 +23,22 @@ const (
 	revokeTimeout = 30 * time.Second
 	firstRetry    = 100 * time.Millisecond
 	longestRetry  = 10 * time.Second
-	// localWorkers is larger than a backend's share, as ending a local lease is only a write.
-	localWorkers = 64
 )
 
 // reap revokes one backend's leases as they fall due, for as long as the issuer runs.
 func (i *Issuer) reap(b *backend) {
 	workers := i.opts.BackendCalls
 	if b.local {
-		workers = localWorkers
+		workers = localBatch
 	}
 	slots := make(chan struct{}, workers)
 	var inHand sync.Map
 	for wait := time.Duration(0); i.pause(wait, b.wake); {
 		var due []*store.Lease
 		due, wait = i.claim(b, cap(slots)-len(slots))
+		if b.local && len(due) > 0 {
+			due = i.endTogether(due)
+		}
 		for _, l := range due {
 			if _, dup := inHand.LoadOrStore(l.ID, true); dup {
 				continue
@@ -151,13 +152,6 @@ func (i *Issuer) revoke(b *backend, l *store.Lease) (backends.How, error) {
 	ctx, cancel := context.WithTimeout(i.life, revokeTimeout)
 	defer cancel()
 	return b.Revoke(ctx, backends.Revocation{Lease: l.ID, Session: l.Session, Turn: l.Turn, Handle: k.Handle})
-}
-
-func (c *change) howLocalEnds(l *store.Lease) backends.How {
-	if c.now.Before(l.ValidUntil) {
-		return backends.Accepted
-	}
-	return backends.Expired
 }
 
 // endLease erases the lease's secrets. One whose mint failed goes altogether, so

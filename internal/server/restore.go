@@ -164,7 +164,7 @@ func (r *restore) endSession(tx store.Tx, id string) error {
 		return err
 	}
 	now := r.now()
-	if _, err := tx.StopLeases(s.ID, s.Turn.N, restored, now); err != nil {
+	if _, err := tx.StopLeases([]string{s.ID}, s.Turn.N, restored, now); err != nil {
 		return err
 	}
 	waiting, err := tx.Approvals(store.ApprovalFilter{Session: s.ID, PendingAt: now})

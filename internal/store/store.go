@@ -73,6 +73,9 @@ type Tx interface {
 	// LockSessions is Sessions, each as it is under its family's lock. Hold the admission
 	// lock exclusively, so that none is opened meanwhile.
 	LockSessions(SessionFilter) ([]*Session, error)
+	// TryLockLeases reads leases again under their families' locks, and waits for none:
+	// it leaves out those whose family another transaction has.
+	TryLockLeases([]*Lease) ([]*Lease, error)
 	// Foresee says that LockFamily will be followed by UseOnce and LeaseOfCall with these
 	// arguments, so that a store may ask for all three at once, and use the id up early.
 	Foresee(id [16]byte, forgetAt time.Time, call CallKey)
@@ -89,8 +92,8 @@ type Tx interface {
 	CreateLease(*Lease)
 	SaveLease(*Lease)
 	DeleteLease(id string)
-	// StopLeases does Lease.Stop to every lease of a turn, and returns the ids of those that it changed.
-	StopLeases(session string, turn int, reason string, now time.Time) ([]string, error)
+	// StopLeases does Lease.Stop to every lease of that turn of each session, and returns the ids that it changed.
+	StopLeases(sessions []string, turn int, reason string, now time.Time) ([]string, error)
 	PutBlock(*Block)
 	DeleteBlock(id string)
 	PutApproval(*Approval)

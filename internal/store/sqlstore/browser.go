@@ -18,12 +18,7 @@ func (s *Store) SearchAudit(ctx context.Context, f store.AuditSearch) (entries [
 // LeasesByID implements store.Browser.
 func (s *Store) LeasesByID(ctx context.Context, ids []string) (map[string]*store.Lease, error) {
 	byID := map[string]*store.Lease{}
-	if len(ids) == 0 {
-		return byID, nil
-	}
-	w := &where{}
-	oneOf(w, "id", ids)
-	leases, err := all(s.reader(ctx), scanLease, `SELECT `+leaseColumns+` FROM leases`+w.String(), w.args...)
+	leases, err := reader{s.reader(ctx)}.leasesByID(ids)
 	for _, l := range leases {
 		byID[l.ID] = l
 	}

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"fmt"
 	"hash/crc32"
 	"time"
 
@@ -13,8 +14,12 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
-// postgresLanes matches the rows that the first migration puts in audit_lanes.
-const postgresLanes = 64
+const (
+	// postgresLanes matches the rows that the first migration puts in audit_lanes.
+	postgresLanes = 64
+	// fewRecords may each move their lane's head. Every move in a transaction slows the next.
+	fewRecords = 8
+)
 
 // postgresWriter holds writes back, and sends them in one round trip with the
 // next read or the commit.
@@ -94,11 +99,22 @@ func (w *postgresWriter) lockFamiliesOf(sessions *where) {
 	w.exec(`SELECT 1 FROM sessions WHERE id IN (SELECT split_part(id, '.', 1) FROM sessions`+sessions.String()+`) ORDER BY id FOR UPDATE`, sessions.args...)
 }
 
+func (w *postgresWriter) tryLockFamilies(roots []string) ([]string, error) {
+	if len(roots) == 0 {
+		return nil, nil
+	}
+	named := &where{}
+	oneOf(named, "id", roots)
+	return all(w, scanValue[string], `SELECT id FROM sessions`+named.String()+` FOR UPDATE SKIP LOCKED`, named.args...)
+}
+
 func (w *postgresWriter) sessionChanged(string) {}
 
 // commit waits even if it is provisional, since the server may crash or fail over while we go on.
 func (w *postgresWriter) commit(end ending) error {
-	w.append(end.records)
+	if err := w.append(end.records); err != nil {
+		return err
+	}
 	w.exec(`COMMIT`)
 	return w.flush()
 }
@@ -113,17 +129,26 @@ func (w *postgresWriter) flush() error {
 	return w.err
 }
 
-// append extends one lane's chain, as audit.Link.Next does. The database does the
-// hashing, so the lane is locked only from here to the commit in the same round trip.
-// The join draws the id after the lock, and fails on a lane that is missing.
-func (w *postgresWriter) append(records []auditRow) {
+// append extends one lane's chain, as audit.Link.Next does.
+func (w *postgresWriter) append(records []auditRow) error {
 	if len(records) == 0 {
-		return
+		return nil
 	}
 	lane := int(crc32.ChecksumIEEE([]byte(binding.RootID(records[0].Session))) % postgresLanes)
+	if len(records) > fewRecords {
+		head, err := one(w, scanLink, selectHead+` FOR UPDATE`, lane)
+		if err != nil {
+			return fmt.Errorf("lane %d of the audit log: %v", lane, err) //nolint:errorlint // ErrNotFound would be taken for the caller's record.
+		}
+		saveHead(w, extend(w, head, records))
+		return nil
+	}
+	// The database does the hashing, so the lane is locked only from here to the commit in the
+	// same round trip. The join draws the id after the lock, and fails on a lane that is missing.
 	for _, r := range records {
 		w.exec(`WITH head AS (UPDATE audit_lanes SET seq = seq + 1, hash = sha256(hash || ?::bytea) WHERE lane = ? RETURNING seq, hash)
 			INSERT INTO audit (lane, seq, hash, `+auditColumns+`)
 			SELECT ?, seq, hash, ?, ?, ?, ?, ?, ?, ?, ? FROM (SELECT 1) AS one LEFT JOIN head ON true`, append([]any{r.body, lane, lane}, r.values()...)...)
 	}
+	return nil
 }

@@ -46,6 +46,15 @@ func (r reader) Lease(id string) (*store.Lease, error) {
 	return one(r.q, scanLease, `SELECT `+leaseColumns+` FROM leases WHERE id = ?`, id)
 }
 
+func (r reader) leasesByID(ids []string) ([]*store.Lease, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	w := &where{}
+	oneOf(w, "id", ids)
+	return all(r.q, scanLease, `SELECT `+leaseColumns+` FROM leases`+w.String(), w.args...)
+}
+
 func (r reader) LeaseOfCall(k store.CallKey) (*store.Lease, error) {
 	// Most calls have none, and a narrow query finds that out sooner.
 	id, err := one(r.q, scanValue[string], `SELECT id FROM leases`+ofCall+` AND failed = ''`, k.Session, k.Turn, k.CallID, k.Action)

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"database/sql"
+	"math/bits"
 	"strings"
 	"time"
 
@@ -131,12 +132,16 @@ func (w *where) equal(column, value string) { w.when(value != "", column+` = ?`,
 
 func (w *where) time(term string, t time.Time) { w.when(!t.IsZero(), term, millis(t)) }
 
+// oneOf repeats the last value up to a power of two, so that there are few statements to prepare.
 func oneOf[T ~string](w *where, column string, values []T) {
-	args := make([]any, len(values))
-	for i, value := range values {
-		args[i] = string(value)
+	if len(values) == 0 {
+		return
 	}
-	w.when(len(values) > 0, column+` IN (`+strings.TrimSuffix(strings.Repeat("?,", len(values)), ",")+`)`, args...)
+	args := make([]any, 1<<bits.Len(uint(len(values)-1))) //nolint:gosec // It is not negative.
+	for i := range args {
+		args[i] = string(values[min(i, len(values)-1)])
+	}
+	w.when(true, column+` IN (?`+strings.Repeat(`, ?`, len(args)-1)+`)`, args...)
 }
 
 // prefix is for ids, whose characters all sort before "~".

@@ -135,11 +135,11 @@ func finish(batch []*job, err error) {
 func (w *sqliteWriter) commitBatch(first *job) ([]*job, error) {
 	batch := []*job{first}
 	w.begin()
-	err := w.query(`SELECT seq, hash FROM audit_lanes WHERE lane = 0`, nil, func(row scanner) error { return row.Scan(&w.head.Seq, &w.head.Hash) })
+	start, err := one(w, scanLink, selectHead, 0)
 	if err != nil {
 		return batch, err
 	}
-	start := w.head.Seq
+	w.head = start
 	for i := 0; i < len(batch); i++ {
 		if w.runJob(batch[i]); w.err != nil {
 			return batch, fmt.Errorf("a transaction of the same batch failed: %v", w.err) //nolint:errorlint // Its cause is not the others'.
@@ -148,8 +148,8 @@ func (w *sqliteWriter) commitBatch(first *job) ([]*job, error) {
 			batch = w.gather(batch)
 		}
 	}
-	if w.head.Seq != start {
-		w.exec(`UPDATE audit_lanes SET seq = ?, hash = ? WHERE lane = 0`, w.head.Seq, w.head.Hash)
+	if w.head.Seq != start.Seq {
+		saveHead(w, w.head)
 	}
 	w.storeUsed()
 	return batch, w.commit()
@@ -176,12 +176,8 @@ func (w *sqliteWriter) gather(batch []*job) []*job {
 func (w *sqliteWriter) runJob(j *job) {
 	mark, head := w.mark(), w.head
 	end, err := w.call(j)
-	for i := 0; i < len(end.records) && err == nil; i++ {
-		head = head.Next(end.records[i].body)
-		w.exec(`INSERT INTO audit (lane, seq, hash, `+auditColumns+`) VALUES (0, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-			append([]any{head.Seq, head.Hash}, end.records[i].values()...)...)
-	}
 	if j.err = err; err == nil {
+		head = extend(w, head, end.records)
 		j.err = w.err
 	}
 	if j.err != nil {
@@ -205,6 +201,8 @@ func (w *sqliteWriter) call(j *job) (end ending, err error) {
 // With one writer, there is nothing to lock.
 func (w *sqliteWriter) lockAdmission(bool)    {}
 func (w *sqliteWriter) lockFamiliesOf(*where) {}
+
+func (w *sqliteWriter) tryLockFamilies(roots []string) ([]string, error) { return roots, nil }
 
 func (w *sqliteWriter) close() error {
 	close(w.stop)

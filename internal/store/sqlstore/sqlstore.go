@@ -12,7 +12,6 @@ import (
 
 	"github.com/pressly/goose/v3"
 
-	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
@@ -73,6 +72,7 @@ type writer interface {
 	// lockFamily may answer a foresight, which may be nil, in the same step.
 	lockFamily(root string, f *foresight) (*store.Session, error)
 	lockFamiliesOf(sessions *where)
+	tryLockFamilies(roots []string) (locked []string, err error)
 	// sessionChanged is told of each write to a session.
 	sessionChanged(id string)
 	useOnce(id [16]byte, forgetAt time.Time) (fresh bool, err error)
@@ -119,18 +119,6 @@ func (s *Store) Forget(ctx context.Context, now time.Time) error {
 		t.exec(`DELETE FROM ledger WHERE forget_at < ?`, millis(now))
 		return nil
 	})
-}
-
-// auditRow is a record that waits for its place in a chain.
-type auditRow struct {
-	audit.Record
-	body []byte
-}
-
-const auditColumns = `at, event, session_id, principal, agent, action, lease_id, body`
-
-func (r auditRow) values() []any {
-	return []any{millis(r.Time), string(r.Event), r.Session, r.Principal, r.Agent, r.Action, r.Lease, string(r.body)}
 }
 
 // migrate brings the schema up to date, and refuses one from a later version.

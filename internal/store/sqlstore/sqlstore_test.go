@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/expect"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/storetest"
 	"github.com/jitissuer/jit-issuer/internal/testenv"
@@ -171,5 +172,31 @@ func TestAScanCrossesItsSteps(t *testing.T) {
 	}
 	if got, err := s.LeasesMentioned(t.Context(), []string{"l1", "l2"}); err != nil || len(got) != 2 {
 		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestPostgresLeavesOutALeaseWhoseFamilyIsBusy(t *testing.T) {
+	pg := testenv.StartPostgres(t)
+	s, err := OpenPostgres(t.Context(), pg.URL(pg.NewDatabase(t)))
+	expect.OK(t, err)
+	defer s.Close()
+	var leases []*store.Lease
+	expect.OK(t, s.Update(t.Context(), func(tx store.Tx) error {
+		for _, id := range []string{"busy", "free"} {
+			leases = append(leases, &store.Lease{ID: id, CallKey: store.CallKey{Session: id}, Agents: []string{"a"}, StopAt: s.Now()})
+			tx.CreateSession(&store.Session{ID: id, Agents: []string{"a"}})
+			tx.CreateLease(leases[len(leases)-1])
+		}
+		return nil
+	}))
+	expect.OK(t, s.Update(t.Context(), func(holder store.Tx) error {
+		_, err := holder.LockFamily("busy")
+		return errors.Join(err, s.Update(t.Context(), func(tx store.Tx) (err error) {
+			leases, err = tx.TryLockLeases(leases)
+			return err
+		}))
+	}))
+	if len(leases) != 1 || leases[0].ID != "free" {
+		t.Errorf("got %+v", leases)
 	}
 }

@@ -2,11 +2,13 @@ package sqlstore
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
@@ -36,6 +38,23 @@ func (t *tx) LockFamily(root string) (*store.Session, error) {
 func (t *tx) LockSessions(f store.SessionFilter) ([]*store.Session, error) {
 	t.lockFamiliesOf(sessionsWhere(f))
 	return t.Sessions(f)
+}
+
+func (t *tx) TryLockLeases(leases []*store.Lease) ([]*store.Lease, error) {
+	var roots, ids []string
+	for _, l := range leases {
+		roots = append(roots, binding.RootID(l.Session))
+	}
+	locked, err := t.tryLockFamilies(roots)
+	for i, l := range leases {
+		if slices.Contains(locked, roots[i]) {
+			ids = append(ids, l.ID)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t.leasesByID(ids)
 }
 
 func (t *tx) Provisional() { t.provisional = true }
@@ -70,12 +89,22 @@ func (t *tx) leaseState(l *store.Lease) []any {
 
 func (t *tx) DeleteLease(id string) { t.exec(`DELETE FROM leases WHERE id = ?`, id) }
 
-func (t *tx) StopLeases(session string, turn int, reason string, now time.Time) ([]string, error) {
+func (t *tx) StopLeases(sessions []string, turn int, reason string, now time.Time) (stopped []string, err error) {
+	const perStatement = 256
 	at := millis(now)
-	return all(t.q, scanValue[string], `UPDATE leases SET state = 'revoking', end_reason = ?,
-		due_at = CASE WHEN state = 'active' THEN ? ELSE due_at END,
-		stop_at = CASE WHEN stop_at > ? THEN ? ELSE stop_at END
-		WHERE session_id = ? AND turn = ? AND state IN ('pending', 'active') RETURNING id`, reason, at, at, at, session, turn)
+	for some := range slices.Chunk(sessions, perStatement) {
+		w := &where{}
+		oneOf(w, "session_id", some)
+		w.when(true, `turn = ? AND state IN ('pending', 'active')`, turn)
+		ids, err := all(t.q, scanValue[string], `UPDATE leases SET state = 'revoking', end_reason = ?,
+			due_at = CASE WHEN state = 'active' THEN ? ELSE due_at END,
+			stop_at = CASE WHEN stop_at > ? THEN ? ELSE stop_at END`+w.String()+` RETURNING id`, append([]any{reason, at, at, at}, w.args...)...)
+		if err != nil {
+			return nil, err
+		}
+		stopped = append(stopped, ids...)
+	}
+	return stopped, nil
 }
 
 func (t *tx) PutBlock(b *store.Block) {

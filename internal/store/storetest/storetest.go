@@ -27,6 +27,8 @@ func Run(t *testing.T, open func(*testing.T) (a, b store.Store)) {
 		"a family's lock serialises":        suite.familyLock,
 		"admission excludes a block":        suite.admissionLock,
 		"listed sessions are locked":        suite.lockSessions,
+		"leases are locked or left out":     suite.tryLockLeases,
+		"a long transaction is chained":     suite.longChain,
 		"a provisional write is seen":       suite.provisional,
 		"foresight changes no answer":       suite.foresight,
 		"an id is used once":                suite.useOnce,
@@ -222,6 +224,43 @@ func (s suite) lockSessions() {
 	s.gives(64)(child.Turn.N, err)
 }
 
+// tryLockLeases loses a count if a lease comes back without its root's lock.
+func (s suite) tryLockLeases() {
+	l := lease("l1", "s1.1.x", store.Active)
+	s.write(func(tx store.Tx) {
+		tx.CreateSession(session("s1"))
+		tx.CreateLease(l)
+	})
+	var counted atomic.Int64
+	count := func(i int, tx store.Tx) (err error) {
+		if i%4 == 0 {
+			_, err = tx.LockFamily("s1")
+		}
+		leases, lockErr := tx.TryLockLeases([]*store.Lease{l, lease("gone", "s1", store.Active)})
+		for _, l := range leases {
+			l.Uses++
+			counted.Add(1)
+			tx.SaveLease(l)
+		}
+		return errors.Join(err, lockErr)
+	}
+	s.ok(errors.Join(s.race(64, count)...))
+	stored, err := s.read.Lease("l1")
+	if s.gives(counted.Load())(int64(stored.Uses), err); stored.Uses < 16 {
+		s.Errorf("those who held the lock counted only %d", stored.Uses)
+	}
+}
+
+func (s suite) longChain() {
+	s.ok(errors.Join(s.race(8, func(i int, tx store.Tx) error {
+		for range 1 + i/4*49 {
+			tx.Append(audit.Record{Time: epoch, Session: "s1"})
+		}
+		return nil
+	})...))
+	s.checkChain(4 + 4*50)
+}
+
 func (s suite) provisional() {
 	s.write(func(tx store.Tx) {
 		tx.CreateSession(session("s1"))
@@ -354,7 +393,7 @@ func (s suite) stopLeases() {
 		for _, l := range leases {
 			tx.CreateLease(l)
 		}
-		if stopped, err := tx.StopLeases("s1", 1, "why", at(5)); len(stopped) != 3 {
+		if stopped, err := tx.StopLeases([]string{"s0", "s1", "s2"}, 1, "why", at(5)); len(stopped) != 3 {
 			s.Errorf("stopped %v, %v", stopped, err)
 		}
 	})
