@@ -83,7 +83,7 @@ func (i *Issuer) endTogether(claimed []*store.Lease) []*store.Lease {
 		return err
 	})
 	if err != nil {
-		return claimed // Each will meet the error again, and report it.
+		return claimed // If the error lasts, each will meet it again and report it.
 	}
 	return slices.DeleteFunc(claimed, func(l *store.Lease) bool { return ended[l.ID] })
 }

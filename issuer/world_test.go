@@ -184,7 +184,7 @@ func (w *world) start() error {
 	w.ok(err)
 	w.disk = &brittle{Store: st}
 	opts := Options{
-		Store: w.disk, Sealer: keys, Log: slog.New(slog.DiscardHandler), Backends: map[string]backends.Backend{"db": w.db, "other": w.other},
+		Store: w.disk, Sealer: keys, Log: slog.New(slog.DiscardHandler), Backends: map[string]backends.Backend{"db": w.db, "other": w.other, "signer": signer{}},
 		IdleTimeout: testIdle, MaxLifetime: testLifetime, MaxDepth: 2, SessionsPerAgent: 100, LeasesPerAgent: 1000, BackendCalls: 4,
 	}
 	w.tune(&opts)
@@ -194,10 +194,13 @@ func (w *world) start() error {
 
 func (w *world) rulesOf(text string) *Rules {
 	rules := &Rules{Catalogue: binding.Catalogue{}, Grants: map[string]backends.Grant{}, Approvals: ApprovalRules{Timeout: 10 * time.Second, MaxPending: 2, MaxPerHour: 3}}
-	for name, labels := range map[string][]string{"web": {"untrusted"}, "files": {"private"}, "send": nil, "elsewhere": nil} {
+	for name, labels := range map[string][]string{"web": {"untrusted"}, "files": {"private"}, "send": nil, "elsewhere": nil, "signed": nil} {
 		action := &binding.Action{Name: name, Backend: "db", Labels: labels, TTL: testTTL, Args: []binding.Arg{{Name: "n", Type: binding.Int}}}
-		if name == "elsewhere" {
+		switch name {
+		case "elsewhere":
 			action.Backend = "other"
+		case "signed":
+			action.Backend = "signer"
 		}
 		w.ok(action.Validate())
 		rules.Catalogue[name], rules.Grants[name] = action, echoGrant{}

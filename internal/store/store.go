@@ -74,7 +74,8 @@ type Tx interface {
 	// lock exclusively, so that none is opened meanwhile.
 	LockSessions(SessionFilter) ([]*Session, error)
 	// TryLockLeases reads leases again under their families' locks, and waits for none:
-	// it leaves out those whose family another transaction has.
+	// it leaves out those whose family another transaction has. From then on, a long wait
+	// for any lock fails the transaction.
 	TryLockLeases([]*Lease) ([]*Lease, error)
 	// Foresee says that LockFamily will be followed by UseOnce and LeaseOfCall with these
 	// arguments, so that a store may ask for all three at once, and use the id up early.

@@ -103,6 +103,8 @@ func (w *postgresWriter) tryLockFamilies(roots []string) ([]string, error) {
 	if len(roots) == 0 {
 		return nil, nil
 	}
+	// So many sessions must not wait with us for an audit lane that a paused replica has.
+	w.exec(`SET LOCAL lock_timeout = '250ms'`)
 	named := &where{}
 	oneOf(named, "id", roots)
 	return all(w, scanValue[string], `SELECT id FROM sessions`+named.String()+` FOR UPDATE SKIP LOCKED`, named.args...)

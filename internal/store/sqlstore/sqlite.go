@@ -142,7 +142,10 @@ func (s *sqlite) snapshot(ctx context.Context, fn func(querier) error) error {
 	if err := t.QueryRowContext(ctx, `SELECT count(*) FROM sqlite_schema`).Scan(new(int)); err != nil {
 		return err
 	}
-	if err := syncLogOf(s.path); err != nil {
+	if err = syncLogOf(s.path); err == nil && s.writer != nil {
+		err = s.writer.log.failure()
+	}
+	if err != nil {
 		return err
 	}
 	return fn(queryFunc(func(sql string, args []any, each func(scanner) error) error {

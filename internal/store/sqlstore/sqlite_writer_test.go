@@ -59,6 +59,8 @@ func TestOnlyAProvisionalWriteReturnsBeforeTheSync(t *testing.T) {
 	s := mustOpenSQLite(t, filepath.Join(t.TempDir(), "issuer.db"))
 	expect.OK(t, s.engine.(*sqlite).writer.log.file.Close())
 	expect.OK(t, s.Update(t.Context(), func(tx store.Tx) error { tx.Provisional(); return nil }))
+	expect.Error(t, <-s.Lost(), "failed to sync") // The sync starts without waiting for another write.
+	expect.Error(t, s.ViewAudit(t.Context(), func(audit.View) error { return nil }), "failed to sync")
 	expect.Error(t, s.Update(t.Context(), func(store.Tx) error { return nil }), "failed to sync")
 }
 
