@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -102,4 +103,22 @@ func TestMemoIsBoundedAndKeepsWhatIsUsed(t *testing.T) {
 	if _, kept := m.get("0"); kept || len(m.recent)+len(m.old) > 2*memoSize {
 		t.Error("the memo grows without bound")
 	}
+}
+
+func TestMemoForgetsWhatIsNoLongerUsed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var m memo[int]
+		m.put("busy", 1)
+		m.put("idle", 2)
+		for range 2 {
+			time.Sleep(memoAge)
+			m.put("new", 3)
+			if _, kept := m.get("busy"); !kept {
+				t.Fatal("lost the busy entry")
+			}
+		}
+		if _, kept := m.get("idle"); kept {
+			t.Error("kept the idle entry")
+		}
+	})
 }
