@@ -139,6 +139,10 @@ func (i *Issuer) now() time.Time { return i.store.Now().UTC().Truncate(time.Mill
 
 // pause waits for d or a signal, and reports whether the issuer is still running.
 func (i *Issuer) pause(d time.Duration, signal <-chan struct{}) bool {
+	// Timers that are due at once crash Go 1.26's race detector under testing/synctest.
+	if d <= 0 {
+		return i.life.Err() == nil
+	}
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
