@@ -34,12 +34,17 @@ type postgresWriter struct {
 func (w *postgresWriter) exec(sql string, args ...any) { w.queued.Queue(w.number(sql), args...) }
 
 func (w *postgresWriter) count(sql string, args ...any) (n int64, err error) {
-	w.queued.Queue(w.number(sql), args...).Exec(func(tag pgconn.CommandTag) error {
-		n = tag.RowsAffected()
-		return nil
-	})
+	w.askCount(sql, args, func(rows int64) { n = rows })
 	err = w.flush()
 	return n, err
+}
+
+// askCount queues a statement, whose count of rows comes with the next flush.
+func (w *postgresWriter) askCount(sql string, args []any, counted func(rows int64)) {
+	w.queued.Queue(w.number(sql), args...).Exec(func(tag pgconn.CommandTag) error {
+		counted(tag.RowsAffected())
+		return nil
+	})
 }
 
 func (w *postgresWriter) query(sql string, args []any, each func(scanner) error) error {
@@ -78,15 +83,10 @@ func (w *postgresWriter) lockFamily(root string, f *foresight) (s *store.Session
 		return err
 	})
 	if f != nil {
-		w.queued.Queue(w.number(insertUsed), f.id[:], millis(f.forgetAt)).Exec(func(tag pgconn.CommandTag) error {
-			f.fresh = tag.RowsAffected() == 1
-			return nil
-		})
+		w.askCount(insertUsed, []any{f.id[:], millis(f.forgetAt)}, func(rows int64) { f.fresh = rows == 1 })
 		// A statement of its own sees what the lock's last holder wrote.
-		w.queued.Queue(w.number(`SELECT 1 FROM leases`+ofCall), f.call.Session, f.call.Turn, f.call.CallID, f.call.Action).Exec(func(tag pgconn.CommandTag) error {
-			f.noLease = tag.RowsAffected() == 0
-			return nil
-		})
+		call := []any{f.call.Session, f.call.Turn, f.call.CallID, f.call.Action}
+		w.askCount(`SELECT 1 FROM leases`+ofCall, call, func(rows int64) { f.noLease = rows == 0 })
 	}
 	if err = w.flush(); err == nil && s == nil {
 		err = store.ErrNotFound

@@ -42,11 +42,7 @@ func openLog(db *sql.DB, path string) (*sqliteLog, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
-	if err := errors.Join(dir.Sync(), dir.Close()); err != nil {
+	if err := syncPath(filepath.Dir(path)); err != nil {
 		return nil, err
 	}
 	file, err := os.OpenFile(filepath.Clean(path+"-wal"), os.O_RDWR, 0)

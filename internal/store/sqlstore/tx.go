@@ -46,13 +46,13 @@ func (t *tx) TryLockLeases(leases []*store.Lease) ([]*store.Lease, error) {
 		roots = append(roots, binding.RootID(l.Session))
 	}
 	locked, err := t.tryLockFamilies(roots)
+	if err != nil {
+		return nil, err
+	}
 	for i, l := range leases {
 		if slices.Contains(locked, roots[i]) {
 			ids = append(ids, l.ID)
 		}
-	}
-	if err != nil {
-		return nil, err
 	}
 	return t.leasesByID(ids)
 }
