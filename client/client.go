@@ -68,7 +68,7 @@ func New(cfg Config) (_ *Client, err error) {
 	if err := setting.CheckURL("the issuer's URL", cfg.URL, true); err != nil {
 		return nil, err
 	}
-	if setting.CheckURL("", cfg.URL, cfg.AllowPlainHTTP) != nil {
+	if !cfg.AllowPlainHTTP && setting.IsPlainOffLoopback(cfg.URL) {
 		return nil, fmt.Errorf("%s is plain HTTP off loopback; use https, or set Config.AllowPlainHTTP", cfg.URL)
 	}
 	c := &Client{url: strings.TrimSuffix(cfg.URL, "/"), key: cfg.Key, http: &http.Client{}, onApproval: cfg.OnApproval}

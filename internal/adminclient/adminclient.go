@@ -49,7 +49,7 @@ func Remote(address string, tokenFile, caFile setting.File) (*Client, error) {
 	if err := setting.CheckURL("--url", address, true); err != nil {
 		return nil, err
 	}
-	if setting.CheckURL("--url", address, false) != nil {
+	if setting.IsPlainOffLoopback(address) {
 		return nil, fmt.Errorf("%s would carry an admin's token in clear; use https, or run the command on the issuer's host", address)
 	}
 	roots, err := caFile.CertPool()

@@ -147,7 +147,7 @@ func checkDescriptors(asks []Ask) error {
 
 // newClient words the refusal of plain HTTP for a command line.
 func newClient(cfg client.Config) (*client.Client, error) {
-	if setting.CheckURL("", cfg.URL, true) == nil && setting.CheckURL("", cfg.URL, cfg.AllowPlainHTTP) != nil {
+	if !cfg.AllowPlainHTTP && setting.IsPlainOffLoopback(cfg.URL) {
 		return nil, fmt.Errorf("%s is plain HTTP off loopback; use https, or add --allow-plain-http", cfg.URL)
 	}
 	return client.New(cfg)

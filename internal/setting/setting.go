@@ -94,6 +94,13 @@ func IsLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
 }
 
+// IsPlainOffLoopback reports whether plain HTTP is all that CheckURL could hold against
+// value, for a caller whose way to allow that is not a config key.
+func IsPlainOffLoopback(value string) bool {
+	u, err := url.Parse(value)
+	return err == nil && u.Scheme == "http" && u.User == nil && u.Hostname() != "" && !IsLoopback(u.Hostname())
+}
+
 // CheckURL requires an https URL, or an http one on loopback or with plainHTTP.
 func CheckURL(key, value string, plainHTTP bool) error {
 	u, err := url.Parse(value)
@@ -104,7 +111,7 @@ func CheckURL(key, value string, plainHTTP bool) error {
 		return Errorf(key, "is not a URL; write it as https://example.com")
 	case u.User != nil:
 		return Errorf(key, "must not hold a user name or password")
-	case u.Scheme == "http" && !plainHTTP && !IsLoopback(u.Hostname()):
+	case !plainHTTP && IsPlainOffLoopback(value):
 		return Errorf(key, "%s is plain HTTP off loopback; use https, or set allow_plain_http: true beside it", value)
 	}
 	return nil
