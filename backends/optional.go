@@ -58,6 +58,12 @@ type Guide interface {
 	Setup(actions []Action) ([]Step, error)
 }
 
+// Remover is a Guide that can also say how to undo its setup, for `issuer setup --remove`. The
+// actions may be none: it must find what earlier catalogues had it make.
+type Remover interface {
+	Remove(actions []Action) ([]Step, error)
+}
+
 // Step is one file or script that an operator applies.
 type Step struct {
 	// Name is a file name for it, such as roles.sql.
