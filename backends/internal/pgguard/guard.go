@@ -1,0 +1,222 @@
+// Package pgguard ends the connections of a PostgreSQL login that is trying to keep them.
+//
+// Any login can fill the server's lock table, take the free connection slots, or queue an exclusive lock on a system
+// catalog. Each stops new connections, and pg_terminate_backend too, which reads the roles' catalogs. A lock that a
+// transaction already holds needs no room and waits for nobody. So a Guard keeps a transaction open that holds share
+// locks on all that terminating reads.
+//
+// That transaction has no snapshot and no id, so it does not hold back vacuum. Two connections take turns at it, and
+// one lets go only when the other has the locks.
+package pgguard
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/jitissuer/jit-issuer/internal/sleep"
+)
+
+// Connections is how many connections a Guard keeps.
+const Connections = 2
+
+const (
+	// turn is how long one transaction lasts, and so about the longest that VACUUM FULL of a catalog waits for us.
+	turn = 500 * time.Millisecond
+	// answerLimit is how long a statement may take before its connection is given up.
+	answerLimit  = 2 * time.Second
+	connectLimit = 5 * time.Second
+
+	// The server ends the transaction of an issuer that has frozen or lost its network.
+	begin = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '100ms'; SET LOCAL search_path = pg_catalog;
+		SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL jit = off; SET LOCAL client_min_messages = error;`
+	// mayEnd keeps one connection that is not ours to end from failing the statement for the rest.
+	mayEnd = "(pg_has_role(usesysid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE'))"
+	// These use functions, not the views over them, which would need more locks.
+	kill = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_get_activity(NULL) WHERE CASE WHEN usesysid = to_regrole(quote_ident(%s)) THEN " + mayEnd + " END"
+	// relieve ends those of our logins' connections that want a strong lock on a catalog or, if the lock table is full,
+	// have more than their share of it. It also says whether anyone waits to have a catalog alone.
+	relieve = `WITH holders AS (
+			SELECT pid, count(*) > current_setting('max_locks_per_transaction')::int AND %t AS greedy,
+				bool_or(relation < 16384 AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')) AS strong,
+				bool_or(relation < 16384 AND mode = 'AccessExclusiveLock' AND NOT granted) AS waiting
+			FROM pg_lock_status() WHERE NOT fastpath GROUP BY pid)
+		SELECT count(pg_terminate_backend(pid)), (SELECT bool_or(waiting) FROM holders)
+		FROM holders JOIN pg_stat_get_activity(NULL) USING (pid)
+		WHERE (greedy OR strong) AND CASE WHEN pg_get_userbyid(usesysid) ~ %s THEN ` + mayEnd + " END"
+)
+
+// catalogs is what our statements read, if the server has emptied the connection's caches.
+var catalogs = strings.Fields(`pg_roles pg_auth_members pg_database pg_class pg_attribute pg_index pg_am pg_amop pg_amproc
+	pg_opclass pg_proc pg_aggregate pg_operator pg_type pg_cast pg_namespace pg_collation`)
+
+// Config says whose connections a Guard ends, and how it connects.
+type Config struct {
+	// Connect logs in to the primary as a role that has the privileges of the logins, or of pg_signal_backend.
+	Connect func(context.Context) (*pgconn.PgConn, error)
+	// Logins is a PostgreSQL regular expression for the names of the logins, and of nobody else.
+	Logins string
+	// RoleFor, if it is set, names the role to act as when ending a login on a major version, or none.
+	RoleFor func(login string, major int) string
+	Log     *slog.Logger
+}
+
+// Guard is safe for concurrent use. It does what it can and proves nothing: a caller must still disable the login,
+// and see that its connections are gone.
+type Guard struct {
+	config  Config
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	// started is closed after the first try to connect.
+	started chan struct{}
+
+	mu sync.Mutex
+	// holder is in the transaction that has the locks. It may be nil, or closed.
+	holder *pgconn.PgConn
+}
+
+// Start does not wait for the database, and keeps trying while that is down.
+func Start(ctx context.Context, config Config) *Guard {
+	g := &Guard{config: config, started: make(chan struct{})}
+	ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
+	g.running.Go(func() {
+		spare := g.takeTurn(ctx, nil)
+		close(g.started)
+		for sleep.For(ctx, turn) == nil {
+			spare = g.takeTurn(ctx, spare)
+		}
+		hangUp(ctx, spare)
+		hangUp(ctx, g.replaceHolder(nil))
+	})
+	return g
+}
+
+// Close ends the Guard's own connections.
+func (g *Guard) Close() {
+	g.stop()
+	g.running.Wait()
+}
+
+// Started returns once the Guard has had its first try at the locks. Call it before handing out a login.
+func (g *Guard) Started(ctx context.Context) {
+	select {
+	case <-g.started:
+	case <-ctx.Done():
+	}
+}
+
+// Kill tells the server to end a login's connections, and does not wait for that.
+func (g *Guard) Kill(ctx context.Context, login string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !isOpen(g.holder) {
+		return
+	}
+	sql := fmt.Sprintf(kill, Literal(login))
+	if g.config.RoleFor != nil {
+		if role := g.config.RoleFor(login, Major(g.holder)); role != "" {
+			sql = fmt.Sprintf("SELECT set_config('role', %s, true); %s", Literal(role), sql)
+		}
+	}
+	g.ask(ctx, sql)
+}
+
+// Relieve ends the connections of whichever logins caused err, if that is a full lock table or a wait for a lock.
+// Those logins stay valid.
+func (g *Guard) Relieve(ctx context.Context, err error) {
+	if code := Code(err); code == OutOfMemory || code == LockTimeout {
+		g.relieve(ctx, code == OutOfMemory)
+	}
+}
+
+func (g *Guard) relieve(ctx context.Context, full bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !isOpen(g.holder) {
+		return
+	}
+	switch row := g.ask(ctx, fmt.Sprintf(relieve, full, Literal(g.config.Logins))); {
+	case row == nil:
+	case string(row[0]) != "0":
+		g.config.Log.Warn("ended connections of logins that filled the lock table or blocked a system catalog", "connections", string(row[0]))
+	case string(row[1]) == "t":
+		// That is an admin's work, and all who need the catalog are queued behind it.
+		hangUp(ctx, g.holder)
+	}
+}
+
+// ask runs sql in the holder, and returns the row of its last statement, or nil. The holder keeps its locks either way.
+func (g *Guard) ask(ctx context.Context, sql string) [][]byte {
+	// A cancelled statement would cost the connection.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerLimit)
+	defer cancel()
+	const reset = "ROLLBACK TO locked"
+	results, err := g.holder.Exec(ctx, "SELECT pg_stat_clear_snapshot(); "+sql+"; "+reset).ReadAll()
+	if err != nil {
+		g.config.Log.Debug("the connection that ends logins failed", "error", err)
+		if g.holder.Exec(ctx, reset).Close() != nil {
+			hangUp(ctx, g.holder)
+		}
+		return nil
+	}
+	return results[len(results)-2].Rows[0]
+}
+
+// takeTurn makes spare the holder if it can get the locks. It returns the connection that is spare then, or nil.
+func (g *Guard) takeTurn(ctx context.Context, spare *pgconn.PgConn) *pgconn.PgConn {
+	if !isOpen(spare) {
+		g.relieve(ctx, false) // A lock that is queued behind the holder's would stall the new connection.
+		connectCtx, cancel := context.WithTimeout(ctx, connectLimit)
+		defer cancel()
+		var err error
+		if spare, err = g.config.Connect(connectCtx); err != nil {
+			g.Relieve(ctx, err)
+			return nil
+		}
+	}
+	// Planning a query locks the table's indexes too.
+	lock := "SELECT FROM " + strings.Join(catalogs, " UNION ALL SELECT FROM ") + " LIMIT 0"
+	if err := exec(ctx, spare, begin+lock+"; SAVEPOINT locked"); err != nil {
+		g.Relieve(ctx, err)
+	} else {
+		spare = g.replaceHolder(spare)
+	}
+	if isOpen(spare) && exec(ctx, spare, "ROLLBACK") != nil {
+		hangUp(ctx, spare)
+	}
+	return spare
+}
+
+func (g *Guard) replaceHolder(next *pgconn.PgConn) (last *pgconn.PgConn) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	last, g.holder = g.holder, next
+	return last
+}
+
+func exec(ctx context.Context, conn *pgconn.PgConn, sql string) error {
+	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	return conn.Exec(ctx, sql).Close()
+}
+
+func isOpen(conn *pgconn.PgConn) bool { return conn != nil && !conn.IsClosed() }
+
+func hangUp(ctx context.Context, conn *pgconn.PgConn) {
+	if conn != nil {
+		_ = conn.Close(context.WithoutCancel(ctx)) // It waits for no answer.
+	}
+}
+
+// Major returns the major version of a connection's server.
+func Major(conn *pgconn.PgConn) int {
+	version := conn.ParameterStatus("server_version")
+	major, _ := strconv.Atoi(version[:min(2, len(version))]) // Every supported version has two digits.
+	return major
+}
