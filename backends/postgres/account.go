@@ -24,6 +24,19 @@ func (a account) maker(login string) string {
 	return fmt.Sprintf("%s_maker_%d", a, crc32.ChecksumIEEE([]byte(login))%makers)
 }
 
+// killer returns the role that may end a login's connections from the moment that it is made. From version 16 that
+// is its maker. In 15 it is the account itself, as a member of pg_signal_backend: its CREATEROLE could take that there
+// anyway, and a membership in each login would slow every SET ROLE.
+func (a account) killer(login string, major int) string {
+	if major < 16 {
+		return ""
+	}
+	return a.maker(login)
+}
+
+// logins returns a regular expression for the names of the logins.
+func (a account) logins() string { return "^" + a.login("[a-z0-9]{20}$") }
+
 func (a account) login(lease string) string { return string(a) + "_" + lease }
 
 // qualify puts the account's own schema in place of each @ in sql.

@@ -2,119 +2,138 @@ package postgres
 
 import (
 	"context"
-	"crypto/rand"
 	_ "embed"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
 	"github.com/jitissuer/jit-issuer/binding"
 )
 
-//go:embed sql/warnings.sql
-var warningsSQL string
+var (
+	//go:embed sql/warnings.sql
+	warningsSQL string
+	//go:embed sql/server.sql
+	serverSQL string
+	//go:embed sql/reach.sql
+	reachSQL string
+)
 
-// hiddenByPolicies finds a table whose own policies give our logins no rows.
-const hiddenByPolicies = `SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-	WHERE nspname = $1::text AND relname = $2::text AND relrowsecurity
-	AND NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polpermissive AND polroles = '{0}')`
+// report collects findings, each once.
+type report struct {
+	findings []backends.Finding
+	// action is the one being checked, if any.
+	action string
+	// triedWrongPassword keeps it to one try, as a server may lock out a host that keeps failing.
+	triedWrongPassword bool
+}
 
-// Check looks for what would widen every login, then at each action's tables for
-// its arguments' examples, and tries one login.
+func (r *report) add(fatal bool, format string, args ...any) {
+	r.addFor(r.action, fatal, fmt.Sprintf(format, args...))
+}
+
+func (r *report) addFor(action string, fatal bool, message string) {
+	if finding := (backends.Finding{Action: action, Fatal: fatal, Message: message}); !slices.Contains(r.findings, finding) {
+		r.findings = append(r.findings, finding)
+	}
+}
+
+// Check looks for what would widen every login or keep one alive. Then it tries each action's grant, for its
+// arguments' examples.
 func (b *backend) Check(ctx context.Context, actions []backends.Action) []backends.Finding {
-	warnings, err := b.queryStrings(ctx, b.account.qualify(warningsSQL))
+	r := new(report)
+	err := b.ask(ctx, r, "SELECT false, * FROM ("+b.account.qualify(warningsSQL)+") AS warnings UNION ALL SELECT false, * FROM ("+pgguard.PublicWarning+") AS warning")
+	if err == nil {
+		err = b.ask(ctx, r, serverSQL, ourPolicies, b.LeaseConnections, b.MaxConnections+pgguard.Connections)
+	}
 	if err != nil {
 		return []backends.Finding{{Fatal: true, Message: b.explain(err).Error()}}
 	}
-	var findings []backends.Finding
-	report := func(action string, warnings []string, err error) {
-		for _, warning := range warnings {
-			findings = append(findings, backends.Finding{Action: action, Message: warning})
-		}
-		if err != nil {
-			findings = append(findings, backends.Finding{Action: action, Fatal: true, Message: b.explain(err).Error()})
-		}
-	}
-	report("", warnings, nil)
-	var mintable json.RawMessage
 	for _, action := range actions {
-		grant, warnings, err := b.checkAction(ctx, action)
-		report(action.Name, warnings, err)
-		if grant != nil {
-			mintable = grant
+		r.action = action.Name
+		if err := b.checkAction(ctx, r, action); err != nil {
+			r.add(true, "%v", b.explain(err))
 		}
 	}
-	if mintable != nil {
-		warnings, err := b.tryLogin(ctx, mintable)
-		report("", warnings, err)
-	}
-	return findings
+	return r.findings
 }
 
-// checkAction returns the action's example grant, if it can be minted.
-func (b *backend) checkAction(ctx context.Context, action backends.Action) (mintable json.RawMessage, warnings []string, err error) {
+// ask reports each row of a query that returns whether a finding is fatal, and its message.
+func (b *backend) ask(ctx context.Context, r *report, sql string, args ...any) error {
+	return b.withConn(ctx, silenceLimit, func(ctx context.Context, conn *pgx.Conn) error {
+		rows, _ := conn.Query(ctx, sql, args...) // pgx reports the same error through rows.
+		var fatal bool
+		var message string
+		_, err := pgx.ForEachRow(rows, []any{&fatal, &message}, func() error {
+			r.add(fatal, "%s", message)
+			return nil
+		})
+		return err
+	})
+}
+
+func (b *backend) checkAction(ctx context.Context, r *report, action backends.Action) error {
 	args := binding.Args{}
 	for _, arg := range action.Args {
 		example := arg.Example
 		if example == "" && len(arg.Values) > 0 {
 			example = arg.Values[0]
 		}
-		args[arg.Name], err = arg.Parse(example)
-		if err != nil && !arg.Advisory {
-			return nil, []string{fmt.Sprintf("its tables were not checked; give argument %s an example", arg.Name)}, nil
+		value, err := arg.Parse(example)
+		if err == nil {
+			args[arg.Name] = value
+		} else if !arg.Advisory {
+			r.add(false, "its tables were not checked; give argument %s an example", arg.Name)
+			return nil
 		}
 	}
 	text, err := action.Grant.Render(args)
 	if err != nil {
-		return nil, nil, err
+		return fmt.Errorf("the examples of its arguments give no grant: %w", err)
 	}
 	var grant rendered
 	if err := json.Unmarshal(text, &grant); err != nil {
-		return nil, nil, err
-	}
-	if _, err := b.inspect(ctx, grant.Tables); err != nil {
-		return nil, nil, err
-	}
-	for _, a := range grant.Tables {
-		hidden, err := b.queryStrings(ctx, hiddenByPolicies, a.Schema, a.Name)
-		if err != nil {
-			return nil, nil, err
-		}
-		for _, table := range hidden {
-			warnings = append(warnings, fmt.Sprintf("the policies of table %s show the logins no rows; admit them with CREATE POLICY issuer_logins ON %[1]s USING (%s.is_login())", table, b.account))
-		}
-	}
-	return text, slices.Compact(warnings), nil
-}
-
-// tryLogin finds out whether pg_hba.conf admits a login from here, and only with its password.
-func (b *backend) tryLogin(ctx context.Context, grant json.RawMessage) (warnings []string, err error) {
-	cred, err := b.Issue(ctx, backends.Request{
-		Lease: "check" + strings.ToLower(rand.Text()[:15]), Grant: grant, ExpiresAt: b.now().Add(30 * time.Second),
-		Record: func(context.Context, []byte) error { return nil }, // After a crash, the sweep finds it.
-	})
-	if err != nil {
-		return nil, err
-	}
-	connect := func(password string) error {
-		settings := b.pool.Config().ConnConfig
-		settings.User, settings.Password = cred.Name, password
-		conn, err := pgx.ConnectConfig(ctx, settings)
-		if err == nil {
-			_ = conn.Close(ctx) // What matters is that it opened.
-		}
 		return err
 	}
-	if connect(cred.Fields["password"].Reveal()) != nil {
-		warnings = append(warnings, fmt.Sprintf("a new login could not connect from this host; see that pg_hba.conf admits users named %s by scram-sha-256 from where agents run", b.account.login("*")))
-	} else if connect(rand.Text()) == nil {
-		err = errors.New("PostgreSQL admits a login with the wrong password; change trust to scram-sha-256 in pg_hba.conf")
+	p, err := b.inspect(ctx, grant)
+	if err != nil {
+		return err
 	}
-	return warnings, errors.Join(err, b.revokeLogin(ctx, handle{Login: cred.Name}))
+	if err := b.ask(ctx, r, reachSQL, grant.Tables, ourPolicies, string(b.account), len(grant.Settings) > 0); err != nil {
+		return err
+	}
+	if err := b.withTrial(ctx, r, grant, func(t *trial) error { return t.usePrivileges(ctx) }); err != nil {
+		return err
+	}
+	return b.checkRows(ctx, r, grant, p)
+}
+
+// checkRows looks for another's rows with a login that can also read the columns that say whose a row is.
+func (b *backend) checkRows(ctx context.Context, r *report, grant rendered, p *plan) error {
+	var probes []access
+	for _, a := range grant.Tables {
+		if a.Rows != (rowLimit{}) && slices.Contains(a.Privileges, "select") {
+			probes = append(probes, access{table: a.table, Columns: []string{a.Rows.Column}, Privileges: []string{"select"}, Rows: a.Rows})
+		}
+	}
+	if len(probes) == 0 {
+		return nil
+	}
+	for _, a := range probes {
+		if !grant.reads(a.table, a.Rows.Column) {
+			grant.Tables = append(grant.Tables, a)
+		}
+	}
+	return b.withTrial(ctx, r, grant, func(t *trial) error {
+		for _, a := range probes {
+			if err := t.lookForOthersRows(ctx, a, p.parentKeys[a.table]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }

@@ -17,12 +17,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/internal/libpq"
+	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -36,14 +38,19 @@ var (
 
 // Config is the settings of a backend of type postgres.
 type Config struct {
-	URL             string       `yaml:"url" doc:"postgres://ACCOUNT@HOST:PORT/DATABASE, with no password; ?sslmode= is verify-full by default, or disable on loopback."`
-	PasswordFile    setting.File `yaml:"password_file" doc:"The account's password, read again for each new connection."`
-	CAFile          setting.File `yaml:"ca_file" doc:"Certificates that the issuer trusts for the server instead of the system's."`
-	MaxConnections  int32        `yaml:"max_connections" doc:"Connections from one replica of the issuer; 8 by default."`
-	SCRAMIterations int          `yaml:"scram_iterations" doc:"Rounds of hashing for a login's random password; 32 by default. Write 4096 for a driver that insists on it."`
+	URL              string       `yaml:"url" doc:"postgres://ACCOUNT@HOST:PORT/DATABASE, with no password; ?sslmode= is verify-full by default, or disable on loopback."`
+	PasswordFile     setting.File `yaml:"password_file" doc:"The account's password, read again for each new connection."`
+	CAFile           setting.File `yaml:"ca_file" doc:"Certificates that the issuer trusts for the server instead of the system's."`
+	ToolAddress      string       `yaml:"tool_address" doc:"The HOST:PORT that tools are given, such as a pooler's; that of url by default."`
+	MaxConnections   int32        `yaml:"max_connections" doc:"Connections from one replica of the issuer, beside the two that it keeps for ending logins; 8 by default."`
+	LeaseConnections int          `yaml:"lease_connections" doc:"The most that the connection limits of all live logins may add up to; no limit by default."`
+	RestrictPublic   bool         `yaml:"restrict_public" doc:"Have setup take temporary tables, advisory locks and large objects from PUBLIC, and give them to the existing roles."`
+	SCRAMIterations  int          `yaml:"scram_iterations" doc:"Rounds of hashing for a login's random password; 4096 by default, which every driver takes."`
+	PlainPasswords   bool         `yaml:"plain_passwords" doc:"Send the server each login's password instead of its hash, for a service that takes nothing else."`
 
 	account                       account
 	host, port, database, sslMode string
+	toolHost, toolPort            string
 }
 
 // Validate checks the settings and fills in their defaults.
@@ -51,8 +58,16 @@ func (c *Config) Validate() error {
 	if err := c.parseURL(); err != nil {
 		return setting.Errorf("url", "%v", err)
 	}
-	c.MaxConnections, c.SCRAMIterations = cmp.Or(c.MaxConnections, 8), cmp.Or(c.SCRAMIterations, 32)
+	c.MaxConnections, c.SCRAMIterations = cmp.Or(c.MaxConnections, 8), cmp.Or(c.SCRAMIterations, 4096)
+	var addressErr error
+	c.toolHost, c.toolPort, addressErr = net.SplitHostPort(cmp.Or(c.ToolAddress, c.address()))
 	switch {
+	case addressErr != nil || !isAddress(c.toolHost, c.toolPort):
+		return setting.Errorf("tool_address", "is not an address; write HOST:PORT, with no scheme, user or database")
+	case !setting.IsLoopback(c.toolHost) && c.sslMode == "disable" && !strings.Contains(c.URL, "sslmode="):
+		return setting.Errorf("tool_address", "is off loopback, and tools get the sslmode of url, which is disable by default there; add ?sslmode=MODE to url")
+	case c.LeaseConnections < 0:
+		return setting.Errorf("lease_connections", "%d is out of range; write a number of connections, or leave it out", c.LeaseConnections)
 	case c.PasswordFile == "":
 		return setting.Errorf("password_file", "is missing; name a file that holds the password of %s", c.account)
 	case c.CAFile != "" && !strings.HasPrefix(c.sslMode, "verify-"):
@@ -84,7 +99,6 @@ func (c *Config) parseURL() error {
 		query.Del("sslmode")
 	}
 	_, hasPassword := u.User.Password()
-	port, portErr := strconv.ParseUint(c.port, 10, 16)
 	switch {
 	case hasPassword || query.Has("password"):
 		return fmt.Errorf("holds a password; move it to password_file, and %s", form)
@@ -92,7 +106,7 @@ func (c *Config) parseURL() error {
 		return fmt.Errorf("takes no parameter but sslmode; %s?sslmode=MODE", form)
 	case !accountPattern.MatchString(string(c.account)) || strings.HasPrefix(string(c.account)+"_", "pg_"):
 		return fmt.Errorf("needs an account of up to 32 lower-case letters, digits and '_', such as jit_shop; %s", form)
-	case !hostPattern.MatchString(c.host) || portErr != nil || port == 0:
+	case !isAddress(c.host, c.port):
 		return fmt.Errorf("needs one host, and a port from 1 to 65535; %s", form)
 	case checkIdentifier(c.database) != nil:
 		return fmt.Errorf("needs a database's name of up to %d bytes; %s", maxIdentifier, form)
@@ -100,6 +114,11 @@ func (c *Config) parseURL() error {
 		return fmt.Errorf("has an unknown sslmode; write one of %s", strings.Join(sslModes, ", "))
 	}
 	return nil
+}
+
+func isAddress(host, port string) bool {
+	number, err := strconv.ParseUint(port, 10, 16)
+	return hostPattern.MatchString(host) && err == nil && number != 0
 }
 
 // NewGrant returns an empty grant.
@@ -110,7 +129,7 @@ func (*Config) Deliver(cred backends.Credential) backends.Delivery { return libp
 
 // Open does not wait for the database, which may be down.
 func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, error) {
-	b := &backend{Config: *c, log: env.Log, now: env.Now, unwanted: env.Unwanted}
+	b := &backend{Config: *c, log: env.Log, now: env.Now, unwanted: env.Unwanted, leftover: make(chan struct{}, 1)}
 	if err := b.Validate(); err != nil {
 		return nil, err
 	}
@@ -122,6 +141,7 @@ func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, 
 		return nil, err
 	}
 	ctx, b.stop = context.WithCancel(context.WithoutCancel(ctx))
+	b.guard = pgguard.Start(ctx, pgguard.Config{Connect: b.connectApart, Logins: b.account.logins(), RoleFor: b.account.killer, Log: b.log})
 	b.sweeper.Go(func() { b.keepSweeping(ctx) })
 	if b.unwanted != nil {
 		b.sweeper.Go(func() { b.keepEndingUnwanted(ctx) })
@@ -148,6 +168,8 @@ func (c *Config) poolConfig() (*pgxpool.Config, error) {
 	}
 	settings.MaxConns, settings.ConnConfig.ConnectTimeout = c.MaxConnections, silenceLimit
 	settings.ShouldPing = neverPing
+	// A connection that is closed for its age gives its slot to whichever login asks first.
+	settings.MaxConnLifetime = 10 * 365 * 24 * time.Hour
 	settings.ConnConfig.RuntimeParams = map[string]string{
 		"application_name": "jit-issuer", "client_encoding": "UTF8", "client_min_messages": "error",
 		"search_path": "pg_catalog", "default_transaction_isolation": "read committed",

@@ -53,10 +53,13 @@ func TestValidate(t *testing.T) {
 	}
 	const url = "postgres://jit@127.0.0.1/shop"
 	for phrase, c := range map[string]Config{
-		"password_file: is missing": {URL: url},
-		"ca_file: has no effect":    {URL: url, PasswordFile: "password", CAFile: "ca.pem"},
-		"max_connections":           {URL: url, PasswordFile: "password", MaxConnections: -1},
-		"scram_iterations":          {URL: url, PasswordFile: "password", SCRAMIterations: -1},
+		"password_file: is missing":       {URL: url},
+		"ca_file: has no effect":          {URL: url, PasswordFile: "password", CAFile: "ca.pem"},
+		"max_connections":                 {URL: url, PasswordFile: "password", MaxConnections: -1},
+		"lease_connections":               {URL: url, PasswordFile: "password", LeaseConnections: -1},
+		"tool_address: is not an address": {URL: url, PasswordFile: "password", ToolAddress: "postgres://pool:6432"},
+		"tool_address: is off loopback":   {URL: url, PasswordFile: "password", ToolAddress: "pool.example.com:6432"},
+		"scram_iterations":                {URL: url, PasswordFile: "password", SCRAMIterations: -1},
 	} {
 		expect.Error(t, c.Validate(), phrase)
 	}
@@ -75,7 +78,7 @@ func TestTLSAndNoPasswordInTheLog(t *testing.T) {
 	cred.Connection["sslmode"] = "require"
 	expect.OK(t, try(cred, readOrders))
 	logged := "SELECT strpos(pg_read_file('log/all.log'), $1) > 0"
-	await(t, s, logged, quote(cred.Name)+" LOGIN PASSWORD 'SCRAM-SHA-256$32:")
+	await(t, s, logged, quote(cred.Name)+" LOGIN PASSWORD 'SCRAM-SHA-256$4096:")
 	if ask[bool](t, s, logged, cred.Fields["password"].Reveal()) {
 		t.Error("the password is in the server's log")
 	}

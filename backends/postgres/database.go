@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"regexp"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
@@ -36,25 +39,28 @@ const (
 	duplicateObject       = "42710"
 	unknownFunction       = "42883"
 	unknownTable          = "42P01"
-	lockTimeout           = "55P03"
+	queryCanceled         = "57014"
 	adminShutdown         = "57P01"
-	// internalError is the code of "tuple concurrently updated".
-	internalError = "XX000"
+	internalError         = "XX000"
 )
 
 type backend struct {
 	Config
 	pool     *pgxpool.Pool
+	guard    *pgguard.Guard
 	log      *slog.Logger
 	now      func() time.Time
 	unwanted func(ctx context.Context, leases []string) ([]string, error)
 	stop     context.CancelFunc
 	sweeper  sync.WaitGroup
+	// leftover wakes the sweep for a login that was ended and not dropped.
+	leftover chan struct{}
 }
 
 func (b *backend) Close() error {
 	b.stop()
 	b.sweeper.Wait()
+	b.guard.Close()
 	b.pool.Close()
 	return nil
 }
@@ -68,6 +74,19 @@ type transaction struct {
 func begin() *transaction { return beginWithin(silenceLimit) }
 
 func beginWithin(limit time.Duration) *transaction { return (&transaction{limit: limit}).add("BEGIN") }
+
+// batchAs returns a batch whose statements run as a role.
+func batchAs(role string) *pgx.Batch {
+	batch := new(pgx.Batch)
+	batch.Queue("SELECT set_config('role', $1, true)", role)
+	return batch
+}
+
+// shareLock returns statements that keep migrations off a table until the transaction ends. GRANT and REVOKE take no
+// such lock, so an ALTER TABLE beside them would fail. Unlike LOCK, this works on any relation, with no privilege.
+func shareLock(table string) []string {
+	return []string{"PREPARE share_lock AS SELECT FROM " + table, "DEALLOCATE share_lock"}
+}
 
 func (t *transaction) add(sql string, params ...string) *transaction {
 	values := make([][]byte, len(params))
@@ -112,28 +131,35 @@ func (b *backend) sendBatch(ctx context.Context, batch *pgx.Batch) error {
 	return b.withConn(ctx, silenceLimit, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, batch).Close() })
 }
 
-// retry repeats attempt while it conflicts with a concurrent transaction. PostgreSQL does not queue changes to one
-// role or access list: it fails all but the first.
-func retry(ctx context.Context, attempt func() error) error {
+// retry repeats attempt while it conflicts with a concurrent transaction, or a login is in its way.
+func (b *backend) retry(ctx context.Context, attempt func() error) error {
 	began := time.Now()
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		err := attempt()
-		switch sqlState(err) {
-		case internalError, uniqueViolation, duplicateObject, unknownObject, deadlock, lockTimeout, adminShutdown:
-			if time.Since(began) < retryFor && sleep.For(ctx, rand.N(pause)) == nil { //nolint:gosec // Jitter.
-				continue
-			}
+		b.guard.Relieve(ctx, err)
+		blocked := slices.Contains([]string{pgguard.LockTimeout, pgguard.OutOfMemory, pgguard.TooManyConnections}, sqlState(err))
+		if !blocked && !lostRace(err) || time.Since(began) > retryFor || sleep.For(ctx, rand.N(pause)) != nil { //nolint:gosec // Jitter.
+			return err
 		}
-		return err
 	}
 }
 
-func sqlState(err error) string {
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return refusal.Code
+// catalogRace matches the internal errors of a race, which have no code of their own and are never translated.
+var catalogRace = regexp.MustCompile(`tuple concurrently|cache lookup failed|could not find tuple`)
+
+// lostRace reports whether another transaction changed the same role or access list. PostgreSQL does not queue such
+// changes: it fails all but the first.
+func lostRace(err error) bool {
+	switch sqlState(err) {
+	case uniqueViolation, duplicateObject, unknownObject, deadlock, adminShutdown:
+		return true
+	case internalError:
+		return catalogRace.MatchString(err.Error())
 	}
-	return ""
+	return false
 }
+
+func sqlState(err error) string { return pgguard.Code(err) }
 
 // explain returns an error that an agent may see. The server's own words go to the log.
 func (b *backend) explain(err error) error {
@@ -154,7 +180,11 @@ func (b *backend) explain(err error) error {
 		return fmt.Errorf("PostgreSQL has no database %s; correct url", quote(b.database))
 	case unknownSchema, unknownTable, unknownFunction, unknownObject, insufficientPrivilege:
 		return fmt.Errorf("the database is not prepared for %s (SQLSTATE %s); %s", b.account, state, applySetup)
-	case lockTimeout:
+	case pgguard.TooManyConnections:
+		return fmt.Errorf("PostgreSQL at %s has no free connection; `issuer check` says how to keep one for the issuer", b.address())
+	case pgguard.OutOfMemory:
+		return errors.New("PostgreSQL is out of memory, or its lock table is full; look in pg_locks for who fills it")
+	case pgguard.LockTimeout:
 		return errors.New("another transaction holds a lock that the issuer needs; look for it in pg_locks")
 	}
 	return fmt.Errorf("PostgreSQL failed with SQLSTATE %s; the issuer's log has its message", state)

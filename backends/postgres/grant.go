@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -26,7 +27,14 @@ var privileges = []string{"select", "insert", "update", "delete", "truncate"}
 
 // loginGrant is all that an action's login may do.
 type loginGrant struct {
-	Tables []tableRule `yaml:"tables" doc:"The tables and views that the login may use."`
+	Tables           []tableRule       `yaml:"tables" doc:"The tables and views that the login may use."`
+	Connections      int               `yaml:"connections" doc:"How many connections the login may hold at once; 10 by default."`
+	StatementTimeout time.Duration     `yaml:"statement_timeout" doc:"The statement_timeout that its connections start with. The login can change it."`
+	SearchPath       []string          `yaml:"search_path" doc:"The schemas that its connections start with, which may place arguments. The login can change them."`
+	Settings         map[string]string `yaml:"settings" doc:"Settings such as app.tenant that its connections start with, which may place arguments. The login can change them."`
+
+	searchPath []binding.Template
+	settings   map[string]binding.Template
 }
 
 // tableRule is some privileges on a table or view. Names are spelled as PostgreSQL
@@ -41,29 +49,42 @@ type tableRule struct {
 	schema, name, equals binding.Template
 	columns              []binding.Template
 	privileges           []string
-}
-
-// rowRule limits a login to the rows that have one value in one column.
-type rowRule struct {
-	Column string `yaml:"column" json:"column" doc:"The column that says whose a row is."`
-	Equals string `yaml:"equals" json:"equals" doc:"The value that it must have, which may place arguments."`
+	// parent is the entry that Rows.Parent names.
+	parent *tableRule
 }
 
 // rendered is a grant with its arguments filled in.
 type rendered struct {
-	Tables []access `json:"tables"`
+	Tables             []access          `json:"tables"`
+	Connections        int               `json:"connections,omitempty"`
+	StatementTimeoutMS int64             `json:"statement_timeout_ms,omitempty"`
+	SearchPath         []string          `json:"search_path,omitempty"`
+	Settings           map[string]string `json:"settings,omitempty"`
 }
+
+// table names a table or view.
+type table struct {
+	Schema string `json:"schema"`
+	Name   string `json:"name"`
+}
+
+// String is the name for SQL.
+func (t table) String() string { return quote(t.Schema) + "." + quote(t.Name) }
 
 // access is a tableRule for one table, with its arguments filled in.
 type access struct {
-	Schema     string   `json:"schema"`
-	Name       string   `json:"name"`
+	table
 	Columns    []string `json:"columns,omitempty"`
 	Privileges []string `json:"privileges"`
-	Rows       rowRule  `json:"rows,omitzero"`
+	Rows       rowLimit `json:"rows,omitzero"`
 }
 
-func (a access) String() string { return quote(a.Schema) + "." + quote(a.Name) }
+// reads reports whether the grant may select a column of a table.
+func (g rendered) reads(t table, column string) bool {
+	return slices.ContainsFunc(g.Tables, func(a access) bool {
+		return a.table == t && slices.Contains(a.Privileges, "select") && (a.Columns == nil || slices.Contains(a.Columns, column))
+	})
+}
 
 // Compile checks all that does not depend on the arguments' values.
 func (g *loginGrant) Compile(action *binding.Action) ([]string, error) {
@@ -72,7 +93,7 @@ func (g *loginGrant) Compile(action *binding.Action) ([]string, error) {
 	}
 	var used []string
 	for i := range g.Tables {
-		t, at := &g.Tables[i], fmt.Sprintf("tables[%d].", i)
+		t, at := &g.Tables[i], tableKey(i)
 		if err := cmp.Or(t.compileNames(at, action), t.compileRows(at, action), t.compilePrivileges(at)); err != nil {
 			return nil, err
 		}
@@ -80,14 +101,20 @@ func (g *loginGrant) Compile(action *binding.Action) ([]string, error) {
 			used = append(used, template.Names()...)
 		}
 	}
+	// An argument that only a setting places narrows nothing, as the login can change its settings.
+	if err := cmp.Or(g.linkParents(action), g.compileSession(action)); err != nil {
+		return nil, err
+	}
 	if len(used) == 0 {
-		if _, err := g.Render(nil); err != nil {
+		if _, err := g.renderTables(nil); err != nil {
 			return nil, setting.Errorf("tables", "%v", err)
 		}
 	}
 	slices.Sort(used)
 	return slices.Compact(used), nil
 }
+
+func tableKey(i int) string { return fmt.Sprintf("tables[%d].", i) }
 
 // compileNames parses the schema, the name and the columns. Here and below, at is the start of the rule's config
 // keys, for errors.
@@ -116,28 +143,6 @@ func (t *tableRule) compileNames(at string, action *binding.Action) error {
 				return setting.Errorf(at+key, "would give each table of the list {%s} the columns of the others; use two arguments", list)
 			}
 		}
-	}
-	return nil
-}
-
-func (t *tableRule) compileRows(at string, action *binding.Action) error {
-	if t.Rows == nil {
-		return nil
-	}
-	err := checkIdentifier(t.Rows.Column)
-	switch {
-	case err != nil:
-		return setting.Errorf(at+"rows.column", "%v", err)
-	case strings.ContainsAny(t.Rows.Column, "{}"):
-		return setting.Errorf(at+"rows.column", "cannot place an argument, or the caller would choose its own limit; name one column")
-	case t.Rows.Equals == "" || strings.ContainsFunc(t.Rows.Equals, unicode.IsControl):
-		return setting.Errorf(at+"rows.equals", `needs one line of text; place an argument, as in "{customer}"`)
-	}
-	if t.equals, err = binding.ParseTemplate(t.Rows.Equals, action); err != nil {
-		return setting.Errorf(at+"rows.equals", "%v", err)
-	}
-	if lists := listsIn(t.equals, action); len(lists) > 0 {
-		return setting.Errorf(at+"rows.equals", "cannot place the list {%s}; take one value", lists[0])
 	}
 	return nil
 }
@@ -191,10 +196,21 @@ func checkIdentifier(name string) error {
 	return nil
 }
 
-// Render returns each table that the arguments select, with its columns, privileges and rows.
+// Render returns the login's tables and settings.
 func (g *loginGrant) Render(args binding.Args) (json.RawMessage, error) {
-	var grant rendered
-	limits, rights := map[string]rowRule{}, 0
+	grant, sessionErr := g.renderSession(args)
+	tables, tablesErr := g.renderTables(args)
+	if err := cmp.Or(tablesErr, sessionErr); err != nil {
+		return nil, err
+	}
+	grant.Tables = tables
+	return json.Marshal(grant)
+}
+
+// renderTables returns each table that the arguments select, with its columns, privileges and rows.
+func (g *loginGrant) renderTables(args binding.Args) ([]access, error) {
+	var tables []access
+	limits, rights := map[table]rowLimit{}, 0
 	for i := range g.Tables {
 		selected, err := g.Tables[i].render(args)
 		if err != nil {
@@ -202,34 +218,31 @@ func (g *loginGrant) Render(args binding.Args) (json.RawMessage, error) {
 		}
 		for _, a := range selected {
 			// A row limit covers all that a login does with the table, so entries cannot differ in it.
-			if other, listed := limits[a.String()]; listed && other != a.Rows {
+			if other, listed := limits[a.table]; listed && other != a.Rows {
 				return nil, fmt.Errorf("table %s comes twice with different rows; one login has one limit on a table", a)
 			}
-			limits[a.String()] = a.Rows
+			limits[a.table] = a.Rows
 			rights += len(a.Privileges) * max(len(a.Columns), 1)
 			if rights > maxRights {
 				return nil, fmt.Errorf("that is more than %d privileges on tables and columns; ask for fewer at once", maxRights)
 			}
 		}
-		grant.Tables = append(grant.Tables, selected...)
+		tables = append(tables, selected...)
 	}
-	return json.Marshal(grant)
+	return tables, nil
 }
 
 func (t *tableRule) render(args binding.Args) ([]access, error) {
 	schemas, schemaErr := expandNames("schema", args, t.schema)
 	names, nameErr := expandNames("table", args, t.name)
 	columns, columnErr := expandNames("column", args, t.columns...)
-	values, valueErr := t.equals.Expand(args, verbatim)
-	if err := cmp.Or(schemaErr, nameErr, columnErr, valueErr); err != nil {
+	rows, rowsErr := t.renderRows(args)
+	if err := cmp.Or(schemaErr, nameErr, columnErr, rowsErr); err != nil {
 		return nil, err
 	}
 	selected := make([]access, len(names))
 	for i, name := range names {
-		selected[i] = access{Schema: schemas[0], Name: name, Columns: columns, Privileges: t.privileges}
-		if t.Rows != nil {
-			selected[i].Rows = rowRule{Column: t.Rows.Column, Equals: values[0]}
-		}
+		selected[i] = access{table: table{schemas[0], name}, Columns: columns, Privileges: t.privileges, Rows: rows}
 	}
 	return selected, nil
 }
@@ -252,6 +265,6 @@ func expandNames(kind string, args binding.Args, templates ...binding.Template) 
 	return slices.Compact(names), nil
 }
 
-// verbatim is an encoder that changes nothing. That is safe because names and values reach PostgreSQL only as query
-// parameters.
+// verbatim is an encoder that changes nothing. That is safe because a whole name or value is quoted, or sent as a
+// query parameter, where it goes to PostgreSQL.
 func verbatim(value string) (string, error) { return value, nil }

@@ -6,10 +6,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
@@ -23,23 +25,50 @@ func TestCompile(t *testing.T) {
 	}
 	rows := &rowRule{Column: "id", Equals: "1"}
 	for phrase, tables := range map[string][]tableRule{
-		"tables: is missing":                 nil,
-		"tables[0].name: is missing":         {{}},
-		"longer than PostgreSQL's 63":        {{Name: strings.Repeat("é", 31) + "x{a}"}},
-		"is not an argument":                 {{Name: "{nope}"}},
-		"schema: cannot place the list":      {{Schema: "{list}", Name: "t"}},
-		"columns: is empty":                  {{Name: "t", Columns: []string{}}},
-		"the columns of the others":          {{Name: "{list}", Columns: []string{"{list}"}}},
-		"privileges: is empty":               {{Name: "t", Privileges: []string{}}},
-		`"all" is not a privilege`:           {{Name: "t", Privileges: []string{"all"}}},
-		"truncate ignores rows":              {{Name: "t", Privileges: []string{"TRUNCATE"}, Rows: rows}},
-		"delete removes every column":        {{Name: "t", Privileges: []string{"delete"}, Columns: []string{"id"}}},
-		"rows.column: cannot place":          {{Name: "t", Rows: &rowRule{Column: "{a}", Equals: "1"}}},
-		"rows.equals: needs":                 {{Name: "t", Rows: &rowRule{Column: "id"}}},
-		"rows.equals: cannot place the list": {{Name: "t", Rows: &rowRule{Column: "id", Equals: "{list}"}}},
-		"twice with different rows":          {{Name: "t", Rows: rows}, {Name: "t"}},
+		"tables: is missing":                     nil,
+		"tables[0].name: is missing":             {{}},
+		"longer than PostgreSQL's 63":            {{Name: strings.Repeat("é", 31) + "x{a}"}},
+		"is not an argument":                     {{Name: "{nope}"}},
+		"schema: cannot place the list":          {{Schema: "{list}", Name: "t"}},
+		"columns: is empty":                      {{Name: "t", Columns: []string{}}},
+		"the columns of the others":              {{Name: "{list}", Columns: []string{"{list}"}}},
+		"privileges: is empty":                   {{Name: "t", Privileges: []string{}}},
+		`"all" is not a privilege`:               {{Name: "t", Privileges: []string{"all"}}},
+		"truncate ignores rows":                  {{Name: "t", Privileges: []string{"TRUNCATE"}, Rows: rows}},
+		"delete removes every column":            {{Name: "t", Privileges: []string{"delete"}, Columns: []string{"id"}}},
+		"rows.column: cannot place":              {{Name: "t", Rows: &rowRule{Column: "{a}", Equals: "1"}}},
+		"rows.equals: needs":                     {{Name: "t", Rows: &rowRule{Column: "id"}}},
+		"rows.equals: cannot place the list":     {{Name: "t", Rows: &rowRule{Column: "id", Equals: "{list}"}}},
+		"rows.parent: cannot go with equals":     {{Name: "t", Rows: &rowRule{Column: "id", Equals: "1", Parent: "t"}}},
+		"is not among the grant's tables":        {{Name: "t", Rows: &rowRule{Column: "id", Parent: "p"}}, {Schema: "eu", Name: "p", Rows: rows}},
+		"has no rows, so it would limit nothing": {{Name: "t", Rows: &rowRule{Column: "id", Parent: "p"}}, {Name: "p"}},
+		"is a list of tables":                    {{Name: "t", Rows: &rowRule{Column: "id", Parent: "{list}"}}, {Name: "{list}", Rows: rows}},
+		"leads in a circle":                      {{Name: "t", Rows: &rowRule{Column: "id", Parent: "p"}}, {Name: "p", Rows: &rowRule{Column: "id", Parent: "t"}}},
+		"twice with different rows":              {{Name: "t", Rows: rows}, {Name: "t"}},
 	} {
 		_, _, err := compile(args, tables...)
+		expect.Error(t, err, phrase)
+	}
+}
+
+func TestCompileSession(t *testing.T) {
+	action := &binding.Action{Name: "orders.use", Args: append(textArgs("a"), binding.Arg{Name: "list", Type: binding.String, List: true})}
+	tables := []tableRule{{Name: "t"}}
+	used, err := (&loginGrant{Tables: tables, SearchPath: []string{"{a}"}, Settings: map[string]string{"app.tenant": "{a}"}}).Compile(action)
+	if err != nil || len(used) > 0 {
+		t.Errorf("a setting, which a login can change, counts as narrowing: %q, %v", used, err)
+	}
+	for phrase, grant := range map[string]loginGrant{
+		"connections: -1 is out of range":        {Connections: -1},
+		"statement_timeout: 2h0m0s is out":       {StatementTimeout: 2 * time.Hour},
+		"search_path[0]: is missing":             {SearchPath: []string{""}},
+		"search_path[0]: cannot place the list":  {SearchPath: []string{"{list}"}},
+		`"role" is not an application's setting`: {Settings: map[string]string{"role": "admin"}},
+		`"a.b'" is not an application's setting`: {Settings: map[string]string{"a.b'": "1"}},
+		"settings.a.b: cannot place the list":    {Settings: map[string]string{"a.b": "{list}"}},
+	} {
+		grant.Tables = tables
+		_, err := grant.Compile(action)
 		expect.Error(t, err, phrase)
 	}
 }
@@ -82,7 +111,7 @@ func TestNoArgumentWidensAGrant(t *testing.T) {
 		}
 		tables.WriteString(");")
 		for _, owner := range names {
-			fmt.Fprintf(&tables, "INSERT INTO %s VALUES (%s);", quote(name), literal(owner))
+			fmt.Fprintf(&tables, "INSERT INTO %s VALUES (%s);", quote(name), pgguard.Literal(owner))
 		}
 	}
 	entry := tableRule{Name: "{table}", Columns: []string{"owner", "{column}"}, Rows: &rowRule{Column: "owner", Equals: "{owner}"}}

@@ -2,9 +2,11 @@ package postgres
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -39,11 +41,19 @@ type site struct {
 // newSite makes a database with the tables, and prepares it for the actions.
 func newSite(t testing.TB, server *testenv.Postgres, tables string, actions ...backends.Action) *site {
 	t.Helper()
+	s := newBareSite(t, server, tables)
+	s.prepare(t, "jit_"+s.database, actions...)
+	return s
+}
+
+// newBareSite makes a database with the tables, which setup has not touched.
+func newBareSite(t testing.TB, server *testenv.Postgres, tables string) *site {
+	t.Helper()
 	s := &site{Postgres: server, database: server.NewDatabase(t)}
 	s.owner = "owner_" + s.database
 	s.Exec(t, "postgres", "CREATE ROLE "+s.owner+" LOGIN CREATEROLE PASSWORD '"+testPassword+"'; ALTER DATABASE "+s.database+" OWNER TO "+s.owner)
 	s.asOwner(t, tables)
-	s.prepare(t, "jit_"+s.database, actions...)
+	s.config = configFor(t, "postgres://jit_"+s.database+"@"+s.Addr+"/"+s.database)
 	return s
 }
 
@@ -62,16 +72,40 @@ func (s *site) prepare(t testing.TB, account string, actions ...backends.Action)
 	s.asOwner(t, "ALTER ROLE "+account+" PASSWORD '"+testPassword+"'")
 }
 
-// setup runs the printed script with psql, and returns its complaints.
+// setup runs the printed script as the owner, and returns its complaints.
 func (s *site) setup(t testing.TB, actions ...backends.Action) string {
+	t.Helper()
+	return complaints(s.psql(t, s.owner, s.script(t, actions...)))
+}
+
+func (s *site) script(t testing.TB, actions ...backends.Action) string {
 	t.Helper()
 	steps, err := s.config.Setup(actions)
 	expect.OK(t, err)
-	cmd := exec.Command(s.Psql, "-Xq", "postgres://"+s.owner+"@"+s.Addr+"/"+s.database) //nolint:gosec // The test's own server.
-	cmd.Env, cmd.Stdin = []string{"PGPASSWORD=" + testPassword, "PGCLIENTENCODING=UTF8"}, strings.NewReader(steps[0].Text)
+	return steps[0].Text
+}
+
+// psql runs a script, and returns all that psql printed.
+func (s *site) psql(t testing.TB, user, script string, flags ...string) string {
+	t.Helper()
+	password := testPassword
+	if user == "postgres" {
+		password = s.Password
+	}
+	cmd := exec.Command(s.Psql, append(flags, "-Xq", "-f-", "postgres://"+user+"@"+s.Addr+"/"+s.database)...) //nolint:gosec // The test's own server.
+	cmd.Env, cmd.Stdin = []string{"PGPASSWORD=" + password, "PGCLIENTENCODING=UTF8"}, strings.NewReader(script)
 	out, err := cmd.CombinedOutput()
-	expect.OK(t, err)
+	if err != nil {
+		t.Errorf("psql: %v\n%s", err, out)
+	}
 	return string(out)
+}
+
+func complaints(output string) string {
+	if at := regexp.MustCompile(`(ERROR|WARNING|FATAL):`).FindStringIndex(output); at != nil {
+		return output[at[0]:]
+	}
+	return ""
 }
 
 func (s *site) asOwner(t testing.TB, sql string) {
@@ -101,6 +135,16 @@ func compile(args []binding.Arg, tables ...tableRule) (backends.Action, []string
 func newAction(t testing.TB, args []binding.Arg, tables ...tableRule) backends.Action {
 	t.Helper()
 	action, _, err := compile(args, tables...)
+	expect.OK(t, err)
+	return action
+}
+
+// withSession compiles an action again, with what its logins' connections start with.
+func withSession(t testing.TB, action backends.Action, session loginGrant) backends.Action {
+	t.Helper()
+	session.Tables = action.Grant.(*loginGrant).Tables
+	action.Grant = &session
+	_, err := session.Compile(&action.Action)
 	expect.OK(t, err)
 	return action
 }
@@ -154,6 +198,40 @@ func connect(t testing.TB, cred backends.Credential) *pgx.Conn {
 	expect.OK(t, err)
 	t.Cleanup(func() { _ = conn.Close(context.Background()) })
 	return conn
+}
+
+// newUser makes a role of the application's that has all rights on the tables of public, and connects as it.
+func (s *site) newUser(t testing.TB, prefix string) (name string, conn *pgx.Conn) {
+	t.Helper()
+	name = prefix + "_" + s.database
+	s.asOwner(t, "CREATE ROLE "+name+" LOGIN PASSWORD '"+testPassword+"'; GRANT ALL ON ALL TABLES IN SCHEMA public TO "+name+"; GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO "+name)
+	return name, s.connectAs(t, name)
+}
+
+func (s *site) connectAs(t testing.TB, user string) *pgx.Conn {
+	t.Helper()
+	conn, err := pgx.Connect(t.Context(), s.URLFor(user, testPassword, s.database))
+	expect.OK(t, err)
+	t.Cleanup(func() { _ = conn.Close(context.Background()) })
+	return conn
+}
+
+// start runs sql in the background.
+func start(conn *pgx.Conn, sql string) <-chan error {
+	outcome := make(chan error, 1)
+	go func() { outcome <- run(conn, sql) }()
+	return outcome
+}
+
+// onOldestAndNewest runs a test on PostgreSQL 15 and 18.
+func onOldestAndNewest(t *testing.T, test func(*testing.T, *testenv.Postgres), settings ...string) {
+	t.Parallel()
+	for _, major := range []int{15, 18} {
+		t.Run(fmt.Sprint(major), func(t *testing.T) {
+			t.Parallel()
+			test(t, testenv.StartPostgresVersion(t, major, settings...))
+		})
+	}
 }
 
 func run(conn *pgx.Conn, sql string) error {

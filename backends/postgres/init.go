@@ -42,7 +42,7 @@ func (*Config) Init(req backends.InitRequest) (backends.Scaffold, error) {
 		return backends.Scaffold{}, fmt.Errorf("--table %q is not a plain name; write NAME or SCHEMA.NAME, or add it to issuer.yaml afterwards", tables[i])
 	}
 	action := func(level, description, privileges string) string {
-		text := fmt.Sprintf("  - name: db.%s\n    description: %q\n    backend: db\n    labels: [private]\n    grant:\n      tables:\n", level, description+strings.Join(tables, ", ")+".")
+		text := fmt.Sprintf("  - name: db.%s\n    description: %q\n    backend: db\n    labels: [private]\n    grant:\n      connections: 4\n      tables:\n", level, description+strings.Join(tables, ", ")+".")
 		for _, table := range tables {
 			schema, name, qualified := strings.Cut(table, ".")
 			if !qualified {
@@ -57,7 +57,7 @@ func (*Config) Init(req backends.InitRequest) (backends.Scaffold, error) {
 		toolLevel = "write"
 	}
 	s := backends.Scaffold{
-		Backends:   fmt.Sprintf("  - name: db\n    type: postgres\n    url: %q\n    password_file: db-password\n", u),
+		Backends:   fmt.Sprintf("  - name: db\n    type: postgres\n    url: %q\n    password_file: db-password\n    lease_connections: 50 # So that leases cannot take every connection of the server.\n", u),
 		Actions:    action("read", "Read the tables ", "select"),
 		Policy:     "@id(\"these-tables\")\npermit (principal, action, resource == Backend::\"db\");\n",
 		Tools:      "  psql: {action: db." + toolLevel + "}\n",

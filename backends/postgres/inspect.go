@@ -23,8 +23,11 @@ var (
 	uuidPattern = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 )
 
-const describeServer = `SELECT current_setting('server_version_num')::int / 10000, clock_timestamp(),
-	(SELECT id FROM @.identity ORDER BY since LIMIT 1)`
+const (
+	describeServer = `SELECT current_setting('server_version_num')::int / 10000, clock_timestamp(),
+		(SELECT id FROM @.identity ORDER BY since LIMIT 1)`
+	maySet = "SELECT has_parameter_privilege($1::name, $2::text, 'SET')"
+)
 
 // right is one privilege on one table, column, sequence, schema or database.
 type right struct {
@@ -42,7 +45,11 @@ type plan struct {
 	rights map[string]right
 	// rowValues is keyed by the name of the policy that reads the value.
 	rowValues map[string]string
-	version   int
+	// parentKeys holds the parent's column that each child table refers to.
+	parentKeys map[table]string
+	// changed is the tables that a group must first be given a right on.
+	changed []table
+	version int
 	// identity is the id that setup gave the database.
 	identity string
 	// serverTime is what the database's clock read.
@@ -55,24 +62,34 @@ func refuse(format string, args ...any) error {
 
 // inspect reads the system catalogs and plans a login for the tables. It runs for every mint, so that a dropped
 // policy or a new grant to PUBLIC gives a refusal instead of a wider login.
-func (b *backend) inspect(ctx context.Context, tables []access) (*plan, error) {
-	p := &plan{rights: map[string]right{}, rowValues: map[string]string{}}
+func (b *backend) inspect(ctx context.Context, grant rendered) (*plan, error) {
+	p := &plan{rights: map[string]right{}, rowValues: map[string]string{}, parentKeys: map[table]string{}}
 	var batch pgx.Batch
 	// The first refusal is kept here, because an error from a callback would make pgx forget its prepared
 	// statements.
 	var refusal error
-	for _, a := range tables {
+	for _, a := range grant.Tables {
 		batch.Queue(rightsSQL, a.Schema, a.Name, a.Privileges, a.Columns, b.account.grantor(), string(b.account)).Query(func(rows pgx.Rows) error {
 			rights, err := pgx.CollectRows(rows, pgx.RowToStructByPos[right])
 			refusal = cmp.Or(refusal, p.addRights(a, rights))
 			return err
 		})
-		if a.Columns == nil && a.Rows == (rowRule{}) {
+		if a.Columns == nil && a.Rows == (rowLimit{}) {
 			continue
 		}
-		batch.Queue(b.account.qualify(limitsSQL), a.Schema, a.Name, a.Rows.Column).Query(func(rows pgx.Rows) error {
+		batch.Queue(b.account.qualify(limitsSQL), a.Schema, a.Name, a.Rows.Column, a.Rows.policyKey(), a.Rows.Parent.Schema, a.Rows.Parent.Name).Query(func(rows pgx.Rows) error {
 			found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[limits])
-			refusal = cmp.Or(refusal, p.addLimits(a, found))
+			refusal = cmp.Or(refusal, p.addLimits(grant, a, found))
+			return err
+		})
+	}
+	for name := range grant.Settings {
+		batch.Queue(maySet, b.account.grantor(), name).QueryRow(func(row pgx.Row) error {
+			var allowed bool
+			err := row.Scan(&allowed)
+			if !allowed {
+				refusal = cmp.Or(refusal, refuse("the issuer may not set %s; as a superuser, %s", name, applySetup))
+			}
 			return err
 		})
 	}
@@ -100,6 +117,9 @@ func (p *plan) addRights(a access, rights []right) error {
 			return refuse("the issuer cannot grant %s; check the spelling and case of its names, or %s", r.SQL, applySetup)
 		}
 		p.rights[r.Group] = r
+		if !r.Held {
+			p.changed = append(p.changed, a.table)
+		}
 	}
 	return nil
 }
@@ -110,9 +130,11 @@ type limits struct {
 	Policy       string
 	Enforced     bool
 	ColumnType   string
+	// ParentKey is the column that a foreign key refers to, and ParentPlace is the same as the policy reads it.
+	ParentKey, ParentPlace string
 }
 
-func (p *plan) addLimits(a access, found []limits) error {
+func (p *plan) addLimits(grant rendered, a access, found []limits) error {
 	if len(found) == 0 {
 		return notGrantable(a)
 	}
@@ -120,10 +142,17 @@ func (p *plan) addLimits(a access, found []limits) error {
 	switch {
 	case l.OpenToPublic:
 		return refuse("PUBLIC has rights on table %s, which every login would share; revoke them, and grant them to the roles that need them", a)
-	case a.Rows == (rowRule{}):
+	case a.Rows == (rowLimit{}):
 		return nil
 	case !l.Enforced:
 		return refuse("row-level security does not limit table %s by column %s; %s", a, quote(a.Rows.Column), applySetup)
+	case a.Rows.hasParent() && l.ParentKey == "":
+		return refuse("column %s of table %s has no validated foreign key of its own to table %s, without which a row could have another's parent; add one, or limit the rows by equals", quote(a.Rows.Column), a, a.Rows.Parent)
+	case a.Rows.hasParent() && !grant.reads(a.Rows.Parent, l.ParentKey):
+		return refuse("the rows of table %s follow column %s of table %s; grant select on that column too", a, quote(l.ParentKey), a.Rows.Parent)
+	case a.Rows.hasParent():
+		p.rowValues[l.Policy], p.parentKeys[a.table] = l.ParentPlace, l.ParentKey
+		return nil
 	case !canonical(a.Rows.Equals, l.ColumnType):
 		return refuse("%.80q is not how PostgreSQL writes a value of column %s, of type %s; write it as a query returns it", a.Rows.Equals, quote(a.Rows.Column), l.ColumnType)
 	}

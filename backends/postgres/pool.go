@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
@@ -41,6 +42,15 @@ func (b *backend) withConn(ctx context.Context, limit time.Duration, work func(c
 		}
 	}
 	return err
+}
+
+// connectApart opens a connection of the account's that is not the pool's.
+func (b *backend) connectApart(ctx context.Context) (*pgconn.PgConn, error) {
+	settings := b.pool.Config()
+	if err := settings.BeforeConnect(ctx, settings.ConnConfig); err != nil {
+		return nil, err
+	}
+	return pgconn.ConnectConfig(ctx, &settings.ConnConfig.Config)
 }
 
 func (b *backend) acquire(ctx context.Context) (*pgxpool.Conn, error) {

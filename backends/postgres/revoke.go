@@ -20,8 +20,6 @@ const (
 	// startupWait is how long a client may keep its connection in start-up before we terminate it.
 	startupWait    = time.Second
 	disconnectWait = 5 * time.Second
-	// dropOwnedLimit allows for a login that made many objects. Its connections have ended by then.
-	dropOwnedLimit = 30 * time.Second
 
 	// findLogin returns the oid of login $1, or 0; whether someone else dropped it and left connections open; and
 	// whether this database's id differs from $2.
@@ -37,7 +35,6 @@ const (
 	findStarting = `SELECT DISTINCT virtualtransaction FROM pg_locks l
 		WHERE pid IS NOT NULL AND ($1::text[] IS NULL OR virtualtransaction = ANY ($1)) AND ($2 OR classid = 'pg_database'::regclass)
 		AND pid NOT IN (SELECT pid FROM pg_stat_get_activity(NULL) WHERE usesysid IS NOT NULL OR datid IS NOT NULL)`
-	forgetLogin = "DELETE FROM @.logins WHERE name = $1"
 )
 
 // handle is stored, so its JSON names never change.
@@ -64,11 +61,25 @@ func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 	return backends.Accepted, nil
 }
 
-// revokeLogin disables a login, ends its connections and drops it. Each step is committed separately, so that a
-// later failure cannot let the login back in.
+// revokeLogin ends a login, and leaves it to the sweep if it cannot be dropped at once.
 func (b *backend) revokeLogin(ctx context.Context, h handle) error {
+	undropped, err := b.endLogin(ctx, h, quickDrop)
+	if undropped != nil {
+		select {
+		case b.leftover <- struct{}{}:
+		default:
+		}
+	}
+	return err
+}
+
+// endLogin kills a login's connections, disables it, waits until it has none, and drops it. Each step is committed
+// separately, so that a later failure cannot let the login back in. If err is nil the login is dead, and undropped
+// says why it still exists, if it does.
+func (b *backend) endLogin(ctx context.Context, h handle, dropTime time.Duration) (undropped, err error) {
 	login := h.Login
-	return retry(ctx, func() error {
+	err = b.retry(ctx, func() error {
+		b.guard.Kill(ctx, login)
 		var id uint32
 		var orphaned, otherDatabase bool
 		err := b.withConn(ctx, silenceLimit, func(ctx context.Context, conn *pgx.Conn) error {
@@ -92,19 +103,25 @@ func (b *backend) revokeLogin(ctx context.Context, h handle) error {
 		if err := b.disconnect(ctx, login, id); err != nil {
 			return err
 		}
-		return b.drop(ctx, login)
+		undropped = b.drop(ctx, login, dropTime)
+		if undropped == nil || lostRace(undropped) {
+			return undropped
+		}
+		return b.exec(ctx, b.account.qualify(leaveToSweep), login)
 	})
+	return undropped, err
 }
 
 func (b *backend) disable(ctx context.Context, login string, id uint32) error {
-	return b.commit(ctx, begin().as(b.account.maker(login)).
-		// The commit in drop flushes this one too, before anything is reported.
+	maker := b.account.maker(login)
+	return b.commit(ctx, begin().as(maker).
+		// The last commit of endLogin flushes this one too, before anything is reported.
 		add("SET LOCAL synchronous_commit = off").
-		// Membership lets the maker, and so the account, end the login's connections and drop its objects.
-		add("GRANT "+quote(login)+" TO CURRENT_USER").
+		add("SET LOCAL lock_timeout = '100ms'").
+		// Membership lets the maker end the login's connections and drop its objects. It may have it already.
+		add("GRANT "+quote(login)+" TO "+quote(maker)).
 		// A connection can lock the row of its own role, so end them before each try.
 		add(terminate, fmt.Sprint(id)).
-		add("SET LOCAL lock_timeout = '100ms'").
 		add("ALTER ROLE "+quote(login)+" NOLOGIN PASSWORD NULL"))
 }
 
@@ -114,20 +131,20 @@ func (b *backend) disconnect(ctx context.Context, login string, id uint32) error
 	var starting []string
 	for began := time.Now(); ; {
 		var open int
-		var batch pgx.Batch
+		batch := batchAs(b.account.maker(login))
 		batch.Queue(findStarting, starting, time.Since(began) < passwordWait).Query(func(rows pgx.Rows) (err error) {
 			starting, err = pgx.AppendRows([]string{}, rows, pgx.RowTo[string])
 			return err
 		})
 		batch.Queue("SELECT pg_stat_clear_snapshot()")
 		batch.Queue(terminate, id).QueryRow(func(row pgx.Row) error { return row.Scan(&open) })
-		if err := b.sendBatch(ctx, &batch); err != nil || open == 0 && len(starting) == 0 {
+		if err := b.sendBatch(ctx, batch); err != nil || open == 0 && len(starting) == 0 {
 			return err
 		}
 		if len(starting) > 0 && time.Since(began) > startupWait {
-			// The account may terminate only the logins that are being revoked, so a refusal means that the
-			// connection is someone else's.
-			err := b.exec(ctx, "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE virtualtransaction = $1", starting[0])
+			// A maker may terminate only its own logins, so a refusal means that the connection is someone else's.
+			err := b.commit(ctx, begin().as(b.account.maker(login)).
+				add("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE virtualtransaction = $1", starting[0]))
 			if sqlState(err) == insufficientPrivilege {
 				starting = starting[1:]
 			} else if err != nil {
@@ -138,25 +155,4 @@ func (b *backend) disconnect(ctx context.Context, login string, id uint32) error
 			return fmt.Errorf("login %s is disabled, but its connections may still be open", login)
 		}
 	}
-}
-
-func (b *backend) drop(ctx context.Context, login string) error {
-	maker := b.account.maker(login)
-	dropRole := func() error {
-		return b.commit(ctx, begin().as(maker).add("DROP ROLE "+quote(login)).add(b.account.qualify(forgetLogin), login))
-	}
-	err := dropRole()
-	if sqlState(err) == dependentObjects {
-		// This is committed separately, so that the login's objects in this database go even if objects in another
-		// one prevent dropping the role.
-		err = b.commit(ctx, beginWithin(dropOwnedLimit).as(maker).add("DROP OWNED BY "+quote(login)))
-		if err == nil {
-			err = dropRole()
-		}
-	}
-	if sqlState(err) != dependentObjects {
-		return err
-	}
-	b.log.Warn("a login is disabled but not dropped; run DROP OWNED for it in each database where it made objects", "login", login)
-	return b.exec(ctx, b.account.qualify("UPDATE @.logins SET valid_until = now() WHERE name = $1"), login)
 }

@@ -2,67 +2,104 @@ package postgres
 
 import (
 	"cmp"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"text/template"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
 	"github.com/jitissuer/jit-issuer/binding"
 )
 
-//go:embed sql/setup.sql.tmpl
-var setupTemplate string
+//go:embed setup
+var setupFiles embed.FS
 
 // wildcardMark stands for any value of an argument that is not an enum, and becomes % in a LIKE pattern. No name can
 // hold it.
 const wildcardMark = "\x00"
 
+// ourPolicies matches the names of the policies that the setup of any account makes.
+const ourPolicies = `^jit_issuer_as_before|_rows_[0-9a-f]{24}$`
+
 var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`, wildcardMark, `%`)
+
+// script is what the templates print.
+type script struct {
+	Account, Grantor, Database string
+	LastMaker                  int
+	// Wanted is rows of SQL values, and Limited the patterns of the tables among them that have rows.
+	Wanted, Limited []string
+	Settings        []string
+	RestrictPublic  bool
+}
 
 // Setup returns the script that prepares the database. It can be applied again.
 func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
-	if err := c.Validate(); err != nil {
-		return nil, err
-	}
-	var wanted []string
+	s := script{RestrictPublic: c.RestrictPublic}
 	for _, action := range actions {
-		for _, t := range tablesOf(action) {
-			rows, err := t.setupRows(&action.Action)
-			if err != nil {
+		grant, ok := action.Grant.(*loginGrant)
+		if !ok {
+			continue
+		}
+		s.Settings = slices.AppendSeq(s.Settings, maps.Keys(grant.Settings))
+		for _, t := range grant.Tables {
+			if err := s.add(t, &action.Action); err != nil {
 				return nil, fmt.Errorf("action %s: %w", action.Name, err)
 			}
-			wanted = append(wanted, rows...)
 		}
 	}
-	if len(wanted) == 0 {
-		return nil, errors.New("no action uses this backend; add one with grant: {tables: [{name: TABLE}]}")
+	for _, list := range []*[]string{&s.Wanted, &s.Limited, &s.Settings} {
+		*list = slices.Compact(slices.Sorted(slices.Values(*list)))
 	}
-	slices.Sort(wanted)
-	var text strings.Builder
-	err := template.Must(template.New("").Parse(setupTemplate)).Execute(&text, map[string]any{
-		"Account": string(c.account), "Grantor": c.account.grantor(), "Database": literal(c.database),
-		"LastMaker": makers - 1, "Wanted": strings.Join(slices.Compact(wanted), ",\n    "),
-	})
+	text, err := c.print("database.sql", s)
+	if err == nil && len(s.Wanted) == 0 {
+		err = errors.New("no action uses this backend; add one with grant: {tables: [{name: TABLE}]}")
+	}
+	if err != nil {
+		return nil, err
+	}
 	return []backends.Step{{
-		Name: "database.sql", Text: text.String(),
+		Name: "database.sql", Text: text,
 		Title: fmt.Sprintf(`The issuer's account, its rights and the row policies: run in database %s as an owner of it and its tables who has CREATEROLE, `+
 			`then give the account the password in password_file with psql's \password %s`, c.database, c.account),
-	}}, err
+	}}, nil
 }
 
-func tablesOf(action backends.Action) []tableRule {
-	if grant, ok := action.Grant.(*loginGrant); ok {
-		return grant.Tables
+// Remove implements backends.Remover.
+func (c *Config) Remove([]backends.Action) ([]backends.Step, error) {
+	text, err := c.print("remove.sql", script{})
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	return []backends.Step{{
+		Name: "remove.sql", Text: text,
+		Title: fmt.Sprintf("Undoes setup: end the backend's leases and stop the issuer, then run in database %s as the role that ran setup", c.database),
+	}}, nil
 }
 
-// setupRows returns a row of SQL values, for the setup script, for each LIKE pattern of tables that the rule can
-// select.
-func (t *tableRule) setupRows(action *binding.Action) ([]string, error) {
+func (c *Config) print(name string, s script) (string, error) {
+	if err := c.Validate(); err != nil {
+		return "", err
+	}
+	s.Account, s.Grantor, s.Database, s.LastMaker = string(c.account), c.account.grantor(), pgguard.Literal(c.database), makers-1
+	templates := template.Must(template.New("").Funcs(template.FuncMap{
+		"join": strings.Join, "quoteSetting": quoteSetting,
+		"ourPolicies":    func() string { return ourPolicies },
+		"openToPublic":   func() string { return pgguard.Open },
+		"restrictPublic": func() string { return pgguard.RestrictPublic },
+		"restorePublic":  func() string { return pgguard.RestorePublic },
+	}).ParseFS(setupFiles, "setup/*"))
+	var text strings.Builder
+	err := templates.ExecuteTemplate(&text, name+".tmpl", s)
+	return text.String(), err
+}
+
+// add notes each LIKE pattern of tables that a rule can select.
+func (s *script) add(t tableRule, action *binding.Action) error {
 	args := binding.Args{}
 	for _, arg := range action.Args {
 		args[arg.Name] = wildcardMark
@@ -78,24 +115,17 @@ func (t *tableRule) setupRows(action *binding.Action) ([]string, error) {
 	// since no name holds one.
 	both, err := binding.ParseTemplate(cmp.Or(t.Schema, "public")+"\n"+t.Name, action)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	rows, err := both.Expand(args, verbatim)
-	rowColumn := "NULL"
-	if t.Rows != nil {
-		rowColumn = literal(t.Rows.Column)
-	}
-	for i, pattern := range rows {
+	patterns, err := both.Expand(args, verbatim)
+	for _, pattern := range patterns {
+		column, key := "NULL", "NULL"
+		if t.Rows != nil {
+			column, key = pgguard.Literal(t.Rows.Column), pgguard.Literal(policyKey(t.Rows.Column, t.parent != nil))
+			s.Limited = append(s.Limited, strings.NewReplacer("\n", ".", wildcardMark, "*").Replace(pattern))
+		}
 		schema, name, _ := strings.Cut(likeEscaper.Replace(pattern), "\n")
-		rows[i] = fmt.Sprintf("(%s, %s, '%s', %s)", literal(schema), literal(name), strings.Join(t.privileges, ", "), rowColumn)
+		s.Wanted = append(s.Wanted, fmt.Sprintf("(%s, %s, '{%s}', %s, %s)", pgguard.Literal(schema), pgguard.Literal(name), strings.Join(t.privileges, ","), column, key))
 	}
-	return rows, err
-}
-
-// literal quotes text for the body of a DO block, which a dollar sign could end.
-func literal(text string) string {
-	if !strings.ContainsAny(text, `\'$`) {
-		return "'" + text + "'"
-	}
-	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`, `$`, `\044`).Replace(text) + "'"
+	return err
 }

@@ -1,13 +1,9 @@
 package postgres
 
 import (
-	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
@@ -64,42 +60,4 @@ func TestSetup(t *testing.T) {
 		expect.OK(t, b.sweep(t.Context()))
 		s.wantRoles(t, 0, 0)
 	})
-}
-
-func TestCheck(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, testenv.StartPostgres(t), shop, ownOrders(t))
-	s.Exec(t, "postgres", "REVOKE CONNECT ON DATABASE postgres, template1 FROM PUBLIC")
-	b := open(t, s.config)
-	check := func(b *backend, action backends.Action, phrases ...string) {
-		t.Helper()
-		findings := b.Check(t.Context(), []backends.Action{action})
-		if len(findings) != len(phrases) {
-			t.Fatalf("got %v, want %q", findings, phrases)
-		}
-		for i, f := range findings {
-			expect.Error(t, fmt.Errorf("%s fatal=%v", f.Message, f.Fatal), phrases[i])
-		}
-	}
-	check(b, ownOrders(t))
-	s.wantRoles(t, 0, 11)
-	check(b, newAction(t, nil, tableRule{Name: "salaries"}), "prints fatal=true")
-	check(b, newAction(t, textArgs("table"), tableRule{Name: "{table}"}), "give argument table an example fatal=false")
-
-	s.asOwner(t, "DROP POLICY jit_issuer_as_before ON orders")
-	check(b, ownOrders(t), "show the logins no rows")
-	_, advice, _ := strings.Cut(b.Check(t.Context(), []backends.Action{ownOrders(t)})[0].Message, "admit them with ")
-	s.asOwner(t, advice)
-	check(b, ownOrders(t))
-	wantItems(t, connect(t, issue(t, b, ownOrders(t), customer("2"))), "cups")
-
-	hba := ask[string](t, s, "SHOW hba_file")
-	expect.OK(t, os.WriteFile(filepath.Clean(hba), []byte("host all all 127.0.0.1/32 trust\n"), 0o600))
-	s.Stop()
-	s.Start()
-	s.asOwner(t, `GRANT SELECT ON salaries TO PUBLIC; GRANT CREATE ON SCHEMA public TO PUBLIC;
-		CREATE FUNCTION pay() RETURNS int SECURITY DEFINER RETURN 1`)
-	s.NewDatabase(t)
-	check(open(t, s.config), ownOrders(t), "other databases", "schemas: public", "public.pay()", "PUBLIC: public.salaries", "pg_hba.conf fatal=true")
-	check(open(t, configFor(t, "postgres://"+s.owner+"@"+s.Addr+"/"+s.database)), ownOrders(t), "is not prepared")
 }

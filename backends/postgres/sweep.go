@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -13,6 +14,11 @@ import (
 
 const (
 	sweepEvery = time.Minute
+	// sweepPause keeps logins that cannot be dropped from keeping the sweep busy.
+	sweepPause = time.Second
+	// tablesOfGroup lists the tables and views that group $1 has a right on.
+	tablesOfGroup = `SELECT DISTINCT c.oid::regclass::text FROM pg_shdepend d JOIN pg_class c ON c.oid = d.objid AND d.classid = 'pg_class'::regclass
+		WHERE d.refclassid = 'pg_authid'::regclass AND d.refobjid = to_regrole($1) AND d.deptype = 'a' AND c.relkind <> 'S'`
 	// unusedGroups lists the groups with no member. It ignores the grantor, $1, which from version 16 is a member of
 	// each group that it created.
 	unusedGroups = `SELECT name FROM @.groups g WHERE NOT EXISTS (
@@ -25,12 +31,22 @@ const (
 )
 
 func (b *backend) keepSweeping(ctx context.Context) {
-	for {
-		if err := b.sweep(ctx); err != nil && ctx.Err() == nil {
+	due := time.NewTicker(sweepEvery)
+	defer due.Stop()
+	for work := b.sweep; ; {
+		if err := work(ctx); err != nil && ctx.Err() == nil {
 			b.log.Warn("cannot remove leftover logins and groups", "error", err)
 		}
-		if sleep.For(ctx, sweepEvery) != nil {
+		if sleep.For(ctx, sweepPause) != nil {
 			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-due.C:
+			work = b.sweep
+		case <-b.leftover:
+			work = b.sweepLogins
 		}
 	}
 }
@@ -38,41 +54,71 @@ func (b *backend) keepSweeping(ctx context.Context) {
 // sweep removes logins past their expiry, and groups with no members. It relies only on the account's own tables and
 // the database's clock, so it touches no live login, even if another deployment uses the same server or account.
 func (b *backend) sweep(ctx context.Context) error {
-	logins, err := b.queryStrings(ctx, b.account.qualify("SELECT name FROM @.logins WHERE valid_until < now()"))
-	if err != nil {
-		return err
-	}
-	var failures []error
-	for _, login := range logins {
-		if err := b.revokeLogin(ctx, handle{Login: login}); err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", login, err))
-		}
-	}
+	failures := []error{b.sweepLogins(ctx)}
 	groups, err := b.queryStrings(ctx, b.account.qualify(unusedGroups), b.account.grantor())
 	for _, group := range groups {
-		if err := retry(ctx, func() error { return b.dropGroup(ctx, group) }); err != nil {
+		if err := b.retry(ctx, func() error { return b.dropGroup(ctx, group) }); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", group, err))
 		}
 	}
 	return errors.Join(append(failures, err)...)
 }
 
+// sweepLogins ends all the expired logins before it spends time on the objects of any.
+func (b *backend) sweepLogins(ctx context.Context) error {
+	logins, err := b.queryStrings(ctx, b.account.qualify("SELECT name FROM @.logins WHERE valid_until < now()"))
+	failures := []error{err}
+	var left []string
+	for _, login := range logins {
+		if undropped, err := b.endLogin(ctx, handle{Login: login}, 0); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", login, err))
+		} else if undropped != nil {
+			left = append(left, login)
+		}
+	}
+	for _, login := range left {
+		if err := b.drop(ctx, login, patientDrop); err != nil && !lostRace(err) {
+			failures = append(failures, fmt.Errorf("%s is disabled but not dropped; if it made objects in another database, run DROP OWNED for it there: %w", login, err))
+		}
+	}
+	return errors.Join(failures...)
+}
+
 // dropGroup drops a group that has no member. It checks that again under the lock, because a mint may have added a
 // login to the group since.
 func (b *backend) dropGroup(ctx context.Context, group string) error {
+	// In version 15 a login can act as its group, and make large objects that the group owns.
+	owner, err := b.queryStrings(ctx, "SELECT 'yes' FROM ("+ownedObjects+") owned LIMIT 1", group)
+	if err == nil && len(owner) > 0 {
+		grantor := b.account.grantor()
+		err = b.commit(ctx, begin().as(grantor).add("GRANT "+quote(group)+" TO "+quote(grantor)))
+		err = errors.Join(err, b.unlinkLargeObjects(ctx, grantor, group, patientDrop))
+	}
+	if err != nil {
+		return err
+	}
 	return b.withConn(ctx, silenceLimit, func(ctx context.Context, conn *pgx.Conn) error {
 		return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return b.dropGroupIn(ctx, tx, group) })
 	})
 }
 
 func (b *backend) dropGroupIn(ctx context.Context, tx pgx.Tx, group string) error {
+	rows, _ := tx.Query(ctx, tablesOfGroup, group) // pgx reports the same error through rows.
+	tables, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return err
+	}
 	// Mints queue behind this transaction, so it must not wait long itself.
-	if _, err := tx.Exec(ctx, b.account.qualify("SET LOCAL lock_timeout = '200ms'; "+lockGroups)); err != nil {
+	locks := []string{"SET LOCAL lock_timeout = '200ms'", "SET LOCAL ROLE " + quote(b.account.grantor())}
+	for _, table := range tables {
+		locks = append(locks, shareLock(table)...)
+	}
+	if _, err := tx.Exec(ctx, strings.Join(append(locks, b.account.qualify(lockGroups)), "; ")); err != nil {
 		return err
 	}
 	var exists bool
 	forget := "DELETE FROM @.groups WHERE name = $2 AND name IN (" + unusedGroups + ") RETURNING to_regrole(name) IS NOT NULL"
-	err := tx.QueryRow(ctx, b.account.qualify(forget), b.account.grantor(), group).Scan(&exists)
+	err = tx.QueryRow(ctx, b.account.qualify(forget), b.account.grantor(), group).Scan(&exists)
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return err
 	}
@@ -83,7 +129,7 @@ func (b *backend) dropGroupIn(ctx context.Context, tx pgx.Tx, group string) erro
 	if err := tx.QueryRow(ctx, revokeFromGroup, group, b.account.grantor()).Scan(&revoke); err != nil {
 		return err
 	}
-	_, err = tx.Exec(ctx, fmt.Sprintf("SET LOCAL ROLE %[1]s; %[3]s GRANT %[2]s TO %[1]s; DROP OWNED BY %[2]s; DROP ROLE %[2]s",
+	_, err = tx.Exec(ctx, fmt.Sprintf("%[3]s GRANT %[2]s TO %[1]s; DROP OWNED BY %[2]s; DROP ROLE %[2]s",
 		quote(b.account.grantor()), quote(group), revoke))
 	return err
 }

@@ -32,6 +32,10 @@ func TestVersions(t *testing.T) {
 				{"revocation wins the reconnect race", reconnectRace},
 				{"replicas grant at once", replicasGrantAtOnce},
 				{"leftovers are swept", leftoversAreSwept},
+				{"rows follow their parent", rowsFollowTheirParent},
+				{"connections start with the grant's settings", connectionsStartWithSettings},
+				{"the application's later policy holds", laterPolicyHolds},
+				{"remove undoes setup", removeUndoesSetup},
 			} {
 				t.Run(test.name, func(t *testing.T) { test.run(t, server) })
 			}

@@ -52,9 +52,11 @@ const (
 		WHERE (greedy OR strong) AND CASE WHEN pg_get_userbyid(usesysid) ~ %s THEN ` + mayEnd + " END"
 )
 
-// catalogs is what our statements read, if the server has emptied the connection's caches.
-var catalogs = strings.Fields(`pg_roles pg_auth_members pg_database pg_class pg_attribute pg_index pg_am pg_amop pg_amproc
-	pg_opclass pg_proc pg_aggregate pg_operator pg_type pg_cast pg_namespace pg_collation`)
+// lockCatalogs locks what our statements read if the server has emptied the connection's caches. Planning a query locks
+// its table's indexes too.
+var lockCatalogs = "SELECT FROM " + strings.Join(strings.Fields(`pg_roles pg_auth_members pg_database pg_class pg_attribute pg_index
+	pg_am pg_amop pg_amproc pg_opclass pg_opfamily pg_proc pg_aggregate pg_operator pg_type pg_cast pg_namespace pg_collation`),
+	" UNION ALL SELECT FROM ") + " LIMIT 0"
 
 // Config says whose connections a Guard ends, and how it connects.
 type Config struct {
@@ -180,9 +182,7 @@ func (g *Guard) takeTurn(ctx context.Context, spare *pgconn.PgConn) *pgconn.PgCo
 			return nil
 		}
 	}
-	// Planning a query locks the table's indexes too.
-	lock := "SELECT FROM " + strings.Join(catalogs, " UNION ALL SELECT FROM ") + " LIMIT 0"
-	if err := exec(ctx, spare, begin+lock+"; SAVEPOINT locked"); err != nil {
+	if err := exec(ctx, spare, begin+lockCatalogs+"; SAVEPOINT locked"); err != nil {
 		g.Relieve(ctx, err)
 	} else {
 		spare = g.replaceHolder(spare)

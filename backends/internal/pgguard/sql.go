@@ -49,8 +49,8 @@ func Code(err error) string {
 
 // Literal quotes text for SQL, even in the body of a DO block, which a dollar sign could end.
 func Literal(text string) string {
-	if !strings.ContainsAny(text, `\'$`) {
+	if !strings.ContainsAny(text, "\\'$\n") {
 		return "'" + text + "'"
 	}
-	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`, `$`, `\044`).Replace(text) + "'"
+	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`, `$`, `\044`, "\n", `\n`).Replace(text) + "'"
 }

@@ -21,6 +21,14 @@ WITH t AS (
   JOIN pg_class s ON s.oid = d.objid AND s.relkind = 'S'
   WHERE 'insert' = ANY ($3::text[])
   UNION ALL
+  -- And on any other that a default names, if setup has given us that.
+  SELECT 'USAGE', format('ON SEQUENCE %s', s.oid::regclass), s.oid::text, s.relacl, true
+  FROM t JOIN pg_attrdef f ON f.adrelid = t.oid
+  JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid AND d.refclassid = 'pg_class'::regclass
+  JOIN pg_class s ON s.oid = d.refobjid
+  WHERE 'insert' = ANY ($3::text[])
+    AND CASE WHEN s.relkind = 'S' THEN has_sequence_privilege($5::name, s.oid, 'USAGE WITH GRANT OPTION') END
+  UNION ALL
   SELECT 'USAGE', format('ON SCHEMA %s', t.schema::regnamespace), t.schema::text, t.nspacl, has_schema_privilege($5::name, t.schema, 'USAGE WITH GRANT OPTION')
   FROM t WHERE NOT has_schema_privilege('public', t.schema, 'USAGE')
   UNION ALL
