@@ -1,6 +1,8 @@
 package postgres
 
 import (
+	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -47,6 +49,44 @@ func BenchmarkCycle(b *testing.B) {
 			b.ReportMetric(float64(b.N*round)/theirs.Seconds(), "vault-cycles/s")
 			b.ReportMetric(theirs.Seconds()/ours.Seconds(), "times")
 		})
+	}
+}
+
+// BenchmarkKill is the median time from the start of a revocation until the client of a running query has its error.
+func BenchmarkKill(b *testing.B) {
+	for _, major := range []int{15, 18} {
+		server := testenv.StartPostgresVersion(b, major, "fsync=on")
+		s := newSite(b, server, shop, allOrders(b))
+		direct := open(b, s.config)
+		s.config.ToolAddress = server.StartPgBouncer(b)
+		for _, mode := range []struct {
+			name    string
+			through *backend
+			first   string
+		}{
+			{"direct", direct, "SELECT 1"},
+			{"PgBouncer", open(b, s.config), "SELECT 1"},
+			{"full lock table", direct, "DO $$ BEGIN FOR i IN 1..1000000 LOOP PERFORM pg_advisory_lock(i); END LOOP; EXCEPTION WHEN out_of_memory THEN END $$"},
+		} {
+			b.Run(fmt.Sprint(major, "/", mode.name), func(b *testing.B) {
+				var times []time.Duration
+				for b.Loop() {
+					cred := issue(b, mode.through, allOrders(b), nil)
+					conn := connect(b, cred)
+					expect.OK(b, run(conn, "SELECT pg_sleep(0); "+mode.first))
+					outcome, revoked := start(conn, "SELECT pg_sleep(60)"), make(chan error)
+					time.Sleep(20 * time.Millisecond) // Nobody can connect to look while the lock table is full.
+					began := time.Now()
+					go func() { revoked <- revoke(b, mode.through, cred) }()
+					expect.Error(b, <-outcome, adminShutdown)
+					times = append(times, time.Since(began))
+					expect.OK(b, <-revoked)
+				}
+				slices.Sort(times)
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(times[len(times)/2].Seconds()*1000, "ms/kill")
+			})
+		}
 	}
 }
 

@@ -22,12 +22,16 @@ providers:
 `
 
 // Load loads the first config of a page that is named after its type of backend. The
-// backend's section is decoded into driver.
-func Load(t testing.TB, page docstest.Page, driver backends.Driver) *config.Config {
+// backend's section is decoded into driver. Each of actions names one more, from a later example on the page.
+func Load(t testing.TB, page docstest.Page, driver backends.Driver, actions ...string) *config.Config {
 	t.Helper()
+	text := preamble + page.Example(t, "backends:")
+	for _, action := range actions {
+		text += strings.TrimPrefix(page.Example(t, "- name: "+action), "actions:\n")
+	}
 	dir := t.TempDir()
 	path := filepath.Join(dir, "issuer.yaml")
-	expect.OK(t, os.WriteFile(path, []byte(preamble+page.Example(t, "backends:")), 0o600))
+	expect.OK(t, os.WriteFile(path, []byte(text), 0o600))
 	expect.OK(t, os.WriteFile(filepath.Join(dir, "policy.cedar"), []byte("permit (principal, action, resource);"), 0o600))
 	backendType := strings.TrimSuffix(filepath.Base(page.Path()), ".md")
 	loaded, err := config.Load(path, config.Options{

@@ -1,0 +1,56 @@
+package testenv
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/jitissuer/jit-issuer/internal/test/expect"
+)
+
+// StartPgBouncer puts PgBouncer before the server, pooling by transaction, and returns its address. It looks each
+// user up in the server, as it must for logins that come and go.
+func (p *Postgres) StartPgBouncer(t testing.TB) string {
+	t.Helper()
+	root := Debian(t, "pgbouncer")
+	// Another user cannot enter t.TempDir.
+	dir, err := os.MkdirTemp(p.dir, "pgbouncer")
+	expect.OK(t, err)
+	addr := FreeAddr(t)
+	_, port, _ := net.SplitHostPort(addr)
+	_, serverPort, _ := net.SplitHostPort(p.Addr)
+	files := map[string]string{
+		"users": fmt.Sprintf("%q %q\n", "postgres", p.Password),
+		"pgbouncer.ini": fmt.Sprintf(`[databases]
+* = host=127.0.0.1 port=%s auth_user=postgres
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %s
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = users
+pool_mode = transaction
+`, serverPort, port),
+	}
+	owned := []string{dir}
+	for name, text := range files {
+		owned = append(owned, filepath.Join(dir, name))
+		expect.OK(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	}
+	cmd := DebianCommand(root, "usr/sbin/pgbouncer", "pgbouncer.ini")
+	cmd.Dir = dir
+	if os.Geteuid() == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		for _, path := range owned {
+			expect.OK(t, os.Chown(path, nobody, nobody))
+		}
+	}
+	Start(t, cmd, syscall.SIGKILL)
+	pooled := *p
+	pooled.Addr = addr
+	Eventually(t, "PgBouncer", func() error { return pooled.exec("postgres", "SELECT 1") })
+	return addr
+}
