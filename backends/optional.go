@@ -70,5 +70,6 @@ type Step struct {
 	Name string `json:"name"`
 	// Title says what it is and where to apply it.
 	Title string `json:"title"`
-	Text  string `json:"text"`
+	// Text is the whole file. It is printed with nothing added, and must run as it is.
+	Text string `json:"text"`
 }

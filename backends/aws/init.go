@@ -70,7 +70,7 @@ func (*Config) Init(req backends.InitRequest) (backends.Scaffold, error) {
 		Actions:  action("read", "List and read "+location+".", "s3:GetObject") + useKey("kms:Decrypt"),
 		Policy:   "@id(\"this-bucket\")\npermit (principal, action, resource == Backend::\"aws\");\n",
 		Tools:    "  aws: {action: bucket." + toolLevel + "}\n",
-		ToDo:     []string{"Give the role, and the AWS identity that the issuer runs as, the policies that `issuer setup aws` prints."},
+		ToDo:     []string{"Give the role, and the AWS identity that the issuer runs as, the policies that `issuer setup aws --out aws-setup` writes."},
 	}
 	if req.Write {
 		s.Actions += action("write", "List, read and write "+location+".", "s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload")

@@ -51,7 +51,7 @@ func (*Config) Init(req backends.InitRequest) (backends.Scaffold, error) {
 			`["`+strings.Join(repos, `", "`)+`"]`),
 		Tools:       fmt.Sprintf("  git: {action: %s, args: {repo: \"{repo}\"}}\n  gh: {action: %[1]s, args: {repo: \"{repo}\"}}\n", "repo."+toolLevel),
 		UserSecrets: []string{"app.pem"},
-		ToDo:        []string{"Make a GitHub App from what `issuer setup github` prints, install it on " + strings.Join(repos, ", ") + ", and save its key as app.pem."},
+		ToDo:        []string{"Make a GitHub App from what `issuer setup github --out github-setup` writes, install it on " + strings.Join(repos, ", ") + ", and save its key as app.pem."},
 	}
 	if req.Write {
 		s.Actions += action("write", "Push to a repository, and write its issues and pull requests.")

@@ -27,7 +27,7 @@ func init() {
 			ts.Setenv("PATH", ts.Getenv("PATH")+string(os.PathListSeparator)+filepath.Dir(pg.Psql))
 			return
 		}
-		psql := exec.Command(ts.Getenv("PSQL"), "-X", "-f", ts.MkAbs(args[1]), "-c", `\password jit_shop`, ts.Getenv("OWNER_URL")) //nolint:gosec // The test's own server.
+		psql := exec.Command(ts.Getenv("PSQL"), "-X", "-v", "ON_ERROR_STOP=1", "-f", ts.MkAbs(args[1]), "-c", `\password jit_shop`, ts.Getenv("OWNER_URL")) //nolint:gosec // The test's own server.
 		// Without a terminal, psql asks for the password on its input.
 		psql.Stdin, psql.SysProcAttr = strings.NewReader(strings.Repeat(ts.ReadFile("db-password"), 2)), &syscall.SysProcAttr{Setsid: true}
 		if out, err := psql.CombinedOutput(); err != nil {

@@ -24,9 +24,13 @@ import (
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
-// TestMain puts the real program on PATH, as issuer, for every test of this package.
+// TestMain puts the real program on PATH, as issuer, for every test of this package. custom-issuer is a build of it
+// with one more type of backend.
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"issuer": func() { os.Exit(Run("", nil)) }})
+	testscript.Main(m, map[string]func(){
+		"issuer":        func() { os.Exit(Run("", nil)) },
+		"custom-issuer": func() { os.Exit(Run("", drivers{"folder": newFolderDriver})) },
+	})
 }
 
 // TestScripts runs testdata/*.txtar. A script has a free loopback address in $ADDR

@@ -12,35 +12,44 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
+	"github.com/jitissuer/jit-issuer/internal/printable"
 )
 
 func newSetup(all drivers) *cobra.Command {
-	var dir string
+	var dir, only string
+	var remove bool
 	cmd := &cobra.Command{
 		Use:   "setup TYPE|BACKEND",
 		Short: "Print what Vault, PostgreSQL, AWS or GitHub needs for the catalogue",
 		Long: `Print the SQL, roles, policies or manifest that give a backend the least that its
 actions need. Name a backend, or its type if it is the only one of that type.
-Nothing is applied, no secret is read, and no network is used.`,
-		Example: `  issuer setup vault --out vault-setup
-  issuer setup aws
+Nothing is applied, no secret is read, and no network is used.
+
+Standard output is one step's file, and what to do with it goes to standard error.
+If there are several steps, choose one with --step, or write them all with --out.`,
+		Example: `  issuer setup postgres > setup.sql
+  issuer setup postgres --remove > remove.sql
+  issuer setup vault --out vault-setup
+  issuer setup aws --step issuer-policy.json
   issuer setup github --json`,
 		Args: cobra.ExactArgs(1),
 		RunE: withConfig(func(cmd *cobra.Command, args []string, cfg *config.Config) error {
-			steps, err := setupSteps(cfg, args[0])
-			if err != nil {
+			steps, err := setupSteps(cfg, args[0], remove)
+			if err == nil && cmd.Flag("step").Changed {
+				steps, err = chooseStep(steps, only)
+			}
+			if err == nil && dir != "" {
+				err = writeSteps(dir, steps)
+			}
+			switch {
+			case err != nil:
 				return err
+			case wantsJSON(cmd):
+				return printJSON(cmd.OutOrStdout(), map[string]any{"steps": steps})
+			case dir != "":
+				return printf(cmd, "%s", stepsTable("WROTE", dir, steps))
 			}
-			text := stepsText(steps)
-			if dir != "" {
-				if err := writeSteps(dir, steps); err != nil {
-					return err
-				}
-				text = tableText("WROTE\tWHAT TO DO", steps, func(s backends.Step) []string {
-					return []string{filepath.Join(dir, s.Name), s.Title}
-				})
-			}
-			return printResult(cmd, map[string]any{"steps": steps}, text)
+			return printStep(cmd, steps)
 		}),
 	}
 	for _, kind := range slices.Sorted(maps.Keys(all)) {
@@ -50,24 +59,55 @@ Nothing is applied, no secret is read, and no network is used.`,
 	}
 	addConfigFlag(cmd)
 	cmd.Flags().StringVar(&dir, "out", "", "write each step to a file in this folder; none is ever replaced")
+	cmd.Flags().StringVar(&only, "step", "", "give only the step with this file `name`")
+	cmd.Flags().BoolVar(&remove, "remove", false, "give the steps that undo the setup")
 	addJSONFlag(cmd)
 	return cmd
 }
 
-func setupSteps(cfg *config.Config, nameOrType string) ([]backends.Step, error) {
+func setupSteps(cfg *config.Config, nameOrType string, remove bool) ([]backends.Step, error) {
 	backend, err := findBackend(cfg, nameOrType)
 	if err != nil {
 		return nil, err
 	}
-	guide, ok := backend.Driver.(backends.Guide)
-	if !ok {
-		return nil, fmt.Errorf("backend %s is of type %s, which needs no setup", backend.Name, backend.Type)
-	}
 	actions := slices.DeleteFunc(slices.Clone(cfg.Actions), func(a backends.Action) bool { return a.Backend != backend.Name })
-	if len(actions) == 0 {
+	guide, isGuide := backend.Driver.(backends.Guide)
+	remover, isRemover := backend.Driver.(backends.Remover)
+	switch {
+	case remove && isRemover:
+		return remover.Remove(actions)
+	case !isGuide:
+		return nil, fmt.Errorf("backend %s is of type %s, which needs no setup", backend.Name, backend.Type)
+	case remove:
+		return nil, fmt.Errorf("backend %s is of type %s, which has no steps for --remove; delete by hand what its setup had you make",
+			backend.Name, backend.Type)
+	case len(actions) == 0:
 		return nil, fmt.Errorf("no action uses backend %s, so it needs no rights; add one to actions", backend.Name)
 	}
 	return guide.Setup(actions)
+}
+
+func chooseStep(steps []backends.Step, name string) ([]backends.Step, error) {
+	i := slices.IndexFunc(steps, func(s backends.Step) bool { return s.Name == name })
+	if i < 0 {
+		return nil, fmt.Errorf("there is no step %.80q; name one of these:\n%s", name, stepsTable("STEP", "", steps))
+	}
+	return steps[i : i+1], nil
+}
+
+// printStep prints a step's file and nothing else, so that the output can be fed to the step's program. It refuses
+// several steps: no text is valid as SQL, sh and JSON at once, and psql runs on past the lines that it cannot read.
+func printStep(cmd *cobra.Command, steps []backends.Step) error {
+	switch len(steps) {
+	case 0:
+		cmd.PrintErrln("There is nothing to do.")
+		return nil
+	case 1:
+		cmd.PrintErrln(printable.Line(steps[0].Name + ": " + steps[0].Title))
+		return printf(cmd, "%s", steps[0].Text)
+	}
+	return fmt.Errorf("there are %d steps, each a file of its own; print one with --step NAME, or write them all with --out DIR:\n%s",
+		len(steps), stepsTable("STEP", "", steps))
 }
 
 func findBackend(cfg *config.Config, nameOrType string) (found config.Backend, err error) {
@@ -99,9 +139,9 @@ func writeSteps(dir string, steps []backends.Step) error {
 	return scaffold.Create(dir, files)
 }
 
-func stepsText(steps []backends.Step) (text string) {
-	for i, step := range steps {
-		text += fmt.Sprintf("# Step %d of %d: %s\n# %s\n\n%s\n", i+1, len(steps), step.Name, step.Title, step.Text)
-	}
-	return text
+// stepsTable lists the steps in order, each by its path in dir.
+func stepsTable(heading, dir string, steps []backends.Step) string {
+	return tableText(heading+"\tWHAT TO DO", steps, func(s backends.Step) []string {
+		return []string{filepath.Join(dir, s.Name), s.Title}
+	})
 }
