@@ -31,7 +31,7 @@ type Action struct {
 	Name        string        `yaml:"name" doc:"What agents ask for, such as thread.read."`
 	Description string        `yaml:"description" doc:"A sentence for the model and for approvers."`
 	Backend     string        `yaml:"backend" doc:"The backend that mints the credential."`
-	Args        []Arg         `yaml:"args" doc:"The arguments, all of which a call must give."`
+	Args        []Arg         `yaml:"args" doc:"The arguments, all of which a call must give, but for those with from_claim."`
 	Labels      []string      `yaml:"labels" doc:"What a session has seen once it holds this action's lease."`
 	TTL         time.Duration `yaml:"ttl" doc:"A lease's life unless the call asks for another; 5m by default."`
 	MaxTTL      time.Duration `yaml:"max_ttl" doc:"The longest life that a call may ask for: 1h at most, and by default the longer of ttl and 15m."`
@@ -121,11 +121,14 @@ func (a *Action) checkArgNames(args Args) error {
 	return nil
 }
 
-// Schema returns the JSON Schema of the action's arguments.
+// Schema returns the JSON Schema of the arguments that a caller chooses, which leaves out those that come from a claim.
 func (a *Action) Schema() map[string]any {
 	properties := map[string]any{}
 	required := []string{}
 	for i := range a.Args {
+		if a.Args[i].FromClaim != "" {
+			continue
+		}
 		properties[a.Args[i].Name] = a.Args[i].schema()
 		required = append(required, a.Args[i].Name)
 	}

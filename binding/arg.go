@@ -54,6 +54,7 @@ type Arg struct {
 	Max         *int64   `yaml:"max" doc:"The greatest value of an int."`
 	Advisory    bool     `yaml:"advisory" doc:"The grant does not use this argument, so the credential is not narrowed by it."`
 	Example     string   `yaml:"example" doc:"A value that issuer check may mint a credential for."`
+	FromClaim   string   `yaml:"from_claim" doc:"The principal's claim that gives the value, so that the agent cannot choose it."`
 
 	pattern *regexp.Regexp
 }

@@ -44,6 +44,8 @@ type Identity struct {
 	Groups []string
 	// AllowBearer says that this agent's provider lets it open sessions without a key.
 	AllowBearer bool
+	// Claims holds those of a principal's claims that its provider lists, in canonical form and by their names there.
+	Claims Args `json:",omitempty"`
 }
 
 // Proof is a verified DPoP proof, which shows that the caller holds a key. The zero Proof means that none was sent.

@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -36,6 +37,9 @@ func TestTheExamplesInTheDocs(t *testing.T) {
 		return binding.Call{Type: "thread.forward", Args: binding.Args{"thread": "1", "to": []any{to}}}
 	}
 	report := func(key string) binding.Call { return binding.Call{Type: "report.get", Args: binding.Args{"key": key}} }
+	invoices := func(region string) binding.Call {
+		return binding.Call{Type: "invoices.read", Args: binding.Args{"tenant": int64(42), "region": region}}
+	}
 	for _, want := range []struct {
 		call  binding.Call
 		seen  string
@@ -49,14 +53,25 @@ func TestTheExamplesInTheDocs(t *testing.T) {
 		{forward("legal@example.com"), "untrusted", 8, true, "forward-to-desks"},
 		{forward("legal@example.com"), "untrusted private", 8, false, "no-leaks"},
 		{forward("someone@example.org"), "", 8, false, ""},
+		{invoices("eu"), "", 8, true, "own-regions"},
+		{invoices("us"), "", 8, false, ""},
 	} {
 		d, err := c.Policy.Decide(policy.Request{
 			Principal: "corp:alice", Groups: []string{"corp:support"}, Agent: "fleet:mailbot",
-			Call: want.call, Seen: strings.Fields(want.seen), Time: time.Date(2026, 3, 2, want.hour, 0, 0, 0, time.UTC),
+			Claims: binding.Args{"tenant": int64(42), "regions": []any{"eu"}},
+			Call:   want.call, Seen: strings.Fields(want.seen), Time: time.Date(2026, 3, 2, want.hour, 0, 0, 0, time.UTC),
 		})
 		if err != nil || d.Allow != want.allow || strings.Join(d.Rules, " ") != want.rule {
 			t.Errorf("%+v: got %+v, %v", want, d, err)
 		}
+	}
+
+	suspended := policy.Request{Claims: binding.Args{"tenant": int64(13), "regions": []any{"eu"}}, Call: invoices("eu")}
+	if d, err := c.Policy.Decide(suspended); err != nil || d.Allow || strings.Join(d.Rules, " ") != "suspended" {
+		t.Errorf("a suspended tenant got %+v, %v", d, err)
+	}
+	if schema := c.Catalogue["invoices.read"].Schema(); len(schema["properties"].(map[string]any)) != 1 || !slices.Equal(schema["required"].([]string), []string{"region"}) {
+		t.Errorf("the agent is asked for %v", schema)
 	}
 
 	_, err = config.Load(write(t, strings.Replace(file, "ttl: 2m", "ttl: 900", 1), rules), config.Options{Drivers: realDrivers})

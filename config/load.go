@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/internal/policy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/setting/yamlfile"
@@ -69,11 +70,15 @@ func Load(path string, opts Options) (*Config, error) {
 	c.checkAAuthNames(root.At("aauth"))
 	c.loadBackends(lists.Backends, opts.Drivers)
 	complete := c.loadActions(lists.Actions)
-	// The policy is checked only against a complete catalogue. Against part of one, good rules would be reported as
-	// errors.
+	claims, claimsComplete := c.claimSpecs(root)
+	if claimsComplete {
+		c.checkClaimArgs(lists.Actions, claims)
+	}
+	// The policy is checked only against a complete catalogue and complete claims. Against a part, good rules would be
+	// reported as errors.
 	var policyErr error
-	if complete && len(c.Actions) > 0 || root.OK() {
-		policyErr = c.loadPolicy(root, filepath.Dir(path))
+	if complete && claimsComplete && len(c.Actions) > 0 || root.OK() {
+		policyErr = c.loadPolicy(root, filepath.Dir(path), claims)
 	}
 	c.checkAdminsAndApprovers(root)
 	if err := errors.Join(root.Err(), policyErr); err != nil {
@@ -101,7 +106,7 @@ func applyOverrides(root yamlfile.Node, overrides map[string]string) error {
 
 // loadPolicy reads and compiles the policy. dir is the config file's folder as the user wrote it, so that errors
 // show the policy's path in the same form.
-func (c *Config) loadPolicy(root yamlfile.Node, dir string) error {
+func (c *Config) loadPolicy(root yamlfile.Node, dir string, claims []claim.Spec) error {
 	if !root.At("policy").OK() {
 		return nil
 	}
@@ -114,7 +119,7 @@ func (c *Config) loadPolicy(root yamlfile.Node, dir string) error {
 	if inside, err := filepath.Rel(filepath.Dir(c.Path), name); err == nil && filepath.IsLocal(inside) {
 		name = filepath.Join(dir, inside)
 	}
-	c.Policy, err = policy.Load(name, text, c.Catalogue)
+	c.Policy, err = policy.Load(name, text, c.Catalogue, claimTypes(claims)...)
 	if err != nil || !root.At("providers").OK() {
 		return err
 	}

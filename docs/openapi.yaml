@@ -947,6 +947,7 @@ components:
         target: {type: string, description: "What an admin revoked or unblocked, such as agent fleet:mailbot or everything. The hash does not cover it."}
         principal: {type: string}
         groups: {$ref: "#/components/schemas/Names"}
+        claims: {$ref: "#/components/schemas/Args"}
         agent: {type: string}
         parent_agents: {$ref: "#/components/schemas/Names"}
         session_id: {type: string}

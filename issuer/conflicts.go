@@ -150,7 +150,7 @@ func (r *Rules) conflict(root *store.Session, l *store.Lease, before, after []st
 	// A permit may depend on the time, so the lease is judged both as of now and as of when it was created.
 	for _, at := range []time.Time{now, l.CreatedAt} {
 		req := policy.Request{
-			Principal: root.Principal, Groups: root.Groups, Call: binding.Call{Type: l.Action, Args: l.Args},
+			Principal: root.Principal, Groups: root.Groups, Claims: root.Claims, Call: binding.Call{Type: l.Action, Args: l.Args},
 			Session: l.Session, Turn: l.Turn, Seen: after, Time: at,
 		}
 		next, err := policy.DecideChain(r.Policy.Decide, l.Agents, req)

@@ -2,6 +2,7 @@ package issuer
 
 import (
 	"cmp"
+	"errors"
 	"strings"
 	"time"
 
@@ -30,9 +31,10 @@ func (c *change) decide(lineage sessionLineage, req *callRequest) (leaseTerms, e
 	// 2. The policy must allow it to the agent and to each agent above it, given the labels that the family has seen.
 	s := lineage[0]
 	seen := seenLabels(labelCounts(lineage.root()), nil)
-	c.summary.Groups, c.summary.Seen = s.Groups, seen
+	c.summary.Groups, c.summary.Claims, c.summary.Seen = s.Groups, s.Claims, seen
 	decision, err := policy.DecideChain(req.rules.Policy.Decide, s.Agents, policy.Request{
-		Principal: s.Principal, Groups: s.Groups, Call: req.call, Session: s.ID, Turn: s.Turn.N, Seen: seen, Time: c.now,
+		Principal: s.Principal, Groups: s.Groups, Claims: s.Claims, Call: req.call,
+		Session: s.ID, Turn: s.Turn.N, Seen: seen, Time: c.now,
 	})
 	c.summary.Policy, c.summary.Rules = decision.Verdict(), decision.Rules
 	if err != nil || !decision.Allow {
@@ -90,9 +92,15 @@ func describeLimits(limits binding.Limits) string {
 	return cmp.Or(strings.Join(calls, "; "), "nothing")
 }
 
-// policyRefusal explains why the policy did not allow a call: it failed, no permit matched, or a forbid did.
+// policyRefusal explains why the policy did not allow a call: it lacked a claim, it failed, no permit matched, or a forbid did.
 func (c *change) policyRefusal(call binding.Call, decision policy.Decision, err error) error {
+	missing, lacksClaim := errors.AsType[*policy.MissingClaimError](err)
 	switch {
+	case lacksClaim:
+		refused := refusal.New(refusal.ClaimMissing, "Rule %s of the policy needs the principal's claim %s to decide %s, and this session's principal lacks it.",
+			missing.Rule, missing.Claim, call.Type)
+		refused.Rules, c.summary.Rules = []string{missing.Rule}, []string{missing.Rule}
+		return refused
 	case err != nil:
 		c.opts.Log.Error("the policy failed, so the call is refused", "action", call.Type, "error", err)
 		return refusal.New(refusal.PolicyDenied, "The policy could not be evaluated for %s, so it is refused; tell the operator.", call.Type)

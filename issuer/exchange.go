@@ -10,6 +10,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
@@ -126,6 +127,9 @@ type callRequest struct {
 	// action is the catalogue's entry, or nil if there is none, and call has the arguments in canonical form.
 	action *binding.Action
 	call   binding.Call
+	// usesClaims is true if an argument comes from a claim. Those are in the stored session, so the arguments and the
+	// grant stay unset until fillFromClaims.
+	usesClaims bool
 	// grant is what the backend would be asked for: the action's grant, with the arguments filled in.
 	grant json.RawMessage
 	// invalid is the refusal of a malformed request. It is reported only to an authenticated caller.
@@ -148,20 +152,42 @@ func (i *Issuer) parseRequest(caller Caller, ask Ask) *callRequest {
 	}
 	var err error
 	req.action, err = req.rules.Catalogue.Find(ask.Call.Type)
-	if err == nil {
+	req.usesClaims = err == nil && claim.UsedBy(req.action)
+	if err == nil && !req.usesClaims {
 		req.call.Args, err = req.action.Canonical(ask.Call.Args)
 	}
 	switch {
 	case err != nil:
-		req.invalid = refusal.New(refusal.InvalidDetails, "Cannot ask for that: %v.", err)
+		req.invalid = malformedCall(err)
 	case ask.CallID == "" || checkText("call_id", ask.CallID, maxCallIDBytes) != nil || strings.ContainsFunc(ask.CallID, unicode.IsControl):
 		req.invalid = refusal.New(refusal.InvalidRequest, "call_id must name this tool call, in one line of 1 to %d bytes.", maxCallIDBytes)
 	case ask.TTL > req.action.MaxTTL || ask.TTL != 0 && ask.TTL < time.Second:
 		req.invalid = refusal.New(refusal.InvalidRequest, "ttl for %s must be from 1s to %v.", req.action.Name, req.action.MaxTTL)
-	default:
-		req.grant, req.grantErr = req.rules.Grants[req.action.Name].Render(req.call.Args)
+	case !req.usesClaims:
+		req.renderGrant()
 	}
 	return req
+}
+
+func (req *callRequest) renderGrant() {
+	req.grant, req.grantErr = req.rules.Grants[req.action.Name].Render(req.call.Args)
+}
+
+func malformedCall(cause error) error {
+	return refusal.New(refusal.InvalidDetails, "Cannot ask for that: %v.", cause)
+}
+
+// fillFromClaims finishes parsing a call of an action that uses the session's claims.
+func (c *change) fillFromClaims(s *store.Session, req *callRequest) (err error) {
+	req.call.Args, err = claim.Canonical(req.action, req.ask.Call.Args, s.Claims)
+	c.summary.Args, c.summary.Claims = req.call.Args, s.Claims
+	switch {
+	case err == nil:
+		req.renderGrant()
+	case refusal.Of(err) == nil:
+		err = malformedCall(err)
+	}
+	return err
 }
 
 // checkRequest authenticates the caller, whose token must be of one of the kinds, and refuses a malformed request. It
@@ -181,6 +207,11 @@ func (c *change) checkRequest(req *callRequest, kinds ...binding.Kind) (sessionL
 	}
 	if err := cmp.Or(authErr, req.invalid); err != nil {
 		return nil, nil, err
+	}
+	if req.usesClaims {
+		if err := c.fillFromClaims(lineage[0], req); err != nil {
+			return nil, nil, err
+		}
 	}
 	existing, err := nilIfNotFound(c.tx.LeaseOfCall(req.key))
 	return lineage, existing, cmp.Or(err, c.stopIfFenced(existing, ownReach))

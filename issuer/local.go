@@ -24,11 +24,11 @@ const (
 
 // mintEarly mints the credential that a call to a local backend will probably get, so that no lock is held while it is
 // signed. Its lease is a draft, which is never stored; if the call is refused, both are dropped. mintEarly returns nil
-// for any other backend, and for a request that is sure to be refused.
+// for any other backend, for a call whose arguments are not yet known, and for a request that is sure to be refused.
 func (i *Issuer) mintEarly(ctx context.Context, req *callRequest) *Issued {
 	token := req.caller.Token
 	mayBeAllowed := req.invalid == nil && req.grantErr == nil && req.caller.HoldsToken() && token.Turn != 0
-	if !mayBeAllowed || !i.backends[req.action.Backend].local {
+	if !mayBeAllowed || req.usesClaims || !i.backends[req.action.Backend].local {
 		return nil
 	}
 	now := i.now()

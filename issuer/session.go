@@ -81,7 +81,8 @@ func (i *Issuer) OpenSession(ctx context.Context, req SessionRequest) (token bin
 		c.markSeen(lineage.root(), req.Seen)
 		c.tx.CreateSession(s)
 		r := store.SessionRecord(s)
-		r.Groups, r.Task, r.Limits, r.Seen, r.ExpiresAt = s.Groups, s.Task, scope, req.Seen, s.ExpiresAt
+		r.Groups, r.Claims = s.Groups, s.Claims
+		r.Task, r.Limits, r.Seen, r.ExpiresAt = s.Task, scope, req.Seen, s.ExpiresAt
 		c.record(audit.SessionOpened, r)
 		token = tokenOf(s, binding.SessionToken, cmp.Or(req.Holder, req.Proof.Key))
 		return nil
@@ -94,7 +95,10 @@ func (i *Issuer) OpenSession(ctx context.Context, req SessionRequest) (token bin
 func (c *change) newSession(req *SessionRequest) (*store.Session, sessionLineage, error) {
 	if req.Parent == nil {
 		c.summary = audit.Record{Principal: req.Principal.Name, Agent: req.Agent.Name}
-		s := &store.Session{ID: binding.NewID('s', c.now), Principal: req.Principal.Name, Groups: req.Principal.Groups, Agents: []string{req.Agent.Name}}
+		s := &store.Session{
+			ID: binding.NewID('s', c.now), Principal: req.Principal.Name, Groups: req.Principal.Groups, Claims: req.Principal.Claims,
+			Agents: []string{req.Agent.Name},
+		}
 		return s, nil, c.useProof(req.Proof)
 	}
 	req.Proof = req.Parent.Proof
@@ -107,7 +111,8 @@ func (c *change) newSession(req *SessionRequest) (*store.Session, sessionLineage
 	}
 	p := parents[0]
 	return &store.Session{
-		ID: binding.ChildID(p.ID, p.Turn.N), Principal: p.Principal, Groups: p.Groups, Agents: append([]string{req.Agent.Name}, p.Agents...),
+		ID: binding.ChildID(p.ID, p.Turn.N), Principal: p.Principal, Groups: p.Groups, Claims: p.Claims,
+		Agents: append([]string{req.Agent.Name}, p.Agents...),
 	}, parents, nil
 }
 

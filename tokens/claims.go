@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/claim"
 )
 
 const (
@@ -100,7 +101,9 @@ func (c claimSet) checkTimes(now time.Time) error {
 // identity checks verified claims against the provider's conditions, and returns the identity that they name. Its
 // errors do not reveal which values the conditions require.
 func (c claimSet) identity(p *ProviderConfig) (binding.Identity, error) {
-	usesEmail := p.SubjectClaim == "email"
+	usesEmail := p.SubjectClaim == "email" || slices.ContainsFunc(p.Claims, func(s claim.Spec) bool {
+		return strings.TrimPrefix(s.Claim, "/") == "email"
+	})
 	for _, m := range p.Match {
 		if !c.satisfies(m) {
 			return binding.Identity{}, fmt.Errorf("the token's claim %s does not meet the provider's match", m.Claim)
@@ -118,7 +121,26 @@ func (c claimSet) identity(p *ProviderConfig) (binding.Identity, error) {
 	if err != nil {
 		return binding.Identity{}, err
 	}
-	return binding.Identity{Name: p.Name + ":" + subject, Groups: groups, AllowBearer: p.AllowBearer}, nil
+	claims, err := c.listed(p.Claims)
+	if err != nil {
+		return binding.Identity{}, fmt.Errorf("the token's %w", err)
+	}
+	return binding.Identity{Name: p.Name + ":" + subject, Groups: groups, Claims: claims, AllowBearer: p.AllowBearer}, nil
+}
+
+// listed returns the claims that a provider's config lists. One that the token says is kept elsewhere is not absent.
+func (c claimSet) listed(specs []claim.Spec) (binding.Args, error) {
+	if len(specs) == 0 {
+		return nil, nil
+	}
+	var elsewhere claimSet
+	_ = json.Unmarshal(c["_claim_names"], &elsewhere) // Most tokens have none.
+	for _, s := range specs {
+		if c.find(s.Claim) == nil && elsewhere.find(s.Claim) != nil {
+			return nil, fmt.Errorf("claim %s is only referred to in _claim_names; have the provider put it in the token", s.Claim)
+		}
+	}
+	return claim.Read(specs, func(s claim.Spec) jsontext.Value { return c.find(s.Claim) })
 }
 
 // groups returns the token's groups, each prefixed with the provider's name. It fails unless it can return all of

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -36,6 +37,7 @@ type ProviderConfig struct {
 	Match          []claimMatch   `yaml:"match" doc:"Conditions that a token must all meet."`
 	SubjectClaim   string         `yaml:"subject_claim" doc:"The claim that names the identity; sub by default."`
 	GroupsClaim    string         `yaml:"groups_claim" doc:"The claim that lists its groups; groups by default."`
+	Claims         []claim.Spec   `yaml:"claims" doc:"The claims of a principal that policy and actions may use."`
 	AllowBearer    bool           `yaml:"allow_bearer" doc:"Let this provider's agents open sessions without a key."`
 	TrustDomain    string         `yaml:"trust_domain" doc:"The SPIFFE trust domain that a token's sub must be in."`
 	AllowPlainHTTP bool           `yaml:"allow_plain_http" doc:"Fetch keys over plain HTTP off loopback."`
@@ -63,6 +65,8 @@ func (c *ProviderConfig) Validate() error {
 		return setting.Errorf("audience", "is missing; write the aud that the provider puts in tokens for this issuer")
 	case c.AllowBearer && c.For != Agent:
 		return setting.Errorf("allow_bearer", "applies only to a provider for agents; remove it")
+	case len(c.Claims) > 0 && c.For != Principal:
+		return setting.Errorf("claims", "applies only to a provider for principals; remove it")
 	case c.TrustDomain != "" && !trustDomainPattern.MatchString(c.TrustDomain):
 		return setting.Errorf("trust_domain", "%.80q is not a trust domain; write it in lower case without spiffe://, as example.org", c.TrustDomain)
 	case c.Networks != nil && len(c.Networks) == 0:
@@ -75,7 +79,7 @@ func (c *ProviderConfig) Validate() error {
 	}
 	c.SubjectClaim = cmp.Or(c.SubjectClaim, "sub")
 	c.GroupsClaim = cmp.Or(c.GroupsClaim, "groups")
-	if err := c.validateKeySource(); err != nil {
+	if err := cmp.Or(c.validateKeySource(), claim.Validate(c.Claims)); err != nil {
 		return err
 	}
 	return c.validateMatch()
@@ -133,8 +137,8 @@ func tenantClaims(issuer string) []string {
 	return nil
 }
 
-// CheckProviders checks the rules that span entries: names are unique, and one pair of issuer and audience serves
-// only one role. An error's key is relative to the list, such as "[2].audience".
+// CheckProviders checks the rules that span entries: names are unique, one pair of issuer and audience serves only
+// one role, and no claim is shared by accident. An error's key is relative to the list, such as "[2].audience".
 func CheckProviders(configs []ProviderConfig) error {
 	for i, c := range configs {
 		for _, earlier := range configs[:i] {
@@ -144,6 +148,11 @@ func CheckProviders(configs []ProviderConfig) error {
 				return setting.Errorf(fmt.Sprintf("[%d].name", i), "%q is used twice", c.Name)
 			case sameSource && c.Audience == earlier.Audience && c.For != earlier.For:
 				return setting.Errorf(fmt.Sprintf("[%d].audience", i), "provider %s already takes this issuer and audience for the role %s; give each role an audience of its own", earlier.Name, earlier.For)
+			}
+			for j, spec := range c.Claims {
+				if err := spec.CheckBeside(earlier.Name, earlier.Claims); err != nil {
+					return setting.Errorf(fmt.Sprintf("[%d].claims[%d]", i, j), "%v", err)
+				}
 			}
 		}
 	}

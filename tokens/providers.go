@@ -46,6 +46,7 @@ func NewProviders(configs []ProviderConfig, now func() time.Time) (*Providers, e
 }
 
 func newProvider(config ProviderConfig, now func() time.Time) (*provider, error) {
+	config.Claims = slices.Clone(config.Claims) // Validate fills in their defaults.
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}

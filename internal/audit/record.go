@@ -68,11 +68,12 @@ const ByIssuer = "issuer"
 
 // Record is one decision or change. It has no field that could hold a secret.
 type Record struct {
-	Time      time.Time `json:"time"`
-	Event     Event     `json:"event"`
-	Principal string    `json:"principal,omitempty"`
-	Groups    []string  `json:"groups,omitempty"`
-	Agent     string    `json:"agent,omitempty"`
+	Time      time.Time    `json:"time"`
+	Event     Event        `json:"event"`
+	Principal string       `json:"principal,omitempty"`
+	Groups    []string     `json:"groups,omitempty"`
+	Claims    binding.Args `json:"claims,omitempty"`
+	Agent     string       `json:"agent,omitempty"`
 	// Parents are the agents above a sub-agent, nearest first.
 	Parents []string `json:"parent_agents,omitempty"`
 	Session string   `json:"session_id,omitempty"`

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/internal/cli/policytool"
 	"github.com/jitissuer/jit-issuer/internal/harness"
 	"github.com/jitissuer/jit-issuer/internal/printable"
@@ -66,6 +67,7 @@ The status is 0 if all pass, 2 if any fails, and 1 if they could not be run.
 
 func newPolicyExplain() *cobra.Command {
 	var req policytool.Request
+	var claims []string
 	cmd := &cobra.Command{
 		Use:   "explain ACTION [NAME=VALUE...]",
 		Short: "Show the decision on one request, its rules, and the grant that it would yield",
@@ -74,8 +76,11 @@ func newPolicyExplain() *cobra.Command {
 		Example: `  issuer policy explain thread.read thread=42 --principal user:alice --agent agent:mailbot
   issuer policy explain contacts.read --principal user:alice --agent agent:mailbot --seen untrusted --json`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: withConfig(func(cmd *cobra.Command, args []string, cfg *config.Config) error {
+		RunE: withConfig(func(cmd *cobra.Command, args []string, cfg *config.Config) (err error) {
 			req.Action, req.Args = args[0], args[1:]
+			if req.Claims, err = claim.ParsePairs(claims); err != nil {
+				return err
+			}
 			if req.Time.IsZero() {
 				req.Time = time.Now()
 			}
@@ -89,6 +94,7 @@ func newPolicyExplain() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&req.Principal, "principal", "", "whom the agent works for, written provider:subject")
 	flags.StringArrayVar(&req.Groups, "group", nil, "a group of the principal's, written provider:group; may be repeated")
+	flags.StringArrayVar(&claims, "claim", nil, "a claim of the principal's, as `name=value`; repeat it for a list")
 	flags.StringVar(&req.Agent, "agent", "", "the agent that asks, written provider:subject")
 	flags.StringArrayVar(&req.Parents, "parent", nil, "an agent above a sub-agent, nearest first; may be repeated")
 	flags.StringSliceVar(&req.Seen, "seen", nil, "the labels that the session has seen, with commas between")

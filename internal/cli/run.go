@@ -50,9 +50,11 @@ With a config file and no --url, the issuer runs inside this process unless one 
 	flags.StringVar(&opts.Agent.TokenFile, "agent-token-file", "", "the `file` of the agent's JWT; by default one is signed with the local identity")
 	flags.StringVar(&opts.Principal.Subject, "principal", "", "the local principal's `name`; your user name by default")
 	flags.StringArrayVar(&opts.Principal.Groups, "group", nil, "a `group` that the local principal is in")
+	flags.StringArrayVar(&opts.Principal.Claims, "claim", nil, "a claim of the local principal, as `name=value`; repeat it for a list")
 	flags.StringVar(&opts.Agent.Subject, "agent", "", "the local agent's `name`; the program's by default")
 	cmd.MarkFlagsMutuallyExclusive("principal-token-file", "principal")
 	cmd.MarkFlagsMutuallyExclusive("principal-token-file", "group")
+	cmd.MarkFlagsMutuallyExclusive("principal-token-file", "claim")
 	cmd.MarkFlagsMutuallyExclusive("agent-token-file", "agent")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		for i, call := range scope.calls {

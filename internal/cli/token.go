@@ -10,7 +10,7 @@ import (
 
 func newToken() *cobra.Command {
 	var subject, key string
-	var groups []string
+	var groups, claims []string
 	cmd := &cobra.Command{
 		Use:   "token principal|agent|admin",
 		Short: "Sign a JWT with a local identity",
@@ -20,14 +20,10 @@ func newToken() *cobra.Command {
 		ValidArgs: []string{string(tokens.Principal), string(tokens.Agent), string(tokens.Admin)},
 		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: withConfig(func(cmd *cobra.Command, args []string, cfg *config.Config) error {
-			signer, err := localid.Signer(cfg, tokens.Role(args[0]), key)
-			if err != nil {
-				return err
-			}
 			if !cmd.Flag("subject").Changed {
 				subject = localid.User()
 			}
-			token, err := signer.Token(subject, groups...)
+			token, err := localid.Token(cfg, tokens.Role(args[0]), key, subject, groups, claims)
 			if err != nil {
 				return err
 			}
@@ -37,6 +33,7 @@ func newToken() *cobra.Command {
 	addConfigFlag(cmd)
 	cmd.Flags().StringVar(&subject, "subject", "", "whom to vouch for, without the provider's name; your user name by default")
 	cmd.Flags().StringArrayVar(&groups, "group", nil, "a group that the subject is in; may be repeated")
+	cmd.Flags().StringArrayVar(&claims, "claim", nil, "a claim that the provider lists, as `name=value`; repeat it for a list")
 	cmd.Flags().StringVar(&key, "key", "", "the private key; identities/ROLE.pem beside the config file by default")
 	addJSONFlag(cmd)
 	return cmd

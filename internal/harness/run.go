@@ -34,10 +34,12 @@ type ScopeEntry struct {
 }
 
 // Identity says where a principal's or an agent's JWT comes from: TokenFile if that is set, and otherwise a local key
-// that signs one for Subject and Groups.
+// that signs one for Subject, Groups and Claims.
 type Identity struct {
 	TokenFile, Subject string
 	Groups             []string
+	// Claims are written NAME=VALUE.
+	Claims []string
 }
 
 // RunOptions describes one task of an agent.
@@ -206,11 +208,11 @@ func (i Identity) token(cfg *config.Config, role tokens.Role) (secret.Value, err
 	if cfg == nil {
 		return secret.Value{}, fmt.Errorf("without a config file there are no local identities; give --%s-token-file", role)
 	}
-	signer, err := localid.Signer(cfg, role, "")
+	token, err := localid.Token(cfg, role, "", i.Subject, i.Groups, i.Claims)
 	if err != nil {
 		return secret.Value{}, fmt.Errorf("%w; or give --%s-token-file", err, role)
 	}
-	return signer.Token(i.Subject, i.Groups...)
+	return token, nil
 }
 
 // typedScope converts the scope's values from text to the types that their actions declare. Only a turn can list those

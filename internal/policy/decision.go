@@ -10,6 +10,7 @@ import (
 type Request struct {
 	Principal string
 	Groups    []string
+	Claims    binding.Args
 	Agent     string
 	// Call has canonical arguments.
 	Call binding.Call

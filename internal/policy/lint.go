@@ -171,7 +171,13 @@ func (l *loader) lintAttribute(n ast.StrOpNode, actions []*binding.Action) {
 			}
 		}
 		l.faultf(name, "no action of this rule has an argument %.80q; %s", name, setting.Suggest(name, slices.Collect(maps.Keys(known))))
-	case "principal", "action", "resource", "context.agent":
+	case "principal":
+		l.lintClaim(name)
+	case "":
+		if literal, ok := n.Arg.(ast.NodeValue); ok && len(l.claims) > 0 {
+			l.faultf(name, "%.100s has no %.80q; only the request's own principal has claims", literal.Value.MarshalCedar(), name)
+		}
+	case "action", "resource", "context.agent":
 		l.faultf(name, "%s has no attributes, so no %.80q; use groups, or the context", owner, name)
 	}
 }

@@ -25,14 +25,14 @@ const (
 	maxIDBytes = 128
 )
 
-// Load checks a policy against the catalogue. Its error has one line for each
-// fault, starting with file:line. An empty policy denies everything.
-func Load(file string, text []byte, catalogue binding.Catalogue) (*Policy, error) {
+// Load checks a policy against the catalogue, and against the names and types of the claims that a principal may have.
+// Its error has one line for each fault, starting with file:line. An empty policy denies everything.
+func Load(file string, text []byte, catalogue binding.Catalogue, claims ...binding.Arg) (*Policy, error) {
 	if len(text) > setting.MaxFileBytes {
 		return nil, fmt.Errorf("%s:1: the policy is larger than %d MiB; use groups in place of lists of principals", file, setting.MaxFileBytes>>20)
 	}
 	l := loader{
-		Policy: &Policy{catalogue: catalogue, rules: map[cedar.PolicyID]*rule{}, index: map[indexKey][]*rule{}},
+		Policy: &Policy{catalogue: catalogue, claims: claims, rules: map[cedar.PolicyID]*rule{}, index: map[indexKey][]*rule{}},
 		file:   file,
 		kinds:  map[string][][]*binding.Action{},
 		known:  namesIn(catalogue),
@@ -163,12 +163,12 @@ func (l *loader) annotate(r *rule) {
 var quotedWord = regexp.MustCompile("`([^`]+)`")
 
 func (l *loader) typeCheck(tree *ast.Policy) {
-	err := validate.New(schemaOf(l.sampleFor(tree)), validate.WithStrict()).Policy("", tree)
+	err := validate.New(schemaOf(l.sampleFor(tree), l.claims...), validate.WithStrict()).Policy("", tree)
 	if err == nil {
 		return
 	}
 	for _, message := range slices.Sorted(strings.SplitSeq(err.Error(), "\n")) {
-		near, fix := "when", "compare values of one type, as the catalogue declares them"
+		near, fix := "when", "compare values of one type, as the config declares them"
 		if m := quotedWord.FindStringSubmatch(message); m != nil {
 			near = m[1]
 		}

@@ -16,6 +16,7 @@ import (
 // Policy is a checked set of rules. It never changes, and is safe for concurrent use.
 type Policy struct {
 	catalogue    binding.Catalogue
+	claims       []binding.Arg
 	rules        map[cedar.PolicyID]*rule
 	index        map[indexKey][]*rule
 	warnings     []string
@@ -102,10 +103,13 @@ func (p *Policy) decide(req Request, rules ruleList) (Decision, error) {
 	if err != nil {
 		return Decision{}, fmt.Errorf("policy: %w", err)
 	}
-	answer, diagnostic := cedar.Authorize(rules, entitiesOf(req), cedarRequest)
+	known := entitiesOf(req)
+	if known.principal.Attributes, err = p.attributesOf(req.Claims); err != nil {
+		return Decision{}, fmt.Errorf("policy: %w", err)
+	}
+	answer, diagnostic := cedar.Authorize(rules, known, cedarRequest)
 	if len(diagnostic.Errors) > 0 {
-		first := diagnostic.Errors[0]
-		return Decision{}, fmt.Errorf("policy rule %s failed: %s", first.PolicyID, first.Message)
+		return Decision{}, p.ruleFailure(diagnostic.Errors[0])
 	}
 	d := Decision{Allow: answer == cedar.Allow}
 	for _, reason := range diagnostic.Reasons {
@@ -160,7 +164,7 @@ func (l ruleList) All() iter.Seq2[cedar.PolicyID, *cedar.Policy] {
 	}
 }
 
-// entities supplies every entity that Cedar asks for. Only the principal has parents.
+// entities supplies every entity that Cedar asks for. Only the principal has parents and attributes.
 type entities struct{ principal types.Entity }
 
 func entitiesOf(req Request) *entities {

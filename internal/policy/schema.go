@@ -21,10 +21,10 @@ func uid(t types.EntityType, id string) types.EntityUID {
 	return types.NewEntityUID(t, types.String(id))
 }
 
-func schemaOf(catalogue binding.Catalogue) *resolved.Schema {
+func schemaOf(catalogue binding.Catalogue, claims ...binding.Arg) *resolved.Schema {
 	schema := &resolved.Schema{
 		Entities: map[types.EntityType]resolved.Entity{
-			principalType: {Name: principalType, ParentTypes: []types.EntityType{groupType}},
+			principalType: {Name: principalType, ParentTypes: []types.EntityType{groupType}, Shape: claimsType(claims)},
 			groupType:     {Name: groupType},
 			agentType:     {Name: agentType},
 			backendType:   {Name: backendType},

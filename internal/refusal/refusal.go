@@ -27,6 +27,8 @@ const (
 	TooLarge         Reason = "too_large"
 
 	PolicyDenied     Reason = "policy_denied"
+	ClaimMissing     Reason = "claim_missing"
+	ClaimMismatch    Reason = "claim_mismatch"
 	OutsideScope     Reason = "outside_scope"
 	OutsideIntent    Reason = "outside_intent"
 	BudgetSpent      Reason = "budget_spent"

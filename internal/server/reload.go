@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
@@ -130,6 +131,10 @@ func (s *Server) reload(files configFiles) (needRestart []string, err error) {
 	if err := loaded.Policy.CheckProviders(running.ProviderNames(tokens.Principal), running.ProviderNames(tokens.Agent)); err != nil {
 		return nil, fmt.Errorf("restart to change providers: %w", err)
 	}
+	// The new policy and actions were checked against the new claims, and sessions would go on getting the old ones.
+	if !reflect.DeepEqual(claimsByProvider(running), claimsByProvider(loaded)) {
+		return nil, errors.New("the claims of a provider have changed; restart to apply them, or put them back")
+	}
 	next := *running
 	next.PolicyFile, next.Policy, next.Actions, next.Catalogue = loaded.PolicyFile, loaded.Policy, loaded.Actions, loaded.Catalogue
 	next.Admins, next.Approvals = loaded.Admins, loaded.Approvals
@@ -138,6 +143,16 @@ func (s *Server) reload(files configFiles) (needRestart []string, err error) {
 	}
 	s.config.Store(&next)
 	return changedKeys(&next, loaded), nil
+}
+
+func claimsByProvider(cfg *config.Config) map[string][]claim.Spec {
+	claims := map[string][]claim.Spec{}
+	for _, p := range cfg.Providers {
+		if len(p.Claims) > 0 {
+			claims[p.Name] = p.Claims
+		}
+	}
+	return claims
 }
 
 // checkBackends refuses a new config that changes a running backend's settings, or removes one that still has

@@ -69,6 +69,7 @@ func TestReloadRefusesWhatTheRunningPartsCannotHonour(t *testing.T) {
 	for want, edit := range map[string][]string{
 		`settings of backend "mail" have changed`: {"https://mail.example.com", "https://post.example.com"},
 		"restart to add a backend":                {"actions:\n", "  - {name: crm, type: token, audience: crm}\nactions:\n  - {name: crm.read, backend: crm}\n"},
+		"the claims of a provider have changed":   {"name: corp,", "name: corp, claims: [{name: tenant}],"},
 		"restart to change providers":             {"name: corp,", "name: firm,", "corp:bob", "firm:bob"},
 	} {
 		site := servertest.Start(t, servertest.Options{})

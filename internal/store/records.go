@@ -18,6 +18,8 @@ type Session struct {
 	ID        string   `json:"-"`
 	Principal string   `json:"principal"`
 	Groups    []string `json:"groups,omitempty"`
+	// Claims are the principal's, as they were when the root session opened.
+	Claims binding.Args `json:"claims,omitempty"`
 	// Agents is the session's agent, followed by its ancestors', nearest first.
 	Agents []string `json:"agents"`
 	Task   string   `json:"task"`
@@ -44,7 +46,7 @@ type Session struct {
 // Ended reports whether the session's end has been recorded.
 func (s *Session) Ended() bool { return !s.EndedAt.IsZero() }
 
-// Clone returns a copy that can be changed apart from s. Its lists, which never
+// Clone returns a copy that can be changed apart from s. Its lists and claims, which never
 // change, are shared.
 func (s *Session) Clone() *Session {
 	c := *s

@@ -20,6 +20,7 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/setting"
@@ -88,16 +89,27 @@ func (s *dryRunIssuer) observe(r audit.Record) {
 
 // Who names the principal and the agent of a session.
 type Who struct {
-	Principal string   `yaml:"principal"`
-	Groups    []string `yaml:"groups"`
-	Agent     string   `yaml:"agent"`
+	Principal string         `yaml:"principal"`
+	Groups    []string       `yaml:"groups"`
+	Claims    map[string]any `yaml:"claims"`
+	Agent     string         `yaml:"agent"`
 }
 
-// check refuses a name that no provider could vouch for, since a denial of it would prove nothing.
-func (w Who) check(cfg *config.Config) error {
+// check refuses a name or a claim that no provider could vouch for, since a denial of it would prove nothing. It makes
+// the claims canonical.
+func (w *Who) check(cfg *config.Config) error {
 	faults := []error{checkName(cfg, tokens.Principal, "principal", w.Principal), checkName(cfg, tokens.Agent, "agent", w.Agent)}
 	for _, group := range w.Groups {
 		faults = append(faults, checkName(cfg, tokens.Principal, "groups", group))
+	}
+	provider, _, _ := strings.Cut(w.Principal, ":")
+	var specs []claim.Spec
+	if i := slices.IndexFunc(cfg.Providers, func(p tokens.ProviderConfig) bool { return p.Name == provider }); i >= 0 {
+		specs = cfg.Providers[i].Claims
+	}
+	var err error
+	if w.Claims, err = claim.ReadWritten(provider, specs, w.Claims); err != nil && faults[0] == nil {
+		faults = append(faults, setting.Errorf("claims", "%v", err))
 	}
 	return errors.Join(faults...)
 }
@@ -133,7 +145,7 @@ func newProof() binding.Proof { return binding.Proof{Key: "trial", ID: [16]byte(
 // open starts a session, or a child of the turn parent if that is not nil.
 func (s *dryRunIssuer) open(ctx context.Context, parent *binding.Token, who Who, scope binding.Limits, seen []string) (binding.Token, error) {
 	req := issuer.SessionRequest{
-		Principal: binding.Identity{Name: who.Principal, Groups: who.Groups}, Agent: binding.Identity{Name: who.Agent},
+		Principal: binding.Identity{Name: who.Principal, Groups: who.Groups, Claims: who.Claims}, Agent: binding.Identity{Name: who.Agent},
 		Task: "trying the policy", Scope: scope, Seen: seen, Proof: newProof(),
 	}
 	if parent != nil {

@@ -12,6 +12,8 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/claim"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/issuer"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -66,7 +68,15 @@ func Explain(ctx context.Context, cfg *config.Config, req Request) (e Explanatio
 	}
 	e.Call.Type, e.Backend = action.Name, action.Backend
 	e.BackendType = cfg.Backends[slices.IndexFunc(cfg.Backends, func(b config.Backend) bool { return b.Name == action.Backend })].Type
-	if e.Call.Args, err = parseArgs(action, req.Args); err != nil {
+	asked, err := parseArgs(action, req.Args)
+	if err != nil {
+		return e, err
+	}
+	// If the claims refuse the call, the dry run says so too.
+	switch e.Call.Args, err = claim.Canonical(action, asked, req.Claims); {
+	case refusal.Of(err) != nil:
+		e.Call.Args = asked
+	case err != nil:
 		return e, err
 	}
 	dryRun, err := openDryRunIssuer(ctx, cfg)
@@ -93,7 +103,7 @@ func Explain(ctx context.Context, cfg *config.Config, req Request) (e Explanatio
 	return e, err
 }
 
-func (req Request) check(cfg *config.Config) error {
+func (req *Request) check(cfg *config.Config) error {
 	faults := []error{req.Who.check(cfg), checkTime(req.Time)}
 	for _, parent := range req.Parents {
 		faults = append(faults, checkName(cfg, tokens.Agent, "parent", parent))
@@ -109,7 +119,7 @@ func (req Request) check(cfg *config.Config) error {
 func (s *dryRunIssuer) openTurnFor(ctx context.Context, req Request) (binding.Token, error) {
 	var parent *binding.Token
 	for depth, agent := range slices.Backward(append([]string{req.Agent}, req.Parents...)) {
-		session, err := s.open(ctx, parent, Who{Principal: req.Principal, Groups: req.Groups, Agent: agent}, nil, req.Seen)
+		session, err := s.open(ctx, parent, Who{Principal: req.Principal, Groups: req.Groups, Claims: req.Claims, Agent: agent}, nil, req.Seen)
 		req.Seen = nil // Only the topmost session declares labels: its children share them.
 		var turn binding.Token
 		for err == nil && (turn.Turn == 0 || depth == 0 && turn.Turn < req.Turn) {
@@ -132,7 +142,7 @@ func parseArgs(action *binding.Action, pairs []string) (binding.Args, error) {
 		case !ok:
 			return nil, fmt.Errorf("%.80q is not an argument; write NAME=VALUE", pair)
 		case arg == nil:
-			args[name] = text // Canonical refuses it below, and lists the valid names.
+			args[name] = text // Canonical refuses it, and lists the valid names.
 			continue
 		case args[name] != nil && !arg.List:
 			return nil, fmt.Errorf("%s is given twice, and is not a list", name)
@@ -146,5 +156,5 @@ func parseArgs(action *binding.Action, pairs []string) (binding.Args, error) {
 		}
 		args[name] = value
 	}
-	return action.Canonical(args)
+	return args, nil
 }

@@ -144,7 +144,7 @@ func TestAFaultyFileRunsNothing(t *testing.T) {
 func TestExplain(t *testing.T) {
 	cfg := load(t)
 	explain := func(change func(*Request), action string, args ...string) string {
-		req := Request{Who: Who{"corp:alice", []string{"corp:staff"}, "fleet:bot"}, Action: action, Args: args, Turn: 1, Time: defaultTime}
+		req := Request{Who: Who{Principal: "corp:alice", Groups: []string{"corp:staff"}, Agent: "fleet:bot"}, Action: action, Args: args, Turn: 1, Time: defaultTime}
 		if change != nil {
 			change(&req)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/internal/policy"
 )
 
@@ -102,12 +103,12 @@ func (r *Replay) Add(record audit.Record) error {
 
 func (r *Replay) decide(record audit.Record) Outcome {
 	req := policy.Request{
-		Principal: record.Principal, Groups: record.Groups, Call: binding.Call{Type: record.Action},
+		Principal: record.Principal, Groups: record.Groups, Claims: record.Claims, Call: binding.Call{Type: record.Action},
 		Session: record.Session, Turn: record.Turn, Seen: record.Seen, Time: record.Time,
 	}
 	action, err := r.Config.Catalogue.Find(record.Action)
 	if err == nil {
-		req.Call.Args, err = action.Canonical(record.Args)
+		req.Call.Args, err = claim.Canonical(action, record.Args, record.Claims)
 	}
 	var d policy.Decision
 	if err == nil {

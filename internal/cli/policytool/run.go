@@ -132,6 +132,7 @@ func (r *caseRun) runStep(ctx context.Context, turn binding.Token, st *step) (er
 // of a misspelt action, the case would pass whatever the policy said.
 var deliberateDenials = []refusal.Reason{
 	refusal.PolicyDenied, refusal.OutsideScope, refusal.OutsideIntent, refusal.BudgetSpent, refusal.ConflictingLease, refusal.ApprovalDenied,
+	refusal.ClaimMismatch,
 }
 
 func (r *caseRun) expect(ctx context.Context, c *call, st *step) error {

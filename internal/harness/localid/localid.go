@@ -17,8 +17,10 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/internal/jwks"
 	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/secret"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
@@ -28,15 +30,37 @@ func KeyFile(role tokens.Role) string { return filepath.Join("identities", strin
 // Signer returns the key at keyPath, or at KeyFile if that is "", with the issuer
 // and audience of the role's provider whose jwks_file holds it.
 func Signer(cfg *config.Config, role tokens.Role, keyPath string) (client.Signer, error) {
+	signer, _, err := find(cfg, role, keyPath)
+	return signer, err
+}
+
+// Token returns a JWT by the key that Signer finds. Each of claims is NAME=VALUE, by its name in the provider's config.
+func Token(cfg *config.Config, role tokens.Role, keyPath, subject string, groups, claims []string) (secret.Value, error) {
+	signer, provider, err := find(cfg, role, keyPath)
+	if err != nil {
+		return secret.Value{}, err
+	}
+	written, err := claim.ParsePairs(claims)
+	if err != nil {
+		return secret.Value{}, err
+	}
+	typed, err := claim.ReadWritten(provider.Name, provider.Claims, written)
+	if err != nil {
+		return secret.Value{}, err
+	}
+	return signer.TokenWithClaims(subject, claim.Payload(provider.Claims, typed), groups...)
+}
+
+func find(cfg *config.Config, role tokens.Role, keyPath string) (client.Signer, *tokens.ProviderConfig, error) {
 	if keyPath == "" {
 		keyPath = filepath.Join(filepath.Dir(cfg.Path), KeyFile(role))
 	}
 	key, err := tokens.LoadKey(keyPath)
 	if errors.Is(err, fs.ErrNotExist) {
-		return client.Signer{}, fmt.Errorf("there is no local %s key %s; name one, or start from a folder made by: issuer init", role, keyPath)
+		return client.Signer{}, nil, fmt.Errorf("there is no local %s key %s; name one, or start from a folder made by: issuer init", role, keyPath)
 	}
 	if err != nil {
-		return client.Signer{}, err
+		return client.Signer{}, nil, err
 	}
 	var unread error
 	for _, provider := range cfg.Providers {
@@ -45,13 +69,13 @@ func Signer(cfg *config.Config, role tokens.Role, keyPath string) (client.Signer
 		}
 		found, err := jwksContains(provider.JWKSFile, key)
 		if found {
-			return client.Signer{Key: key, Issuer: provider.Issuer, Audience: provider.Audience}, nil
+			return client.Signer{Key: key, Issuer: provider.Issuer, Audience: provider.Audience}, &provider, nil
 		}
 		if err != nil {
 			unread = errors.Join(unread, fmt.Errorf("provider %s: %w", provider.Name, err))
 		}
 	}
-	return client.Signer{}, errors.Join(fmt.Errorf("no provider with for: %s has the key %s in its jwks_file; "+
+	return client.Signer{}, nil, errors.Join(fmt.Errorf("no provider with for: %s has the key %s in its jwks_file; "+
 		"add one to %s", role, keyPath, cfg.Path), unread)
 }
 

@@ -111,6 +111,7 @@ func (s suite) roundTrip() {
 	const text = `Zoë's "task"; -- ? $1 %`
 	sess := session("s1")
 	sess.Task, sess.Seen = text, map[string]int{"private": 2}
+	sess.Claims = binding.Args{"tenant": int64(1<<53 - 1), "teams": []any{text}, "none": []any{}}
 	// An empty list allows nothing, and must not come back as no list, which allows all.
 	sess.Scope.Limits = binding.Limits{}
 	sess.Turn = store.Turn{N: 3, Open: true, Intent: store.Budget{

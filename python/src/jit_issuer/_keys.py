@@ -112,12 +112,12 @@ class Signer:
     issuer: str
     audience: str
 
-    def token(self, subject: str, *, groups: Sequence[str] = ()) -> Secret:
-        """Return a JWT, good for five minutes, that vouches for the subject and its groups."""
+    def token(self, subject: str, *, groups: Sequence[str] = (), claims: Mapping[str, object] | None = None) -> Secret:
+        """Return a JWT, good for five minutes, that vouches for the subject, its groups and any more claims."""
         if not (self.issuer and self.audience and subject):
             raise ValueError("signing a token needs an issuer, an audience and a subject")
         now = int(time.time())
-        claims = {
+        payload: dict[str, object] = {
             "iss": self.issuer,
             "aud": self.audience,
             "sub": subject,
@@ -125,5 +125,9 @@ class Signer:
             "exp": now + _SIGNED_TOKEN_SECONDS,
         }
         if groups:
-            claims["groups"] = [groups] if isinstance(groups, str) else list(groups)
-        return Secret(self.key._jwt({"typ": "JWT", "kid": self.key.thumbprint}, claims))
+            payload["groups"] = [groups] if isinstance(groups, str) else list(groups)
+        for name, value in (claims or {}).items():
+            if name in payload:
+                raise ValueError(f"the signer sets the claim {name} itself; leave it out")
+            payload[name] = value
+        return Secret(self.key._jwt({"typ": "JWT", "kid": self.key.thumbprint}, payload))
