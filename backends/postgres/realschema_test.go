@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -157,7 +158,8 @@ func besideAnApplication(t *testing.T, server *testenv.Postgres) {
 // Bun's driver refuses a verifier with fewer rounds than PostgreSQL's own.
 func TestBunConnects(t *testing.T) {
 	t.Parallel()
-	bun := filepath.Join(testenv.Conda(t, "bun=1.3.11"), "bun")
+	build := "@oven/bun-" + runtime.GOOS + "-" + strings.NewReplacer("amd64", "x64", "arm64", "aarch64").Replace(runtime.GOARCH)
+	bun := filepath.Join(testenv.NPM(t, build+"@1.5.0"), "node_modules", build, "bin", "bun")
 	s := newSite(t, testenv.StartPostgres(t), shop, allOrders(t))
 	const program = "console.log((await Bun.sql`SELECT item FROM orders ORDER BY id`)[0].item); process.exit()"
 	if got, err := runTool(t, issue(t, open(t, s.config), allOrders(t), nil), bun, "-e", program); err != nil || got != "kettle" {

@@ -107,7 +107,7 @@ func printSteps(cmd *cobra.Command, steps []backends.Step) error {
 		return printf(cmd, "%s", steps[0].Text)
 	}
 	// psql runs on past lines that it cannot read, and would apply the SQL among them out of its context.
-	text := "#!/bin/sh\n# Run with sh, this writes each step's file into the current folder. It is not for psql: \\q\nset -eC\n"
+	text := "#!/bin/sh\n# Run with sh, this writes the file of each step into the current folder. It is not for psql: \\q\nset -eC\n"
 	for i, step := range steps {
 		end := fmt.Sprintf("END_%.4x", sha256.Sum256([]byte(step.Text)))
 		text += fmt.Sprintf("\n# Step %d of %d: %s\n# %s\ncat >'%s' <<'%s'\n%s\n%[6]s\n", i+1, len(steps), printable.Line(step.Name), printable.Line(step.Title),
