@@ -13,15 +13,16 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 )
 
-// wantFindings wants one finding for each phrase, in order. A finding's text ends in fatal=true or fatal=false.
+// wantFindings wants one finding for each phrase, in order. A phrase may have gaps, and a finding's text ends in
+// fatal=true or fatal=false.
 func wantFindings(t *testing.T, findings []backends.Finding, phrases ...string) {
 	t.Helper()
 	if len(findings) != len(phrases) {
 		t.Fatalf("got %+v, want %q", findings, phrases)
 	}
-	for i, f := range findings {
-		for phrase := range strings.SplitSeq(phrases[i], " … ") {
-			expect.Error(t, fmt.Errorf("%s fatal=%v", f.Message, f.Fatal), phrase)
+	for i, parts := range phrases {
+		for phrase := range strings.SplitSeq(parts, " … ") {
+			expect.Error(t, fmt.Errorf("%s fatal=%v", findings[i].Message, findings[i].Fatal), phrase) //nolint:gosec // The lengths are equal.
 		}
 	}
 }
