@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/vault"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 	"github.com/jitissuer/jit-issuer/internal/test/vaulttest"
@@ -77,7 +78,7 @@ func TestCaveats(t *testing.T) {
 	s := stack{vaulttest.Start(t)}
 	s.addStockRole(t)
 
-	t.Run("without a database, as for MariaDB or MongoDB", func(t *testing.T) {
+	t.Run("without a database", func(t *testing.T) {
 		config := s.Config(t)
 		config.Database = nil
 		b := open(t, config)
@@ -92,12 +93,17 @@ func TestCaveats(t *testing.T) {
 	})
 
 	t.Run("a passing fault is retried instead", func(t *testing.T) {
-		b, config := open(t, s.Config(t)), s.Config(t)
-		cred := issue(t, b, vaulttest.Role)
-		config.Address, _ = s.proxy(t, "/auth/token/create/", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
-		_, err := revoke(t, open(t, config), cred.Handle)
-		expect.Error(t, err, "broke before a reply")
-		wantCaveat(t, mustRevoke(t, b, cred.Handle, backends.Verified), "")
+		// The first loses the guard's login, and the second an inspector's.
+		for role, config := range map[string]*vault.Config{vaulttest.Role: s.Config(t), "stock": s.configWith(t, mayRead+mayRevoke, map[string]any{})} {
+			b := open(t, config)
+			cred := issue(t, b, role)
+			lost := map[string]string{vaulttest.Role: "jit-guard", "stock": "stock"}[role]
+			config.Address, _ = s.proxy(t, "/v1/database/creds/"+lost, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+			_, err := revoke(t, open(t, config), cred.Handle)
+			expect.Error(t, err, "broke before a reply")
+			wantCaveat(t, mustRevoke(t, b, cred.Handle, backends.Verified), "")
+		}
+		s.Vault.Call(t, "PUT", "sys/leases/revoke-prefix/database/creds/stock", map[string]any{"sync": true})
 	})
 
 	t.Run("many revocations at once each get their own answer", func(t *testing.T) {

@@ -1,11 +1,12 @@
 package vault
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,90 +14,112 @@ import (
 )
 
 const (
-	trialTTL         = 30 * time.Second
-	leavesConnection = "role %s leaves connections open after a revocation; give it the revocation statements that `issuer setup vault` prints"
+	leavesConnection = "role %s leaves connections open after a revocation by Vault alone; give it the revocation statements that `issuer setup vault` prints"
+	// namesShown bounds a list of tables in a finding.
+	namesShown = 5
 )
 
+// endsConnections matches the revocation statements of either engine that end connections.
+var endsConnections = regexp.MustCompile(`(?i)pg_terminate_backend|\bKILL\b|\bend_connections\(`)
+
+// report collects the findings about one role.
+type report struct {
+	action   string
+	role     role
+	findings []backends.Finding
+	// general is about the whole backend, so other roles may find it too.
+	general []string
+}
+
+func (r *report) warn(format string, args ...any) {
+	r.findings = append(r.findings, backends.Finding{Action: r.action, Message: fmt.Sprintf(format, args...)})
+}
+
+func (r *report) fail(format string, args ...any) {
+	r.findings = append(r.findings, backends.Finding{Action: r.action, Fatal: true, Message: fmt.Sprintf(format, args...)})
+}
+
+func (r *report) failToUse(privilege, object string) {
+	r.fail("logins of role %s cannot use %s on %s; check its spelling and what it depends on, and apply `issuer setup vault`", r.role.name, strings.ToLower(privilege), object)
+}
+
+func (r *report) warnOfUse(privilege, table, cause string) {
+	r.warn("a trial %s on %s by role %s failed with %s; if that is no passing lock, tools will fail too", strings.ToLower(privilege), table, r.role.name, cause)
+}
+
+// warnOfExcess names what a login can reach that its grant does not list.
+func (r *report) warnOfExcess(excess []string) {
+	if len(excess) > namesShown {
+		excess = append(excess[:namesShown], fmt.Sprintf("and %d more", len(excess)-namesShown))
+	}
+	if len(excess) > 0 {
+		r.warn("logins of role %s have rights that the grant does not list (%s); REVOKE them, or list them", r.role.name, strings.Join(excess, ", "))
+	}
+}
+
+func (r *report) warnOfTimeout(actual time.Duration) {
+	if want := r.role.statementTimeout; want != 0 && (actual == 0 || actual >= want+time.Second) {
+		r.warn("logins of role %s do not have its statement_timeout of %v; apply `issuer setup vault`", r.role.name, want)
+	}
+}
+
 // Check looks at each role once, under the first action that uses it.
-func (b *backend) Check(ctx context.Context, actions []backends.Action) []backends.Finding {
-	var findings []backends.Finding
-	seen := map[string]bool{}
-	for _, action := range actions {
-		for _, r := range rolesOf(action) {
-			if seen[r.name] {
-				continue
-			}
-			seen[r.name] = true
-			warnings, err := b.checkRole(ctx, action.Name, r.name)
-			for _, warning := range warnings {
-				findings = append(findings, backends.Finding{Action: action.Name, Message: warning})
-			}
-			if err != nil {
-				findings = append(findings, backends.Finding{Action: action.Name, Fatal: true, Message: err.Error()})
+func (b *backend) Check(ctx context.Context, actions []backends.Action) (findings []backends.Finding) {
+	var said []string
+	for _, r := range reportsFor(actions) {
+		if err := b.checkRole(ctx, r); err != nil {
+			r.fail("%v", err)
+		}
+		findings = append(findings, r.findings...)
+		for _, message := range r.general {
+			if !slices.Contains(said, message) {
+				said, findings = append(said, message), append(findings, backends.Finding{Message: message})
 			}
 		}
 	}
 	return findings
 }
 
-func (b *backend) checkRole(ctx context.Context, action, role string) (warnings []string, err error) {
-	if err := b.mayRevoke(ctx, role); err != nil {
-		return nil, err
+// reportsFor returns an empty report for each role. Any of the actions that share a role may list its rights.
+func reportsFor(actions []backends.Action) (reports []*report) {
+	byRole := map[string]*report{}
+	for _, action := range actions {
+		for _, r := range rolesOf(action) {
+			if byRole[r.name] == nil {
+				byRole[r.name] = &report{action: action.Name, role: r}
+				reports = append(reports, byRole[r.name])
+			}
+			merged := &byRole[r.name].role
+			merged.statementTimeout = cmp.Or(merged.statementTimeout, r.statementTimeout)
+			if len(merged.tables) == 0 {
+				merged.tables, merged.privileges = r.tables, r.privileges
+			}
+		}
 	}
-	if b.postgres != nil {
-		return b.tryRole(ctx, action, role)
-	}
-	path := b.config.Mount + "/roles/" + role
-	reply, err := b.vault.Do(ctx, http.MethodGet, path, nil)
-	switch statements := fmt.Sprint(reply.Data["revocation_statements"]); {
-	case err != nil:
-		return []string{fmt.Sprintf("could not tell whether role %s ends open connections; set database on the backend, or let the issuer read %s (%v)", role, path, err)}, nil
-	case !strings.Contains(strings.ToLower(statements), "pg_terminate_backend"):
-		return []string{fmt.Sprintf(leavesConnection, role)}, nil
-	}
-	return nil, nil
+	return reports
 }
 
-// tryRole mints a login, connects with it, revokes it, and checks that the connection has ended.
-func (b *backend) tryRole(ctx context.Context, action, role string) (warnings []string, err error) {
-	var rev backends.Revocation
-	req := backends.Request{Lease: "check" + strings.ToLower(rand.Text()[:15]), ExpiresAt: b.now().Add(trialTTL)}
-	req.Call.Type = action
-	req.Record = func(_ context.Context, handle []byte) error {
-		rev.Handle = handle
-		return nil
+func (b *backend) checkRole(ctx context.Context, r *report) error {
+	if err := b.mayRevoke(ctx, r.role.name); err != nil {
+		return err
 	}
-	if req.Grant, err = json.Marshal(rendered{Role: role}); err != nil {
-		return nil, err
-	}
-	cred, err := b.Issue(ctx, req)
-	if err != nil {
-		if rev.Handle != nil {
-			_, _ = b.Revoke(ctx, rev) // Failing that, nobody has the password, and the login lapses.
-		}
-		return nil, err
-	}
-	if cred.ValidUntil.After(b.now().Add(2 * trialTTL)) {
-		warnings = append(warnings, fmt.Sprintf("logins of role %s keep Vault's default TTL if the issuer stops; allow update on sys/leases/renew/%s/* in its policy", role, b.config.credsPath(role)))
-	}
-	conn, connectErr := b.connect(ctx, cred.Name, cred.Fields["password"])
-	if connectErr == nil {
-		defer conn.Close(ctx)
-	}
-	var caveat string
-	rev.Handle, rev.Caveat = cred.Handle, func(sentence string) { caveat = sentence }
-	if _, err := b.Revoke(ctx, rev); err != nil {
-		return warnings, err
-	}
+	e, err := b.engineOf(ctx, r.role.name)
 	switch {
-	case loginRefused(connectErr):
-		return warnings, fmt.Errorf("the database refused a new login of role %s; set database to the one that Vault makes logins in", role)
-	case connectErr != nil:
-		warnings = append(warnings, fmt.Sprintf("could not tell whether role %s ends open connections, because the issuer cannot connect to %s; check database and pg_hba.conf", role, b.config.Database.location()))
-	case conn.Exec(ctx, "SELECT 1").Close() == nil || !conn.IsClosed():
-		warnings = append(warnings, fmt.Sprintf(leavesConnection, role))
-	case caveat != "":
-		warnings = append(warnings, fmt.Sprintf("receipts of role %s will have a caveat: %s", role, caveat))
+	case err != nil:
+		return err
+	case e == engineOther:
+		r.warn("could not tell whether role %s ends open connections, because the issuer does not know its engine; test its revocation statements yourself", r.role.name)
+		return nil
+	case b.guard != nil:
+		return b.tryRole(ctx, e, r)
 	}
-	return warnings, ctx.Err()
+	path := b.config.Mount + "/roles/" + r.role.name
+	reply, err := b.vault.Do(ctx, http.MethodGet, path, nil)
+	switch {
+	case err != nil:
+		r.warn("could not tell whether role %s ends open connections; set database on the backend, or let the issuer read %s (%v)", r.role.name, path, err)
+	case !endsConnections.MatchString(fmt.Sprint(reply.Data["revocation_statements"])):
+		r.warn(leavesConnection, r.role.name)
+	}
+	return nil
 }

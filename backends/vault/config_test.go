@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
@@ -19,24 +20,40 @@ func TestValidate(t *testing.T) {
 		t.Errorf("the defaults are %+v and %+v", c, c.Database)
 	}
 	for phrase, change := range map[string]func(*Config){
-		"address: is missing": func(c *Config) { c.Address = "" },
-		"plain HTTP":          func(c *Config) { c.Address = "http://vault.example.com" },
-		"exactly one":         func(c *Config) { c.TokenFile = "" },
-		"one way to log in":   func(c *Config) { c.AppRole = &vaultclient.AppRole{RoleID: "r", SecretIDFile: "s"} },
-		"secret_id_file":      func(c *Config) { c.TokenFile, c.AppRole = "", &vaultclient.AppRole{RoleID: "r"} },
-		"kubernetes.role":     func(c *Config) { c.TokenFile, c.Kubernetes = "", &vaultclient.Kubernetes{} },
-		"mount:":              func(c *Config) { c.Mount = "database/../sys" },
-		"namespace:":          func(c *Config) { c.Namespace = "a\r\nb" },
-		"token_role:":         func(c *Config) { c.TokenRole = "*" },
-		"database.host":       func(c *Config) { c.Database.Host = "db:5432" },
-		"database.port":       func(c *Config) { c.Database.Port = 70000 },
-		"database.name":       func(c *Config) { c.Database.Name = "" },
-		"database.ca_file":    func(c *Config) { c.Database.CAFile, c.Database.SSLMode = "ca.pem", "require" },
-		"database.sslmode":    func(c *Config) { c.Database.SSLMode = "on" },
+		"address: is missing":   func(c *Config) { c.Address = "" },
+		"plain HTTP":            func(c *Config) { c.Address = "http://vault.example.com" },
+		"exactly one":           func(c *Config) { c.TokenFile = "" },
+		"one way to log in":     func(c *Config) { c.AppRole = &vaultclient.AppRole{RoleID: "r", SecretIDFile: "s"} },
+		"secret_id_file":        func(c *Config) { c.TokenFile, c.AppRole = "", &vaultclient.AppRole{RoleID: "r"} },
+		"kubernetes.role":       func(c *Config) { c.TokenFile, c.Kubernetes = "", &vaultclient.Kubernetes{} },
+		"mount:":                func(c *Config) { c.Mount = "database/../sys" },
+		"namespace:":            func(c *Config) { c.Namespace = "a\r\nb" },
+		"token_role:":           func(c *Config) { c.TokenRole = "*" },
+		"database.host":         func(c *Config) { c.Database.Host = "db:5432" },
+		"database.port":         func(c *Config) { c.Database.Port = 70000 },
+		"database.name":         func(c *Config) { c.Database.Name = "" },
+		"database.ca_file":      func(c *Config) { c.Database.CAFile, c.Database.SSLMode = "ca.pem", "require" },
+		"engine:":               func(c *Config) { c.Engine = "oracle" },
+		"restrict_public:":      func(c *Config) { c.Engine, c.RestrictPublic = "mysql", true },
+		"is not a name":         func(c *Config) { c.Engine, c.Database.Name = "mariadb", "shop`; DROP" },
+		"database.tool_address": func(c *Config) { c.Database.ToolAddress = "pooler" },
+		"database.sslmode":      func(c *Config) { c.Database.SSLMode = "on" },
 	} {
 		c := valid()
 		change(c)
 		expect.Error(t, c.Validate(), phrase)
+	}
+}
+
+func TestEachEngineHasItsPort(t *testing.T) {
+	for e, want := range map[engine]string{enginePostgres: "5432", engineMySQL: "3306", engineOther: ""} {
+		for _, told := range []engine{"", e} {
+			d := &database{Host: "db.example.com", Name: "shop"}
+			expect.OK(t, errors.Join(d.validate(told), d.validate(told)))
+			if got := d.connection(e)["port"]; got != want {
+				t.Errorf("%s, with engine %q in the config, has port %q", e, told, got)
+			}
+		}
 	}
 }
 
@@ -67,6 +84,8 @@ func TestGrantPlacesOnlyEnums(t *testing.T) {
 		"place it in role":  {Role: "r", Tables: []string{"{region}"}},
 		"group: \"it's\"":   {Role: "r", Group: "it's"},
 		"one or the other":  {Role: "r", Group: "g", Tables: []string{"orders"}},
+		"the issuer's own":  {Role: "jit-guard"},
+		"statement_timeout": {Role: "r", StatementTimeout: -1},
 		"needs tables":      {Role: "r", Privileges: []string{"select"}},
 		"privileges[0]: \"": {Role: "r", Tables: []string{"orders"}, Privileges: []string{"all"}},
 	} {

@@ -1,102 +1,111 @@
 package vault
 
 import (
-	"context"
-	"errors"
-	"fmt"
+	"cmp"
+	"maps"
 	"net"
-	"net/url"
+	"net/netip"
+	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
-	"github.com/jitissuer/jit-issuer/secret"
+	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
 // connectTimeout bounds what an unreachable database adds to a revocation.
 const connectTimeout = 2 * time.Second
 
-func (d *database) connection() map[string]string {
-	if d == nil {
+var (
+	hostPattern = regexp.MustCompile(`^\w[\w.-]*$`)
+	// mysqlNamePattern admits nothing that has a meaning inside quotes, in SQL or in a client's option file.
+	mysqlNamePattern = regexp.MustCompile(`^[\pL\pN_$-]{0,64}$`)
+	sslModes         = []string{"disable", "allow", "prefer", "require", "verify-ca", "verify-full"}
+)
+
+// database is where the logins work.
+type database struct {
+	Host        string       `yaml:"host" doc:"The server's name or address."`
+	Port        int          `yaml:"port" doc:"The server's port; 5432 by default, or 3306 for MySQL and MariaDB."`
+	Name        string       `yaml:"name" doc:"The database's name."`
+	SSLMode     string       `yaml:"sslmode" doc:"As in libpq; verify-full by default, or disable on loopback."`
+	CAFile      setting.File `yaml:"ca_file" doc:"Certificates that the issuer trusts for the server instead of the system's."`
+	ToolAddress string       `yaml:"tool_address" doc:"The HOST:PORT that tools get instead, such as a pooler's."`
+
+	// usualPort says that no port was written, so that an engine learned later gets its own.
+	usualPort bool
+}
+
+// validate takes the engine that the config names, which may be none.
+func (d *database) validate(e engine) error {
+	if d.Port == 0 {
+		d.Port, d.usualPort = e.usualPort(), true
+	}
+	if d.SSLMode == "" && setting.IsLoopback(d.Host) {
+		d.SSLMode = "disable"
+	}
+	d.SSLMode = cmp.Or(d.SSLMode, "verify-full")
+	switch {
+	case !isHost(d.Host):
+		return setting.Errorf("database.host", "is not a host; write one name or address, with no scheme or port")
+	case d.Port < 0 || d.Port > 65535:
+		return setting.Errorf("database.port", "%d is out of range; write 1 to 65535", d.Port)
+	case d.Name == "" && e.isPostgres():
+		return setting.Errorf("database.name", "is missing; name the database")
+	case e.isMySQL() && !mysqlNamePattern.MatchString(d.Name):
+		return setting.Errorf("database.name", "%.80q is not a name; use up to 64 letters, digits, '_', '$' and '-'", d.Name)
+	case !slices.Contains(sslModes, d.SSLMode):
+		return setting.Errorf("database.sslmode", "%.80q is not a mode; write one of %s", d.SSLMode, strings.Join(sslModes, ", "))
+	case d.CAFile != "" && !strings.HasPrefix(d.SSLMode, "verify-"):
+		return setting.Errorf("database.ca_file", "has no effect with sslmode %s; set sslmode to verify-full", d.SSLMode)
+	case d.ToolAddress != "" && !isHostAndPort(d.ToolAddress):
+		return setting.Errorf("database.tool_address", "is not HOST:PORT; write it as pooler.example.com:6432")
+	}
+	return nil
+}
+
+func isHost(text string) bool {
+	_, notIP := netip.ParseAddr(text)
+	return notIP == nil || hostPattern.MatchString(text)
+}
+
+func isHostAndPort(text string) bool {
+	host, port, err := net.SplitHostPort(text)
+	number, notPort := strconv.ParseUint(port, 10, 16)
+	return err == nil && notPort == nil && number > 0 && isHost(host)
+}
+
+// port is empty if none was written and the engine has no usual one.
+func (d *database) port(e engine) string {
+	port := d.Port
+	if d.usualPort {
+		port = e.usualPort()
+	}
+	if port == 0 {
+		return ""
+	}
+	return strconv.Itoa(port)
+}
+
+// address is where the issuer and Vault connect, which is never a pooler.
+func (d *database) address(e engine) string { return net.JoinHostPort(d.Host, d.port(e)) }
+
+// connection is what callers are told. It names the engine unless that is PostgreSQL, as Deliver expects.
+func (d *database) connection(e engine) map[string]string {
+	at := map[string]string{}
+	if d != nil {
+		at = map[string]string{"host": d.Host, "port": d.port(e), "database": d.Name, "sslmode": d.SSLMode}
+		if d.ToolAddress != "" {
+			at["host"], at["port"], _ = net.SplitHostPort(d.ToolAddress) // It was validated.
+		}
+	}
+	if !e.isPostgres() {
+		at["engine"] = string(e)
+	}
+	maps.DeleteFunc(at, func(_, value string) bool { return value == "" })
+	if len(at) == 0 {
 		return nil
 	}
-	return map[string]string{"host": d.Host, "port": strconv.Itoa(d.Port), "database": d.Name, "sslmode": d.SSLMode}
-}
-
-// location is the part of a connection URL after the user.
-func (d *database) location() string {
-	return net.JoinHostPort(d.Host, strconv.Itoa(d.Port)) + "/" + url.PathEscape(d.Name) + "?sslmode=" + d.SSLMode
-}
-
-func (d *database) clientConfig() (*pgconn.Config, error) {
-	roots, err := d.CAFile.CertPool()
-	if err != nil {
-		return nil, fmt.Errorf("database.ca_file: %w", err)
-	}
-	config, err := pgconn.ParseConfig("postgres://" + d.location())
-	if err != nil {
-		return nil, fmt.Errorf("database: %w", err)
-	}
-	if config.TLSConfig != nil && roots != nil {
-		config.TLSConfig.RootCAs = roots
-	}
-	// A login that may create operators in public could otherwise decide what our queries return.
-	config.RuntimeParams = map[string]string{"application_name": "jit-issuer", "search_path": "pg_catalog"}
-	return config, nil
-}
-
-func (b *backend) connect(ctx context.Context, username string, password secret.Value) (*pgconn.PgConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	config := b.postgres.Copy()
-	config.User, config.Password = username, password.Reveal()
-	return pgconn.ConnectConfig(ctx, config)
-}
-
-// oidOf asks a new login for its oid, and returns 0 if it cannot. After a failure it does not try that role for a
-// while, so that an unreachable database does not slow every mint.
-func (b *backend) oidOf(ctx context.Context, role, username string, password secret.Value) uint32 {
-	if b.isCached(&b.noOID, role) {
-		return 0
-	}
-	queryCtx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	conn, err := b.connect(queryCtx, username, password)
-	if err != nil {
-		if ctx.Err() == nil {
-			b.noOID.Store(role, b.now().Add(cacheTTL))
-		}
-		return 0
-	}
-	defer conn.Close(queryCtx)
-	row, err := queryRow(queryCtx, conn, "SELECT oid FROM pg_catalog.pg_roles WHERE rolname = $1", []byte(username))
-	if err != nil {
-		return 0
-	}
-	oid, _ := strconv.ParseUint(row[0], 10, 32) // An oid is such a number.
-	return uint32(oid)
-}
-
-// queryRow returns the columns of a query's one row, as text. A nil parameter is NULL.
-func queryRow(ctx context.Context, conn *pgconn.PgConn, sql string, params ...[]byte) ([]string, error) {
-	result := conn.ExecParams(ctx, sql, params, nil, nil, nil).Read()
-	if result.Err != nil {
-		return nil, result.Err
-	}
-	if len(result.Rows) != 1 {
-		return nil, fmt.Errorf("the database returned %d rows for one", len(result.Rows))
-	}
-	var row []string
-	for _, column := range result.Rows[0] {
-		row = append(row, string(column))
-	}
-	return row, nil
-}
-
-// loginRefused reports whether PostgreSQL refused the login itself. A refusal of our address by pg_hba.conf also has
-// code 28000, but says nothing about the login.
-func loginRefused(err error) bool {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && (refusal.Code == "28P01" || refusal.Code == "28000" && refusal.Routine == "InitializeSessionUserId")
+	return at
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 	"github.com/jitissuer/jit-issuer/internal/test/vaulttest"
 )
 
@@ -18,6 +19,17 @@ func TestDatabaseSetting(t *testing.T) {
 	if !maps.Equal(cred.Connection, want) {
 		t.Errorf("the connection is %v", cred.Connection)
 	}
+
+	// Tools get the other address. The issuer keeps to the first, and nothing listens on this one.
+	config = s.Config(t)
+	config.Database.ToolAddress = testenv.FreeAddr(t)
+	pooled := open(t, config)
+	sent := issue(t, pooled, vaulttest.Role)
+	if d := config.Deliver(sent); d.Settings["PGHOST"]+":"+d.Settings["PGPORT"] != config.Database.ToolAddress || d.Addresses[0] != config.Database.ToolAddress {
+		t.Errorf("the delivery is %+v", d)
+	}
+	wantCaveat(t, mustRevoke(t, pooled, sent.Handle, backends.Verified), "")
+
 	// This server has no TLS, so the login cannot be tried, which proves nothing.
 	config = s.Config(t)
 	config.Database.SSLMode = "require"

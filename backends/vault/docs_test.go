@@ -11,6 +11,14 @@ import (
 
 const page = docstest.Page("backends/vault.md")
 
+func TestDocumentedMySQLConfigLoads(t *testing.T) {
+	driver := new(vault.Config)
+	steps, err := driver.Setup(configtest.LoadAs(t, "backends/vault-mysql.md", "vault", driver).Actions)
+	if err != nil || driver.Database.Port != 3306 || steps[0].Name != "database.sh" {
+		t.Errorf("loaded %+v, and Setup gave %v", driver, err)
+	}
+}
+
 func TestDocumentedConfigLoads(t *testing.T) {
 	driver := new(vault.Config)
 	dir := filepath.Dir(configtest.Load(t, page, driver).Path)

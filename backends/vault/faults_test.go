@@ -15,7 +15,6 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
-	"github.com/jitissuer/jit-issuer/backends/vault"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/vaulttest"
 )
@@ -102,7 +101,7 @@ func TestLostReplies(t *testing.T) {
 	for name, fault := range faults {
 		t.Run("with a token role "+name, func(t *testing.T) {
 			config := s.Config(t)
-			address, reads := s.proxy(t, "/v1/database/creds/", fault)
+			address, reads := s.proxy(t, "/v1/database/creds/"+vaulttest.Role, fault)
 			config.Address = address
 			b := open(t, config)
 			lease, handle := failedIssue(t, b, vaulttest.Role)
@@ -115,7 +114,7 @@ func TestLostReplies(t *testing.T) {
 		})
 		t.Run("without "+name, func(t *testing.T) {
 			config := s.configWith(t, mayRead+mayRevoke, map[string]any{})
-			config.Address, _ = s.proxy(t, "/v1/database/creds/", fault)
+			config.Address, _ = s.proxy(t, "/v1/database/creds/stock", fault)
 			before := s.logins(t, "v-%")
 			failedIssue(t, open(t, config), "stock")
 			if made := s.logins(t, "v-%") - before; made != 1 {
@@ -251,45 +250,4 @@ func TestExistingRole(t *testing.T) {
 		_, err = revoke(t, open(t, config), []byte("{}"))
 		expect.Error(t, err, "not made by a vault backend")
 	})
-}
-
-func TestCheck(t *testing.T) {
-	t.Parallel()
-	s := stack{vaulttest.Start(t)}
-	s.addStockRole(t)
-	const mayLook = `path "database/roles/*" { capabilities = ["read"] }`
-	noDatabase := func(c *vault.Config) { c.Database = nil }
-	for name, c := range map[string]struct {
-		policy string // Empty for what setup prints.
-		change func(*vault.Config)
-		want   string
-		fatal  bool
-	}{
-		"setup tried":    {},
-		"setup read":     {change: noDatabase},
-		"stock tried":    {policy: mayRead + mayRevoke, want: "leaves connections open"},
-		"stock read":     {policy: mayRead + mayRevoke + mayLook, change: noDatabase, want: "leaves connections open"},
-		"stock unseen":   {policy: mayRead + mayRevoke, change: noDatabase, want: "could not tell"},
-		"wrong database": {change: func(c *vault.Config) { c.Database.Name = "absent" }, want: "could not tell"},
-		"no revoking":    {policy: mayRead, want: "may not revoke", fatal: true},
-		"no reading":     {policy: mayRevoke, want: "Vault denied database/creds/stock", fatal: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			config, role := s.Config(t), vaulttest.Role
-			if c.policy != "" {
-				config, role = s.configWith(t, c.policy, map[string]any{}), "stock"
-			}
-			if c.change != nil {
-				c.change(config)
-			}
-			action := vaulttest.Action(t, "role: "+role)
-			found := open(t, config).(backends.Checker).Check(t.Context(), []backends.Action{action, action})
-			if c.want == "" && len(found) > 0 || c.want != "" && (len(found) != 1 || found[0].Fatal != c.fatal || !strings.Contains(found[0].Message, c.want)) {
-				t.Errorf("found %+v, want %q", found, c.want)
-			}
-			if s.logins(t, "v-%")+s.logins(t, "jit-%") > 0 {
-				t.Error("the check left a login behind")
-			}
-		})
-	}
 }

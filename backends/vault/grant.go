@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
@@ -24,12 +25,13 @@ var (
 )
 
 // roleGrant names the Vault role of an action. What a login may do is decided by that
-// role alone: the other fields only tell Setup what to print.
+// role alone: the other fields tell Setup what to print, and Check what to expect.
 type roleGrant struct {
-	Role       string   `yaml:"role" doc:"The Vault database role, which may place enum arguments."`
-	Tables     []string `yaml:"tables" doc:"For setup only: the tables to grant, as table or schema.table."`
-	Privileges []string `yaml:"privileges" doc:"For setup only: select (the default), insert, update, delete or truncate on those tables."`
-	Group      string   `yaml:"group" doc:"For setup only: an existing PostgreSQL role whose rights the logins get, instead of tables."`
+	Role             string        `yaml:"role" doc:"The Vault database role, which may place enum arguments."`
+	Tables           []string      `yaml:"tables" doc:"For setup only: the tables to grant, as table or schema.table."`
+	Privileges       []string      `yaml:"privileges" doc:"For setup only: select (the default), insert, update, delete or truncate on those tables."`
+	Group            string        `yaml:"group" doc:"For setup only: an existing database role whose rights the logins get, instead of tables."`
+	StatementTimeout time.Duration `yaml:"statement_timeout" doc:"For setup only: how long one statement may run; no limit by default."`
 
 	role binding.Template
 	// roles has one entry for each combination of the arguments' values.
@@ -40,6 +42,7 @@ type roleGrant struct {
 type role struct {
 	name, group        string
 	tables, privileges []string
+	statementTimeout   time.Duration
 }
 
 // rendered is a grant with its arguments filled in.
@@ -56,6 +59,8 @@ func (g *roleGrant) Compile(action *binding.Action) ([]string, error) {
 		return nil, setting.Errorf("group", "cannot go with tables; give one or the other")
 	case len(g.Privileges) > 0 && len(g.Tables) == 0:
 		return nil, setting.Errorf("privileges", "needs tables; list them beside it")
+	case g.StatementTimeout != 0 && (g.StatementTimeout < time.Millisecond || g.StatementTimeout > time.Hour):
+		return nil, setting.Errorf("statement_timeout", "%v is out of range; write 1ms to 1h", g.StatementTimeout)
 	}
 	var err error
 	if g.role, err = binding.ParseTemplate(g.Role, action); err != nil {
@@ -117,6 +122,10 @@ func (g *roleGrant) roleFor(action *binding.Action, args binding.Args) (r role, 
 	if r.name, err = fill("role", g.Role, namePattern); err != nil {
 		return r, err
 	}
+	if strings.EqualFold(r.name, guardRole) {
+		return r, setting.Errorf("role", "%s is the issuer's own, and can end others' connections; name another", guardRole)
+	}
+	r.statementTimeout = g.StatementTimeout
 	if g.Group != "" {
 		r.group, err = fill("group", g.Group, groupPattern)
 		return r, err

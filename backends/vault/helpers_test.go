@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -64,6 +65,27 @@ func wantCaveat(t testing.TB, caveat, phrase string) {
 	if !strings.Contains(caveat, phrase) || phrase == "" && caveat != "" {
 		t.Errorf("the caveat is %q, want %q", caveat, phrase)
 	}
+}
+
+// wantFindings checks the actions, and requires one finding for each phrase, in order. A fatal one starts with FATAL.
+func wantFindings(t testing.TB, b backends.Backend, actions []backends.Action, phrases ...string) {
+	t.Helper()
+	found := b.(backends.Checker).Check(t.Context(), actions)
+	matches := func(finding backends.Finding, phrase string) bool {
+		phrase, fatal := strings.CutPrefix(phrase, "FATAL ")
+		return finding.Fatal == fatal && strings.Contains(finding.Message, phrase)
+	}
+	if !slices.EqualFunc(found, phrases, matches) {
+		t.Errorf("found %+v, want %q", found, phrases)
+	}
+}
+
+// catalogue returns an action for each grant.
+func catalogue(t testing.TB, grants ...string) (actions []backends.Action) {
+	for _, grant := range grants {
+		actions = append(actions, vaulttest.Action(t, grant))
+	}
+	return actions
 }
 
 func (s stack) conformance(t *testing.T, config *vault.Config, role string) {
@@ -154,25 +176,34 @@ func (s stack) addStockRole(t testing.TB) {
 }
 
 const (
-	mayRead   = `path "database/creds/*" { capabilities = ["read"] }` + "\n"
+	// mayRead leaves out the guard's role, which a deployment with roles of its own may lack.
+	mayRead   = `path "database/creds/*" { capabilities = ["read"] }` + "\n" + `path "database/creds/jit-guard" { capabilities = ["deny"] }` + "\n"
+	mayLook   = `path "database/roles/*" { capabilities = ["read"] }` + "\n"
 	mayRevoke = `path "sys/leases/revoke/database/*" { capabilities = ["update"] }` + "\n"
 )
 
 func policyName(t testing.TB) string { return strings.ToLower(filepath.Base(t.Name())) }
 
-func (s stack) setPolicy(t testing.TB, policy string) {
-	s.Vault.Call(t, "PUT", "sys/policies/acl/"+policyName(t), map[string]any{"policy": policy})
+func setPolicy(t testing.TB, v *testenv.Vault, policy string) {
+	v.Call(t, "PUT", "sys/policies/acl/"+policyName(t), map[string]any{"policy": policy})
 }
 
-// configWith returns a config whose token has the policy, and is made with the options.
-func (s stack) configWith(t testing.TB, policy string, options map[string]any) *vault.Config {
+func (s stack) setPolicy(t testing.TB, policy string) { setPolicy(t, s.Vault, policy) }
+
+// tokenWith returns the file of a token that has the policy, and is made with the options.
+func tokenWith(t testing.TB, v *testenv.Vault, policy string, options map[string]any) setting.File {
 	t.Helper()
-	s.setPolicy(t, policy)
+	setPolicy(t, v, policy)
 	options["policies"] = []string{policyName(t)}
-	auth := s.Vault.Call(t, "POST", "auth/token/create", options)["auth"].(map[string]any)
+	auth := v.Call(t, "POST", "auth/token/create", options)["auth"].(map[string]any)
 	file := filepath.Join(t.TempDir(), "token")
 	expect.OK(t, os.WriteFile(file, fmt.Append(nil, auth["client_token"]), 0o600))
+	return setting.File(file)
+}
+
+func (s stack) configWith(t testing.TB, policy string, options map[string]any) *vault.Config {
+	t.Helper()
 	config := s.Config(t)
-	config.TokenFile = setting.File(file)
+	config.TokenFile = tokenWith(t, s.Vault, policy, options)
 	return config
 }

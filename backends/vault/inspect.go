@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"path"
 	"strconv"
 	"strings"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 	"github.com/jitissuer/jit-issuer/internal/vaultclient"
@@ -42,13 +42,39 @@ const (
 			WHERE usename = $1 OR usesysid = $2::oid OR $2::oid = 0 AND usesysid IS NOT NULL AND usename IS NULL)`
 )
 
-// loginState is what the database shows of a revoked login.
-type loginState struct {
-	// seen is false if we could not look at the primary. The other fields then mean nothing.
-	seen                        bool
-	exists, canLogIn, connected bool
-	// starting says that someone's connection, which may be this login's, would not finish starting.
-	starting bool
+// askFunc returns the columns of a query's one row, as queryRow does.
+type askFunc func(ctx context.Context, sql string, params ...[]byte) ([]string, error)
+
+// inspectPostgres looks at a login that Vault has revoked. An error means that a later try may see more.
+func (b *backend) inspectPostgres(ctx context.Context, h handle, tried outcome) (loginState, error) {
+	// Only an oid shows that the login was on the guard's server: one mount can have several.
+	if h.OID != 0 {
+		mine := &inspection{login: h}
+		err := b.watch(ctx, b.askPostgres, h.role(), []*inspection{mine})
+		b.guard.relieve(ctx, err)
+		if !isNoGuard(err) {
+			return mine.state, err
+		}
+	}
+	if tried != refused {
+		return loginState{}, nil
+	}
+	return b.inspect(ctx, h)
+}
+
+// askPostgres runs a query as the guard.
+func (b *backend) askPostgres(ctx context.Context, sql string, params ...[]byte) (row []string, err error) {
+	err = b.guard.postgres.use(ctx, func(ctx context.Context, conn postgresConn) (err error) {
+		row, err = queryRow(ctx, conn.PgConn, sql, params...)
+		switch {
+		case isCrowded(err):
+			return crowded(err)
+		case pgguard.Code(err) != "":
+			return &noGuardError{fmt.Sprintf("a query of role %s failed with SQLSTATE %s; the database's log has the cause", guardRole, pgguard.Code(err))}
+		}
+		return err
+	})
+	return row, err
 }
 
 // inspection is one revocation's request for a loginState.
@@ -81,9 +107,9 @@ func (q *inspectionQueue) takeAll() (taken []*inspection) {
 }
 
 // inspect looks at a login through an inspector: another login of the same Vault role, minted for the purpose,
-// because the issuer has no account in the database. An error means that a later try may see more.
+// for want of a guard. An error means that a later try may see more.
 func (b *backend) inspect(ctx context.Context, h handle) (loginState, error) {
-	role := path.Base(path.Dir(h.Lease))
+	role := h.role()
 	stored, _ := b.inspections.LoadOrStore(role, &inspectionQueue{turn: make(chan struct{}, 1)})
 	queue, mine := stored.(*inspectionQueue), &inspection{login: h, done: make(chan struct{})}
 	queue.add(mine)
@@ -128,7 +154,10 @@ func (b *backend) inspectAll(ctx context.Context, role string, batch []*inspecti
 	defer conn.Close(ctx)
 	lookCtx, cancel := context.WithTimeout(ctx, vaultclient.SilenceLimit)
 	defer cancel()
-	err = b.watch(lookCtx, conn, role, batch)
+	ask := func(ctx context.Context, sql string, params ...[]byte) ([]string, error) {
+		return queryRow(ctx, conn, sql, params...)
+	}
+	err = b.watch(lookCtx, ask, role, batch)
 	if _, refused := errors.AsType[*pgconn.PgError](err); err != nil && (!refused || conn.IsClosed()) {
 		return errors.Join(errors.New("the connection to the database broke while the issuer looked for the login's connections"), lookCtx.Err())
 	}
@@ -141,15 +170,15 @@ func isTransient(err error) bool {
 }
 
 // watch reads the logins' states, once the connections that were starting have shown whose they are.
-func (b *backend) watch(ctx context.Context, conn *pgconn.PgConn, role string, batch []*inspection) error {
-	starting, err := b.awaitStartups(ctx, conn, role)
+func (b *backend) watch(ctx context.Context, ask askFunc, role string, batch []*inspection) error {
+	starting, err := b.awaitStartups(ctx, ask, role)
 	if err != nil {
 		return err
 	}
 	began := time.Now()
 	for _, i := range batch {
 		for {
-			row, err := queryRow(ctx, conn, findLogin, []byte(i.login.Username), []byte(strconv.FormatUint(uint64(i.login.OID), 10)))
+			row, err := ask(ctx, findLogin, []byte(i.login.Username), []byte(strconv.FormatUint(uint64(i.login.OID), 10)))
 			if err != nil {
 				return err
 			}
@@ -165,10 +194,10 @@ func (b *backend) watch(ctx context.Context, conn *pgconn.PgConn, role string, b
 
 // awaitStartups waits for the connections that are starting now, and reports whether any is left. One that starts
 // later cannot be a revoked login's.
-func (b *backend) awaitStartups(ctx context.Context, conn *pgconn.PgConn, role string) (left bool, err error) {
+func (b *backend) awaitStartups(ctx context.Context, ask askFunc, role string) (left bool, err error) {
 	var starting []byte
 	for began := time.Now(); time.Since(began) < startupWait; {
-		row, err := queryRow(ctx, conn, findStarting, starting)
+		row, err := ask(ctx, findStarting, starting)
 		if err != nil || row[0] == "{}" {
 			return false, err
 		}
@@ -186,9 +215,10 @@ func (b *backend) awaitStartups(ctx context.Context, conn *pgconn.PgConn, role s
 // endsStartups reports whether a role revokes with the statement that Setup prints, which ends the login's starting
 // connections. Any that we then see is someone else's, and must not put a caveat on this lease.
 func (b *backend) endsStartups(ctx context.Context, role string) bool {
-	ours, _ := setupFiles.ReadFile("setup/drop.sql") // It is embedded.
-	// Only the work is compared, because a role from an earlier release sets its variables in another way.
+	ours, _ := setupFiles.ReadFile("setup/disconnect.sql") // It is embedded.
+	// Only the loop is compared, because a role from an earlier release has other lines around it.
 	_, work, _ := strings.Cut(string(ours), "IF login IS NULL THEN RETURN; END IF;")
+	work, _, _ = strings.Cut(work, "END $disconnect$")
 	reply, err := b.vault.Do(ctx, http.MethodGet, b.config.Mount+"/roles/"+role, nil)
 	return err == nil && work != "" && strings.Contains(fmt.Sprint(reply.Data["revocation_statements"]), strings.TrimSpace(work))
 }

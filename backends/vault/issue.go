@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/jitissuer/jit-issuer/backends"
@@ -29,8 +30,10 @@ const (
 type backend struct {
 	config Config
 	vault  *vaultclient.Client
-	// postgres is nil unless config.Database is set.
+	// postgres, mysql and guard are nil unless config.Database is set.
 	postgres *pgconn.Config
+	mysql    *mysql.Config
+	guard    *guard
 	now      func() time.Time
 	ledger   backends.Ledger
 	// Two caches, each mapping a role to the expiry of its entry: the roles whose leases we may revoke, and those
@@ -40,9 +43,16 @@ type backend struct {
 	noOID sync.Map
 	// inspections maps a role to its *inspectionQueue.
 	inspections sync.Map
+	// engines maps a role to its learnedEngine.
+	engines sync.Map
 }
 
-func (b *backend) Close() error { return b.vault.Close() }
+func (b *backend) Close() error {
+	if b.guard != nil {
+		b.guard.close()
+	}
+	return b.vault.Close()
+}
 
 func (b *backend) isCached(cache *sync.Map, role string) bool {
 	until, ok := cache.Load(role)
@@ -51,11 +61,18 @@ func (b *backend) isCached(cache *sync.Map, role string) bool {
 
 func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
 	var grant rendered
-	if err := json.Unmarshal(req.Grant, &grant); err != nil || !namePattern.MatchString(grant.Role) {
+	if err := json.Unmarshal(req.Grant, &grant); err != nil || !namePattern.MatchString(grant.Role) || grant.Role == guardRole {
 		return backends.Credential{}, errors.New("the grant names no Vault role")
 	}
 	if err := b.mayRevoke(ctx, grant.Role); err != nil {
 		return backends.Credential{}, err
+	}
+	e, err := b.engineOf(ctx, grant.Role)
+	if err != nil {
+		return backends.Credential{}, err
+	}
+	if b.guard != nil && e.isPostgres() && b.guard.killer.Load() == nil {
+		_ = b.readyGuard(ctx, e) // It must have its locks before a login can take them all. Check warns if it cannot.
 	}
 	login, err := b.mint(ctx, req, grant.Role)
 	if err != nil {
@@ -67,6 +84,9 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 		return backends.Credential{}, fmt.Errorf("%s gave no lease, so nothing could be revoked; set mount to a database engine", b.config.credsPath(grant.Role))
 	}
 	h := handle{Lease: login.LeaseID}
+	if !e.isPostgres() {
+		h.Engine = e
+	}
 	if username == "" || password == "" {
 		return backends.Credential{}, b.abandon(ctx, req, h, fmt.Errorf("role %s gave no password; set its credential_type to password", grant.Role))
 	}
@@ -74,12 +94,16 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	if err != nil {
 		return backends.Credential{}, b.abandon(ctx, req, h, err)
 	}
-	if b.postgres != nil {
+	switch {
+	case b.guard != nil && e.isPostgres():
 		h.Username, h.Password, h.OID = username, password, b.oidOf(ctx, grant.Role, username, secret.New(password))
+	case b.guard != nil && e.isMySQL():
+		h.Username, h.Password = username, password
+		h.Found, _, _ = b.mysqlAccountExists(ctx, username) // Failing that, the receipt has a caveat.
 	}
 	return backends.Credential{
 		Fields:     map[string]secret.Value{"username": secret.New(username), "password": secret.New(password)},
-		Connection: b.config.Database.connection(),
+		Connection: b.config.Database.connection(e),
 		Name:       username,
 		Handle:     h.encode(),
 		ValidUntil: validUntil,
@@ -143,12 +167,7 @@ func (b *backend) setLeaseTTL(ctx context.Context, login vaultclient.Reply, expi
 	}
 	ends := now.Add(seconds(login.LeaseDuration))
 	if seconds(login.LeaseDuration) != ttl && login.Renewable {
-		body := map[string]any{"increment": int(ttl.Seconds())}
-		renewed, err := b.vault.Do(ctx, http.MethodPut, "sys/leases/renew/"+login.LeaseID, body)
-		if vaultclient.Denied(err) { // Vault's default policy allows only this other form.
-			body["lease_id"] = login.LeaseID
-			renewed, err = b.vault.Do(ctx, http.MethodPut, "sys/leases/renew", body)
-		}
+		renewed, err := b.renewLease(ctx, login.LeaseID, ttl)
 		if err == nil {
 			ends = b.now().Add(seconds(renewed.LeaseDuration))
 		} else if !vaultclient.Denied(err) {
@@ -156,6 +175,17 @@ func (b *backend) setLeaseTTL(ctx context.Context, login vaultclient.Reply, expi
 		}
 	}
 	return earlier(ends, login.TokenExpires), nil
+}
+
+// renewLease asks that a Vault lease end after ttl, or after its role's default if that is 0.
+func (b *backend) renewLease(ctx context.Context, id string, ttl time.Duration) (vaultclient.Reply, error) {
+	body := map[string]any{"increment": int(ttl.Seconds())}
+	renewed, err := b.vault.Do(ctx, http.MethodPut, "sys/leases/renew/"+id, body)
+	if vaultclient.Denied(err) { // Vault's default policy allows only this other form.
+		body["lease_id"] = id
+		return b.vault.Do(ctx, http.MethodPut, "sys/leases/renew", body)
+	}
+	return renewed, err
 }
 
 // abandon arranges the revocation of a login that will not be delivered, and returns cause. It records the handle

@@ -24,9 +24,16 @@ type handle struct {
 	Password string `json:"password,omitempty"`
 	// OID is the login's in PostgreSQL, or 0 if that is unknown. Its connections keep it after the login is dropped.
 	OID uint32 `json:"oid,omitempty"`
+	// Engine is empty for PostgreSQL.
+	Engine engine `json:"engine,omitempty"`
+	// Found says that the guard saw the new login in MySQL, so that its absence there means something.
+	Found bool `json:"found,omitempty"`
 	// Undelivered says that Issue failed, so nobody can have connected.
 	Undelivered bool `json:"undelivered,omitempty"`
 }
+
+// role returns the Vault role that made the login.
+func (h handle) role() string { return path.Base(path.Dir(h.Lease)) }
 
 func (h handle) encode() []byte {
 	data, _ := json.Marshal(h) //nolint:gosec // Strings always encode, and handles are stored encrypted.
@@ -49,14 +56,17 @@ func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 		}
 		return backends.Accepted, nil
 	}
-	if err := b.revokeLease(ctx, h.Lease); err != nil {
+	if err := b.endLogin(ctx, h); err != nil {
 		return "", err
 	}
 	if h.Undelivered {
 		return backends.Accepted, nil
 	}
 	how, caveat := backends.Accepted, caveatNoDatabase
-	if b.postgres != nil && h.Password != "" {
+	if h.Engine == engineOther {
+		caveat = caveatOtherEngine
+	}
+	if b.guard != nil && h.Password != "" {
 		var err error
 		if how, caveat, err = b.verify(ctx, h); err != nil {
 			return "", err
@@ -66,6 +76,20 @@ func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 		rev.Caveat(caveat)
 	}
 	return how, nil
+}
+
+// endLogin has the guard end the login's connections, which nothing that delays Vault can prevent, and Vault revoke it.
+func (b *backend) endLogin(ctx context.Context, h handle) error {
+	if b.guard == nil || h.Username == "" {
+		return b.revokeLease(ctx, h.Lease)
+	}
+	stop := b.keepKilling(ctx, h)
+	defer stop()
+	err := b.revokeLease(ctx, h.Lease)
+	if b.guard.relieve(ctx, err) {
+		return b.revokeLease(ctx, h.Lease)
+	}
+	return err
 }
 
 // revokeLease revokes a Vault lease, and waits until the database has run the statements. The id goes in the URL,

@@ -170,13 +170,26 @@ func tokenReviewer(t *testing.T, known string) string {
 	return server.URL
 }
 
+func TestSetupRefusesWhatAnEngineCannotDo(t *testing.T) {
+	for phrase, c := range map[string]struct{ engine, mount, grant string }{
+		"grant delete instead": {"mysql", "", "role: r, tables: [orders], privileges: [truncate]"},
+		"up to 16":             {"mariadb", "the-teams-own-mount", "role: r"},
+		"make it yourself":     {"other", "", "role: r, tables: [orders]"},
+	} {
+		config := &vault.Config{Address: "http://127.0.0.1", TokenFile: "token", Engine: c.engine, Mount: c.mount}
+		_, err := config.Setup(catalogue(t, c.grant))
+		expect.Error(t, err, phrase)
+	}
+}
+
 func TestSetupRefusesWhatWouldWiden(t *testing.T) {
 	for phrase, grants := range map[string][]string{
-		"other rights":        {"role: r, tables: [orders]", "role: r, tables: [salaries]"},
-		"one role for each":   {"role: r, group: payroll", "role: r, tables: [orders]"},
-		"differ only in case": {"role: r", "role: R"},
-		"63 bytes":            {"role: " + strings.Repeat("r", 60)},
-		"no action":           {},
+		"other rights":              {"role: r, tables: [orders]", "role: r, tables: [salaries]"},
+		"one role for each":         {"role: r, group: payroll", "role: r, tables: [orders]"},
+		"differ only in case":       {"role: r", "role: R"},
+		"63 bytes":                  {"role: " + strings.Repeat("r", 60)},
+		"another statement_timeout": {"role: r, statement_timeout: 1s", "role: r, statement_timeout: 2s"},
+		"no action":                 {},
 	} {
 		var actions []backends.Action
 		for _, grant := range grants {

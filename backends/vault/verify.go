@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/secret"
 )
@@ -21,9 +19,12 @@ const (
 	survivorRetry = time.Minute
 )
 
-// The caveats of a revocation. Each holds the login's name, except the first.
+// The caveats of a revocation. Each holds the login's name, except the first two.
 const (
-	caveatNoDatabase  = "Connections that the login had open may still work: the issuer can look for them only in PostgreSQL, with database set on the backend."
+	caveatNoDatabase  = "Connections that the login had open may still work: the issuer can look for them only in PostgreSQL, MySQL and MariaDB, with database set on the backend."
+	caveatOtherEngine = "Connections that the login had open may still work: the issuer cannot look for them in this engine."
+	caveatNoGuard     = "Connections of login %s may still work: the issuer could not look for them, so check that it has role " + guardRole + " and can log in to the primary that database names."
+	caveatPrepared    = "A prepared XA transaction, perhaps of login %s, holds its locks and can still be committed: find it with XA RECOVER, and roll it back."
 	caveatUnreachable = "Connections of login %s may still work: the issuer could not look for them, so check that it can log in to the primary that database names."
 	caveatConnected   = "A connection of login %s outlived its revocation and may still work: end it, and give the role the revocation statements that `issuer setup vault` prints."
 	caveatOrphan      = "A connection of a dropped login, perhaps %s, is open and may still work: end those that have no usename in pg_stat_activity."
@@ -39,11 +40,11 @@ const (
 func (b *backend) verify(ctx context.Context, h handle) (how backends.How, caveat string, err error) {
 	key := survivorPrefix + h.Username + " "
 	survivor := fmt.Sprintf("login %s still works after Vault took its revocation; end its connections and drop it by hand, and correct the role's revocation_statements", h.Username)
-	conn, connectErr := b.connect(ctx, h.Username, secret.New(h.Password))
-	if connectErr == nil {
-		_ = conn.Close(ctx) // What matters is that it opened.
+	conn, tried := b.connectAs(ctx, h.Engine, h.Username, secret.New(h.Password))
+	if conn != nil {
+		conn.close(ctx)
 	}
-	if connectErr == nil || atItsConnectionLimit(connectErr) {
+	if tried == works {
 		_ = b.ledger.Put(ctx, key, nil, b.now().Add(survivorRetention)) // The next attempt tries again.
 		return "", "", errors.New(survivor)
 	}
@@ -54,21 +55,68 @@ func (b *backend) verify(ctx context.Context, h handle) (how backends.How, cavea
 	if err != nil {
 		return "", "", errors.New("the issuer cannot read its store")
 	}
-	how, state := backends.Accepted, loginState{}
-	if loginRefused(connectErr) {
-		how = backends.Verified
-		if state, err = b.inspect(ctx, h); err != nil {
-			return "", "", err
-		}
+	var state loginState
+	if h.Engine.isMySQL() {
+		state, err = b.inspectMySQL(ctx, h)
+		state.canLogIn = state.exists && tried != locked
+	} else {
+		state, err = b.inspectPostgres(ctx, h, tried)
+	}
+	if err != nil {
+		return "", "", err
 	}
 	if len(survived) > 0 && (!state.seen || state.exists) {
 		return "", "", &backends.RetryError{At: b.now().Add(survivorRetry), Reason: survivor}
 	}
-	return how, state.caveat(h), nil
+	if tried == untried {
+		return backends.Accepted, state.caveat(h), nil
+	}
+	return backends.Verified, state.caveat(h), nil
+}
+
+// outcome is what a connection attempt shows of a login.
+type outcome int
+
+const (
+	// untried means that the attempt failed before the server judged the login.
+	untried outcome = iota
+	works
+	refused
+	// locked means refused whatever the password.
+	locked
+)
+
+// connectAs logs in. The connection is nil if that failed.
+func (b *backend) connectAs(ctx context.Context, e engine, username string, password secret.Value) (connection, outcome) {
+	if e.isMySQL() {
+		conn, err := b.connectMySQL(ctx, username, password)
+		if err != nil {
+			return nil, mysqlOutcome(err)
+		}
+		return conn, works
+	}
+	conn, err := b.connect(ctx, username, password)
+	if err != nil {
+		return nil, postgresOutcome(err)
+	}
+	return postgresConn{conn}, works
+}
+
+// loginState is what the database shows of a revoked login.
+type loginState struct {
+	// seen is false if we could not look at the primary. The other fields then mean nothing.
+	seen                        bool
+	exists, canLogIn, connected bool
+	// starting says that someone's connection, which may be this login's, would not finish starting.
+	starting bool
+	// prepared says that someone's XA transaction, which may be this login's, stays prepared.
+	prepared bool
 }
 
 func (s loginState) caveat(h handle) string {
 	switch {
+	case !s.seen && h.Engine.isMySQL():
+		return fmt.Sprintf(caveatNoGuard, h.Username)
 	case !s.seen:
 		return fmt.Sprintf(caveatUnreachable, h.Username)
 	case s.connected && h.OID == 0 && !s.exists:
@@ -79,13 +127,8 @@ func (s loginState) caveat(h handle) string {
 		return fmt.Sprintf(caveatEnabled, h.Username)
 	case s.starting:
 		return fmt.Sprintf(caveatStarting, h.Username)
+	case s.prepared:
+		return fmt.Sprintf(caveatPrepared, h.Username)
 	}
 	return ""
-}
-
-// atItsConnectionLimit reports whether the login has too many connections. PostgreSQL says so only after it has
-// accepted the password, so the login still works.
-func atItsConnectionLimit(err error) bool {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && refusal.Code == "53300" && refusal.Routine == "InitializeSessionUserId"
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -178,6 +177,7 @@ func (s stack) reconnects(t *testing.T) {
 	b := open(t, s.Config(t))
 	for range 5 {
 		cred := issue(t, b, vaulttest.Role)
+		first := s.connect(t, cred, readOrders)
 		var clients sync.WaitGroup
 		conns := make(chan *pgx.Conn, 81)
 		for range 4 {
@@ -192,7 +192,6 @@ func (s stack) reconnects(t *testing.T) {
 				}
 			})
 		}
-		first := s.connect(t, cred, readOrders)
 		mustRevoke(t, b, cred.Handle, backends.Verified)
 		clients.Wait()
 		conns <- first
@@ -227,31 +226,5 @@ func (s stack) wantEnd(t *testing.T, cred backends.Credential, want time.Time) {
 	enforced := ask[time.Time](t, s, "SELECT rolvaliduntil FROM pg_roles WHERE rolname = $1", cred.Name)
 	if cred.ValidUntil.Sub(want).Abs() > 20*time.Second || enforced.Sub(want).Abs() > 20*time.Second {
 		t.Errorf("promised %v and PostgreSQL enforces %v; want %v", cred.ValidUntil, enforced, want)
-	}
-}
-
-// BenchmarkLease reports medians on durable servers: a mint, the time from Revoke
-// to the death of a running query, and the whole of Revoke.
-func BenchmarkLease(b *testing.B) {
-	s := stack{vaulttest.StartOn(b, testenv.StartPostgresVersion(b, 18, "fsync=on"), testenv.StartVault(b, testenv.VaultOnDisk))}
-	backend := open(b, s.Config(b))
-	times := map[string][]time.Duration{}
-	for b.Loop() {
-		start := time.Now()
-		cred := issue(b, backend, vaulttest.Role)
-		times["mint"] = append(times["mint"], time.Since(start))
-		running, killed := s.startQuery(b, cred), make(chan time.Time)
-		go func() {
-			expect.Error(b, <-running, terminated)
-			killed <- time.Now()
-		}()
-		start = time.Now()
-		mustRevoke(b, backend, cred.Handle, backends.Verified)
-		times["revoke"] = append(times["revoke"], time.Since(start))
-		times["kill"] = append(times["kill"], (<-killed).Sub(start))
-	}
-	for name, samples := range times {
-		slices.Sort(samples)
-		b.ReportMetric(samples[len(samples)/2].Seconds()*1000, name+"-ms")
 	}
 }

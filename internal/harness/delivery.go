@@ -39,7 +39,7 @@ func deliveryOf(lease *client.Lease) (delivery, error) {
 			asked = new(deliverer.Deliver(backends.Credential{Fields: lease.Credential, Connection: lease.Connection}))
 		}
 	}
-	if asked == nil {
+	if asked == nil || len(asked.Settings)+len(asked.Secrets)+len(asked.Files)+len(asked.Addresses) == 0 && asked.GitOrigin == "" {
 		return delivery{genericDelivery(lease), lease.BackendType, lease.ExpiresAt}, nil
 	}
 	d := delivery{*asked, lease.BackendType, lease.ExpiresAt}
@@ -120,7 +120,7 @@ func (d delivery) setSecrets(env environment, dir string) error {
 		}
 		env[name] = file.Name()
 	}
-	return nil
+	return d.setMySQLOptions(env, dir)
 }
 
 func (d delivery) hasAWSKeys() bool { return !d.Secrets["AWS_ACCESS_KEY_ID"].IsZero() }
@@ -200,7 +200,12 @@ func handOver(cmd *exec.Cmd, env environment, dir string, requests []LeaseReques
 		if request.FD == 0 {
 			continue
 		}
-		claim(i) // If another lease has the usual names, the numbered ones below still serve.
+		// If another lease has the usual names, the numbered ones below still serve.
+		if takenBy := claim(i); takenBy == "" {
+			if err := deliveries[i].setMySQLOptions(env, dir); err != nil {
+				return err
+			}
+		}
 		for name, value := range deliveries[i].settings() {
 			env[fmt.Sprintf("ISSUER_FD%d_%s", request.FD, strings.TrimPrefix(name, "ISSUER_"))] = value
 		}

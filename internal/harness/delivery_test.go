@@ -2,8 +2,10 @@ package harness
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -71,6 +73,27 @@ func TestOnlyPostgreSQLsPasswordGoesToLibpq(t *testing.T) {
 		if len(env) != 1 || env[want] != "p" {
 			t.Errorf("%s gets %v, want only %s", backendType, env, want)
 		}
+	}
+}
+
+func TestVaultsOtherEnginesGetNeutralNames(t *testing.T) {
+	d := fromEarlierIssuer(t, "vault", at{"engine": "other", "port": "6379"}, "password", "p")
+	env := d.settings()
+	expect.OK(t, d.setSecrets(env, t.TempDir()))
+	want := environment{"ISSUER_CREDENTIAL_PASSWORD": "p", "ISSUER_CONNECTION_ENGINE": "other", "ISSUER_CONNECTION_PORT": "6379"}
+	if !maps.Equal(env, want) || !slices.Equal(d.ports(), []uint16{6379}) {
+		t.Errorf("got %v, and ports %d", env, d.ports())
+	}
+}
+
+func TestASettingAddsNoOptionForMySQL(t *testing.T) {
+	env := environment{}
+	d := fromEarlierIssuer(t, "vault", at{"engine": "mysql", "database": "shop\"\nplugin-dir=/tmp"}, "username", "u", "password", "p")
+	expect.OK(t, d.setSecrets(env, t.TempDir()))
+	text, err := os.ReadFile(filepath.Join(env["MYSQL_HOME"], "my.cnf"))
+	expect.OK(t, err)
+	if want := "[client]\nuser=\"u\"\n[mysql]\n" + `database="shop\"\nplugin-dir=/tmp"` + "\n"; string(text) != want {
+		t.Errorf("the file is:\n%s", text)
 	}
 }
 

@@ -96,9 +96,16 @@ func postgresRoots(sslMode string) string {
 	paths := []string{filepath.Join("/", confine.HomeDir(), ".postgresql", "root.crt")}
 	// Without a check of the name, any certificate from a public authority would pass.
 	if sslMode == "verify-full" {
-		paths = append(paths, os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt",
-			"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem")
+		paths = append(append(paths, os.Getenv("SSL_CERT_FILE")), systemRoots...)
 	}
+	return firstExisting(paths)
+}
+
+// systemRoots are where systems keep the certificates of public authorities.
+var systemRoots = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+
+// firstExisting returns "" if none of the files exists.
+func firstExisting(paths []string) string {
 	for _, path := range paths {
 		if _, err := os.Stat(path); err == nil { //nolint:gosec // The user's own variables.
 			return path

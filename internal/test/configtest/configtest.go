@@ -25,11 +25,16 @@ providers:
 // backend's section is decoded into driver.
 func Load(t testing.TB, page docstest.Page, driver backends.Driver) *config.Config {
 	t.Helper()
+	return LoadAs(t, page, strings.TrimSuffix(filepath.Base(page.Path()), ".md"), driver)
+}
+
+// LoadAs is Load for a page with another name.
+func LoadAs(t testing.TB, page docstest.Page, backendType string, driver backends.Driver) *config.Config {
+	t.Helper()
 	dir := t.TempDir()
 	path := filepath.Join(dir, "issuer.yaml")
 	expect.OK(t, os.WriteFile(path, []byte(preamble+page.Example(t, "backends:")), 0o600))
 	expect.OK(t, os.WriteFile(filepath.Join(dir, "policy.cedar"), []byte("permit (principal, action, resource);"), 0o600))
-	backendType := strings.TrimSuffix(filepath.Base(page.Path()), ".md")
 	loaded, err := config.Load(path, config.Options{
 		Drivers: map[string]func() backends.Driver{backendType: func() backends.Driver { return driver }},
 	})

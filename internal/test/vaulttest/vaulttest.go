@@ -1,4 +1,4 @@
-// Package vaulttest gives a test a real PostgreSQL and Vault, prepared by the
+// Package vaulttest gives a test a real database and Vault, prepared by the
 // very steps that the vault backend prints for operators.
 package vaulttest
 
@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -84,21 +85,27 @@ func Action(t testing.TB, grant string, args ...binding.Arg) backends.Action {
 	return action
 }
 
-// Apply runs setup's steps unchanged, as their titles say to, with any further variables.
+// Apply runs setup's steps unchanged, as their titles say to, with a new password and any further variables.
 func (s *Stack) Apply(t testing.TB, steps []backends.Step, env ...string) {
 	t.Helper()
-	env = append(s.Vault.Env(), append(env, "JIT_VAULT_PASSWORD="+rand.Text(), "PGPASSWORD="+s.Postgres.Password)...)
+	env = append(env, "JIT_VAULT_PASSWORD="+rand.Text())
 	for _, step := range steps {
-		cmd := exec.Command("sh", "-c", step.Text) //nolint:gosec // Running the printed script is the point.
-		if strings.HasSuffix(step.Name, ".sql") {
-			cmd = exec.Command(s.Postgres.Psql, "-X", "postgres://postgres@"+s.Postgres.Addr+"/"+Database) //nolint:gosec // The test's own server.
-			cmd.Stdin = strings.NewReader(step.Text)
-		}
-		cmd.Env = env
-		if out, err := cmd.CombinedOutput(); err != nil {
+		if out, err := s.Run(step, env...); err != nil {
 			t.Fatalf("%s: %v\n%s", step.Name, err, out)
 		}
 	}
+}
+
+// Run runs one step with only the given variables beside the admins' logins, and returns what it printed.
+func (s *Stack) Run(step backends.Step, env ...string) (string, error) {
+	cmd := exec.Command("sh", "-c", step.Text) //nolint:gosec // Running the printed script is the point.
+	if strings.HasSuffix(step.Name, ".sql") {
+		cmd = exec.Command(s.Postgres.Psql, "-X", "postgres://postgres@"+s.Postgres.Addr+"/"+Database) //nolint:gosec // The test's own server.
+		cmd.Stdin = strings.NewReader(step.Text)
+	}
+	cmd.Env = slices.Concat(s.Vault.Env(), env, []string{"PGPASSWORD=" + s.Postgres.Password})
+	out, err := cmd.CombinedOutput()
+	return string(out), err
 }
 
 // Connect logs in to the database. The caller closes the connection.

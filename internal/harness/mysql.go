@@ -1,0 +1,59 @@
+package harness
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// setMySQLOptions writes the option files of the mysql and mariadb clients into dir, if the delivery is for them: they
+// read a password and an address from variables, but not a user, a database or a TLS mode. An option file can load
+// code, so a backend may not send one. These hold no secret.
+func (d delivery) setMySQLOptions(env environment, dir string) error {
+	if d.Settings["MYSQL_USER"] == "" {
+		return nil
+	}
+	mode := d.Settings["MYSQL_SSL_MODE"]
+	// Without a host, the clients are left to find the server as they usually do.
+	shared := option("user", d.Settings["MYSQL_USER"])
+	if host := d.Settings["MYSQL_HOST"]; host != "" {
+		shared += option("host", host) + option("port", d.Settings["MYSQL_TCP_PORT"]) + "protocol=TCP\n"
+	}
+	forMySQL, forMariaDB := option("ssl-mode", mode), ""
+	switch mode {
+	case "":
+	case "DISABLED":
+		forMySQL, forMariaDB = forMySQL+"loose-get-server-public-key\n", "skip-ssl\n"
+	case "PREFERRED", "REQUIRED":
+		forMariaDB = "ssl\nskip-ssl-verify-server-cert\n"
+	default:
+		paths := []string{os.Getenv("SSL_CERT_FILE")}
+		// Without a check of the name, any certificate from a public authority would pass.
+		if mode == "VERIFY_IDENTITY" {
+			paths = append(paths, systemRoots...)
+		}
+		shared += option("ssl-ca", firstExisting(paths))
+		forMariaDB = "ssl\nssl-verify-server-cert\n"
+	}
+	// Each client refuses some of the other's options. MariaDB's looks in MYSQL_HOME only if its own is not set.
+	for variable, own := range map[string]string{"MYSQL_HOME": forMySQL, "MARIADB_HOME": forMariaDB} {
+		folder, err := os.MkdirTemp(dir, "mysql-")
+		if err != nil {
+			return err
+		}
+		text := "[client]\n" + shared + own + "[mysql]\n" + option("database", d.Settings["MYSQL_DATABASE"])
+		if err := os.WriteFile(filepath.Join(folder, "my.cnf"), []byte(text), 0o600); err != nil {
+			return err
+		}
+		env[variable] = folder
+	}
+	return nil
+}
+
+// option returns a line of an option file, in which value stays text, or nothing for an empty value.
+func option(name, value string) string {
+	if value == "" {
+		return ""
+	}
+	return name + `="` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`).Replace(value) + "\"\n"
+}
