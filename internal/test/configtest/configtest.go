@@ -25,6 +25,12 @@ providers:
 // backend's section is decoded into driver. Each of actions names one more, from a later example on the page.
 func Load(t testing.TB, page docstest.Page, driver backends.Driver, actions ...string) *config.Config {
 	t.Helper()
+	return LoadAs(t, page, strings.TrimSuffix(filepath.Base(page.Path()), ".md"), driver, actions...)
+}
+
+// LoadAs is Load for a page with another name.
+func LoadAs(t testing.TB, page docstest.Page, backendType string, driver backends.Driver, actions ...string) *config.Config {
+	t.Helper()
 	text := preamble + page.Example(t, "backends:")
 	for _, action := range actions {
 		text += strings.TrimPrefix(page.Example(t, "- name: "+action), "actions:\n")
@@ -33,7 +39,6 @@ func Load(t testing.TB, page docstest.Page, driver backends.Driver, actions ...s
 	path := filepath.Join(dir, "issuer.yaml")
 	expect.OK(t, os.WriteFile(path, []byte(text), 0o600))
 	expect.OK(t, os.WriteFile(filepath.Join(dir, "policy.cedar"), []byte("permit (principal, action, resource);"), 0o600))
-	backendType := strings.TrimSuffix(filepath.Base(page.Path()), ".md")
 	loaded, err := config.Load(path, config.Options{
 		Drivers: map[string]func() backends.Driver{backendType: func() backends.Driver { return driver }},
 	})

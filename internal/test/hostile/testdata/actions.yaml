@@ -1,5 +1,6 @@
 actions:
   - {name: orders.read, backend: db, grant: {role: orders-read}}
+  - {name: stock.prune, backend: stock, grant: {role: stock-prune}}
   - name: customer.find
     backend: crm
     args: [{name: email, type: string}]
