@@ -136,6 +136,11 @@ func removeUndoesSetup(t *testing.T, server *testenv.Postgres) {
 	expect.OK(t, b.Close())
 	s.Exec(t, s.database, "ALTER ROLE "+lapsed.Name+" VALID UNTIL '2020-01-01'")
 	await(t, s, "SELECT count(*) = 0 FROM pg_stat_activity WHERE usename LIKE 'jit_' || current_database() || '%'")
+	s.asOwner(t, `CREATE POLICY no_agents ON eu."Stock" AS RESTRICTIVE USING (shop > 0 AND NOT jit_`+s.database+".is_login())")
+	if out := first.remove(t, s.owner); !strings.Contains(out, "setup did not make them: policy no_agents") {
+		t.Errorf("removing what the application uses gave %q", out)
+	}
+	s.asOwner(t, `DROP POLICY no_agents ON eu."Stock"`)
 	if out := first.remove(t, s.owner); out != "" {
 		t.Fatal(out)
 	}

@@ -63,6 +63,7 @@ func TestPython(t *testing.T) {
 			t.Run("lint", func(t *testing.T) {
 				run(t, dir, nil, filepath.Join(bin, "ruff"), "check", "--no-cache")
 				run(t, dir, nil, filepath.Join(bin, "ruff"), "format", "--no-cache", "--diff")
+				run(t, testenv.Root(), nil, filepath.Join(bin, "ruff"), "check", "--no-cache", "--config", "python/pyproject.toml", "--ignore", "ANN", "backends", "internal")
 				python(t, source, nil, slices.Concat([]string{"mypy", "--strict", "--cache-dir", filepath.Join(bin, "..", "mypy-cache")}, suite.mypy)...)
 			})
 			t.Run("pytest", func(t *testing.T) {
