@@ -39,7 +39,9 @@ func (a account) logins() string { return "^" + a.login("[a-z0-9]{20}$") }
 
 func (a account) login(lease string) string { return string(a) + "_" + lease }
 
-// qualify puts the account's own schema in place of each @ in sql.
-func (a account) qualify(sql string) string { return strings.ReplaceAll(sql, "@", quote(string(a))) }
+// qualify puts the account's own schema in place of each "@." in sql.
+func (a account) qualify(sql string) string {
+	return strings.ReplaceAll(sql, "@.", quote(string(a))+".")
+}
 
 func quote(identifier string) string { return pgx.Identifier{identifier}.Sanitize() }

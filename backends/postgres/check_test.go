@@ -109,7 +109,27 @@ func checkProvesAGrant(t *testing.T, server *testenv.Postgres) {
 		"a policy whose setting is missing": {
 			before: fmt.Sprintf(tenantPolicy, ""), tables: []tableRule{orders}, want: []string{"read the setting app.tenant … fatal=true"}},
 		"a policy that lets its setting be missing": {
-			before: fmt.Sprintf(tenantPolicy, ", true"), tables: []tableRule{orders}, want: []string{"read the setting app.tenant … fatal=true"}},
+			before: fmt.Sprintf(tenantPolicy, ", true"), tables: []tableRule{orders}, want: []string{"read the setting app.tenant … fatal=false"}},
+		"an insert whose policy lacks its setting": {
+			before: fmt.Sprintf(tenantPolicy, ", true"), tables: []tableRule{{Name: "orders", Privileges: []string{"insert"}, Rows: own}},
+			want: []string{"read the setting app.tenant … fatal=true"}},
+		"another role's policy with a setting": {
+			before: enableRowSecurity + "CREATE POLICY everyone ON orders USING (true); CREATE POLICY admins ON orders TO pg_monitor USING (current_setting('app.admin')::boolean)",
+			tables: []tableRule{writable}},
+		"a view that trusts a setting": {
+			before: "CREATE VIEW mine AS SELECT * FROM orders WHERE customer = current_setting('app.tenant')::int",
+			tables: []tableRule{{Name: "mine"}}, settings: tenant, want: []string{"view public.mine trusts a setting … fatal=true"}},
+		"a setting that is two calls away": {
+			before: enableRowSecurity + `CREATE FUNCTION context() RETURNS int STABLE RETURN current_setting('app.tenant')::int;
+				CREATE FUNCTION tenant() RETURNS int STABLE RETURN context(); CREATE POLICY tenants ON orders USING (customer = tenant())`,
+			tables: []tableRule{{Name: "orders"}}, settings: tenant, want: []string{"may trust a setting … fatal=false"}},
+		"a trigger that raises": {
+			before: `CREATE FUNCTION no() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''who are you''; END';
+				CREATE TRIGGER no BEFORE INSERT ON orders FOR EACH ROW EXECUTE FUNCTION no()`,
+			tables: []tableRule{writable}, want: []string{"a trigger raised an error … fatal=false"}},
+		"a policy that lets no row be updated": {
+			before: enableRowSecurity + "CREATE POLICY readers ON orders FOR SELECT USING (true); CREATE POLICY authors ON orders FOR UPDATE USING (card = current_user)",
+			tables: []tableRule{{Name: "orders", Privileges: []string{"select", "update"}, Rows: own}}, want: []string{"left alone a row … fatal=false"}},
 		"a policy with its setting": {before: fmt.Sprintf(tenantPolicy, ""), tables: []tableRule{writable}, settings: tenant},
 		"a setting without rows": {
 			before: enableRowSecurity + `CREATE FUNCTION tenant() RETURNS int STABLE RETURN current_setting('app.tenant')::int;
@@ -119,7 +139,7 @@ func checkProvesAGrant(t *testing.T, server *testenv.Postgres) {
 			before: enableRowSecurity + addTenantPolicy, tables: []tableRule{orders}, want: []string{"saw no rows … fatal=false"}},
 		"a policy for reading only": {
 			after:  "CREATE POLICY readers ON orders FOR SELECT USING (true)",
-			tables: []tableRule{writable}, want: []string{"let the logins delete or insert or update no rows … fatal=true", "violates row-level security … fatal=true"}},
+			tables: []tableRule{writable}, want: []string{"let the logins delete or insert or update no rows … fatal=true", "violates row-level security … fatal=true", "update on … left alone", "delete on … left alone"}},
 		"a trigger that needs another table": {
 			before: fmt.Sprintf(logging, "INSERT OR UPDATE OR DELETE"), tables: []tableRule{writable},
 			want: []string{"insert on … denied for table log … fatal=true", "update on … denied for table log", "delete on … denied for table log"}},

@@ -21,6 +21,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/internal/libpq"
@@ -133,6 +134,7 @@ func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, 
 	if err := b.Validate(); err != nil {
 		return nil, err
 	}
+	b.minting = semaphore.NewWeighted(int64(max(1, b.MaxConnections*3/4)))
 	settings, err := b.poolConfig()
 	if err != nil {
 		return nil, err
@@ -141,7 +143,9 @@ func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, 
 		return nil, err
 	}
 	ctx, b.stop = context.WithCancel(context.WithoutCancel(ctx))
-	b.guard = pgguard.Start(ctx, pgguard.Config{Connect: b.connectApart, Logins: b.account.logins(), RoleFor: b.account.killer, Log: b.log})
+	b.guard = pgguard.Start(ctx, pgguard.Config{
+		Connect: b.connectApart, Logins: b.account.logins(), Table: b.account.qualify("@.logins"), RoleFor: b.account.killer, Log: b.log,
+	})
 	b.sweeper.Go(func() { b.keepSweeping(ctx) })
 	if b.unwanted != nil {
 		b.sweeper.Go(func() { b.keepEndingUnwanted(ctx) })

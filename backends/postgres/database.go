@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
@@ -46,7 +47,9 @@ const (
 
 type backend struct {
 	Config
-	pool     *pgxpool.Pool
+	pool *pgxpool.Pool
+	// minting leaves some of the pool to revocations, since a login can keep mints waiting.
+	minting  *semaphore.Weighted
 	guard    *pgguard.Guard
 	log      *slog.Logger
 	now      func() time.Time

@@ -147,7 +147,7 @@ func (p *plan) addLimits(grant rendered, a access, found []limits) error {
 	case !l.Enforced:
 		return refuse("row-level security does not limit table %s by column %s; %s", a, quote(a.Rows.Column), applySetup)
 	case a.Rows.hasParent() && l.ParentKey == "":
-		return refuse("column %s of table %s has no validated foreign key of its own to table %s, without which a row could have another's parent; add one, or limit the rows by equals", quote(a.Rows.Column), a, a.Rows.Parent)
+		return refuse("column %s of table %s has no validated foreign key of its own to a column of the same type in table %s, without which a row could have another's parent; add one, or limit the rows by equals", quote(a.Rows.Column), a, a.Rows.Parent)
 	case a.Rows.hasParent() && !grant.reads(a.Rows.Parent, l.ParentKey):
 		return refuse("the rows of table %s follow column %s of table %s; grant select on that column too", a, quote(l.ParentKey), a.Rows.Parent)
 	case a.Rows.hasParent():

@@ -54,6 +54,10 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	var stored []byte
 	var recordErr error
 	err = b.retry(ctx, func() error {
+		if err := b.minting.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer b.minting.Release(1)
 		p, err := b.inspect(ctx, grant)
 		if err != nil {
 			return err
@@ -121,7 +125,7 @@ func (b *backend) create(ctx context.Context, login, verifier string, grant rend
 
 	t := begin()
 	if len(missing) > 0 {
-		t.as(b.account.grantor())
+		t.as(b.account.grantor()).add("SET LOCAL lock_timeout = '100ms'") // Other mints queue behind this one.
 		for _, table := range slices.Compact(p.changed) {
 			for _, sql := range shareLock(table.String()) {
 				t.add(sql)

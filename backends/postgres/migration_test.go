@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/test/docstest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 )
@@ -155,7 +156,7 @@ func removeUndoesSetup(t *testing.T, server *testenv.Postgres) {
 		t.Fatal(out)
 	}
 	await(t, s, "SELECT count(*) = 0 FROM pg_stat_activity WHERE usename = 'other_' || current_database()")
-	if out := s.remove(t, s.owner); !strings.Contains(out, "run this as one") {
+	if out := s.remove(t, s.owner); !strings.Contains(out, "run this as a superuser too") {
 		t.Errorf("undoing a superuser's setup as the owner gave %q", out)
 	}
 	if out := s.remove(t, "postgres") + s.remove(t, "postgres"); out != "" {
@@ -235,6 +236,7 @@ func carefulMigration(t *testing.T, server *testenv.Postgres) {
 
 	b, owner := open(t, s.config), s.connectAs(t, s.owner)
 	live := connect(t, issue(t, b, ownOrders(t), customer("1")))
+	wayOut := strings.ReplaceAll(docstest.Page("backends/postgres-setup.md").Example(t, "ALTER POLICY"), "jit_shop", string(s.config.account))
 	const widen = "ALTER TABLE orders ALTER customer TYPE bigint"
 	expect.Error(t, run(owner, widen), "used in a policy")
 	expect.OK(t, run(owner, regexp.MustCompile(`ALTER POLICY \w+ ON public.orders .*`).FindString(preview)+widen))
@@ -245,6 +247,53 @@ func carefulMigration(t *testing.T, server *testenv.Postgres) {
 		t.Fatal(out)
 	}
 	wantItems(t, live, "kettle teapot")
+
+	if out := s.psql(t, s.owner, wayOut+"ALTER TABLE orders DROP customer"); out != "" {
+		t.Fatal(out)
+	}
+	byItem := newAction(t, nil, tableRule{Name: "orders", Rows: &rowRule{Column: "item", Equals: "cups"}})
+	if out := s.setup(t, byItem); out != "" {
+		t.Fatal(out)
+	}
+	wantItems(t, live, "")
+	wantItems(t, connect(t, issue(t, b, byItem, nil)), "cups")
+}
+
+// PostgreSQL fails a query whose policies lead back to their table, if any policy of that table has a subquery.
+func TestAPolicyThatReadsItsOwnTable(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testenv.StartPostgres(t), shop+enableRowSecurity+`CREATE POLICY readers ON orders FOR SELECT USING (true);
+		CREATE VIEW buyers WITH (security_invoker) AS SELECT customer FROM orders;
+		CREATE POLICY writers ON orders FOR UPDATE USING (customer IN (TABLE buyers))`, ownOrders(t))
+	_, app := s.newUser(t, "app")
+	expect.OK(t, run(app, "UPDATE orders SET item = item"))
+	byParent := newAction(t, nil, tableRule{Name: "salaries", Rows: &rowRule{Column: "name", Equals: "x"}}, tableRule{Name: "orders", Rows: &rowRule{Column: "item", Parent: "salaries"}})
+	if out := s.setup(t, byParent); !strings.Contains(out, "read that table again") {
+		t.Errorf("setup gave %q", out)
+	}
+	expect.OK(t, run(app, "UPDATE orders SET item = item"))
+}
+
+func TestRemoveLeavesARoleThatWasThere(t *testing.T) { onOldestAndNewest(t, removeLeavesARole) }
+
+func removeLeavesARole(t *testing.T, server *testenv.Postgres) {
+	s := newBareSite(t, server, shop)
+	s.Exec(t, s.database, "CREATE ROLE migrator LOGIN CREATEROLE PASSWORD '"+testPassword+"'; ALTER TABLE orders OWNER TO migrator")
+	before := s.dump(t)
+	s.config = configFor(t, "postgres://migrator@"+s.Addr+"/"+s.database)
+	if out := complaints(s.psql(t, "postgres", s.script(t, ownOrders(t)))); out != "" {
+		t.Fatal(out)
+	}
+	if out := s.setup(t, ownOrders(t)); !strings.Contains(out, "run this as postgres, who ran the first setup") {
+		t.Errorf("another role's setup gave %q", out)
+	}
+	if out := s.remove(t, "postgres"); out != "" {
+		t.Fatal(out)
+	}
+	wantItems(t, s.connectAs(t, "migrator"), "kettle teapot cups")
+	if diff := cmp.Diff(before, s.dump(t)); diff != "" {
+		t.Errorf("the database differs (-before +after):\n%s", diff)
+	}
 }
 
 // A grant changes the table's row in pg_class, as a migration does, and PostgreSQL fails the second of the two.
@@ -289,6 +338,10 @@ func firstRelease(t *testing.T, server *testenv.Postgres) {
 	expect.OK(t, err)
 	if out := s.psql(t, s.owner, string(script)+"ALTER ROLE jit_"+s.database+" PASSWORD '"+testPassword+"'"); out != "" {
 		t.Fatal(out)
+	}
+
+	if out := s.remove(t, s.owner); !strings.Contains(out, "notes has policies that may never have been in force") {
+		t.Errorf("remove gave %q", out)
 	}
 
 	b := open(t, s.config)

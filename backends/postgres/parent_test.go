@@ -60,6 +60,10 @@ func rowsFollowTheirParent(t *testing.T, server *testenv.Postgres) {
 	s.asOwner(t, "ALTER TABLE notes DROP CONSTRAINT notes_order_id_fkey, ADD FOREIGN KEY (order_id) REFERENCES orders NOT VALID")
 	_, err = tryIssue(t, b, action, customer("1"))
 	wantRefusal(t, err, "no validated foreign key")
+	// An order 2.1 of one's own would be rounded to another's 2.
+	s.asOwner(t, "ALTER TABLE notes DROP CONSTRAINT notes_order_id_fkey; ALTER TABLE orders ALTER id TYPE numeric; ALTER TABLE notes ADD FOREIGN KEY (order_id) REFERENCES orders")
+	_, err = tryIssue(t, b, action, customer("1"))
+	wantRefusal(t, err, "of the same type")
 }
 
 func connectionsStartWithSettings(t *testing.T, server *testenv.Postgres) {

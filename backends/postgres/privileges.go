@@ -21,8 +21,13 @@ var (
 	extraSQL string
 )
 
-// rowsLookedAt bounds the search for another's rows in one table.
-const rowsLookedAt = 10_000
+const (
+	// rowsLookedAt bounds the search for another's rows in one table.
+	rowsLookedAt = 10_000
+	currentRow   = " WHERE CURRENT OF one"
+	// rowSecurityCheck is the routine of PostgreSQL's that refuses a new row. Its code is that of any missing privilege.
+	rowSecurityCheck = "ExecWithCheckOptions"
+)
 
 // shape is a table as a trial login sees it. Its columns are quoted.
 type shape struct {
@@ -75,11 +80,10 @@ func (t *trial) useTable(ctx context.Context, a access, s shape, privileges []st
 		var err error
 		seen, err = t.try(ctx, fmt.Sprintf("SELECT %s FROM %s LIMIT 1", strings.Join(s.Readable, ", "), a))
 		switch {
-		case (err != nil || seen == 0) && s.Unset != "":
-			t.add(true, "the policies of table %s read the setting %s, which the logins lack; add it to the grant's settings", a, s.Unset)
-			return nil
 		case err != nil:
 			return t.failed("select", a, s, err)
+		case seen == 0 && s.Unset != "":
+			t.add(false, "the login saw no rows of table %s, whose policies read the setting %s, which it lacks; if they need it, add it to the grant's settings", a, s.Unset)
 		case seen == 0 && s.HasPolicies:
 			t.add(false, "the login saw no rows of table %s, which has policies of its own; give the arguments examples that have rows, or see that the policies admit the logins", a)
 		}
@@ -87,7 +91,7 @@ func (t *trial) useTable(ctx context.Context, a access, s shape, privileges []st
 	// A cursor picks one row without knowing the table's key. It cannot do so in a view.
 	oneRow := "%s WHERE false"
 	if seen > 0 && s.IsTable {
-		oneRow = "DECLARE one CURSOR FOR SELECT FROM " + strings.ReplaceAll(a.String(), "%", "%%") + "; FETCH one; %s WHERE CURRENT OF one"
+		oneRow = "DECLARE one CURSOR FOR SELECT FROM " + strings.ReplaceAll(a.String(), "%", "%%") + "; FETCH one; %s" + currentRow
 	}
 	var errs []error
 	if slices.Contains(privileges, "insert") {
@@ -133,12 +137,24 @@ func (t *trial) write(ctx context.Context, privilege string, a access, s shape, 
 	for i, sql := range statements {
 		rows, err := t.try(ctx, sql)
 		refusal, refused := errors.AsType[*pgconn.PgError](err)
-		madeUp := privilege == "insert" && i == 0
+		madeUp, last := privilege == "insert" && i == 0, i == len(statements)-1
 		switch {
+		case err == nil && rows == 0 && strings.HasSuffix(sql, currentRow):
+			t.add(false, "%s on %s left alone a row that the login can read; see that the table's policies and triggers admit the logins", privilege, a)
 		case err == nil:
 			written += rows
-		case refused && slices.Contains([]string{"22", "23", "24", "44", "P0"}, refusal.Code[:2]): // The row's values, or the cursor.
-		case refused && madeUp && refusal.Routine == "ExecWithCheckOptions" && (s.HasPolicies || !s.IsTable || a.Rows.hasParent()):
+		case !refused:
+			return err
+		case slices.Contains([]string{"22", "23", "24", "44"}, refusal.Code[:2]): // The row's values, or the cursor.
+		case refusal.Code[:2] == "P0": // Such a message can quote a row.
+			if last {
+				t.add(false, "%s on %s was not proved, as a trigger raised an error; try one yourself", privilege, a)
+			}
+		case madeUp && refusal.Routine == rowSecurityCheck && s.Unset == "" && (s.HasPolicies || !s.IsTable || a.Rows.hasParent()):
+			if last && s.HasPolicies {
+				t.add(false, "insert on %s was not proved, as its policies refused a row of defaults and there was none to copy; try one yourself", a)
+			}
+		case madeUp && refusal.Routine == rowSecurityCheck && !last:
 		default:
 			return t.failed(privilege, a, s, err)
 		}
@@ -157,6 +173,8 @@ func (t *trial) failed(privilege string, a access, s shape, err error) error {
 		return err
 	case refusal.Code == pgguard.LockTimeout || refusal.Code == queryCanceled || refusal.Code == deadlock:
 		t.add(false, "%s on %s was not proved, as it was slow or had to wait for a lock; check again", privilege, a)
+	case s.Unset != "" && (refusal.Code == unknownObject || refusal.Code[:2] == "22" || refusal.Routine == rowSecurityCheck):
+		t.add(true, "the policies of table %s read the setting %s, which the logins lack; add it to the grant's settings", a, s.Unset)
 	case refusal.Code[:2] == "22": // Such a message can quote a row.
 		t.add(true, "%s on %s fails with SQLSTATE %s; see that the grant's settings are what the policies and views expect", privilege, a, refusal.Code)
 	case refusal.Routine == "aclcheck_error" && !s.IsTable:

@@ -8,12 +8,12 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
 )
 
 const (
@@ -35,7 +35,7 @@ func (b *backend) withTrial(ctx context.Context, r *report, grant rendered, work
 	if err != nil {
 		return err
 	}
-	lease := "check" + strings.ToLower(rand.Text()[:15])
+	lease := binding.NewID('l', b.now())
 	defer func() { err = errors.Join(err, b.revokeLogin(ctx, handle{Login: b.account.login(lease)})) }()
 	cred, err := b.Issue(ctx, backends.Request{
 		Lease: lease, Grant: text, ExpiresAt: b.now().Add(trialTTL),

@@ -1,9 +1,11 @@
 package postgres
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -117,6 +119,38 @@ func unrulyLogins(t *testing.T, server *testenv.Postgres) {
 		expect.OK(t, revoke(t, b, victim))
 		expect.Error(t, <-outcome, adminShutdown)
 		wantDead(t, victim, victimConn)
+		expect.OK(t, revoke(t, b, blocker))
+	})
+
+	t.Run("mints that wait for a table leave room for revocations", func(t *testing.T) {
+		blocker, reading := login()
+		victim, victimConn := login()
+		expect.OK(t, run(reading, "BEGIN; "+readOrders))
+		queued := start(connect(t, blocker), "CREATE RULE r AS ON DELETE TO orders DO NOTHING")
+		await(t, s, "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted")
+		ctx, stop := context.WithCancel(t.Context())
+		var mints sync.WaitGroup
+		for range 32 {
+			req := subject(newAction(t, nil, tableRule{Name: "orders", Columns: []string{"item"}}), nil).Request(t)
+			mints.Go(func() {
+				for _, err := b.Issue(ctx, req); err != nil && ctx.Err() == nil; _, err = b.Issue(ctx, req) {
+				}
+			})
+		}
+		await(t, s, "SELECT count(*) > 3 FROM pg_locks WHERE NOT granted")
+		expect.OK(t, revoke(t, b, victim))
+		wantDead(t, victim, victimConn)
+		stop()
+		mints.Wait()
+		expect.OK(t, revoke(t, b, blocker))
+		<-queued
+	})
+
+	t.Run("a lock on the issuer's own table", func(t *testing.T) {
+		blocker, conn := login()
+		expect.OK(t, run(conn, "BEGIN; DO $$ BEGIN PERFORM nextval((SELECT oid FROM pg_class WHERE relname = 'logins')); EXCEPTION WHEN OTHERS THEN END $$"))
+		expect.OK(t, try(issue(t, b, newAction(t, nil, tableRule{Name: "orders", Columns: []string{"id"}}), nil), readOrders))
+		expect.Error(t, run(conn, "COMMIT"), adminShutdown)
 		expect.OK(t, revoke(t, b, blocker))
 	})
 
@@ -234,7 +268,7 @@ func TestRestrictPublic(t *testing.T) {
 	_, app := s.newUser(t, "app")
 	conn := connect(t, issue(t, b, allOrders(t), nil))
 	warning := func() string {
-		_, rest, _ := strings.Cut(fmt.Sprint(b.Check(t.Context(), nil)), "every login can make")
+		_, rest, _ := strings.Cut(fmt.Sprint(b.Check(t.Context(), nil)), "every login can use ")
 		before, _, _ := strings.Cut(rest, " through PUBLIC")
 		return before
 	}
@@ -242,7 +276,7 @@ func TestRestrictPublic(t *testing.T) {
 	expect.OK(t, run(conn, temp+";"+advisory))
 
 	s.config.RestrictPublic = true
-	if out := s.setup(t, allOrders(t)); !strings.Contains(out, "only a superuser") || warning() != " large objects and take advisory locks" {
+	if out := s.setup(t, allOrders(t)); !strings.Contains(out, "only a superuser") || warning() != "advisory locks, large objects" {
 		t.Errorf("the owner's setup gave %q, and check %q", out, warning())
 	}
 	expect.Error(t, run(conn, temp), "permission denied")

@@ -1,7 +1,9 @@
 package pgguard
 
 import (
+	"context"
 	"fmt"
+	"log/slog"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -16,7 +18,7 @@ func TestEveryCatalogThatIsReadIsLocked(t *testing.T) {
 		t.Run(fmt.Sprint(major), func(t *testing.T) {
 			t.Parallel()
 			server := testenv.StartPostgresVersion(t, major)
-			server.Exec(t, "postgres", `CREATE ROLE lease LOGIN PASSWORD 'test'; CREATE ROLE maker IN ROLE lease; CREATE ROLE guard LOGIN PASSWORD 'test' IN ROLE maker`)
+			server.Exec(t, "postgres", `CREATE TABLE logins (); CREATE ROLE lease LOGIN PASSWORD 'test'; CREATE ROLE maker IN ROLE lease; CREATE ROLE guard LOGIN PASSWORD 'test' IN ROLE maker`)
 			query := func(user, sql string) [][][]byte {
 				conn, err := pgconn.Connect(t.Context(), server.URLFor(user, "test", "postgres"))
 				expect.OK(t, err)
@@ -37,7 +39,7 @@ func TestEveryCatalogThatIsReadIsLocked(t *testing.T) {
 				return scans
 			}
 			query("lease", "SELECT count(pg_advisory_lock(i)) FROM generate_series(1, 500) i")
-			needed, anyway := read(fmt.Sprintf(relieve, true, "'^lease$'")+"; SELECT pg_stat_clear_snapshot(), set_config('role', 'maker', true); "+fmt.Sprintf(kill, "'lease'")), read("SELECT")
+			needed, anyway := read(refresh+fmt.Sprintf(relieve, true, "'public.logins'", "'^lease$'")+"; SELECT set_config('role', 'maker', true); "+fmt.Sprintf(kill, "'lease'")), read("SELECT")
 			if len(needed) <= len(anyway) {
 				t.Fatalf("the statistics show %d catalogs, against %d for doing nothing", len(needed), len(anyway))
 			}
@@ -47,5 +49,24 @@ func TestEveryCatalogThatIsReadIsLocked(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestALoginThatIsNewerThanTheTransactionIsKilled(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartPostgresVersion(t, 18)
+	server.Exec(t, "postgres", "CREATE ROLE guard LOGIN PASSWORD 'test'")
+	// It is not started, so it stays in its first transaction.
+	g := &Guard{config: Config{Log: slog.New(slog.DiscardHandler), Connect: func(ctx context.Context) (*pgconn.PgConn, error) {
+		return pgconn.Connect(ctx, server.URLFor("guard", "test", "postgres"))
+	}}}
+	g.takeTurn(t.Context(), nil)
+	defer hangUp(t.Context(), g.holder)
+	for _, login := range []string{"first", "second", "third"} {
+		server.Exec(t, "postgres", "CREATE ROLE "+login+" LOGIN PASSWORD 'test' ROLE guard")
+		conn, err := pgconn.Connect(t.Context(), server.URLFor(login, "test", "postgres"))
+		expect.OK(t, err)
+		g.Kill(t.Context(), login)
+		expect.Error(t, conn.Exec(t.Context(), "SELECT pg_sleep(5)").Close(), "57P01")
 	}
 }

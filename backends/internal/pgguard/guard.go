@@ -5,8 +5,8 @@
 // transaction already holds needs no room and waits for nobody. So a Guard keeps a transaction open that holds share
 // locks on all that terminating reads.
 //
-// That transaction has no snapshot and no id, so it does not hold back vacuum. Two connections take turns at it, and
-// one lets go only when the other has the locks.
+// That transaction has no snapshot and no id, so vacuum removes dead rows as ever. Two connections take turns at it,
+// and one lets go only when the other has the locks.
 package pgguard
 
 import (
@@ -36,15 +36,20 @@ const (
 	// The server ends the transaction of an issuer that has frozen or lost its network.
 	begin = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '100ms'; SET LOCAL search_path = pg_catalog;
 		SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL jit = off; SET LOCAL client_min_messages = error;`
+	// refresh shows a transaction the connections and roles that are newer than it. It learns of changes to roles only
+	// when it takes a new lock or names a table.
+	refresh = "SELECT pg_stat_clear_snapshot(); SELECT FROM pg_am WHERE false; "
 	// mayEnd keeps one connection that is not ours to end from failing the statement for the rest.
 	mayEnd = "(pg_has_role(usesysid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE'))"
 	// These use functions, not the views over them, which would need more locks.
 	kill = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_get_activity(NULL) WHERE CASE WHEN usesysid = to_regrole(quote_ident(%s)) THEN " + mayEnd + " END"
-	// relieve ends those of our logins' connections that want a strong lock on a catalog or, if the lock table is full,
-	// have more than their share of it. It also says whether anyone waits to have a catalog alone.
+	// relieve ends those of our logins' connections that want a strong lock on a catalog, have more than a reader's on a
+	// table of ours or, if the lock table is full, have more than their share of it. It also says whether anyone waits
+	// to have a catalog alone.
 	relieve = `WITH holders AS (
 			SELECT pid, count(*) > current_setting('max_locks_per_transaction')::int AND %t AS greedy,
-				bool_or(relation < 16384 AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')) AS strong,
+				bool_or(relation < 16384 AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')
+					OR mode <> 'AccessShareLock' AND relation = to_regclass(nullif(%s, ''))) AS strong,
 				bool_or(relation < 16384 AND mode = 'AccessExclusiveLock' AND NOT granted) AS waiting
 			FROM pg_lock_status() WHERE NOT fastpath GROUP BY pid)
 		SELECT count(pg_terminate_backend(pid)), (SELECT bool_or(waiting) FROM holders)
@@ -55,7 +60,8 @@ const (
 // lockCatalogs locks what our statements read if the server has emptied the connection's caches. Planning a query locks
 // its table's indexes too.
 var lockCatalogs = "SELECT FROM " + strings.Join(strings.Fields(`pg_roles pg_auth_members pg_database pg_class pg_attribute pg_index
-	pg_am pg_amop pg_amproc pg_opclass pg_opfamily pg_proc pg_aggregate pg_operator pg_type pg_cast pg_namespace pg_collation`),
+	pg_am pg_amop pg_amproc pg_opclass pg_opfamily pg_proc pg_aggregate pg_operator pg_type pg_cast pg_namespace pg_collation
+	pg_statistic_ext`),
 	" UNION ALL SELECT FROM ") + " LIMIT 0"
 
 // Config says whose connections a Guard ends, and how it connects.
@@ -64,6 +70,8 @@ type Config struct {
 	Connect func(context.Context) (*pgconn.PgConn, error)
 	// Logins is a PostgreSQL regular expression for the names of the logins, and of nobody else.
 	Logins string
+	// Table, if it is set, is the quoted name of a table that the issuer locks. A login can lock it by its oid.
+	Table string
 	// RoleFor, if it is set, names the role to act as when ending a login on a major version, or none.
 	RoleFor func(login string, major int) string
 	Log     *slog.Logger
@@ -143,10 +151,10 @@ func (g *Guard) relieve(ctx context.Context, full bool) {
 	if !isOpen(g.holder) {
 		return
 	}
-	switch row := g.ask(ctx, fmt.Sprintf(relieve, full, Literal(g.config.Logins))); {
+	switch row := g.ask(ctx, fmt.Sprintf(relieve, full, Literal(g.config.Table), Literal(g.config.Logins))); {
 	case row == nil:
 	case string(row[0]) != "0":
-		g.config.Log.Warn("ended connections of logins that filled the lock table or blocked a system catalog", "connections", string(row[0]))
+		g.config.Log.Warn("ended connections of logins that filled the lock table or held a lock that the issuer needs", "connections", string(row[0]))
 	case string(row[1]) == "t":
 		// That is an admin's work, and all who need the catalog are queued behind it.
 		hangUp(ctx, g.holder)
@@ -159,7 +167,7 @@ func (g *Guard) ask(ctx context.Context, sql string) [][]byte {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerLimit)
 	defer cancel()
 	const reset = "ROLLBACK TO locked"
-	results, err := g.holder.Exec(ctx, "SELECT pg_stat_clear_snapshot(); "+sql+"; "+reset).ReadAll()
+	results, err := g.holder.Exec(ctx, refresh+sql+"; "+reset).ReadAll()
 	if err != nil {
 		g.config.Log.Debug("the connection that ends logins failed", "error", err)
 		if g.holder.Exec(ctx, reset).Close() != nil {

@@ -1,19 +1,19 @@
 DO $restore$
 DECLARE
-  others regrole := to_regrole('jit_issuer_others_' || left(encode(sha256(convert_to(current_database(), 'UTF8')), 'hex'), 12));
   taken record;
+  groups text[];
 BEGIN
-  IF others IS NULL THEN RETURN; END IF;
-  FOR taken IN
-    SELECT privilege_type, format('DATABASE %I', datname) AS object FROM pg_database, aclexplode(datacl)
-    WHERE datname = current_database() AND grantee = others
-    UNION ALL
-    SELECT privilege_type, 'FUNCTION ' || oid::regprocedure FROM pg_proc, aclexplode(proacl) WHERE grantee = others
+  FOR taken IN SELECT * FROM (
+      SELECT privilege_type, format('DATABASE %I', datname), grantee::regrole::text FROM pg_database, aclexplode(datacl) WHERE datname = current_database()
+      UNION ALL
+      SELECT privilege_type, 'FUNCTION ' || oid::regprocedure, grantee::regrole::text FROM pg_proc, aclexplode(proacl) WHERE pronamespace = 'pg_catalog'::regnamespace
+    ) AS rights (privilege, object, holder) WHERE holder ~ '^jit_issuer_others_[0-9a-f]{12}$'
   LOOP
-    IF taken.privilege_type = 'EXECUTE' AND NOT current_setting('is_superuser')::boolean THEN
-      RAISE 'only a superuser can give PUBLIC its functions back; apply this as one';
+    IF taken.privilege = 'EXECUTE' AND NOT current_setting('is_superuser')::boolean THEN
+      RAISE 'only a superuser can give PUBLIC its functions back; run this as a superuser';
     END IF;
-    EXECUTE format('GRANT %1$s ON %2$s TO PUBLIC; REVOKE %1$s ON %2$s FROM %3$s', taken.privilege_type, taken.object, others);
+    EXECUTE format('GRANT %1$s ON %2$s TO PUBLIC; REVOKE %1$s ON %2$s FROM %3$s', taken.privilege, taken.object, taken.holder);
+    groups := array_remove(groups, taken.holder) || taken.holder;
   END LOOP;
-  EXECUTE format('DROP ROLE %s', others);
+  IF groups IS NOT NULL THEN EXECUTE 'DROP ROLE ' || array_to_string(groups, ', '); END IF;
 END $restore$;

@@ -17,7 +17,7 @@ BEGIN
     ) AS open (privilege, object)
   LOOP
     IF taken.privilege = 'EXECUTE' AND NOT current_setting('is_superuser')::boolean THEN
-      RAISE WARNING 'only a superuser can take advisory locks and large objects from PUBLIC; apply this again as one';
+      RAISE WARNING 'only a superuser can take advisory locks and large objects from PUBLIC; run this again as a superuser';
       EXIT;
     END IF;
     IF NOT joined THEN

@@ -23,8 +23,8 @@ const Open = `SELECT 'TEMPORARY', format('DATABASE %I', current_database()) WHER
         AND proname ~ '^(pg_(try_)?advisory_(xact_)?lock|lo_creat|lo_from_bytea)' AND has_function_privilege('public', oid, 'EXECUTE')`
 
 // PublicWarning is a query for a check. It returns one sentence while PUBLIC has anything that RestrictPublic takes.
-const PublicWarning = `SELECT 'every login can ' || string_agg(DISTINCT CASE WHEN privilege = 'TEMPORARY' THEN 'make temporary tables'
-		WHEN object ~ 'advisory' THEN 'take advisory locks' ELSE 'make large objects' END, ' and ')
+const PublicWarning = `SELECT 'every login can use ' || string_agg(DISTINCT CASE WHEN privilege = 'TEMPORARY' THEN 'temporary tables'
+		WHEN object ~ 'advisory' THEN 'advisory locks' ELSE 'large objects' END, ', ')
 	|| ' through PUBLIC, and so disturb other users until it is ended; set restrict_public: true on the backend, and apply its setup as a superuser'
 	FROM (` + Open + `) AS open (privilege, object) HAVING count(*) > 0`
 

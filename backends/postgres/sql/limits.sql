@@ -17,6 +17,9 @@ LEFT JOIN LATERAL (
   JOIN pg_class p ON p.oid = f.confrelid JOIN pg_namespace pn ON pn.oid = p.relnamespace
   JOIN pg_attribute key ON key.attrelid = p.oid AND key.attnum = f.confkey[1]
   WHERE $6::text <> '' AND f.conrelid = c.oid AND f.contype = 'f' AND f.convalidated AND f.conkey = ARRAY[a.attnum]
+    -- A key that is rounded or trimmed on the way to the child's type could become another's.
+    AND (key.atttypid = a.atttypid OR ARRAY[key.atttypid, a.atttypid] <@ '{smallint,integer,bigint}'::regtype[]::oid[]
+      OR ARRAY[key.atttypid, a.atttypid] <@ '{text,varchar}'::regtype[]::oid[])
     AND pn.nspname = $5::text AND p.relname = $6::text
   ORDER BY f.conname LIMIT 1
 ) parent ON true

@@ -20,7 +20,7 @@ WITH RECURSIVE entries AS (
   FROM reads r JOIN pg_class v ON v.oid = r.rel AND v.relkind IN ('v', 'm') JOIN pg_rewrite w ON w.ev_class = v.oid
   JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid AND d.refclassid = 'pg_class'::regclass AND d.refobjid <> v.oid
 ), paths AS (
-  SELECT granted, rel, relrowsecurity, stored OR EXISTS (SELECT FROM pg_roles WHERE oid = reader
+  SELECT granted, rel, relkind, relrowsecurity, stored OR EXISTS (SELECT FROM pg_roles WHERE oid = reader
     AND (rolsuper OR rolbypassrls OR NOT relforcerowsecurity AND pg_has_role(oid, relowner, 'USAGE'))) AS skips_policies
   FROM reads JOIN pg_class c ON c.oid = rel
 ), leaks AS (
@@ -28,6 +28,16 @@ WITH RECURSIVE entries AS (
   WHERE skips_policies OR rel NOT IN (TABLE limited)
 ), policies AS (
   SELECT p.*, polname !~ $2::text AS own FROM pg_policy p WHERE polrelid IN (SELECT rel FROM paths WHERE relrowsecurity)
+), filters (classid, objid, definition, what, advice) AS (
+  -- The application's policies and views, where they are all that limits a table.
+  SELECT 'pg_policy'::regclass, p.oid, concat(pg_get_expr(polqual, rel), pg_get_expr(polwithcheck, rel)),
+    format('policy %I of %s', polname, rel::regclass), 'give the table rows too'
+  FROM paths JOIN policies p ON polrelid = rel WHERE own AND NOT skips_policies AND rel NOT IN (TABLE limited) AND polroles = '{0}'
+  UNION ALL
+  SELECT 'pg_rewrite'::regclass, w.oid, pg_get_viewdef(v.rel), format('view %s', v.rel::regclass), 'use a view with security_invoker, and grant its tables with rows'
+  FROM paths v JOIN pg_rewrite w ON ev_class = v.rel AND ev_type = '1'
+  WHERE v.relkind = 'v' AND EXISTS (SELECT FROM paths t WHERE t.granted = v.granted AND t.relkind IN ('r', 'p', 'f', 'm')
+    AND (t.skips_policies OR t.rel NOT IN (TABLE limited)))
 )
 SELECT true, format('%s shows rows of %s that rows does not allow; %s', granted::regclass, limited::regclass,
   CASE WHEN granted = rel THEN 'give it the same rows, or take it out of the grant'
@@ -38,11 +48,15 @@ SELECT false, format('%s shows every row that it selects from %s, whatever the p
   granted::regclass, rel::regclass)
 FROM paths WHERE relrowsecurity AND skips_policies AND (granted, rel) NOT IN (SELECT granted, rel FROM leaks)
 UNION
-SELECT $4::boolean OR EXISTS (TABLE limited), format('policy %I of %s trusts a setting, which a login can change with SET to reach other rows; give the table rows too', polname, rel::regclass)
-FROM paths JOIN policies p ON polrelid = rel
-WHERE own AND NOT skips_policies AND rel NOT IN (TABLE limited) AND polroles = '{0}' AND concat(pg_get_expr(polqual, rel), pg_get_expr(polwithcheck, rel), (
-  SELECT string_agg(concat(prosrc, pg_get_function_sqlbody(f.oid)), '') FROM pg_depend JOIN pg_proc f ON f.oid = refobjid
-  WHERE classid = 'pg_policy'::regclass AND objid = p.oid AND refclassid = 'pg_proc'::regclass)) ~* 'current_setting'
+-- We follow one call of a function. What that calls in turn is not recorded anywhere.
+SELECT reads_setting AND ($4::boolean OR EXISTS (TABLE limited)), format('%s %s a setting, which a login can change with SET to reach other rows; %s',
+  what, CASE WHEN reads_setting THEN 'trusts' ELSE 'calls a function that may trust' END, advice)
+FROM filters f, LATERAL (
+  SELECT string_agg(concat(prosrc, pg_get_function_sqlbody(p.oid)), '') FROM pg_depend d JOIN pg_proc p ON p.oid = refobjid
+  WHERE d.classid = f.classid AND d.objid = f.objid AND refclassid = 'pg_proc'::regclass
+    AND obj_description(pronamespace, 'pg_namespace') IS DISTINCT FROM 'jit-issuer'
+) AS called (bodies), LATERAL (SELECT concat(definition, bodies) ~* 'current_setting') AS found (reads_setting)
+WHERE reads_setting OR $4::boolean AND bodies IS NOT NULL
 UNION
 SELECT true, format('the policies of table %1$s let the logins %2$s no rows; admit them with CREATE POLICY issuer_logins ON %1$s USING (%3$I.is_login())',
   e.oid::regclass, string_agg(DISTINCT privilege, ' or '), $3::text)

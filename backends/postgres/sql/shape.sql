@@ -6,7 +6,8 @@ WITH columns AS (
     attgenerated = '' AND attidentity <> 'a' AND (relkind IN ('r', 'p') OR pg_column_is_updatable(attrelid, attnum, true)) AS writable
   FROM pg_attribute JOIN pg_class ON oid = attrelid WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 ), policies AS (
-  SELECT pg_get_expr(polqual, polrelid) AS text FROM pg_policy WHERE polrelid = $1::text::regclass AND polname !~ $3::text
+  SELECT concat(pg_get_expr(polqual, polrelid), pg_get_expr(polwithcheck, polrelid)) AS text FROM pg_policy
+  WHERE polrelid = $1::text::regclass AND polname !~ $3::text AND polroles = '{0}'
 )
 SELECT relkind IN ('r', 'p'),
   ARRAY(SELECT name FROM columns WHERE has_column_privilege(attrelid, attnum, 'SELECT')),
