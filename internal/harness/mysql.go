@@ -42,7 +42,7 @@ func (d delivery) setMySQLOptions(env environment, dir string) error {
 			return err
 		}
 		text := "[client]\n" + shared + own + "[mysql]\n" + option("database", d.Settings["MYSQL_DATABASE"])
-		if err := os.WriteFile(filepath.Join(folder, "my.cnf"), []byte(text), 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(folder, "my.cnf"), []byte(text), 0o600); err != nil { //nolint:gosec // The folder is new.
 			return err
 		}
 		env[variable] = folder

@@ -37,14 +37,17 @@ func TestARevocationOutlastsOutagesAndRestarts(t *testing.T) {
 
 	k, lease, deaths := db.connected(t, site, 0, "running")
 	db.Vault.Seal()
+	sealed := time.Now()
 	revokeSession(t, site, k.ID, "0s").Want(202)
 	k.await(t, lease, "revoking", true)
+	wantKilled(t, "running", deaths[0], sealed) // The issuer needs no Vault for that, but cannot disable the login.
 	site.Stop()
 	db.Vault.Unseal()
-	expect.OK(t, db.try(lease, selectOrders))
+	again, err := db.watch(t, lease, "running")
+	expect.OK(t, err)
 	restarted := time.Now()
 	site.Start(t)
-	wantKilled(t, "running", deaths[0], restarted)
+	wantKilled(t, "running", again, restarted)
 	k.await(t, lease, "ended", false)
 	expect.OK(t, db.try(sibling, selectOrders))
 }
