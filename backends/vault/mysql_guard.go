@@ -5,25 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
 const (
-	// handshakePrefix starts the ledger's key for the last connection that may be a revoked login's.
-	handshakePrefix    = "handshake "
-	handshakeRetention = 24 * time.Hour
-
 	// needsProcess fails without PROCESS, whereas the process list would silently leave out other users.
 	needsProcess = "SELECT COUNT(*) FROM information_schema.innodb_buffer_pool_stats"
-	listSessions = `SELECT id, CAST(user AS BINARY) = ? FROM information_schema.processlist
-		WHERE CAST(user AS BINARY) IN (?, 'unauthenticated user')`
-	findAccount = "SELECT @@read_only IN ('0', 'OFF'), COUNT(User) > 0 FROM mysql.user WHERE User = ?"
+	findAccount  = "SELECT @@read_only IN ('0', 'OFF'), COUNT(User) > 0 FROM mysql.user WHERE User = ?"
 )
 
 func (b *backend) connectMySQLGuard(ctx context.Context, username string, password secret.Value) (mysqlConn, error) {
@@ -65,30 +57,6 @@ func (b *backend) mysqlAccountExists(ctx context.Context, username string) (exis
 	return rows[0][1] == "1", rows[0][0] == "1", nil
 }
 
-// killMySQL tells the login's connections to end, and reports whether it had any. It also returns the ids of the
-// connections that are at their handshake, and show no user yet.
-func (b *backend) killMySQL(ctx context.Context, username string) (found bool, starting []uint64, err error) {
-	rows, err := b.askMySQL(ctx, listSessions, username, username)
-	if err != nil {
-		return false, nil, err
-	}
-	for _, row := range rows {
-		id, err := strconv.ParseUint(row[0], 10, 64)
-		if err != nil {
-			return false, nil, errors.New("the database's process list has an id that is no number")
-		}
-		if row[1] != "1" {
-			starting = append(starting, id)
-			continue
-		}
-		found = true
-		if _, err := b.askMySQL(ctx, "KILL CONNECTION ?", id); err != nil {
-			return true, nil, err
-		}
-	}
-	return found, starting, nil
-}
-
 // inspectMySQL ends what is left of a login that Vault has revoked, and returns what it then saw. An error means that
 // a later try may see more.
 func (b *backend) inspectMySQL(ctx context.Context, h handle) (loginState, error) {
@@ -112,52 +80,6 @@ func (b *backend) watchMySQL(ctx context.Context, username string) (state loginS
 	}
 	state.prepared, err = b.preparedTransactionLasts(ctx)
 	return state, err
-}
-
-// awaitMySQLExit kills the login's connections until none is left. A client that was at its handshake when the
-// account went can still get in, so it also waits for those that were starting at the first look.
-func (b *backend) awaitMySQLExit(ctx context.Context, username string) error {
-	var lastSuspect uint64
-	for began, first := time.Now(), true; ; first = false {
-		found, starting, err := b.killMySQL(ctx, username)
-		if err != nil {
-			return err
-		}
-		if first && len(starting) > 0 {
-			if lastSuspect, err = b.earliestSuspect(ctx, username, slices.Max(starting)); err != nil {
-				return err
-			}
-		}
-		if !found && (len(starting) == 0 || slices.Min(starting) > lastSuspect) {
-			return nil
-		}
-		if time.Since(began) > startupWait && found {
-			return fmt.Errorf("a connection of login %s was killed and has not ended, as during a long rollback; if this lasts, check that role %s has CONNECTION_ADMIN", username, guardRole)
-		}
-		if time.Since(began) > startupWait {
-			id := strconv.AppendUint(nil, lastSuspect, 10)
-			_ = b.ledger.Put(ctx, handshakePrefix+username+" ", id, b.now().Add(handshakeRetention)) // Else we wait for more.
-			reason := fmt.Sprintf("a connection that may be of login %s has not finished its handshake; the server's connect_timeout ends it", username)
-			return &backends.RetryError{At: b.now().Add(time.Second), Reason: reason}
-		}
-		if err := sleep.For(ctx, lookEvery); err != nil {
-			return err
-		}
-	}
-}
-
-// earliestSuspect returns the id that an earlier attempt recorded, or else last. Ids rise, so later handshakes
-// cannot keep a lease revoking.
-func (b *backend) earliestSuspect(ctx context.Context, username string, last uint64) (uint64, error) {
-	key := handshakePrefix + username + " "
-	recorded, err := b.ledger.List(ctx, key)
-	if err != nil {
-		return 0, errors.New("the issuer cannot read its store")
-	}
-	if id, err := strconv.ParseUint(string(recorded[key]), 10, 64); err == nil {
-		return id, nil
-	}
-	return last, nil
 }
 
 // preparedTransactionLasts reports whether an XA transaction stays prepared. One outlives its connection and its

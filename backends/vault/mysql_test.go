@@ -30,12 +30,13 @@ func TestMySQL(t *testing.T) {
 	for _, engine := range vaulttest.MySQLEngines {
 		t.Run(engine, func(t *testing.T) {
 			t.Parallel()
-			s := mysqlStack{vaulttest.StartMySQL(t, engine)}
+			s := mysqlStack{vaulttest.StartMySQLOn(t, testenv.StartMySQL(t, engine, "--performance-schema=ON"), testenv.StartVault(t))}
 			s.addShopSchema(t)
 			s.setUp(t, s.Config(t), readGrant, writeGrant, slowGrant, ormGrant, "role: pay, group: payroll")
 			t.Run("conformance", s.conformance)
 			t.Run("every kind of connection ends", s.endsConnections)
 			t.Run("each login has its role's rights", s.hasItsRights)
+			t.Run("a connection inside a trigger", s.insideTrigger)
 			t.Run("a prepared transaction", s.preparedTransaction)
 			t.Run("reconnecting during revocation", s.reconnects)
 			t.Run("a stalled handshake", s.stalledHandshake)

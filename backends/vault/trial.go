@@ -85,6 +85,12 @@ func (b *backend) tryGuard(ctx context.Context, e engine, cred backends.Credenti
 		r.general = append(r.general, fmt.Sprintf("the issuer cannot end connections by itself, %s: %v", delays, err))
 		return
 	}
+	if e.isMySQL() {
+		if owners, err := b.mysqlOwners(ctx); err == nil && len(owners) == 0 {
+			r.general = append(r.general, "a connection cannot be killed while it runs a trigger or a stored routine, so its lease stays revoking; "+
+				"turn performance_schema on, and apply `issuer setup vault`")
+		}
+	}
 	b.kill(ctx, handle{Engine: e, Username: cred.Name})
 	if outlives(ctx, conn) {
 		r.warn("role %s may not end the connections of role %s, %s; give both the statements that `issuer setup vault` prints", guardRole, r.role.name, delays)
