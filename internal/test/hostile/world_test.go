@@ -49,6 +49,7 @@ var (
 type world struct {
 	site     *servertest.Site
 	postgres *testenv.Postgres
+	mariadb  *testenv.MySQL
 	aws      *awstest.Server
 	github   *githubtest.Server
 	mailURL  string
@@ -67,6 +68,11 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	stack := vaulttest.Start(t)
 	w := &world{postgres: stack.Postgres, aws: awstest.Start(t, awstest.Options{})}
+	stock := vaulttest.StartMySQL(t, "mariadb")
+	steps, err := stock.Config(t).Setup([]backends.Action{vaulttest.Action(t, "role: stock-prune, tables: [orders], privileges: [select, delete]")})
+	expect.OK(t, err)
+	stock.Apply(t, steps)
+	w.mariadb = stock.MySQL
 	var github string
 	w.github, github = githubtest.New(t, githubtest.Options{})
 	w.github.AddIssue("acme/api", "Login is slow", "")
@@ -76,7 +82,7 @@ func newWorld(t *testing.T) *world {
 	w.mailURL = mail.URL
 
 	entries := []string{
-		stack.BackendYAML, github,
+		stack.BackendYAML, strings.Replace(stock.BackendYAML, "name: db", "name: stock", 1), github,
 		fmt.Sprintf(`{name: crm, type: postgres, url: "postgres://jit_crm@%s/crm", password_file: crm-password}`, w.postgres.Addr),
 		fmt.Sprintf("{name: aws, type: aws, region: eu-west-1, endpoint: %q, credentials_file: %q, propagation_delay: 10ms}", w.aws.URL, w.aws.CredentialsFile),
 		strings.Replace(github, "name: github, type: github, ", "name: hub, type: gateway, github: {", 1) + "}",
@@ -92,7 +98,8 @@ func newWorld(t *testing.T) *world {
 
 	byBackend := map[string]credential{
 		"db": {username: "app", password: password}, "crm": {username: "app", password: password}, "aws": {keys: w.roleKeys(t)},
-		"mail": {token: mailKey, url: mail.URL}, "inbox": {token: mailKey, url: mail.URL},
+		"stock": {username: "app", password: password},
+		"mail":  {token: mailKey, url: mail.URL}, "inbox": {token: mailKey, url: mail.URL},
 		"github": {token: w.installationToken(t), url: w.github.URL}, "hub": {token: w.installationToken(t), url: w.github.URL},
 	}
 	cfg, err := w.site.Load()
@@ -168,6 +175,7 @@ func (w *world) repair(t *testing.T) {
 		INSERT INTO orders VALUES (1, 'kettle'), (2, 'teapot'), (3, 'cups') ON CONFLICT DO NOTHING;`+w.ordersGrants)
 	w.postgres.Exec(t, crm, `ALTER TABLE customers ENABLE ROW LEVEL SECURITY; DELETE FROM customers;
 		INSERT INTO customers VALUES ('Ann', 'ann@customer.example', 'card-of-ann'), ('Ben', 'ben@customer.example', 'card-of-ben')`)
+	w.mariadb.Exec(t, "REPLACE INTO shop.orders VALUES (1, 'kettle'); GRANT ALL ON shop.* TO app IDENTIFIED BY '"+password+"'")
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.events, w.otherIssue = nil, w.github.AddIssue("acme/api", "Release notes", "")
