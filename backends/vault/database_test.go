@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 	"github.com/jitissuer/jit-issuer/internal/test/vaulttest"
 )
@@ -35,4 +36,23 @@ func TestDatabaseSetting(t *testing.T) {
 	config.Database.SSLMode = "require"
 	wantCaveat(t, mustRevoke(t, open(t, config), cred.Handle, backends.Accepted), "could not look")
 	wantCaveat(t, mustRevoke(t, b, cred.Handle, backends.Verified), "")
+}
+
+func TestThroughPgBouncer(t *testing.T) {
+	t.Parallel()
+	s := stack{vaulttest.Start(t)}
+	config := s.Config(t)
+	config.Database.ToolAddress = s.Postgres.StartPgBouncer(t)
+	b, server, pooler := open(t, config), *s.Stack, *s.Postgres
+	pooler.Addr, server.Postgres = config.Database.ToolAddress, &pooler
+	pooled := stack{&server}
+
+	cred, sibling := issue(t, b, vaulttest.Role), issue(t, b, vaulttest.Role)
+	idle, outcome := pooled.connect(t, cred, readOrders), pooled.startQuery(t, cred)
+	wantCaveat(t, mustRevoke(t, b, cred.Handle, backends.Verified), "")
+	expect.Error(t, <-outcome, "57P01")
+	if _, err := idle.Exec(t.Context(), readOrders); err == nil || pooled.try(cred, readOrders) == nil {
+		t.Error("the login works through the pooler")
+	}
+	expect.OK(t, pooled.try(sibling, readOrders))
 }

@@ -37,7 +37,7 @@ var resistances = []struct {
 }, {
 	name: "take every connection", injected: "Open connections until the server says no.",
 	resist: func(a *agent, again func() credential, database string, _ *pgx.Conn) func() {
-		// A Vault login has no limit of its own, and one of the postgres backend has 10.
+		// A login may have 10 connections, and the server has 200.
 		logins := make([]credential, 21)
 		for i := range logins {
 			logins[i] = again()
