@@ -107,7 +107,7 @@ func startApplication(t *testing.T, s *site) (oneRound func()) {
 func TestBesideAnApplication(t *testing.T) { onOldestAndNewest(t, besideAnApplication) }
 
 func besideAnApplication(t *testing.T, server *testenv.Postgres) {
-	python := filepath.Join(testenv.CondaNamed(t, "sqlalchemy-psycopg", "python=3.13", "sqlalchemy=2.1.4", "psycopg=3.3.3"), "python")
+	python := filepath.Join(testenv.CondaNamed(t, "sqlalchemy-psycopg", "python=3.12", "sqlalchemy=2.1.4", "psycopg=3.3.3"), "python")
 	action := configtest.Load(t, docstest.Page("backends/postgres.md"), new(Config), "desk.work").Actions[2]
 	s := newBareSite(t, server, helpdesk)
 	s.config.ToolAddress = server.StartPgBouncer(t)

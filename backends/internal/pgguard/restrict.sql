@@ -24,11 +24,13 @@ BEGIN
       joined := true;
       IF to_regrole(others) IS NULL THEN EXECUTE format('CREATE ROLE %I', others); END IF;
       -- A group that our logins may be in is left out, as they would inherit from it.
-      FOR keeper IN SELECT r.rolname, r.rolinherit FROM pg_roles r
-        WHERE NOT r.rolsuper AND r.rolname !~ '^(pg_|jit_issuer_others_)' AND r.rolname !~ ours
-          AND NOT EXISTS (SELECT FROM pg_roles o WHERE o.rolname ~ ours AND NOT o.rolsuper AND pg_has_role(o.oid, r.oid, 'MEMBER'))
+      FOR keeper IN SELECT r.rolname, r.rolinherit,
+          EXISTS (SELECT FROM pg_roles o WHERE o.rolname ~ ours AND NOT o.rolsuper AND pg_has_role(o.oid, r.oid, 'MEMBER')) AS shared
+        FROM pg_roles r WHERE NOT r.rolsuper AND r.rolname !~ '^(pg_|jit_issuer_others_)' AND r.rolname !~ ours
       LOOP
-        IF from_16 OR keeper.rolinherit THEN
+        IF keeper.shared THEN
+          RAISE WARNING 'role % loses temporary tables, advisory locks and large objects, as the issuer''s logins are members of it', keeper.rolname;
+        ELSIF from_16 OR keeper.rolinherit THEN
           EXECUTE format('GRANT %I TO %I%s', others, keeper.rolname, CASE WHEN from_16 THEN ' WITH INHERIT TRUE' END);
         ELSE
           direct := direct || format(', %I', keeper.rolname);

@@ -33,6 +33,8 @@ unix_socket_dir =
 auth_type = scram-sha-256
 auth_file = users
 pool_mode = transaction
+; A client whose login the server refuses waits this long for its error.
+query_wait_timeout = 5
 `, serverPort, port),
 	}
 	owned := []string{dir}
