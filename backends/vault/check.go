@@ -15,7 +15,7 @@ import (
 
 const (
 	leavesConnection = "role %s leaves connections open after a revocation by Vault alone; give it the revocation statements that `issuer setup vault` prints"
-	// namesShown bounds a list of tables in a finding.
+	// namesShown bounds a list of rights in a finding.
 	namesShown = 5
 )
 
@@ -49,12 +49,25 @@ func (r *report) warnOfUse(privilege, table, cause string) {
 
 // warnOfExcess names what a login can reach that its grant does not list.
 func (r *report) warnOfExcess(excess []string) {
-	if len(excess) > namesShown {
-		excess = append(excess[:namesShown], fmt.Sprintf("and %d more", len(excess)-namesShown))
-	}
 	if len(excess) > 0 {
-		r.warn("logins of role %s have rights that the grant does not list (%s); REVOKE them, or list them", r.role.name, strings.Join(excess, ", "))
+		r.warn("logins of role %s have rights that the grant does not list (%s); REVOKE them, or list them", r.role.name, someOf(excess))
 	}
+}
+
+// warnOfUnsafe names the rights that no grant should bring.
+func (r *report) warnOfUnsafe(unsafe []string) {
+	if len(unsafe) > 0 {
+		r.warn("logins of role %s have rights over the server, or whose effects can outlive a lease (%s); take them away", r.role.name, someOf(unsafe))
+	}
+}
+
+// someOf lists the first few of the names in order, each once.
+func someOf(names []string) string {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	if len(names) > namesShown {
+		names = append(names[:namesShown], fmt.Sprintf("and %d more", len(names)-namesShown))
+	}
+	return strings.Join(names, ", ")
 }
 
 func (r *report) warnOfTimeout(actual time.Duration) {

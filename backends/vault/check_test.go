@@ -1,6 +1,7 @@
 package vault_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/backends/vault"
@@ -71,4 +72,40 @@ func TestCheck(t *testing.T) {
 	if rows := ask[int](t, s, `SELECT count(*) FROM crm."Note" WHERE id = 1`); rows != 1 {
 		t.Errorf("the checks left %d of one row, or used its sequence", rows)
 	}
+}
+
+func TestCheckFindsUnsafeRoles(t *testing.T) {
+	t.Parallel()
+	s := stack{vaulttest.Start(t)}
+	s.Postgres.Exec(t, vaulttest.Database, "CREATE ROLE app LOGIN PASSWORD 'app'; CREATE ROLE team; CREATE ROLE wrapper IN ROLE app")
+	config := s.Config(t)
+	config.RestrictPublic = true
+	for _, group := range []string{"app", "wrapper"} {
+		steps, err := config.Setup(catalogue(t, "role: as-app, group: "+group))
+		expect.OK(t, err)
+		if out, err := s.Run(steps[0]); err == nil || !strings.Contains(out, "role app can log in") {
+			t.Errorf("restrict_public with group %s: %v\n%s", group, err, out)
+		}
+	}
+	const team = "role: team, group: team"
+	grants := []string{readGrant, writeGrant, team, "role: pay, tables: [salaries]"}
+	s.setUp(t, config, catalogue(t, grants...))
+	expect.OK(t, s.Try(t.Context(), "app", "app", "SELECT pg_advisory_lock(1); CREATE TEMP TABLE t ()"))
+
+	// Roles straight from setup have no finding, though the guard is older than each trial login.
+	b := open(t, config)
+	for range 3 {
+		wantFindings(t, b, catalogue(t, grants...))
+	}
+
+	s.Postgres.Exec(t, vaulttest.Database, `ALTER ROLE team CREATEROLE BYPASSRLS; GRANT pg_signal_backend TO team WITH ADMIN OPTION;
+		ALTER TABLE salaries ENABLE ROW LEVEL SECURITY; GRANT TRIGGER ON orders TO "jit:database:orders-write"`)
+	wantFindings(t, b, catalogue(t, grants...),
+		"(trigger on orders)", "(admin option on pg_signal_backend, bypassrls, createrole, pg_signal_backend)", "row security on salaries")
+
+	// Without restrict_public such a group works, and is warned of.
+	asApp := catalogue(t, "role: as-app, group: app")
+	s.setUp(t, s.Config(t), asApp)
+	wantFindings(t, b, asApp, "a role that can log in (app)")
+	expect.OK(t, s.try(issue(t, b, "as-app"), "SELECT 1"))
 }

@@ -59,7 +59,9 @@ func (b *backend) engineOf(ctx context.Context, role string) (engine, error) {
 }
 
 var (
-	mysqlAccount   = regexp.MustCompile("(?i)CREATE USER (IF NOT EXISTS )?['\"`]?{{(user)?name}}['\"`]?@")
+	mysqlAccount = regexp.MustCompile("(?i)CREATE USER (IF NOT EXISTS )?['\"`]?{{(user)?name}}['\"`]?@")
+	// otherPlugin matches the plugins that are known not to speak PostgreSQL's protocol.
+	otherPlugin    = regexp.MustCompile(`(^|[^a-z])(cassandra|couchbase|elasticsearch|hana|influxdb|mongodb(atlas)?|mssql|oracle|redis|snowflake|valkey)([^a-z]|$)`)
 	jsonStatements = regexp.MustCompile(`^\[\s*[{\[]`)
 )
 
@@ -84,14 +86,19 @@ func (b *backend) learnEngine(ctx context.Context, role string) (engine, error) 
 		}
 	}
 	plugin, _ := connection["plugin_name"].(string)
-	statements := fmt.Sprint(definition["creation_statements"])
+	return engineFrom(plugin, fmt.Sprint(definition["creation_statements"])), nil
+}
+
+// engineFrom takes PostgreSQL unless something shows otherwise: Redshift's plugin speaks its protocol, and an
+// operator can register a plugin under any name.
+func engineFrom(plugin, statements string) engine {
 	switch {
 	case strings.Contains(plugin, "postgres"):
-		return enginePostgres, nil
+		return enginePostgres
 	case strings.Contains(plugin, "mysql"), strings.Contains(plugin, "mariadb"), mysqlAccount.MatchString(statements):
-		return engineMySQL, nil
-	case plugin != "", jsonStatements.MatchString(statements):
-		return engineOther, nil
+		return engineMySQL
+	case otherPlugin.MatchString(plugin), jsonStatements.MatchString(statements):
+		return engineOther
 	}
-	return enginePostgres, nil
+	return enginePostgres
 }

@@ -3,6 +3,7 @@ package vault_test
 import (
 	"database/sql"
 	"errors"
+	"net"
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/backends"
@@ -46,10 +47,17 @@ func (s mysqlStack) insideTrigger(t *testing.T) {
 	}
 }
 
-// Without performance_schema nothing says whose such a connection is.
-func TestMariaDBCannotNameAConnectionInsideATrigger(t *testing.T) {
+// Without performance_schema, a connection can hide whose it is.
+func TestMariaDBWithItsDefaults(t *testing.T) {
 	t.Parallel()
-	s := mysqlStack{vaulttest.StartMySQL(t, "mariadb")}
+	s := mysqlStack{vaulttest.StartMySQLOn(t, testenv.StartMySQL(t, "mariadb", patient...), testenv.StartVault(t))}
+	s.setUp(t, s.Config(t), readGrant, writeGrant)
+	t.Run("a stalled handshake", s.stalledHandshake)
+	t.Run("a stalled change of user", s.stalledChange)
+	t.Run("a connection inside a trigger", s.hiddenByTrigger)
+}
+
+func (s mysqlStack) hiddenByTrigger(t *testing.T) {
 	s.MySQL.Exec(t, addTrigger+"; GRANT INSERT ON shop.orders TO `jit:database:orders-read`")
 	b := open(t, s.Config(t))
 	wantFindings(t, b, catalogue(t, "role: "+vaulttest.Role), "turn performance_schema on")
@@ -65,8 +73,17 @@ func TestMariaDBCannotNameAConnectionInsideATrigger(t *testing.T) {
 	expect.Error(t, err, "in a trigger or routine")
 	release()
 	expect.OK(t, <-outcome)
+	stranger, err := net.Dial("tcp", s.MySQL.Addr) // One that comes after the first try is not waited for, or killed.
+	expect.OK(t, err)
+	defer stranger.Close()
+	_, err = stranger.Read(make([]byte, 1))
+	expect.OK(t, err)
 	wantCaveat(t, mustRevoke(t, b, cred.Handle, backends.Verified), "")
+	if s.count(t, "information_schema.processlist WHERE user = 'unauthenticated user'") == 0 {
+		t.Error("the later handshake was killed")
+	}
 	if run(conn, "COMMIT") == nil || len(siblingRuns) > 0 {
 		t.Error("the connection survived, or the sibling's did not")
 	}
+	mustRevoke(t, b, sibling.Handle, backends.Verified) // Else the test would wait for its query.
 }

@@ -41,14 +41,54 @@ func (b *backend) tryMySQLRights(ctx context.Context, cred backends.Credential, 
 	if r.role.statementTimeout != 0 {
 		r.warnOfTimeout(mysqlTimeout(ctx, conn, cred.Name))
 	}
-	if len(r.role.tables) == 0 {
-		return nil
-	}
-	columns, err := conn.rows(ctx, listColumns)
+	excess, visible, err := b.tryMySQLTables(ctx, conn, r)
 	if err != nil {
 		return err
 	}
-	var listed, excess []string
+	rights, err := mysqlRights(ctx, conn)
+	if err != nil {
+		return err
+	}
+	var unsafe []string
+	for _, right := range rights {
+		visible = slices.DeleteFunc(visible, func(table string) bool { return table == right.object })
+		table, listed := b.listedAs(r.role, right.object)
+		privilege := strings.Replace(right.privilege, "SHOW VIEW", "SELECT", 1) // Setup grants them together.
+		switch {
+		case right.isUnsafe():
+			unsafe = append(unsafe, right.String())
+		case len(r.role.tables) > 0 && (!listed || !slices.Contains(r.role.privileges, privilege)):
+			excess = append(excess, mysqlRight{right.privilege, table}.String())
+		}
+	}
+	for _, table := range visible {
+		excess = append(excess, "some on "+table)
+	}
+	r.warnOfUnsafe(unsafe)
+	r.warnOfExcess(excess)
+	return nil
+}
+
+// listedAs returns a database.table as the role's grant spells it, or unchanged if the grant does not list it.
+func (b *backend) listedAs(r role, qualified string) (table string, listed bool) {
+	for _, table := range r.tables {
+		if strings.EqualFold(b.config.Database.qualify(table), qualified) {
+			return table, true
+		}
+	}
+	return qualified, false
+}
+
+// tryMySQLTables tries the grant's tables, if it has any. It returns the further privileges that work on them, and the
+// other tables that the login sees: SHOW GRANTS leaves out what a login has through an anonymous account.
+func (b *backend) tryMySQLTables(ctx context.Context, conn mysqlConn, r *report) (excess, visible []string, err error) {
+	if len(r.role.tables) == 0 {
+		return nil, nil, nil
+	}
+	columns, err := conn.rows(ctx, listColumns)
+	if err != nil {
+		return nil, nil, err
+	}
 	for _, table := range r.role.tables {
 		qualified, column := b.config.Database.qualify(table), "any" // A table that shows no column refuses any.
 		if i := slices.IndexFunc(columns, func(row []string) bool { return strings.EqualFold(row[0], qualified) }); i >= 0 {
@@ -56,17 +96,16 @@ func (b *backend) tryMySQLRights(ctx context.Context, cred backends.Credential, 
 		}
 		unlisted, err := tryMySQLTable(ctx, conn, table, column, r)
 		if err != nil {
-			return err
+			return nil, nil, err
 		}
-		listed, excess = append(listed, strings.ToLower(qualified)), append(excess, unlisted...)
+		excess = append(excess, unlisted...)
 	}
 	for _, row := range columns {
-		if !slices.Contains(listed, strings.ToLower(row[0])) {
-			excess = append(excess, "some on "+row[0])
+		if _, listed := b.listedAs(r.role, row[0]); !listed {
+			visible = append(visible, row[0])
 		}
 	}
-	r.warnOfExcess(slices.Compact(excess))
-	return nil
+	return excess, slices.Compact(visible), nil
 }
 
 // mysqlTimeout returns the limit on the login's statements, or 0 if it has none.

@@ -112,7 +112,7 @@ func (s mysqlStack) weakGuard(t *testing.T) {
 	whole := s.Vault.Call(t, "GET", path, nil)["data"].(map[string]any)["creation_statements"].([]any)[0].(string)
 	defer s.Vault.Call(t, "PUT", path, map[string]any{"creation_statements": whole})
 	for name, lacking := range map[string]string{
-		"to see":  strings.Replace(whole, "PROCESS, ", "", 1),
+		"to see":  strings.NewReplacer("PROCESS, ", "", "SELECT ON performance_schema.threads", "SELECT (User) ON mysql.user").Replace(whole),
 		"to kill": strings.NewReplacer(", CONNECTION ADMIN", "", ", CONNECTION_ADMIN", "").Replace(whole),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -122,7 +122,11 @@ func (s mysqlStack) weakGuard(t *testing.T) {
 			conn := s.connect(t, cred, readOrders)
 			wantCaveat(t, mustRevoke(t, b, cred.Handle, backends.Verified), "has role jit-guard")
 			expect.OK(t, run(conn, "DO 1"))
-			wantFindings(t, b, catalogue(t, "role: stock"), "jit-guard may not end", "leaves connections open")
+			want := []string{"jit-guard may not end", "leaves connections open"}
+			if name == "to see" {
+				want = append(want, "can hide its user")
+			}
+			wantFindings(t, b, catalogue(t, "role: stock"), want...)
 		})
 	}
 }
@@ -134,7 +138,7 @@ func (s mysqlStack) checks(t *testing.T) {
 		"FATAL cannot use delete", "FATAL cannot use insert", "FATAL cannot use update")
 	wantFindings(t, b, catalogue(t, "role: orders-read, tables: [orders, salaries]"), "FATAL cannot use select on salaries")
 	wantFindings(t, b, catalogue(t, "role: orders-write, tables: [orders]"), "delete on orders, insert on orders, update on orders")
-	wantFindings(t, b, catalogue(t, "role: orm, tables: [Customer], privileges: [select, insert, update, delete]"), "some on audit-log.Event")
+	wantFindings(t, b, catalogue(t, "role: orm, tables: [Customer], privileges: [select, insert, update, delete]"), "delete on audit-log.Event")
 	wantFindings(t, b, catalogue(t, readGrant+", statement_timeout: 1s"), "statement_timeout of 1s")
 	config := s.Config(t)
 	config.Database.Name = "audit-log"
@@ -146,12 +150,43 @@ func (s mysqlStack) checks(t *testing.T) {
 	}
 }
 
+func (s mysqlStack) checksUnsafeRights(t *testing.T) {
+	b := open(t, s.Config(t))
+	const unsafe, reader = "outlive a lease ", " `jit:database:orders-read`"
+	s.MySQL.Exec(t, "CREATE ROLE extra")
+	for _, c := range []struct{ right, to, option, grant, want string }{
+		{"CREATE USER, FILE ON *.*", " payroll", "", "role: pay, group: payroll", unsafe + "(create user on *.*, file on *.*)"},
+		{"EVENT, CREATE ROUTINE ON `audit-log`.*", reader, "", "role: orders-read", unsafe + "(create routine on audit-log.*, event on audit-log.*)"},
+		{"UPDATE (User, Host) ON mysql.db", reader, "", "role: orders-read", unsafe + "(update on mysql.db)"},
+		{"extra", reader, " WITH ADMIN OPTION", readGrant, unsafe + "(admin option on extra"},
+		{"DROP ON shop.orders", reader, "", readGrant, "does not list (drop on orders)"},
+		{"SELECT ON `audit-log`.*", reader, "", readGrant, "does not list (select on audit-log.*, some on audit-log.Event)"},
+		{"TRIGGER ON shop.orders", reader, " WITH GRANT OPTION", readGrant, unsafe + "(grant option on shop.orders, trigger on shop.orders)"},
+	} {
+		s.MySQL.Exec(t, "GRANT "+c.right+" TO"+c.to+c.option)
+		wantFindings(t, b, catalogue(t, c.grant, writeGrant), c.want)
+		s.MySQL.Exec(t, "REVOKE "+c.right+" FROM"+c.to)
+	}
+	s.MySQL.Exec(t, "REVOKE GRANT OPTION ON shop.orders FROM"+reader)
+	wantFindings(t, b, catalogue(t, readGrant))
+
+	// A role that a login has to ask for counts too.
+	s.addStockRole(t)
+	s.MySQL.Exec(t, "GRANT FILE ON *.* TO extra; GRANT extra TO admin WITH ADMIN OPTION")
+	s.Vault.Call(t, "PUT", "database/roles/stock", map[string]any{
+		"creation_statements": "CREATE USER '{{name}}'@'%' IDENTIFIED BY '{{password}}'; GRANT SELECT ON shop.* TO '{{name}}'@'%'; GRANT extra TO '{{name}}'@'%'",
+	})
+	wantFindings(t, open(t, s.configWith(t, mayReadAll+mayRevoke)), catalogue(t, "role: stock"), unsafe+"(file on *.*)", "leaves connections open")
+}
+
 func (s mysqlStack) rerunAndRemove(t *testing.T) {
 	steps, err := s.Config(t).Setup(catalogue(t, readGrant))
 	expect.OK(t, err)
 	b := open(t, s.Config(t))
 	cred := issue(t, b, vaulttest.Role)
 	running := s.startQuery(t, cred)
+	// A rerun replaces the procedure, without which the query would run on.
+	s.MySQL.Exec(t, "DROP PROCEDURE vault_jit_database.end_connections; CREATE PROCEDURE vault_jit_database.end_connections(login text) DO 1")
 	app := hold(t, s.MySQL.Admin, "BEGIN; UPDATE shop.orders SET item = item WHERE id = 0")
 	for _, step := range steps[:2] {
 		if out, err := s.Run(step); err != nil {
@@ -177,6 +212,7 @@ func (s mysqlStack) rerunAndRemove(t *testing.T) {
 	s.Apply(t, steps)
 	s.Vault.Call(t, "GET", "database/roles/stock", nil) // Another connection's role stays, and so does the mount.
 	s.Vault.Call(t, "DELETE", "database/config/stock", nil)
+	s.Vault.Call(t, "DELETE", "database/roles/stock", nil)
 	s.Vault.Call(t, "PUT", "sys/leases/revoke-force/database/creds/stock", nil)
 	s.Apply(t, steps)
 	wantNothingInVault(t, s.Vault)

@@ -20,90 +20,118 @@ const (
 	suspectsPrefix    = "suspects "
 	suspectsRetention = 24 * time.Hour
 
-	// listSessions leaves out others' idle connections, and the server's own work.
-	listSessions = `SELECT id, user, host FROM information_schema.processlist WHERE user IN (?, '` + unauthenticated + `')
-		OR command NOT IN ('Sleep', 'Daemon', 'Connect') AND command NOT LIKE 'Binlog Dump%' AND command NOT LIKE 'Slave%'`
 	unauthenticated = "unauthenticated user"
-	// listOwners has no rows if performance_schema is off, as it is by default in MariaDB.
-	listOwners = "SELECT processlist_id, processlist_user FROM performance_schema.threads WHERE processlist_user IS NOT NULL"
+	changeUser      = "Change user"
+	// listThreads always has the guard's own connection, unless performance_schema is off, as it is by default in
+	// MariaDB, or has a limit that could leave threads out.
+	listThreads = `SELECT processlist_id, COALESCE(processlist_user, '` + unauthenticated + `'), '', processlist_command
+		FROM performance_schema.threads WHERE @@performance_schema_max_thread_instances < 0 AND processlist_id IS NOT NULL
+			AND (processlist_user = ? OR processlist_command = '` + changeUser + `' OR processlist_id = CONNECTION_ID()
+				OR processlist_user IS NULL AND name LIKE '%one_connection')`
+	// listProcesses leaves out others' idle connections, and the server's own work. After KILL QUERY, the list has
+	// Killed in place of any command, so one with no statement may be changing its user.
+	listProcesses = `SELECT id, user, host, IF(command = 'Killed' AND info IS NULL, '` + changeUser + `', command)
+		FROM information_schema.processlist WHERE user IN (?, '` + unauthenticated + `')
+			OR command NOT IN ('Sleep', 'Daemon', 'Connect') AND command NOT LIKE 'Binlog Dump%' AND command NOT LIKE 'Slave%'`
 )
 
 var portSuffix = regexp.MustCompile(`:\d+$`)
 
-// session is a connection as the process list shows it. While it runs a trigger or a stored routine, that list has
-// the definer's account in place of its own.
+// session is a connection to the server.
 type session struct {
-	id, user, host string
-	// owner is the user that it logged in as, or empty if the server does not say.
-	owner string
+	id, user, host, command string
+	// exact says that user is the one that it logged in as. The process list has instead the definer of a trigger or
+	// a routine that it runs, or whatever name it has asked to change to.
+	exact bool
 }
 
-func (s session) isOf(username string) bool {
-	return s.owner == username || s.owner == "" && s.user == username
-}
+// isLoggingIn reports whether the connection may yet become any login's: MySQL can finish a handshake after the
+// account is gone, and when a change of user fails, MariaDB gives back the old user, even a dropped one.
+func (s session) isLoggingIn() bool { return s.user == unauthenticated || s.command == changeUser }
 
-// mysqlOwners maps each connection's id to its user. It is empty if the server, or the guard's rights, do not show them.
-func (b *backend) mysqlOwners(ctx context.Context) (map[string]string, error) {
-	rows, err := b.askMySQL(ctx, listOwners)
+// mysqlSessions returns the login's connections, and others among which any that hides its user is. It reads the
+// process list only if it must, because in MySQL that waits for any client that stalls in a change of user.
+func (b *backend) mysqlSessions(ctx context.Context, username string) (sessions []session, err error) {
+	rows, err := b.askMySQL(ctx, listThreads, username)
 	if err != nil && !isNoGuard(err) {
 		return nil, err
 	}
-	owners := map[string]string{}
-	for _, row := range rows {
-		owners[row[0]] = row[1]
-	}
-	return owners, nil
-}
-
-// killMySQL tells the login's connections to end, and reports whether it had any. It also returns the busy
-// connections whose owner is not known. It reads no table that a lock could block.
-func (b *backend) killMySQL(ctx context.Context, username string) (found bool, unknown []session, err error) {
-	rows, err := b.askMySQL(ctx, listSessions, username)
-	if err != nil {
-		return false, nil, err
-	}
-	owners, err := b.mysqlOwners(ctx)
-	if err != nil {
-		return false, nil, err
-	}
-	for _, row := range rows {
-		s := session{id: row[0], user: row[1], host: portSuffix.ReplaceAllString(row[2], ""), owner: owners[row[0]]}
-		switch {
-		case s.isOf(username):
-			found = true
-			id, _ := strconv.ParseUint(s.id, 10, 64) // The column is such a number.
-			if _, err := b.askMySQL(ctx, "KILL CONNECTION ?", id); err != nil {
-				return true, nil, err
-			}
-		case s.owner == "":
-			unknown = append(unknown, s)
+	exact := len(rows) > 0
+	if !exact {
+		if rows, err = b.askMySQL(ctx, listProcesses, username); err != nil {
+			return nil, err
 		}
 	}
-	return found, unknown, nil
+	for _, row := range rows {
+		sessions = append(sessions, session{id: row[0], user: row[1], host: portSuffix.ReplaceAllString(row[2], ""), command: row[3], exact: exact})
+	}
+	return sessions, nil
 }
 
-// suspectsAmong returns the ids of the sessions that may be any login's, each with the reason. One is at its
-// handshake, which MySQL can finish after the account is gone. Another shows exactly an account's user and host, as a
-// definer's do, whereas a client of 'app'@'%' shows its address.
+func (b *backend) killSession(ctx context.Context, s session) error {
+	id, _ := strconv.ParseUint(s.id, 10, 64) // The column is such a number.
+	_, err := b.askMySQL(ctx, "KILL CONNECTION ?", id)
+	return err
+}
+
+// killMySQL tells the login's connections to end, and reports whether it had any. It also returns the other sessions
+// that it saw.
+func (b *backend) killMySQL(ctx context.Context, username string) (found bool, others []session, err error) {
+	sessions, err := b.mysqlSessions(ctx, username)
+	if err != nil {
+		return false, nil, err
+	}
+	for _, s := range sessions {
+		if s.user != username {
+			others = append(others, s)
+			continue
+		}
+		found = true
+		if err := b.killSession(ctx, s); err != nil {
+			return true, nil, err
+		}
+	}
+	return found, others, nil
+}
+
+// suspectsAmong returns the ids of the sessions that may be any login's, each with the reason. One in a trigger or
+// routine shows exactly an account's user and host, whereas a client of 'app'@'%' shows its address.
 func (b *backend) suspectsAmong(ctx context.Context, sessions []session) (map[string]string, error) {
 	var accounts [][]string
 	suspects := map[string]string{}
 	for _, s := range sessions {
-		if s.user == unauthenticated {
-			suspects[s.id] = "has not finished its handshake; the server's connect_timeout ends it"
-			continue
-		}
-		if accounts == nil {
-			var err error
-			if accounts, err = b.askMySQL(ctx, "SELECT User, Host FROM mysql.user"); err != nil {
-				return nil, err
+		switch {
+		case s.isLoggingIn():
+			suspects[s.id] = "seemed stalled in a handshake or a change of user, was killed, and has not ended; look in the process list"
+		case s.exact:
+		case s.command == "Busy": // MariaDB could not read its command just then.
+			suspects[s.id] = "does not show what it is doing; turn performance_schema on"
+		default:
+			if accounts == nil {
+				var err error
+				if accounts, err = b.askMySQL(ctx, "SELECT User, Host FROM mysql.user"); err != nil {
+					return nil, err
+				}
 			}
-		}
-		if slices.ContainsFunc(accounts, func(row []string) bool { return row[0] == s.user && strings.EqualFold(row[1], s.host) }) {
-			suspects[s.id] = "may be in a trigger or routine, which hides its user; kill it if it is, and turn performance_schema on"
+			if slices.ContainsFunc(accounts, func(row []string) bool { return row[0] == s.user && strings.EqualFold(row[1], s.host) }) {
+				suspects[s.id] = "may be in a trigger or routine, which hides its user; kill it if it is, and turn performance_schema on"
+			}
 		}
 	}
 	return suspects, nil
+}
+
+// killStalled kills those of the sessions with the ids that are logging in, since a client can draw that out for
+// ever. One that runs a statement is spared: it may be the application's.
+func (b *backend) killStalled(ctx context.Context, sessions []session, ids []string) error {
+	for _, s := range sessions {
+		if s.isLoggingIn() && slices.Contains(ids, s.id) {
+			if err := b.killSession(ctx, s); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // awaitMySQLExit kills the login's connections until none is left, and until each that was a suspect at the first
@@ -112,12 +140,13 @@ func (b *backend) suspectsAmong(ctx context.Context, sessions []session) (map[st
 func (b *backend) awaitMySQLExit(ctx context.Context, username string) error {
 	key := suspectsPrefix + username + " "
 	var waiting []string
+	var killedAt time.Time
 	for began, first := time.Now(), true; ; first = false {
-		found, unknown, err := b.killMySQL(ctx, username)
+		found, others, err := b.killMySQL(ctx, username)
 		if err != nil {
 			return err
 		}
-		suspects, err := b.suspectsAmong(ctx, unknown)
+		suspects, err := b.suspectsAmong(ctx, others)
 		if err != nil {
 			return err
 		}
@@ -132,7 +161,9 @@ func (b *backend) awaitMySQLExit(ctx context.Context, username string) error {
 			}
 		}
 		waiting = slices.DeleteFunc(waiting, func(id string) bool { return suspects[id] == "" })
-		switch late := time.Since(began) > startupWait; {
+		// MariaDB pauses for a second after a failed change of user, even one that it was told to kill.
+		late := !killedAt.IsZero() && time.Since(killedAt) > startupWait
+		switch {
 		case !found && len(waiting) == 0:
 			return nil
 		case late && found:
@@ -141,6 +172,11 @@ func (b *backend) awaitMySQLExit(ctx context.Context, username string) error {
 			_ = b.ledger.Put(ctx, key, []byte(strings.Join(waiting, " ")), b.now().Add(suspectsRetention)) // Else we wait for more.
 			reason := fmt.Sprintf("connection %s, perhaps of login %s, %s", waiting[0], username, suspects[waiting[0]])
 			return &backends.RetryError{At: b.now().Add(time.Second), Reason: reason}
+		case killedAt.IsZero() && time.Since(began) > startupWait:
+			if err := b.killStalled(ctx, others, waiting); err != nil {
+				return err
+			}
+			killedAt = time.Now()
 		}
 		if err := sleep.For(ctx, lookEvery); err != nil {
 			return err

@@ -4,12 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"net"
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/go-sql-driver/mysql"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/backendtest"
@@ -30,7 +27,7 @@ func TestMySQL(t *testing.T) {
 	for _, engine := range vaulttest.MySQLEngines {
 		t.Run(engine, func(t *testing.T) {
 			t.Parallel()
-			s := mysqlStack{vaulttest.StartMySQLOn(t, testenv.StartMySQL(t, engine, "--performance-schema=ON"), testenv.StartVault(t))}
+			s := mysqlStack{vaulttest.StartMySQLOn(t, testenv.StartMySQL(t, engine, append(patient, "--performance-schema=ON")...), testenv.StartVault(t))}
 			s.addShopSchema(t)
 			s.setUp(t, s.Config(t), readGrant, writeGrant, slowGrant, ormGrant, "role: pay, group: payroll")
 			t.Run("conformance", s.conformance)
@@ -40,6 +37,7 @@ func TestMySQL(t *testing.T) {
 			t.Run("a prepared transaction", s.preparedTransaction)
 			t.Run("reconnecting during revocation", s.reconnects)
 			t.Run("a stalled handshake", s.stalledHandshake)
+			t.Run("a stalled change of user", s.stalledChange)
 			t.Run("a lock that stops Vault", s.globalLock)
 			t.Run("full connection slots", s.fullSlots)
 			t.Run("statement_timeout", s.statementTimeout)
@@ -47,6 +45,7 @@ func TestMySQL(t *testing.T) {
 			t.Run("a role with Vault's own statements", s.stockRole)
 			t.Run("a guard that lacks a right", s.weakGuard)
 			t.Run("check", s.checks)
+			t.Run("check finds unsafe rights", s.checksUnsafeRights)
 			t.Run("an ORM", s.orm)
 			t.Run("rerun and remove", s.rerunAndRemove)
 		})
@@ -150,40 +149,6 @@ func (s mysqlStack) reconnects(t *testing.T) {
 	}
 }
 
-// A client that holds back the end of its handshake keeps the lease revoking. A later one does not.
-func (s mysqlStack) stalledHandshake(t *testing.T) {
-	b := open(t, s.Config(t))
-	cred := issue(t, b, vaulttest.Role)
-	config := mysql.NewConfig()
-	config.User, config.Passwd, config.Net, config.Addr, config.Logger = cred.Name, cred.Fields["password"].Reveal(), "tcp", s.MySQL.Addr, &mysql.NopLogger{}
-	// MySQL has the account from the first message, and the password in the third. MariaDB has both in the first.
-	writesSkipped := map[string]int{"mysql": 0, "mariadb": 2}[s.MySQL.Engine]
-	config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-		return &stallingConn{Conn: conn, writes: writesSkipped, stall: func() {
-			_, err := revoke(t, b, cred.Handle)
-			expect.Error(t, err, "has not finished its handshake")
-		}}, err
-	}
-	connector, err := mysql.NewConnector(config)
-	expect.OK(t, err)
-	db := sql.OpenDB(connector)
-	defer db.Close()
-	late, lateErr := db.Conn(t.Context())
-	stranger, err := net.Dial("tcp", s.MySQL.Addr)
-	expect.OK(t, err)
-	defer stranger.Close()
-	_, err = stranger.Read(make([]byte, 1))
-	expect.OK(t, err)
-	wantCaveat(t, mustRevoke(t, b, cred.Handle, backends.Verified), "")
-	if s.MySQL.Engine == "mysql" { // It lets the client in, though the account is gone.
-		expect.OK(t, lateErr)
-	}
-	if lateErr == nil && run(late, "DO 1") == nil {
-		t.Error("the late connection survived")
-	}
-}
-
 // A backup's lock stops every change to an account.
 func (s mysqlStack) globalLock(t *testing.T) {
 	b := open(t, s.Config(t))
@@ -238,7 +203,9 @@ func (s mysqlStack) statementTimeout(t *testing.T) {
 	b := open(t, s.Config(t))
 	unlimited := issue(t, b, vaulttest.Role)
 	running, conn := s.startQuery(t, unlimited), s.connect(t, issue(t, b, "a-name-too-long-for-a-mysql-role"), readOrders)
+	stalled, _ := s.stallInChange(t, unlimited) // It does not hold up the limit.
 	expect.Error(t, run(conn, longQuery), "interrupted")
+	expect.OK(t, stalled.Close())
 	// As the manual says, a login can lift the limit.
 	lift := map[string]string{"mysql": "SET timestamp = UNIX_TIMESTAMP() + 60", "mariadb": "SET max_statement_time = 0"}[s.MySQL.Engine]
 	expect.OK(t, run(conn, lift+"; SELECT * FROM orders WHERE SLEEP(1.1)"))

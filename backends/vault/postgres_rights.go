@@ -18,23 +18,30 @@ import (
 
 const (
 	// describeTable takes a table's name, as a tool would write it. It returns the oid, the first column, whether the
-	// login may truncate it, and a sequence of its defaults that the login may not use.
+	// login may truncate it, a sequence of its defaults that the login may not use, and whether row security applies.
 	describeTable = `SELECT t::oid,
 		(SELECT quote_ident(attname) FROM pg_attribute WHERE attrelid = t AND attnum > 0 AND NOT attisdropped ORDER BY attnum LIMIT 1),
 		has_table_privilege(t, 'TRUNCATE'),
 		(SELECT min(s.oid::regclass::text) FROM pg_attrdef a JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = a.oid
 			JOIN pg_class s ON d.refclassid = 'pg_class'::regclass AND s.oid = d.refobjid
-			WHERE a.adrelid = t AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(s.oid, 'USAGE, UPDATE') END)
+			WHERE a.adrelid = t AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(s.oid, 'USAGE, UPDATE') END),
+		row_security_active(t::oid)
 		FROM CAST($1 AS regclass) AS t`
 	// findExcess lists the login's rights on tables, apart from the privileges $2 on the oids $1. What an extension
 	// gives everyone is left out.
 	findExcess = `SELECT lower(p) || ' on ' || c.oid::regclass FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
-		unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) AS p
+		unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'TRIGGER']) AS p
 		WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$)' AND has_schema_privilege(n.oid, 'USAGE')
-			AND CASE WHEN p IN ('DELETE', 'TRUNCATE') THEN has_table_privilege(c.oid, p) ELSE has_any_column_privilege(c.oid, p) END
+			AND CASE WHEN p IN ('DELETE', 'TRUNCATE', 'TRIGGER') THEN has_table_privilege(c.oid, p) ELSE has_any_column_privilege(c.oid, p) END
 			AND NOT (c.oid = ANY ($1::oid[]) AND p = ANY ($2::text[]))
 			AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
 		ORDER BY 1`
+	// findUnsafe lists what the login and the roles that it is a member of may do to the server.
+	findUnsafe = `SELECT what FROM pg_roles r, LATERAL (VALUES (rolsuper, 'superuser'), (rolcreaterole, 'createrole'), (rolcreatedb, 'createdb'),
+			(rolreplication, 'replication'), (rolbypassrls, 'bypassrls'), (rolname ~ '^pg_', rolname::text)) AS held (has, what)
+		WHERE has AND pg_has_role(r.oid, 'MEMBER')
+		UNION SELECT 'admin option on ' || roleid::regrole FROM pg_auth_members WHERE admin_option AND pg_has_role(member, 'MEMBER')`
+	findLoginGroups = "SELECT rolname FROM pg_roles WHERE rolcanlogin AND rolname <> session_user AND pg_has_role(oid, 'MEMBER')"
 )
 
 // tryPostgresRights uses each granted privilege in a way that changes nothing, and looks for further ones.
@@ -61,6 +68,9 @@ func (b *backend) tryPostgresRights(ctx context.Context, cred backends.Credentia
 		return err
 	}
 	r.general = append(r.general, open...)
+	if err := tryPostgresMemberships(ctx, conn, r); err != nil {
+		return err
+	}
 	var oids []string
 	for _, table := range r.role.tables {
 		oid, err := tryPostgresTable(ctx, conn, table, r)
@@ -78,6 +88,20 @@ func (b *backend) tryPostgresRights(ctx context.Context, cred backends.Credentia
 	return err
 }
 
+// tryPostgresMemberships looks at what the login has apart from rights on tables.
+func tryPostgresMemberships(ctx context.Context, conn *pgconn.PgConn, r *report) error {
+	unsafe, err := queryColumn(ctx, conn, findUnsafe)
+	if err != nil {
+		return err
+	}
+	r.warnOfUnsafe(unsafe)
+	logins, err := queryColumn(ctx, conn, findLoginGroups)
+	if len(logins) > 0 {
+		r.warn("logins of role %s are members of a role that can log in (%s), so they can end its connections and read its queries; give them a NOLOGIN group", r.role.name, someOf(logins))
+	}
+	return err
+}
+
 // tryPostgresTable returns the table's oid, which is 0 if the login cannot find it.
 func tryPostgresTable(ctx context.Context, conn *pgconn.PgConn, table string, r *report) (oid string, err error) {
 	name := pgx.Identifier(strings.Split(table, ".")).Sanitize()
@@ -90,6 +114,9 @@ func tryPostgresTable(ctx context.Context, conn *pgconn.PgConn, table string, r 
 		return "", err
 	}
 	oid, column, mayTruncate, sequence := row[0], row[1], row[2] == "t", row[3]
+	if row[4] == "t" {
+		r.warn("row security on %s applies to logins of role %s, so a call may see no rows or fail; make sure that a policy admits their group", table, r.role.name)
+	}
 	// EXPLAIN checks the rights, and fires no trigger. TRUNCATE is never tried: even rolled back, it stops all others.
 	statements := map[string]string{
 		"SELECT": "SELECT * FROM " + name + " LIMIT 1", "INSERT": "EXPLAIN INSERT INTO " + name + " DEFAULT VALUES",

@@ -64,6 +64,27 @@ func TestRerunAndRemove(t *testing.T) {
 		expect.OK(t, s.try(cred, "TABLE salaries"))
 	})
 
+	t.Run("a mount that setup did not make stays", func(t *testing.T) {
+		s.Vault.Call(t, "POST", "sys/mounts/apps", map[string]any{"type": "kv"})
+		s.Vault.Call(t, "PUT", "apps/config/jit-issuer", map[string]any{"key": "value"})
+		s.Vault.Call(t, "POST", "sys/mounts/empty", map[string]any{"type": "database"})
+		other := s.Config(t)
+		for _, other.Mount = range []string{"empty", "apps"} {
+			steps, err := other.Remove(nil)
+			expect.OK(t, err)
+			s.Apply(t, steps[:1])
+			s.Vault.Call(t, "GET", "sys/mounts/"+other.Mount, nil)
+		}
+		steps, err := other.Setup(catalogue(t, grants[0]))
+		expect.OK(t, err)
+		if out, err := s.Run(steps[1], "JIT_VAULT_PASSWORD=new"); err == nil || !strings.Contains(out, "apps is a kv engine") {
+			t.Errorf("setup on another engine: %v\n%s", err, out)
+		}
+		if data := s.Vault.Call(t, "GET", "apps/config/jit-issuer", nil)["data"].(map[string]any); data["key"] != "value" {
+			t.Error("the other engine's data changed")
+		}
+	})
+
 	t.Run("remove takes all of one mount, and nothing of another", func(t *testing.T) {
 		other := s.Config(t)
 		other.Mount, other.TokenFile = "database-eu", setting.File(filepath.Join(t.TempDir(), "token"))

@@ -15,6 +15,9 @@ import (
 // connectionsPerLogin keeps one login from using up all of the server's connections.
 const connectionsPerLogin = 10
 
+// mountMark is the description of a mount that Setup enabled. Remove goes by it, so it never changes.
+const mountMark = "made by jit-issuer setup"
+
 //go:embed setup
 var setupFiles embed.FS
 
@@ -70,6 +73,7 @@ func (p plan) print(steps []backends.Step) ([]backends.Step, error) {
 		"wholeSeconds":   func(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) },
 		"plan":           func() plan { return p },
 		"connections":    func() int { return connectionsPerLogin },
+		"mountMark":      func() string { return mountMark },
 		"restrictPublic": func() string { return strings.TrimSpace(pgguard.RestrictPublic) },
 		"restorePublic":  func() string { return strings.TrimSpace(pgguard.RestorePublic) },
 	}).ParseFS(setupFiles, "setup/*"))

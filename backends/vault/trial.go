@@ -86,9 +86,9 @@ func (b *backend) tryGuard(ctx context.Context, e engine, cred backends.Credenti
 		return
 	}
 	if e.isMySQL() {
-		if owners, err := b.mysqlOwners(ctx); err == nil && len(owners) == 0 {
-			r.general = append(r.general, "a connection cannot be killed while it runs a trigger or a stored routine, so its lease stays revoking; "+
-				"turn performance_schema on, and apply `issuer setup vault`")
+		if threads, err := b.askMySQL(ctx, listThreads, cred.Name); len(threads) == 0 && (err == nil || isNoGuard(err)) {
+			r.general = append(r.general, "a connection can hide its user, as in a trigger or a stored routine, and so keep leases revoking; "+
+				"turn performance_schema on, with no limit on its thread instances, and apply `issuer setup vault`")
 		}
 	}
 	b.kill(ctx, handle{Engine: e, Username: cred.Name})

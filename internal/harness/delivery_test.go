@@ -119,6 +119,7 @@ func TestDangerousVariablesAreRefused(t *testing.T) {
 		GIT_SSH_COMMAND GIT_CONFIG_COUNT SSH_ASKPASS PAGER PSQL_PAGER PSQLRC EDITOR XDG_CONFIG_HOME HTTPS_PROXY https_proxy
 		SSL_CERT_FILE PGSSLROOTCERT AWS_CA_BUNDLE AWS_CONFIG_FILE AWS_EC2_METADATA_DISABLED GH_CONFIG_DIR
 		VAULT_CACERT PIP_CERT CARGO_HTTP_CAINFO NIX_SSL_CERT_FILE DENO_CERT PHPRC PHP_INI_SCAN_DIR PGSYSCONFDIR RUSTC_WRAPPER VIMINIT
+		LIBMYSQL_PLUGINS MYSQL_TEST_LOGIN_FILE MYSQL_GROUP_SUFFIX MARIADB_PLUGIN_DIR
 		ISSUER_BROKER ISSUER_ACCEPT_GAP A=B A;B ../A 1A`) {
 		for _, err := range deliver(name) {
 			expect.Error(t, err, name, "another name")
@@ -126,6 +127,18 @@ func TestDangerousVariablesAreRefused(t *testing.T) {
 	}
 	for _, name := range strings.Fields("PGSSLCERT PGPASSWORD MYSQL_PWD VALKEYCLI_AUTH KUBECONFIG VAULT_TOKEN GOOGLE_APPLICATION_CREDENTIALS AWS_ENDPOINT_URL") {
 		expect.OK(t, errors.Join(deliver(name)...))
+	}
+}
+
+func TestALongValueCannotBecomeAMySQLOption(t *testing.T) {
+	write := func(name, value string) error {
+		settings := at{"MYSQL_USER": "u", "MYSQL_HOST": "db", name: value}
+		return delivery{Delivery: backends.Delivery{Settings: settings}}.setMySQLOptions(environment{}, t.TempDir())
+	}
+	for _, name := range strings.Fields("MYSQL_USER MYSQL_HOST MYSQL_TCP_PORT MYSQL_DATABASE MYSQL_SSL_MODE") {
+		expect.OK(t, write(name, strings.Repeat("x", 255)))
+		expect.Error(t, write(name, strings.Repeat("x", 4085)+"plugin-dir=/elsewhere #"), "too long")
+		expect.Error(t, write(name, strings.Repeat(`"`, 2040)), "too long") // Each is written as two bytes.
 	}
 }
 

@@ -36,7 +36,7 @@ var dangerous = regexp.MustCompile(
 		`|^(ENV|IFS|PS[0-4]|ZDOTDIR|GO(DEBUG|ENV|FLAGS|ROOT|TOOLCHAIN))$` +
 		// Where programs and their settings are looked for, and what they start.
 		`|(PATH|HOME|PAGER|EDITOR|BROWSER|ASKPASS|COMMAND|OPTIONS|OPTS|PROXY|TMPDIR|RCFILE|CONFDIR|_PLUGIN_DIR)$` +
-		`|^(GIT_|SSH_|XDG_|LESS|PSQLRC|TERMINFO|HOSTALIASES` +
+		`|^(GIT_|SSH_|XDG_|LESS|PSQLRC|TERMINFO|HOSTALIASES|LIBMYSQL_|MYSQL_TEST_LOGIN_FILE|(MYSQL|MARIADB)_GROUP_SUFFIX` +
 		// Whom they trust.
 		`|SSL|OPENSSL_|NIX_SSL_|PIP_|DENO_)|CA_?(CERT|INFO|BUNDLE|FILE)` +
 		// What exec and run set themselves.

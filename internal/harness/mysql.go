@@ -1,10 +1,14 @@
 package harness
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 )
+
+// maxOptionLine is well under the 4 KB at which the clients split a line, and read the rest as another option.
+const maxOptionLine = 2048
 
 // setMySQLOptions writes the option files of the mysql and mariadb clients into dir, if the delivery is for them: they
 // read a password and an address from variables, but not a user, a database or a TLS mode. An option file can load
@@ -42,6 +46,11 @@ func (d delivery) setMySQLOptions(env environment, dir string) error {
 			return err
 		}
 		text := "[client]\n" + shared + own + "[mysql]\n" + option("database", d.Settings["MYSQL_DATABASE"])
+		for line := range strings.Lines(text) {
+			if name, _, _ := strings.Cut(line, "="); len(line) > maxOptionLine {
+				return fmt.Errorf("the value of MySQL's option %s is too long for an option file; use one of under %d bytes", name, maxOptionLine)
+			}
+		}
 		if err := os.WriteFile(filepath.Join(folder, "my.cnf"), []byte(text), 0o600); err != nil { //nolint:gosec // The folder is new.
 			return err
 		}
