@@ -28,20 +28,23 @@ func BenchmarkCycle(b *testing.B) {
 	expect.OK(b, err)
 	defer viaVault.Close()
 	vaultCall := subject(vaulttest.Action(b, "role: "+vaulttest.Role), nil)
-	direct := open(b, newSite(b, server, shop, allOrders(b)).config)
-	directCall := subject(allOrders(b), nil)
+	s, directCall := newSite(b, server, shop, allOrders(b)), subject(allOrders(b), nil)
+	standard := open(b, s.config)
+	s.config.SCRAMIterations = 32
+	quick := open(b, s.config)
 
 	for _, mode := range []struct {
 		name    string
 		workers int
-	}{{"serial", 1}, {"concurrent", 8}} {
+		direct  *backend
+	}{{"serial", 1, standard}, {"concurrent", 8, standard}, {"serial, 32 iterations", 1, quick}, {"concurrent, 32 iterations", 8, quick}} {
 		b.Run(mode.name, func(b *testing.B) {
 			const round = 64
-			cycles(b, direct, directCall, mode.workers, round)
+			cycles(b, mode.direct, directCall, mode.workers, round)
 			cycles(b, viaVault, vaultCall, mode.workers, round)
 			var ours, theirs time.Duration
 			for b.Loop() {
-				ours += cycles(b, direct, directCall, mode.workers, round)
+				ours += cycles(b, mode.direct, directCall, mode.workers, round)
 				theirs += cycles(b, viaVault, vaultCall, mode.workers, round)
 			}
 			b.ReportMetric(0, "ns/op")
