@@ -13,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/harness"
+	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 )
 
 func newRun() *cobra.Command {
@@ -30,6 +31,12 @@ With a config file and no --url, the issuer runs inside this process unless one 
 	addWrapperFlags(cmd, &opts.Confine, &opts.AllowPlainHTTP)
 	scope := addCallFlags(cmd, "scope", "let the agent ask for this `action`; by default, for those in the tool map",
 		"`name=value`, to narrow the scope before it; repeat it to allow several values")
+	asks := map[int]bool{}
+	cmd.Flags().Func("ask", "like --scope, but each call of this `action` needs your yes", func(action string) error {
+		asks[len(scope.calls)] = true
+		scope.calls = append(scope.calls, broker.Call{Action: action, Args: map[string][]string{}})
+		return nil
+	})
 	budgets := map[int]*int{}
 	scope.addPerCallFlag("max-calls", "the most `leases` that the scope before it allows", func(i int, text string) error {
 		n, err := strconv.Atoi(text)
@@ -58,7 +65,7 @@ With a config file and no --url, the issuer runs inside this process unless one 
 	cmd.MarkFlagsMutuallyExclusive("agent-token-file", "agent")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		for i, call := range scope.calls {
-			opts.Scope = append(opts.Scope, harness.ScopeEntry{Call: call, MaxCalls: budgets[i]})
+			opts.Scope = append(opts.Scope, harness.ScopeEntry{Call: call, MaxCalls: budgets[i], Ask: asks[i]})
 		}
 		if os.Getenv(harness.BrokerVar) != "" {
 			return harnessExit(errors.New("this is already inside an `issuer run`; use `issuer exec` here"))

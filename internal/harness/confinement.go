@@ -33,6 +33,8 @@ type ConfineOptions struct {
 	// Env names variables to pass on.
 	Env        []string
 	AcceptGaps []string
+	// AllowHosts, unless empty, limits the network to these, NeededHosts and the backends of the leases. Each is HOST[:PORT].
+	AllowHosts, NeededHosts []string
 	// Off turns confinement off, for a user who isolates the child by other means. The environment is still scrubbed.
 	Off bool
 }

@@ -99,6 +99,7 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 	defer func() { releaseAll(releases) }()
 	err = caught.interruptible(ctx, func(ctx context.Context) error {
 		for _, request := range opts.Requests {
+			request.Command = opts.Command
 			lease, release, err := acquire(ctx, request.Call)
 			if err != nil {
 				return err

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,6 +32,8 @@ const keepAliveEvery = 10 * time.Minute
 type ScopeEntry struct {
 	broker.Call
 	MaxCalls *int
+	// Ask allows a call only after the person's yes.
+	Ask bool
 }
 
 // Identity says where a principal's or an agent's JWT comes from: TokenFile if that is set, and otherwise a local key
@@ -63,6 +66,25 @@ type RunOptions struct {
 	Wait time.Duration
 }
 
+// launch is what the steps of a run build up before its agent starts.
+type launch struct {
+	opts *RunOptions
+	// dir is the run's private temporary folder.
+	dir    string
+	env    environment
+	policy confine.Policy
+	broker *broker.Broker
+	cmd    *exec.Cmd
+	// cleanups run in reverse order once the session is over.
+	cleanups []func()
+}
+
+func (l *launch) close() {
+	for _, cleanup := range slices.Backward(l.cleanups) {
+		cleanup()
+	}
+}
+
 // Run runs an agent in a session of its own, and completes that however the agent ends.
 func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err := opts.Confine.check(); err != nil {
@@ -88,37 +110,15 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	defer remove()
-	env := scrubbedEnv(opts.Confine.Env)
-	env[GapsVar] = strings.Join(opts.Confine.AcceptGaps, ",")
-	programs, err := setUpTools(dir, b.Tools, env)
-	if err != nil {
-		return err
+	l := &launch{opts: &opts, dir: dir, env: scrubbedEnv(opts.Confine.Env), broker: b, cleanups: []func(){remove}}
+	defer l.close()
+	for _, step := range []func() error{l.hideIssuerFiles, l.setUpTools, l.findAgent, l.setUpWorkspace, l.setUpNetwork, l.setUpTerminal} {
+		if err := step(); err != nil {
+			return err
+		}
 	}
-	if opts.URL == "" {
-		maps.Copy(env, toolOrigins(opts.Config, b.Tools))
-	}
-	// If the agent is itself a tool with a shim, name the shim by its path. The agent can write to the shims' folder,
-	// so that must never be on this process's own PATH.
-	args := slices.Clone(opts.Command)
-	if _, mapped := b.Tools[args[0]]; mapped && args[0] != "git" || args[0] == "issuer" {
-		args[0] = filepath.Join(dir, shimDir, args[0])
-	}
-	cmd, err := findCommand(args)
-	if err != nil {
-		return err
-	}
-	hide, certificates := configFiles(opts.Config)
-	hide = append(hide, opts.ToolsFile, opts.Principal.TokenFile, opts.Agent.TokenFile, os.Getenv(turnFileVar), os.Getenv(keyFileVar))
-	if opts.Confine.Off {
-		env[hiddenVar] = opts.Confine.listHidden(hide)
-	}
-	cmd.Env = env.list()
-	policy := confine.Policy{Read: append(programs, cmd.Path), Write: []string{dir, "/dev/ptmx"}, Hide: hide}
-	if opts.mayEmbed() {
-		policy.Protect = append(certificates, os.Getenv("SSL_CERT_FILE"), os.Getenv("SSL_CERT_DIR"), os.Getenv("AWS_CA_BUNDLE"))
-	}
-	confined, err := opts.Confine.prepare(policy)
+	l.cmd.Env = l.env.list()
+	confined, err := opts.Confine.prepare(l.policy)
 	if err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 		if session, err = conn.client.OpenSession(ctx, open); err != nil {
 			return err
 		}
-		stop, err := b.Start(ctx, session, env[BrokerVar])
+		stop, err := b.Start(ctx, session, l.env[BrokerVar])
 		if err == nil {
 			stopBroker = stop
 		}
@@ -157,10 +157,41 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 		return err
 	}
 	confined.noticeRestrictedFolders()
-	if err := confined.start(cmd); err != nil {
-		return err
+	err = l.runAgent(confined, caught, conn)
+	l.explainFailure(err)
+	return err
+}
+
+// hideIssuerFiles keeps the issuer's files and the run's identities from the agent, and from any exec inside the run.
+func (l *launch) hideIssuerFiles() error {
+	o := l.opts
+	hide, certificates := configFiles(o.Config)
+	l.policy.Hide = append(hide, o.ToolsFile, o.Principal.TokenFile, o.Agent.TokenFile, os.Getenv(turnFileVar), os.Getenv(keyFileVar))
+	l.env[GapsVar] = strings.Join(o.Confine.AcceptGaps, ",")
+	if o.Confine.Off {
+		l.env[hiddenVar] = o.Confine.listHidden(l.policy.Hide)
 	}
-	return caught.wait(cmd)
+	if o.mayEmbed() {
+		l.policy.Protect = append(certificates, os.Getenv("SSL_CERT_FILE"), os.Getenv("SSL_CERT_DIR"), os.Getenv("AWS_CA_BUNDLE"))
+	}
+	return nil
+}
+
+func (l *launch) findAgent() (err error) {
+	// If the agent is itself a tool with a shim, name the shim by its path: their folder is not on this process's PATH.
+	args := slices.Clone(l.opts.Command)
+	if _, mapped := l.broker.Tools[args[0]]; mapped && args[0] != "git" || args[0] == "issuer" {
+		args[0] = filepath.Join(l.dir, shimDir, args[0])
+	}
+	if l.cmd, err = findCommand(args); err == nil {
+		l.policy.Read = append(l.policy.Read, l.cmd.Path)
+	}
+	return err
+}
+
+// mayAsk reports whether some call of the session needs the person's yes.
+func (o *RunOptions) mayAsk() bool {
+	return slices.ContainsFunc(o.Scope, func(entry ScopeEntry) bool { return entry.Ask })
 }
 
 // loadTools reads the tool map, if there is one. If no scope was given, it sets the scope to the map's actions.

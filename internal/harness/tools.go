@@ -8,7 +8,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
-	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 )
 
 // The subfolders of a run's temporary folder. A shim is a script in shimDir that has a tool's name, and starts the real
@@ -43,59 +41,44 @@ func removeShimsFromPATH() {
 	_ = os.Setenv("PATH", strings.Join(others, string(filepath.ListSeparator))) // The text came from the environment.
 }
 
-// setUpTools writes shims and config files into dir, and sets variables in env, so that the tools of the map get their
-// credentials from the broker and none reads the user's own settings. It returns the programs that the agent must be
-// allowed to run for that.
-func setUpTools(dir string, tools toolmap.Map, env environment) (programs []string, err error) {
+// setUpTools writes shims and config files into the run's folder, and sets variables, so that the tools of the map get
+// their credentials from the broker. The agent can change none of them, nor take the broker away from its own hooks.
+func (l *launch) setUpTools() error {
 	self, err := os.Executable()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	in := func(names ...string) string { return filepath.Join(dir, filepath.Join(names...)) }
+	in := func(names ...string) string { return filepath.Join(l.dir, filepath.Join(names...)) }
 	for _, name := range []string{brokerDir, shimDir, tempDir} {
 		err = cmp.Or(err, os.Mkdir(in(name), 0o700))
 	}
 	write := func(path, text string) { err = cmp.Or(err, os.WriteFile(path, []byte(text), 0o700)) } //nolint:gosec // Some are scripts.
 	err = cmp.Or(err, os.Symlink(self, in(shimDir, "issuer")))
 	helper := ShellQuote(self) + " helper "
-	maps.Copy(env, environment{
-		BrokerVar: in(brokerDir), "TMPDIR": in(tempDir), "PATH": in(shimDir) + string(filepath.ListSeparator) + env["PATH"],
-		"GIT_CONFIG_GLOBAL": in("gitconfig"), "AWS_CONFIG_FILE": in("awsconfig"), "AWS_SHARED_CREDENTIALS_FILE": os.DevNull, "GH_CONFIG_DIR": in("gh"),
+	maps.Copy(l.env, environment{
+		BrokerVar: in(brokerDir), "TMPDIR": in(tempDir), "PATH": in(shimDir) + string(filepath.ListSeparator) + l.env["PATH"],
+		"AWS_CONFIG_FILE": in("awsconfig"), "AWS_SHARED_CREDENTIALS_FILE": os.DevNull, "GH_CONFIG_DIR": in(tempDir, "gh"),
 	})
-	write(in("gitconfig"), gitIdentity())
 	write(in("awsconfig"), "")
-	programs = []string{self}
-	for tool := range tools {
-		path, missing := exec.LookPath(tool)
-		if missing == nil {
-			programs = append(programs, path)
-		}
+	l.policy.Read = append(l.policy.Read, self, l.dir)
+	l.policy.Connect = append(l.policy.Connect, in(brokerDir))
+	l.policy.Write = append(l.policy.Write, in(tempDir), "/dev/ptmx")
+	for tool := range l.broker.Tools {
 		if tool == "aws" {
 			write(in("awskeys.sh"), broker.AWSCacheScript+"exec "+helper+"aws\n")
 			write(in("awsconfig"), "[default]\ncredential_process = /bin/sh "+ShellQuote(in("awskeys.sh"))+" "+ShellQuote(in(brokerDir))+"\n")
 		}
 		if tool == "git" {
 			// The empty helper drops the system's, which might save the token.
-			maps.Copy(env, gitConfig("credential.helper", "", "credential.helper", "!"+helper+"git", "credential.useHttpPath", "true"))
+			maps.Copy(l.env, gitConfig("credential.helper", "", "credential.helper", "!"+helper+"git", "credential.useHttpPath", "true"))
 		} else {
 			write(in(shimDir, tool), "#!/bin/sh\nexec "+helper+"shim "+tool+" \"$@\"\n")
 		}
 	}
-	return programs, err
-}
-
-// gitIdentity returns a git config with only the user's name and email address. Their real config may hold tokens.
-func gitIdentity() string {
-	text := "[core]\nexcludesFile = /dev/null\nattributesFile = /dev/null\n[user]\n"
-	// It fails if neither is set.
-	out, _ := exec.Command("git", "config", "--global", "--includes", "--null", "--get-regexp", `^user\.(name|email)$`).Output()
-	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-	for entry := range strings.SplitSeq(string(out), "\x00") {
-		if key, value, ok := strings.Cut(strings.TrimPrefix(entry, "user."), "\n"); ok {
-			text += key + ` = "` + escape.Replace(value) + "\"\n"
-		}
+	if l.opts.URL == "" {
+		maps.Copy(l.env, toolOrigins(l.opts.Config, l.broker.Tools))
 	}
-	return text
+	return err
 }
 
 // ShellQuote quotes text so that sh reads it as one word.

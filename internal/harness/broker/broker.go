@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 )
 
@@ -37,6 +38,10 @@ type Broker struct {
 	KeepAlive time.Duration
 	// AWSKeys, if set, turns the aws tool's lease into the one line that AWSCacheScript prints.
 	AWSKeys func(*client.Lease) (string, error)
+	// OnLease, if set, sees each lease before its tool does.
+	OnLease func(*client.Lease)
+	// Ask, if set, puts a question to the person. Without it, a call that needs their yes is refused.
+	Ask func(context.Context, terminal.Question) (terminal.Answer, error)
 
 	// folder is opened before the agent starts, so that no link of the agent's can lead a write out of it.
 	folder   *os.Root
@@ -144,6 +149,9 @@ func (b *Broker) serve(ctx context.Context, conn net.Conn) {
 	}()
 
 	lease, err := b.answer(caller, req, send)
+	if lease != nil && b.OnLease != nil {
+		b.OnLease(lease)
+	}
 	send(replyOf(lease, err))
 	if req.Op == opAcquire && err == nil {
 		<-caller.Done()
@@ -235,3 +243,9 @@ func (b *Broker) keepAlive(ctx context.Context) {
 		_, _ = turn.End(ctx)
 	}
 }
+
+// PersonWrote reports that the person has sent the agent a message.
+func (b *Broker) PersonWrote() {}
+
+// PersonInterrupted reports that the person has pressed Esc or Ctrl-C for the agent.
+func (b *Broker) PersonInterrupted() {}

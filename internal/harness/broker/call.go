@@ -18,6 +18,8 @@ type Call struct {
 	Args   map[string][]string
 	ID     string
 	TTL    time.Duration
+	// Command is what the caller says it will run with the credential.
+	Command []string
 }
 
 // Ambiguous reports whether some value may be meant as a number or a boolean.

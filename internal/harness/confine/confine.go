@@ -44,6 +44,10 @@ var (
 type Policy struct {
 	// Read may be read and run. Write may also be changed, and its sockets used.
 	Read, Write []string
+	// Connect may be read, and its sockets used.
+	Connect []string
+	// Terminal, if set, is the program's own terminal, which it gets in place of this process's.
+	Terminal string
 	// Hide stays out of reach, whatever Read and Write say.
 	Hide []string
 	// Expose lets Read and Write give these paths, though they lie in a hidden folder.
@@ -89,6 +93,7 @@ type access int
 const (
 	list access = iota
 	read
+	useSockets
 	write
 )
 
@@ -119,10 +124,13 @@ func prepare(policy Policy, abi int) (*Plan, error) {
 	if abi == 0 {
 		return p, nil
 	}
-	for _, path := range slices.Concat(systemRead, policy.Read, standardStream("/dev/stdin")) {
+	for _, path := range slices.Concat(systemRead, policy.Read, p.standardStream("/dev/stdin")) {
 		p.grant(resolve(path), read)
 	}
-	for _, path := range slices.Concat(systemWrite, policy.Write, standardStream("/dev/stdout"), standardStream("/dev/stderr")) {
+	for _, path := range policy.Connect {
+		p.grant(resolve(path), useSockets)
+	}
+	for _, path := range slices.Concat(systemWrite, policy.Write, p.standardStream("/dev/stdout"), p.standardStream("/dev/stderr")) {
 		path = resolve(path)
 		if secret := p.hidden.under[path]; secret != "" {
 			p.Restricted = append(p.Restricted, RestrictedFolder{Folder: path, Contains: secret})
@@ -157,9 +165,12 @@ func within(path, folder string) bool {
 
 // standardStream returns path, such as /dev/stdin, if it should be granted so that the program can open that stream by
 // name. It returns nothing for a folder, since granting that would grant all that is in it.
-func standardStream(path string) []string {
-	if info, err := os.Stat(path); err != nil || info.IsDir() {
+func (p *Plan) standardStream(path string) []string {
+	switch info, err := os.Stat(path); {
+	case err != nil || info.IsDir():
 		return nil
+	case p.policy.Terminal != "" && info.Mode()&os.ModeCharDevice != 0:
+		return []string{p.policy.Terminal}
 	}
 	return []string{path}
 }

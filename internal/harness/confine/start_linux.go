@@ -108,8 +108,8 @@ func (p *Plan) enterLandlock() error {
 	}
 	defer unix.Close(ruleset)
 	for _, g := range p.grants {
-		rights := [...]uint64{list: ll.AccessFSReadDir, read: readRights, write: handled.HandledAccessFS &^ deviceRights}[g.access]
-		if err := allowPath(ruleset, g.path, rights); err != nil {
+		rights := [...]uint64{list: ll.AccessFSReadDir, read: readRights, useSockets: readRights | ll.AccessFSResolveUnix, write: ^uint64(deviceRights)}[g.access]
+		if err := allowPath(ruleset, g.path, rights&handled.HandledAccessFS); err != nil {
 			return fmt.Errorf("%s: %w", g.path, err)
 		}
 	}
