@@ -22,17 +22,19 @@ func newRun() *cobra.Command {
 		Use:   "run [--scope ACTION [--arg NAME=VALUE]...]... -- AGENT [ARG...]",
 		Short: "Run an agent, confined, whose tools get credentials that die when it exits",
 		Long: `Run an agent in a session of its own. Its tools get their credentials from a broker, by the tool map or
-with issuer exec, and all of them are revoked when it exits. The agent can reach the broker, so the scope is the boundary.
+with issuer exec. The agent can reach the broker, so the scope and your answers to --ask are the boundary.
+Claude Code and Codex need no flags: see issuer profile.
 
 With a config file and no --url, the issuer runs inside this process unless one is running already.`,
-		Example: `  issuer run --scope orders.read -- sh -c 'issuer exec --action orders.read -- psql -c "TABLE orders"'
-  issuer run --scope repo.write --arg repo=acme/api --write ~/.claude --env ANTHROPIC_API_KEY -- claude`,
+		Example: `  issuer run -- claude
+  issuer run --ask orders.write -- codex
+  issuer run --scope orders.read -- sh -c 'issuer exec --action orders.read -- psql -c "TABLE orders"'`,
 	}
 	addWrapperFlags(cmd, &opts.Confine, &opts.AllowPlainHTTP)
 	scope := addCallFlags(cmd, "scope", "let the agent ask for this `action`; by default, for those in the tool map",
 		"`name=value`, to narrow the scope before it; repeat it to allow several values")
 	asks := map[int]bool{}
-	cmd.Flags().Func("ask", "like --scope, but each call of this `action` needs your yes", func(action string) error {
+	cmd.Flags().Func("ask", "let the agent have this `action` only after your yes; it adds to --scope, or else to the tool map", func(action string) error {
 		asks[len(scope.calls)] = true
 		scope.calls = append(scope.calls, broker.Call{Action: action, Args: map[string][]string{}})
 		return nil
@@ -48,6 +50,8 @@ With a config file and no --url, the issuer runs inside this process unless one 
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&opts.ToolsFile, "tools", "", "the tool map's `file`; tools.yaml beside the config file by default")
+	flags.StringVar(&opts.Profile, "profile", "", "use the agent's profile of this `name`, or none; by default it goes by the program")
+	flags.BoolVar(&opts.OmitCommands, "omit-commands", false, "keep the agent's commands out of the audit log")
 	flags.StringVar(&opts.Task, "task", "", "what the agent is to do, for the audit log and for approvers")
 	flags.DurationVar(&opts.TTL, "ttl", 0, "end the session after this long")
 	flags.DurationVar(&opts.Wait, "wait", 30*time.Second, "how long an embedded issuer stays to finish revocations")

@@ -18,6 +18,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/secret"
 )
@@ -27,6 +28,9 @@ type delivery struct {
 	backends.Delivery
 	backendType string
 	expiresAt   time.Time
+	// action and release are those of a mapped tool's [broker.ToolLease].
+	action  string
+	release broker.Release
 }
 
 // deliveryOf returns the delivery that the lease's backend asks for, or a generic one if it asks for none. It refuses a
@@ -40,9 +44,9 @@ func deliveryOf(lease *client.Lease) (delivery, error) {
 		}
 	}
 	if asked == nil || len(asked.Settings)+len(asked.Secrets)+len(asked.Files)+len(asked.Addresses) == 0 && asked.GitOrigin == "" {
-		return delivery{genericDelivery(lease), lease.BackendType, lease.ExpiresAt}, nil
+		return delivery{Delivery: genericDelivery(lease), backendType: lease.BackendType, expiresAt: lease.ExpiresAt}, nil
 	}
-	d := delivery{*asked, lease.BackendType, lease.ExpiresAt}
+	d := delivery{Delivery: *asked, backendType: lease.BackendType, expiresAt: lease.ExpiresAt}
 	for _, name := range d.names() {
 		if !isSafeToDeliver(name) {
 			return delivery{}, fmt.Errorf("the %.80q backend wants to set %.80q, which is no variable's name or could change what a program runs "+

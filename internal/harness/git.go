@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 )
 
@@ -89,7 +90,7 @@ func fetchForOrigin(ctx context.Context, tool, repo string, check func(origin st
 			return delivery{}, err
 		}
 	}
-	d, err := fetch(ctx, tool, repo)
+	d, err := fetch(ctx, broker.Use{Tool: tool, Repo: repo})
 	if err != nil {
 		return delivery{}, err
 	}

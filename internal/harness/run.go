@@ -4,12 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
-	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -18,38 +14,21 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
-	"github.com/jitissuer/jit-issuer/internal/harness/localid"
-	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
-	"github.com/jitissuer/jit-issuer/internal/setting"
-	"github.com/jitissuer/jit-issuer/secret"
-	"github.com/jitissuer/jit-issuer/tokens"
+	"github.com/jitissuer/jit-issuer/internal/harness/profile"
 )
 
 // keepAliveEvery is well inside the default sessions.idle_timeout.
 const keepAliveEvery = 10 * time.Minute
 
-// ScopeEntry is one action of a session's scope, with its argument values still as the command line's text.
-type ScopeEntry struct {
-	broker.Call
-	MaxCalls *int
-	// Ask allows a call only after the person's yes.
-	Ask bool
-}
-
-// Identity says where a principal's or an agent's JWT comes from: TokenFile if that is set, and otherwise a local key
-// that signs one for Subject, Groups and Claims.
-type Identity struct {
-	TokenFile, Subject string
-	Groups             []string
-	// Claims are written NAME=VALUE.
-	Claims []string
-}
-
 // RunOptions describes one task of an agent.
 type RunOptions struct {
 	Command []string
 	Confine ConfineOptions
-	// Scope is by default what the tool map names.
+	// Profile names the agent's profile. By default it goes by the command.
+	Profile string
+	// OmitCommands keeps the agent's commands out of the audit log.
+	OmitCommands bool
+	// Scope, if it has only entries that ask, also gets what the tool map names.
 	Scope            []ScopeEntry
 	Task             string
 	TTL              time.Duration
@@ -70,11 +49,12 @@ type RunOptions struct {
 type launch struct {
 	opts *RunOptions
 	// dir is the run's private temporary folder.
-	dir    string
-	env    environment
-	policy confine.Policy
-	broker *broker.Broker
-	cmd    *exec.Cmd
+	dir     string
+	env     environment
+	policy  confine.Policy
+	broker  *broker.Broker
+	profile profile.Match
+	cmd     *exec.Cmd
 	// cleanups run in reverse order once the session is over.
 	cleanups []func()
 }
@@ -94,11 +74,21 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 		return errors.New("there is no issuer to use; " +
 			"name a config file with --config or a running issuer with --url, or start with: issuer init")
 	}
-	b := &broker.Broker{KeepAlive: keepAliveEvery, AWSKeys: awsKeys}
+	b := &broker.Broker{KeepAlive: keepAliveEvery, AWSKeys: awsKeys, OmitCommands: opts.OmitCommands}
 	if opts.Config != nil {
 		b.KeepAlive = min(b.KeepAlive, opts.Config.Sessions.IdleTimeout/3)
 	}
-	if b.Tools, err = opts.loadTools(); err != nil {
+	file, err := opts.loadTools()
+	if err != nil {
+		return err
+	}
+	if err := opts.completeScope(file.Tools); err != nil {
+		return err
+	}
+	opts.fitTools(file.Tools)
+	b.Tools = file.Tools
+	match, err := file.Agents.Find(opts.Profile, opts.Command)
+	if err != nil {
 		return err
 	}
 	open, err := opts.sessionOptions()
@@ -110,9 +100,9 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	l := &launch{opts: &opts, dir: dir, env: scrubbedEnv(opts.Confine.Env), broker: b, cleanups: []func(){remove}}
+	l := &launch{opts: &opts, dir: dir, env: scrubbedEnv(opts.Confine.Env), broker: b, profile: match, cleanups: []func(){remove}}
 	defer l.close()
-	for _, step := range []func() error{l.hideIssuerFiles, l.setUpTools, l.findAgent, l.setUpWorkspace, l.setUpNetwork, l.setUpTerminal} {
+	for _, step := range []func() error{l.setUpTools, l.findAgent, l.applyProfile, l.hideIssuerFiles, l.setUpWorkspace, l.setUpNetwork, l.setUpTerminal} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -131,22 +121,27 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	}
 	defer conn.close()
 
-	var session *client.Session
+	b.Renew = func(ctx context.Context, ended *client.Session) (*client.Session, error) {
+		return opts.renewSession(ctx, conn.client, ended)
+	}
 	stopBroker := func() {}
 	defer func() {
-		if session != nil {
+		// Stop first, so that nothing that the agent left running can renew the session.
+		stopBroker()
+		if session := b.Session(); session != nil {
 			// If the agent failed, its status is reported rather than a failure to complete.
 			err = cmp.Or(err, conn.complete(ctx, session, caught, opts.Wait))
 		}
-		stopBroker()
 	}()
 	err = caught.interruptible(ctx, func(ctx context.Context) (err error) {
 		if open.Scope, err = typedScope(ctx, conn.client, open, opts.Scope); err != nil {
 			return err
 		}
-		if session, err = conn.client.OpenSession(ctx, open); err != nil {
+		session, err := conn.client.OpenSession(ctx, open)
+		if err != nil {
 			return err
 		}
+		b.Scope = open.Scope
 		stop, err := b.Start(ctx, session, l.env[BrokerVar])
 		if err == nil {
 			stopBroker = stop
@@ -175,99 +170,4 @@ func (l *launch) hideIssuerFiles() error {
 		l.policy.Protect = append(certificates, os.Getenv("SSL_CERT_FILE"), os.Getenv("SSL_CERT_DIR"), os.Getenv("AWS_CA_BUNDLE"))
 	}
 	return nil
-}
-
-func (l *launch) findAgent() (err error) {
-	// If the agent is itself a tool with a shim, name the shim by its path: their folder is not on this process's PATH.
-	args := slices.Clone(l.opts.Command)
-	if _, mapped := l.broker.Tools[args[0]]; mapped && args[0] != "git" || args[0] == "issuer" {
-		args[0] = filepath.Join(l.dir, shimDir, args[0])
-	}
-	if l.cmd, err = findCommand(args); err == nil {
-		l.policy.Read = append(l.policy.Read, l.cmd.Path)
-	}
-	return err
-}
-
-// mayAsk reports whether some call of the session needs the person's yes.
-func (o *RunOptions) mayAsk() bool {
-	return slices.ContainsFunc(o.Scope, func(entry ScopeEntry) bool { return entry.Ask })
-}
-
-// loadTools reads the tool map, if there is one. If no scope was given, it sets the scope to the map's actions.
-func (o *RunOptions) loadTools() (toolmap.Map, error) {
-	optional := o.ToolsFile == ""
-	if optional && o.Config != nil {
-		o.ToolsFile = filepath.Join(filepath.Dir(o.Config.Path), toolmap.FileName)
-	}
-	var tools toolmap.Map
-	if _, err := os.Stat(o.ToolsFile); !optional || !errors.Is(err, fs.ErrNotExist) {
-		if tools, err = toolmap.Load(o.ToolsFile); err != nil {
-			return nil, err
-		}
-	}
-	if len(o.Scope) > 0 {
-		return tools, nil
-	}
-	for _, tool := range slices.Sorted(maps.Keys(tools)) {
-		o.Scope = append(o.Scope, ScopeEntry{Call: broker.Call{Action: tools[tool].Action, Args: tools[tool].Fixed()}})
-	}
-	if len(o.Scope) == 0 {
-		return nil, errors.New("say what the agent may ask for, with --scope ACTION or a tool map")
-	}
-	return tools, nil
-}
-
-// sessionOptions returns the task and both identity tokens. The task and the agent are named after the program by
-// default, and the principal after the current user.
-func (o *RunOptions) sessionOptions() (open client.SessionOptions, err error) {
-	program := filepath.Base(o.Command[0])
-	o.Principal.Subject = cmp.Or(o.Principal.Subject, localid.User())
-	o.Agent.Subject = cmp.Or(o.Agent.Subject, program)
-	open = client.SessionOptions{Task: cmp.Or(o.Task, "run "+program), TTL: o.TTL}
-	open.PrincipalToken, err = o.Principal.token(o.Config, tokens.Principal)
-	if err == nil {
-		open.AgentToken, err = o.Agent.token(o.Config, tokens.Agent)
-	}
-	return open, err
-}
-
-func (i Identity) token(cfg *config.Config, role tokens.Role) (secret.Value, error) {
-	if i.TokenFile != "" {
-		return setting.File(i.TokenFile).Secret()
-	}
-	if cfg == nil {
-		return secret.Value{}, fmt.Errorf("without a config file there are no local identities; give --%s-token-file", role)
-	}
-	token, err := localid.Token(cfg, role, "", i.Subject, i.Groups, i.Claims)
-	if err != nil {
-		return secret.Value{}, fmt.Errorf("%w; or give --%s-token-file", err, role)
-	}
-	return token, nil
-}
-
-// typedScope converts the scope's values from text to the types that their actions declare. Only a turn can list those
-// types, so if a value could be a number or a boolean, it opens a short extra session, which asks for no lease.
-func typedScope(ctx context.Context, c *client.Client, open client.SessionOptions, scope []ScopeEntry) (client.Limits, error) {
-	var actions []client.Action
-	if slices.ContainsFunc(scope, ScopeEntry.Ambiguous) {
-		open.Task, open.TTL = "read the types of a scope", time.Minute
-		session, err := c.OpenSession(ctx, open)
-		if err != nil {
-			return nil, err
-		}
-		defer session.Complete(ctx) //nolint:errcheck // It holds no lease, and ends by itself.
-		turn, err := session.OpenTurn(ctx, client.TurnOptions{})
-		if err == nil {
-			actions, err = turn.Actions(ctx)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	limits := make(client.Limits, len(scope))
-	for i, limit := range scope {
-		limits[i].Type, limits[i].Args, limits[i].MaxCalls = limit.Action, limit.Typed(actions).Args, limit.MaxCalls
-	}
-	return limits, nil
 }

@@ -11,10 +11,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
+	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 )
 
 // The subfolders of a run's temporary folder. A shim is a script in shimDir that has a tool's name, and starts the real
@@ -65,8 +65,8 @@ func (l *launch) setUpTools() error {
 	l.policy.Write = append(l.policy.Write, in(tempDir), "/dev/ptmx")
 	for tool := range l.broker.Tools {
 		if tool == "aws" {
-			write(in("awskeys.sh"), broker.AWSCacheScript+"exec "+helper+"aws\n")
-			write(in("awsconfig"), "[default]\ncredential_process = /bin/sh "+ShellQuote(in("awskeys.sh"))+" "+ShellQuote(in(brokerDir))+"\n")
+			write(in(broker.AWSScriptName), broker.AWSCacheScript+"exec "+helper+"aws\n")
+			write(in("awsconfig"), "[default]\ncredential_process = /bin/sh "+ShellQuote(in(broker.AWSScriptName))+" "+ShellQuote(in(brokerDir))+"\n")
 		}
 		if tool == "git" {
 			// The empty helper drops the system's, which might save the token.
@@ -84,21 +84,24 @@ func (l *launch) setUpTools() error {
 // ShellQuote quotes text so that sh reads it as one word.
 func ShellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
-// fetch asks the run's broker for the lease that all uses of a tool share, and returns its delivery.
-func fetch(ctx context.Context, tool, repo string) (delivery, error) {
+// fetch asks the run's broker for the lease of a use of a tool, and returns its delivery.
+func fetch(ctx context.Context, use broker.Use) (delivery, error) {
 	if brokerFolder() == "" {
 		return delivery{}, errors.New("a helper works only under `issuer run`")
 	}
-	lease, err := brokerClient().SharedLease(ctx, tool, repo)
+	use.Action = os.Getenv(toolmap.ActionVar)
+	lease, err := brokerClient().ToolLease(ctx, use)
 	if err != nil {
 		return delivery{}, err
 	}
-	return deliveryOf(lease)
+	d, err := deliveryOf(lease.Lease)
+	d.action, d.release = lease.Action, lease.Release
+	return d, err
 }
 
 // AWSCredentialProcess writes the aws tool's keys as the credential_process of the AWS CLI and SDKs must.
 func AWSCredentialProcess(ctx context.Context, out io.Writer) error {
-	d, err := fetch(ctx, "aws", "")
+	d, err := fetch(ctx, broker.Use{Tool: "aws"})
 	if err != nil {
 		return err
 	}
@@ -123,35 +126,4 @@ func (d delivery) awsKeys() (string, error) {
 		return "", fmt.Errorf("the tool map gives aws an action of a %s backend", d.backendType)
 	}
 	return d.secretText(), nil
-}
-
-// Shim replaces this process with the real tool args[0], and gives it the variables of its shared lease.
-func Shim(ctx context.Context, args []string) error {
-	env := inheritedEnv()
-	removeShimsFromPATH()
-	cmd, err := findCommand(args)
-	if err != nil {
-		return err
-	}
-	// Tools are probed for their version, which should spend no budget.
-	if len(args) != 2 || args[1] != "--version" && args[1] != "--help" {
-		var d delivery
-		if args[0] == "gh" {
-			d, err = fetchForGH(ctx, args[1:])
-		} else {
-			d, err = fetch(ctx, args[0], "")
-		}
-		if err != nil {
-			return err
-		}
-		maps.Copy(env, d.settings())
-		// The aws command needs only the region and endpoint: credential_process renews its keys.
-		if args[0] != "aws" {
-			// Files go into the run's own temporary folder, which is removed when the run ends.
-			if err := d.setSecrets(env, filepath.Join(filepath.Dir(brokerFolder()), tempDir)); err != nil {
-				return err
-			}
-		}
-	}
-	return cannotRun(syscall.Exec(cmd.Path, args, env.list())) //nolint:gosec // Running the tool is the point.
 }

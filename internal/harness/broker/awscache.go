@@ -21,6 +21,9 @@ const (
 	awsCacheLife = 2 * time.Second
 )
 
+// AWSScriptName is the file that AWS's tools run for their keys.
+const AWSScriptName = "awskeys.sh"
+
 // AWSCacheScript is lines of sh that print the cached keys and exit, or do nothing if there are no fresh ones. $1 is the
 // broker's folder. The script checks the time itself, since a broker that is killed or suspended removes nothing.
 const AWSCacheScript = `if { read -r from to keys <"$1/` + awsCacheName + `" && now=$(command -p date +%s) &&
@@ -33,17 +36,17 @@ fi
 
 // cacheAWSKeys saves a lease that the issuer has just confirmed, unless its turn is over. A failure only sends the next
 // fetch to the broker.
-func (b *Broker) cacheAWSKeys(turn *sharedTurn, lease *client.Lease) {
+func (b *Broker) cacheAWSKeys(t *turn, lease *client.Lease) {
 	// Whoever has the lock may be waiting for the issuer to end this turn.
-	if b.AWSKeys == nil || !b.turnMu.TryLock() {
+	if b.AWSKeys == nil || !b.mu.TryLock() {
 		return
 	}
-	defer b.turnMu.Unlock()
+	defer b.mu.Unlock()
 	keys, err := b.AWSKeys(lease)
-	if err != nil || b.turnEnded || b.turn.Load() != turn {
+	if err != nil || b.turn != t || t.brief[lease.ID] == nil {
 		return
 	}
-	// The agent can write to this folder, so never open a file that is already there.
+	// An unconfined agent can write to this folder, so never open a file that is already there.
 	draft := rand.Text()
 	file, err := b.folder.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -58,7 +61,7 @@ func (b *Broker) cacheAWSKeys(turn *sharedTurn, lease *client.Lease) {
 	}
 }
 
-// forgetAWSKeys must be called with turnMu held, before the turn ends.
+// forgetAWSKeys must be called with mu held, before the turn ends.
 func (b *Broker) forgetAWSKeys() {
 	_ = b.folder.Remove(awsCacheName) // There may be none, and one that stays lapses.
 }

@@ -20,7 +20,13 @@ type Call struct {
 	TTL    time.Duration
 	// Command is what the caller says it will run with the credential.
 	Command []string
+
+	// text and toolCallID are what the broker makes of Command, for the audit log.
+	text, toolCallID string
 }
+
+// key is the same for calls of one action with the same arguments.
+func (c Call) key() string { return fmt.Sprintf("%q %q", c.Action, c.Args) }
 
 // Ambiguous reports whether some value may be meant as a number or a boolean.
 func (c Call) Ambiguous() bool {
@@ -63,7 +69,7 @@ func (c Call) typed(actions []client.Action, defaultType string) client.Call {
 			args[name] = values[0]
 		}
 	}
-	return client.Call{Action: c.Action, Args: args, ID: c.ID, TTL: c.TTL}
+	return client.Call{Action: c.Action, Args: args, ID: c.ID, TTL: c.TTL, Command: c.text, ToolCallID: c.toolCallID}
 }
 
 // typeValue converts text to the JSON type kind, or to the type that it looks like if kind is "". Text that does not

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/jitissuer/jit-issuer/client"
 )
@@ -25,47 +26,84 @@ type Release func() (caveat string, err error)
 
 // Acquire returns a new lease, which lasts until release is called or this process dies.
 func (c Client) Acquire(ctx context.Context, call Call) (lease *client.Lease, release Release, err error) {
-	conn, lease, err := c.send(ctx, request{Op: opAcquire, Call: call})
+	conn, r, err := c.send(ctx, request{Op: opAcquire, Call: call})
 	if err != nil {
 		return nil, nil, err
 	}
-	return lease, func() (string, error) {
-		defer conn.Close()
-		var r reply
-		if err := cmp.Or(conn.CloseWrite(), conn.replies.Decode(&r)); err != nil {
-			return "", brokerUnreachable(err)
-		}
-		_, err := r.result()
-		return r.Caveat, err
-	}, nil
+	return (*client.Lease)(r.Lease), conn.release, nil
 }
 
-// SharedLease returns the lease for a tool of the tool map. All uses of the tool get the same one until it nears its
-// end. repo may be empty.
-func (c Client) SharedLease(ctx context.Context, tool, repo string) (*client.Lease, error) {
-	return c.roundTrip(ctx, request{Op: opSharedLease, Tool: tool, Repo: repo})
+// Use is one use of a mapped tool.
+type Use struct {
+	Tool string
+	// Command is the tool's name and arguments. A credential helper has none: its lease is for the program that started it.
+	Command []string
+	// Action, if set, picks one of the tool's actions. Repo may be empty too.
+	Action, Repo string
 }
 
-// OpenTurn ends the current turn and starts the next. opener identifies the agent's conversation: until the new turn
-// ends, the broker ignores requests from any other to open or end a turn.
-func (c Client) OpenTurn(ctx context.Context, opener, ref string) error {
-	_, err := c.roundTrip(ctx, request{Op: opOpenTurn, Opener: opener, Ref: ref})
+// ToolLease is the lease for a Use.
+type ToolLease struct {
+	*client.Lease
+	Action string
+	// Release is nil if the broker decides when the lease ends. Otherwise the lease also ends when this process dies.
+	Release Release
+}
+
+// ToolLease returns the lease that the tool map gives a use of a tool.
+func (c Client) ToolLease(ctx context.Context, use Use) (ToolLease, error) {
+	conn, r, err := c.send(ctx, request{
+		Op: opToolLease, Tool: use.Tool, Repo: use.Repo, Helper: use.Command == nil, Call: Call{Action: use.Action, Command: use.Command},
+	})
+	if err != nil {
+		return ToolLease{}, err
+	}
+	lease := ToolLease{Lease: (*client.Lease)(r.Lease), Action: r.Action}
+	if r.Held {
+		lease.Release = conn.release
+	} else {
+		_ = conn.Close() // The reply is in.
+	}
+	return lease, nil
+}
+
+// Offers lists what the agent may still ask for.
+func (c Client) Offers(ctx context.Context) ([]Offer, error) {
+	r, err := c.roundTrip(ctx, request{Op: opActions})
+	return r.Offers, err
+}
+
+// Prompt reports a prompt, which ends the answer to the one before unless it has the same ref.
+func (c Client) Prompt(ctx context.Context, ref string) error {
+	_, err := c.roundTrip(ctx, request{Op: opPrompt, Ref: ref})
 	return err
 }
 
-// EndTurn ends the turn and its leases. Until the next, every call is refused.
-func (c Client) EndTurn(ctx context.Context, opener string) error {
-	_, err := c.roundTrip(ctx, request{Op: opEndTurn, Opener: opener})
+// Stop reports that the agent's answer is over. Commands that still run keep their own leases.
+func (c Client) Stop(ctx context.Context) error {
+	_, err := c.roundTrip(ctx, request{Op: opStop})
+	return err
+}
+
+// Interrupt ends the turn with all of its leases.
+func (c Client) Interrupt(ctx context.Context) error {
+	_, err := c.roundTrip(ctx, request{Op: opInterrupt})
+	return err
+}
+
+// ToolCall reports that the agent is about to run a shell command.
+func (c Client) ToolCall(ctx context.Context, id, command string) error {
+	_, err := c.roundTrip(ctx, request{Op: opToolCall, Ref: id, Text: command[:min(len(command), MaxCommandBytes)]})
 	return err
 }
 
 // roundTrip sends a request, and closes the connection once it has the reply.
-func (c Client) roundTrip(ctx context.Context, req request) (*client.Lease, error) {
-	conn, lease, err := c.send(ctx, req)
+func (c Client) roundTrip(ctx context.Context, req request) (reply, error) {
+	conn, r, err := c.send(ctx, req)
 	if err == nil {
 		_ = conn.Close() // The reply is in.
 	}
-	return lease, err
+	return r, err
 }
 
 type connection struct {
@@ -73,16 +111,38 @@ type connection struct {
 	replies *json.Decoder
 }
 
+func (conn *connection) release() (caveat string, err error) {
+	defer conn.Close()
+	var r reply
+	if err := cmp.Or(conn.CloseWrite(), conn.replies.Decode(&r)); err != nil {
+		return "", brokerUnreachable(err)
+	}
+	_, err = r.result()
+	return r.Caveat, err
+}
+
+// shorten returns the start of a command that is too long to send.
+func shorten(command []string) []string {
+	room := MaxCommandBytes
+	for i, arg := range command {
+		if len(arg) >= room {
+			return append(slices.Clone(command[:i]), arg[:max(0, room)]+"…")
+		}
+		room -= len(arg) + 1
+	}
+	return command
+}
+
 // send connects, sends a request and reads up to the final reply. It leaves the connection open only on success.
-func (c Client) send(ctx context.Context, req request) (_ *connection, _ *client.Lease, err error) {
+func (c Client) send(ctx context.Context, req request) (_ *connection, _ reply, err error) {
 	password, err := os.ReadFile(filepath.Join(c.Dir, passwordName))
 	if err != nil {
-		return nil, nil, brokerUnreachable(err)
+		return nil, reply{}, brokerUnreachable(err)
 	}
-	req.Password = string(password)
+	req.Password, req.PID, req.Call.Command = string(password), os.Getpid(), shorten(req.Call.Command)
 	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: filepath.Join(c.Dir, socketName)})
 	if err != nil {
-		return nil, nil, brokerUnreachable(err)
+		return nil, reply{}, brokerUnreachable(err)
 	}
 	hangUp := func() { _ = socket.Close() }
 	defer context.AfterFunc(ctx, hangUp)()
@@ -93,16 +153,16 @@ func (c Client) send(ctx context.Context, req request) (_ *connection, _ *client
 	}()
 	conn := &connection{socket, json.NewDecoder(socket)}
 	if err := json.NewEncoder(socket).Encode(req); err != nil { //nolint:gosec // The password is for this socket.
-		return nil, nil, cmp.Or(ctx.Err(), brokerUnreachable(err))
+		return nil, reply{}, cmp.Or(ctx.Err(), brokerUnreachable(err))
 	}
 	for {
 		var r reply
 		if err := conn.replies.Decode(&r); err != nil {
-			return nil, nil, cmp.Or(ctx.Err(), brokerUnreachable(err))
+			return nil, reply{}, cmp.Or(ctx.Err(), brokerUnreachable(err))
 		}
 		if r.Approval == "" {
-			lease, err := r.result()
-			return conn, lease, err
+			_, err := r.result()
+			return conn, r, err
 		}
 		if c.OnApproval != nil {
 			c.OnApproval(cmp.Or(req.Call.Action, req.Tool), r.Approval)

@@ -22,24 +22,37 @@ const (
 const (
 	// opAcquire gets a lease for the caller alone, which is released when the caller stops writing or dies.
 	opAcquire = "hold"
-	// opSharedLease gets the lease that all uses of a tool in the tool map share.
-	opSharedLease = "fetch"
-	opOpenTurn    = "open"
-	opEndTurn     = "end"
+	// opToolLease gets the lease for a command of a mapped tool. If the reply says Held, it is released as opAcquire's is.
+	opToolLease = "fetch"
+	opActions   = "actions"
+	// The agent's hooks send the rest.
+	opPrompt    = "open"
+	opStop      = "end"
+	opInterrupt = "interrupt"
+	opToolCall  = "tool call"
 )
 
 type request struct {
-	Password, Op    string
-	Call            Call
-	Tool, Repo, Ref string
-	// Opener is the agent's own id for the conversation that opens or ends a turn.
-	Opener string
+	Password, Op string
+	// PID is the caller's own.
+	PID int
+	// For opToolLease, Call has only the Command, and the Action if the command names one.
+	Call       Call
+	Tool, Repo string
+	// Helper says that the caller is a credential helper, which does not outlive the request.
+	Helper bool
+	// Ref is the agent's id for a prompt or a tool call, and Text the latter's command.
+	Ref, Text string
 }
 
 // reply is final unless it names an Approval.
 type reply struct {
 	Approval string
 	Lease    *wireLease
+	// Action is the lease's. Held says that it ends when the caller hangs up.
+	Action string
+	Held   bool
+	Offers []Offer
 	// Caveat comes with the end of a lease whose credential may still work.
 	Caveat string
 	// Error comes with the issuer's Reason, or Unreachable, or neither.

@@ -5,12 +5,14 @@ package toolmap
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/harness/profile"
 	"github.com/jitissuer/jit-issuer/internal/setting/yamlfile"
 )
 
@@ -50,18 +52,28 @@ type Alternative struct {
 	When   regexp.Regexp `yaml:"when" doc:"A regular expression for the command's arguments, joined by spaces."`
 }
 
-// Load reads the map at path. Its error has a line for each fault.
+// File is all that a tool map's file holds.
+type File struct {
+	Tools  Map         `yaml:"tools" doc:"An entry for each program."`
+	Agents profile.Set `yaml:"agents" doc:"A profile for each agent, or what to add to a built-in one."`
+}
+
+// Load reads only the tools of the file at path.
 func Load(path string) (Map, error) {
+	file, err := Read(path)
+	return file.Tools, err
+}
+
+// Read reads the file at path. Its error has a line for each fault.
+func Read(path string) (file File, err error) {
 	root, err := yamlfile.Read(path)
 	if err != nil {
-		return nil, err
-	}
-	var file struct {
-		Tools Map `yaml:"tools" doc:"An entry for each program."`
+		return file, err
 	}
 	if !root.Decode(&file) {
-		return nil, root.Err()
+		return file, root.Err()
 	}
+	file.Agents.Check(root.At("agents"))
 	for tool, entry := range file.Tools {
 		at := root.At("tools").At(tool)
 		if !programPattern.MatchString(tool) || tool == "issuer" {
@@ -75,7 +87,7 @@ func Load(path string) (Map, error) {
 			other.check(tool, at.At(fmt.Sprintf("also[%d]", i)))
 		}
 	}
-	return file.Tools, root.Err()
+	return file, root.Err()
 }
 
 func (c Choice) check(tool string, at yamlfile.Node) {
@@ -87,6 +99,16 @@ func (c Choice) check(tool string, at yamlfile.Node) {
 			at.At("args").At(name).Errorf("%s works only for git and gh, and only as the whole value", repoInUse)
 		}
 	}
+}
+
+// Using lists the tools that have the action.
+func (m Map) Using(action string) (tools []string) {
+	for _, tool := range slices.Sorted(maps.Keys(m)) {
+		if slices.ContainsFunc(m[tool].Choices(), func(c Choice) bool { return c.Action == action }) {
+			tools = append(tools, tool)
+		}
+	}
+	return tools
 }
 
 // PerCommand reports whether each command has a lease of its own.

@@ -1,0 +1,109 @@
+package broker
+
+import (
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/jitissuer/jit-issuer/internal/harness/process"
+)
+
+const (
+	// keptToolCalls covers the calls that an agent and its sub-agents make at once.
+	keptToolCalls = 64
+	// MaxCommandBytes bounds what a caller sends of a command.
+	MaxCommandBytes = 16 << 10
+)
+
+// toolCalls remembers the agent's latest shell commands, to tell which of them a lease is for. No agent passes a
+// call's id on to its command.
+type toolCalls struct {
+	mu     sync.Mutex
+	recent []toolCall
+}
+
+type toolCall struct{ id, command, words string }
+
+func (c *toolCalls) add(id, command string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.recent = slices.Insert(c.recent[:min(len(c.recent), keptToolCalls-1)], 0, toolCall{id, command, wordsOf(command)})
+}
+
+// describe returns the id of the tool call that a command is part of, if any, and the command as a line of shell.
+// That call is the latest one that has the command in it, or whose text is in the arguments of an ancestor.
+func (c *toolCalls) describe(command []string, lineage []process.Process) (id, text string) {
+	if len(command) == 0 {
+		return "", ""
+	}
+	command = append([]string{filepath.Base(command[0])}, command[1:]...)
+	text = shellLine(command)
+	own := wordsOf(strings.Join(command, " "))
+	var above strings.Builder
+	// The top one is the agent, whose arguments may hold a prompt.
+	for _, p := range lineage[:max(0, len(lineage)-1)] {
+		above.WriteString(wordsOf(strings.Join(p.Args, " ")))
+	}
+	c.mu.Lock()
+	recent := slices.Clone(c.recent)
+	c.mu.Unlock()
+	i := slices.IndexFunc(recent, func(call toolCall) bool {
+		return strings.Contains(call.words, own) || strings.TrimSpace(call.words) != "" && strings.Contains(above.String(), call.words)
+	})
+	if i < 0 {
+		return "", text
+	}
+	if recent[i].words != own {
+		text += "  # in: " + recent[i].command
+	}
+	return recent[i].id, text
+}
+
+var unquote = strings.NewReplacer(`'`, "", `"`, "", `\`, "", ";", " ; ")
+
+// wordsOf takes out the quoting, which each shell on the way changes, and puts one space around each word.
+func wordsOf(text string) string {
+	return " " + strings.Join(strings.Fields(unquote.Replace(text)), " ") + " "
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+func shellLine(args []string) string {
+	words := slices.Clone(args)
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// helperUser returns the process that a credential helper, the first of lineage, works for. Programs start their
+// helpers through a shell, and git does so from programs of its own, such as git-remote-https.
+func helperUser(tool string, lineage []process.Process) (user process.Process, ok bool) {
+	if len(lineage) < 2 {
+		return user, false
+	}
+	i := 1
+	for i+1 < len(lineage) && slices.Contains([]string{"sh", "dash", "bash"}, lineage[i].Name()) && startsOnlyAHelper(lineage[i]) {
+		i++
+	}
+	for tool == "git" && i+1 < len(lineage) && isGitTransport(lineage[i]) {
+		i++
+	}
+	return lineage[i], true
+}
+
+// startsOnlyAHelper tells the shell that git or an SDK puts between itself and a helper from the agent's own.
+func startsOnlyAHelper(p process.Process) bool {
+	return slices.ContainsFunc(p.Args, func(arg string) bool {
+		return strings.Contains(arg, "' helper git ") || strings.Contains(arg, AWSScriptName)
+	})
+}
+
+func isGitTransport(p process.Process) bool {
+	return strings.HasPrefix(p.Name(), "git-remote-") ||
+		p.Name() == "git" && len(p.Args) > 1 && (strings.HasPrefix(p.Args[1], "remote-") || p.Args[1] == "credential")
+}

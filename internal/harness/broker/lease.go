@@ -1,0 +1,145 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/harness/process"
+	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
+)
+
+// serveLease answers with a lease. If that is for the caller alone, it releases it when the caller hangs up, and says
+// how that went.
+func (b *Broker) serveLease(c *caller) {
+	lineage := process.Lineage(c.PID, os.Getpid())
+	owner := 0
+	if c.Helper {
+		user, ok := helperUser(c.Tool, lineage)
+		if !ok {
+			c.send(reply{Error: "the broker cannot find the program that started this helper"})
+			return
+		}
+		owner, c.Call.Command = user.PID, user.Args
+	}
+	c.Call.toolCallID, c.Call.text = b.toolCalls.describe(c.Call.Command, lineage)
+
+	var got granted
+	var leave func()
+	err := b.inTurn(func(t *turn) (err error) {
+		if c.Op == opAcquire {
+			got, err = b.acquire(c, t, c.Call)
+		} else {
+			got, err = b.toolLease(c, t, owner)
+		}
+		if err == nil && !got.shared {
+			leave = b.stayInTurn(t, got.Lease)
+		}
+		return err
+	})
+	if err != nil {
+		c.send(replyOf(nil, err))
+		return
+	}
+	if b.OnLease != nil {
+		b.OnLease(got.Lease)
+	}
+	c.send(reply{Lease: (*wireLease)(got.Lease), Action: got.call.Action, Held: !got.shared})
+	if !got.shared {
+		defer leave()
+		<-c.gone.Done()
+		released := replyOf(nil, got.Release(b.serving))
+		released.Caveat = got.Caveat()
+		c.send(released)
+	}
+}
+
+// stayInTurn keeps t from ending gently until leave is called or the lease expires.
+func (b *Broker) stayInTurn(t *turn, lease *client.Lease) (leave func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	t.busy++
+	ctx, leave := context.WithDeadline(b.serving, lease.ExpiresAt)
+	b.work.Go(func() {
+		<-ctx.Done()
+		b.leaveTurn(t)
+	})
+	return leave
+}
+
+// endWithAnswer has a lease end when the agent's answer does, even if commands keep the turn open.
+func (b *Broker) endWithAnswer(t *turn, lease *client.Lease) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	t.brief[lease.ID] = lease
+}
+
+// toolLease gets the lease for a command of a mapped tool. owner is the process that a credential helper works for, or
+// zero if the caller itself runs the command.
+//
+// A lease that a person allowed is never shared with another command, whatever the map says.
+func (b *Broker) toolLease(c *caller, t *turn, owner int) (granted, error) {
+	entry, call, err := b.callOf(c)
+	if err != nil {
+		return granted{}, err
+	}
+	acquire := func() (granted, error) { return b.acquire(c, t, call) }
+	own := leaseKey{call.key(), owner}
+	_, hasOwn := t.shared.Load(own)
+	if !entry.PerCommand() && !b.mayAsk(call.Action) && (owner == 0 || !hasOwn) {
+		got, err := t.share(c.gone, leaseKey{call: call.key()}, acquire, func(g granted) bool { return !g.approved })
+		if err != nil {
+			return got, err
+		}
+		if got.shared {
+			b.endWithAnswer(t, got.Lease)
+			if c.Tool == "aws" && len(entry.Also) == 0 {
+				b.cacheAWSKeys(t, got.Lease)
+			}
+			return got, nil
+		}
+		acquire = func() (granted, error) { return got, nil }
+	}
+	if owner == 0 {
+		return acquire()
+	}
+	// A program may call its helper many times, and the helper exits at once.
+	return t.share(c.gone, own, acquire, func(got granted) bool {
+		leave := b.stayInTurn(t, got.Lease)
+		b.work.Go(func() {
+			defer leave()
+			ctx, cancel := context.WithDeadline(b.serving, got.ExpiresAt)
+			defer cancel()
+			if process.Wait(ctx, owner); ctx.Err() == nil {
+				t.shared.Delete(own)
+				_ = got.Release(b.serving) // The run's end reports what may still work.
+			}
+		})
+		return true
+	})
+}
+
+// callOf returns the call that the tool map has for the caller's command.
+func (b *Broker) callOf(c *caller) (toolmap.Entry, Call, error) {
+	entry, ok := b.Tools[c.Tool]
+	if !ok {
+		return entry, Call{}, fmt.Errorf("the tool map has no entry for %.80q", c.Tool)
+	}
+	// A script may name the action of one tool, and run others too.
+	named := c.Call.Action
+	if tools := b.Tools.Using(named); len(tools) > 0 && !slices.Contains(tools, c.Tool) {
+		named = ""
+	}
+	choice, err := entry.Choose(named, c.Call.Command[min(1, len(c.Call.Command)):], b.inScope)
+	if err != nil {
+		return entry, Call{}, err
+	}
+	call := c.Call
+	call.Action, call.TTL, call.ID = choice.Action, choice.TTL, ""
+	call.Args, err = choice.For(c.Repo)
+	return entry, call, err
+}
+
+func (b *Broker) inScope(action string) bool { return b.Scope.Mentions(action, nil) }

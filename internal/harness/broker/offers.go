@@ -1,0 +1,45 @@
+package broker
+
+import (
+	"context"
+
+	"github.com/jitissuer/jit-issuer/client"
+)
+
+// Offer is an action that the agent may still ask for.
+type Offer struct {
+	client.Action
+	// Limits holds the scope's entries for the action.
+	Limits client.Limits `json:"limits,omitempty"`
+	// Tools lists the programs that get its credential by themselves.
+	Tools []ToolUse `json:"tools,omitempty"`
+}
+
+// ToolUse says when a mapped tool uses an action.
+type ToolUse struct {
+	Tool string `json:"tool"`
+	// Default says that it does so unless a command chooses another.
+	Default bool `json:"default"`
+}
+
+func (b *Broker) offers(ctx context.Context) (offers []Offer, err error) {
+	var actions []client.Action
+	err = b.inTurn(func(t *turn) (err error) {
+		actions, err = t.Actions(ctx)
+		return err
+	})
+	for _, action := range actions {
+		offer := Offer{Action: action}
+		for _, limit := range b.Scope {
+			if limit.Type == action.Name {
+				offer.Limits = append(offer.Limits, limit)
+			}
+		}
+		for _, tool := range b.Tools.Using(action.Name) {
+			usual, _ := b.Tools[tool].Choose("", nil, b.inScope) // Only a name can be wrong.
+			offer.Tools = append(offer.Tools, ToolUse{tool, usual.Action == action.Name})
+		}
+		offers = append(offers, offer)
+	}
+	return offers, err
+}

@@ -1,0 +1,43 @@
+# Codex.
+programs: ["@openai/codex"]
+env: [OPENAI_API_KEY, OPENAI_BASE_URL, OPENAI_ORGANIZATION, OPENAI_PROJECT, CODEX_API_KEY]
+model_hosts: [api.openai.com:443, auth.openai.com:443, chatgpt.com:443]
+args:
+  # Its daemon would run the commands, and may have been started outside.
+  - --no-daemon
+  # Its own sandbox must mount, which Landlock forbids.
+  - -c
+  - sandbox_mode="danger-full-access"
+  # A login shell resets PATH, and so loses the mapped tools.
+  - -c
+  - allow_login_shell=false
+  # It skips hooks silently until they are trusted. Every hook runs inside the confinement.
+  - --dangerously-bypass-hook-trust
+  - -c
+  - >-
+    hooks={
+    SessionStart=[{hooks=[{type="command", command="issuer hook"}]}],
+    UserPromptSubmit=[{hooks=[{type="command", command="issuer hook"}]}],
+    PreToolUse=[{hooks=[{type="command", command="issuer hook"}]}],
+    PostToolUse=[{hooks=[{type="command", command="issuer hook"}]}],
+    Stop=[{hooks=[{type="command", command="issuer hook"}]}],
+    Interrupt=[{hooks=[{type="command", command="issuer hook"}]}]}
+refuse:
+  --remote: &elsewhere its commands would run outside this process; leave that out
+  --cloud: *elsewhere
+  agents: *elsewhere
+  queue: *elsewhere
+  remote-control: *elsewhere
+  -s read-only: &sandbox its own sandbox cannot start inside this one; leave that out, and use --allow-host to limit its network
+  -s workspace-write: *sandbox
+  --sandbox read-only: *sandbox
+  --sandbox workspace-write: *sandbox
+  --approve-for-me: *sandbox
+state:
+  variable: CODEX_HOME
+  folder: ~/.codex
+  settings: ["*.toml", "*.md", hooks.json, agents, hooks, plugins, prompts, rules, skills]
+  login: [auth.json]
+  program_keys: [command, args, notify]
+  variable_keys: [env_key]
+  model_keys: [OPENAI_BASE_URL, base_url, openai_base_url, chatgpt_base_url]

@@ -1,0 +1,60 @@
+package profile
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+// scripts are the files that an interpreter runs. Any other file that a command names may be a secret.
+var scripts = []string{".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".sh", ".jar"}
+
+// scan adds to needs what a file of settings names. The agent reports a file that does not parse, so this does not.
+func (s *State) scan(path string, text []byte, home string, needs *Needs) {
+	var settings any
+	if unmarshal := map[string]func([]byte, any) error{".json": json.Unmarshal, ".toml": toml.Unmarshal}[filepath.Ext(path)]; unmarshal != nil {
+		_ = unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &settings)
+	}
+	eachText("", settings, func(key, value string) {
+		switch {
+		case slices.Contains(s.VariableKeys, key):
+			needs.Variables = append(needs.Variables, value)
+		case slices.Contains(s.ModelKeys, key):
+			needs.ModelURLs = append(needs.ModelURLs, value)
+		case slices.Contains(s.ProgramKeys, key):
+			// The value is one path, which may have spaces in it, or a line of shell.
+			words := slices.Concat([]string{value}, strings.Split(value, `"`), strings.Split(value, "'"), strings.Fields(strings.ReplaceAll(value, `"`, "")))
+			for _, word := range words {
+				if path := Expand(word, home); isProgram(path) {
+					needs.Read = append(needs.Read, InstallOf(path))
+				}
+			}
+		}
+	})
+}
+
+func isProgram(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && filepath.IsAbs(path) && info.Mode().IsRegular() && (info.Mode()&0o100 != 0 || slices.Contains(scripts, filepath.Ext(path)))
+}
+
+// eachText calls f for each string in a decoded document, with the key that it or its list is under.
+func eachText(key string, value any, f func(key, value string)) {
+	switch value := value.(type) {
+	case string:
+		f(key, value)
+	case []any:
+		for _, item := range value {
+			eachText(key, item, f)
+		}
+	case map[string]any:
+		for key, item := range value {
+			eachText(key, item, f)
+		}
+	}
+}

@@ -1,0 +1,137 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/harness/broker"
+	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
+)
+
+// ScopeEntry is one action of a session's scope, with its argument values still as the command line's text.
+type ScopeEntry struct {
+	broker.Call
+	MaxCalls *int
+	// Ask allows a call only after the person's yes.
+	Ask bool
+}
+
+// loadTools reads the tool map, if there is one.
+func (o *RunOptions) loadTools() (toolmap.File, error) {
+	optional := o.ToolsFile == ""
+	if optional && o.Config != nil {
+		o.ToolsFile = filepath.Join(filepath.Dir(o.Config.Path), toolmap.FileName)
+	}
+	if _, err := os.Stat(o.ToolsFile); optional && errors.Is(err, fs.ErrNotExist) {
+		return toolmap.File{}, nil
+	}
+	return toolmap.Read(o.ToolsFile)
+}
+
+// completeScope adds the tool map's actions to a scope that has only actions to ask about. A call is charged to the
+// first entry that fits it, so where the map and --ask name one action, the map's entries are the ones that ask.
+func (o *RunOptions) completeScope(tools toolmap.Map) error {
+	if slices.ContainsFunc(o.Scope, func(e ScopeEntry) bool { return !e.Ask }) {
+		return nil
+	}
+	flagged, mapped := o.Scope, []ScopeEntry{}
+	for _, tool := range slices.Sorted(maps.Keys(tools)) {
+		for _, choice := range tools[tool].Choices() {
+			mapped = append(mapped, ScopeEntry{Call: broker.Call{Action: choice.Action, Args: choice.Fixed()}, Ask: choice.Ask})
+		}
+	}
+	o.Scope = nil
+	var asked []string
+	for _, flag := range flagged {
+		asked = append(asked, flag.Action)
+		narrowed := false
+		for _, entry := range mapped {
+			// A bare --ask keeps the arguments that the map fixes.
+			if entry.Action == flag.Action && len(flag.Args) == 0 && flag.MaxCalls == nil {
+				entry.Ask, narrowed = true, true
+				o.Scope = append(o.Scope, entry)
+			}
+		}
+		if !narrowed {
+			o.Scope = append(o.Scope, flag)
+		}
+	}
+	// The agent can use any tool's entry, so an action that asks for one tool asks for all.
+	for _, entry := range mapped {
+		if !slices.Contains(asked, entry.Action) {
+			entry.Ask = slices.ContainsFunc(mapped, func(e ScopeEntry) bool { return e.Action == entry.Action && e.Ask })
+			o.Scope = append(o.Scope, entry)
+		}
+	}
+	if len(o.Scope) == 0 {
+		return errors.New("say what the agent may ask for, with --scope ACTION or a tool map")
+	}
+	return nil
+}
+
+// fitTools gives a tool whose actions are all outside the scope the one action of the scope that has the same backend
+// and takes the same arguments, if there is just one. So --scope db.read serves a map that names db.write.
+func (o *RunOptions) fitTools(tools toolmap.Map) {
+	if o.Config == nil {
+		return
+	}
+	inScope := func(c toolmap.Choice) bool {
+		return slices.ContainsFunc(o.Scope, func(e ScopeEntry) bool { return e.Action == c.Action })
+	}
+	for tool, entry := range tools {
+		mapped := o.Config.Catalogue[entry.Action]
+		if mapped == nil || slices.ContainsFunc(entry.Choices(), inScope) {
+			continue
+		}
+		fitting := map[string]bool{}
+		for _, e := range o.Scope {
+			if action := o.Config.Catalogue[e.Action]; action != nil && action.Backend == mapped.Backend && len(action.Args) == len(mapped.Args) &&
+				!slices.ContainsFunc(slices.Collect(maps.Keys(entry.Args)), func(name string) bool { return action.Arg(name) == nil }) {
+				fitting[e.Action] = true
+			}
+		}
+		if len(fitting) == 1 {
+			entry.Action = slices.Collect(maps.Keys(fitting))[0]
+			tools[tool] = entry
+		}
+	}
+}
+
+// mayAsk reports whether some call of the session needs the person's yes.
+func (o *RunOptions) mayAsk() bool {
+	return slices.ContainsFunc(o.Scope, func(entry ScopeEntry) bool { return entry.Ask })
+}
+
+// typedScope converts the scope's values from text to the types that their actions declare. Only a turn can list those
+// types, so if a value could be a number or a boolean, it opens a short extra session, which asks for no lease.
+func typedScope(ctx context.Context, c *client.Client, open client.SessionOptions, scope []ScopeEntry) (client.Limits, error) {
+	var actions []client.Action
+	if slices.ContainsFunc(scope, ScopeEntry.Ambiguous) {
+		open.Task, open.TTL = "read the types of a scope", time.Minute
+		session, err := c.OpenSession(ctx, open)
+		if err != nil {
+			return nil, err
+		}
+		defer session.Complete(ctx) //nolint:errcheck // It holds no lease, and ends by itself.
+		turn, err := session.OpenTurn(ctx, client.TurnOptions{})
+		if err == nil {
+			actions, err = turn.Actions(ctx)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	limits := make(client.Limits, len(scope))
+	for i, limit := range scope {
+		limits[i].Type, limits[i].Args, limits[i].MaxCalls = limit.Action, limit.Typed(actions).Args, limit.MaxCalls
+		limits[i].Ask = limit.Ask
+	}
+	return limits, nil
+}
