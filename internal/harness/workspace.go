@@ -5,7 +5,16 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/harness/workspace"
 )
+
+// projectRoot returns the top of the repository, or else the working folder.
+func projectRoot() string { return workspace.Root() }
+
+// projectStateDir returns the folder that keeps the project's state between runs, and makes it if need be. The agent
+// is given only its subfolder "cache".
+func projectStateDir() (string, error) { return workspace.StateDir() }
 
 // setUpWorkspace gives the agent what everyday development needs.
 func (l *launch) setUpWorkspace() error {

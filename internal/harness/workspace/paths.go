@@ -1,0 +1,91 @@
+package workspace
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+)
+
+// maxSettingsBytes is the size of the largest file of settings that is read.
+const maxSettingsBytes = 1 << 20
+
+// defaultPaths says where the folder that a variable names is when the variable is not set.
+var defaultPaths = map[string]string{
+	"XDG_CACHE_HOME": "~/.cache", "XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share",
+
+	"NVM_DIR": "~/.nvm", "FNM_DIR": "$XDG_DATA_HOME/fnm", "VOLTA_HOME": "~/.volta", "PNPM_HOME": "$XDG_DATA_HOME/pnpm",
+	"ASDF_DIR": "~/.asdf", "ASDF_DATA_DIR": "~/.asdf", "MISE_DATA_DIR": "$XDG_DATA_HOME/mise",
+	"PYENV_ROOT": "~/.pyenv", "RBENV_ROOT": "~/.rbenv", "NODENV_ROOT": "~/.nodenv", "GOENV_ROOT": "~/.goenv", "SDKMAN_DIR": "~/.sdkman",
+	"UV_PYTHON_INSTALL_DIR": "$XDG_DATA_HOME/uv/python", "RUSTUP_HOME": "~/.rustup", "CARGO_HOME": "~/.cargo",
+
+	"GOENV": "$XDG_CONFIG_HOME/go/env", "NPM_CONFIG_USERCONFIG": "~/.npmrc",
+}
+
+// userPath expands a leading ~ or $VARIABLE by the user's environment. It returns "" unless the result is absolute.
+func userPath(path string) string {
+	first, rest, _ := strings.Cut(path, "/")
+	if name, ok := strings.CutPrefix(first, "$"); ok {
+		if first = os.Getenv(name); !filepath.IsAbs(first) {
+			first = userPath(defaultPaths[name])
+		}
+	} else if first == "~" {
+		first = confine.HomeDir()
+	} else {
+		first, rest = path, ""
+	}
+	if !filepath.IsAbs(first) {
+		return ""
+	}
+	return filepath.Join(first, rest)
+}
+
+// realPath returns path without symbolic links, as far as it exists.
+func realPath(path string) string {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(workingFolder(), path)
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))
+}
+
+func within(path, folder string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
+}
+
+func withinAny(path string, folders []string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return within(path, folder) })
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// readStart returns the first limit bytes of a regular file, or else "". A named pipe does not block it.
+func readStart(path string, limit int64) string {
+	file, err := os.OpenFile(filepath.Clean(path), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	text, _ := io.ReadAll(io.LimitReader(file, limit)) // What cannot be read does not carry over.
+	return string(text)
+}
+
+// readText returns the text of a file of settings, or "" if there is none or it is too large to be one.
+func readText(path string) string {
+	if text := readStart(path, maxSettingsBytes+1); len(text) <= maxSettingsBytes {
+		return strings.TrimPrefix(text, "\ufeff")
+	}
+	return ""
+}
