@@ -32,6 +32,8 @@ type Limit struct {
 	Args Args `json:"args,omitempty"`
 	// MaxCalls bounds the leases charged to this entry. Nil is no bound.
 	MaxCalls *int `json:"max_calls,omitzero"`
+	// Ask allows a call that is charged to this entry only after the principal's yes.
+	Ask bool `json:"ask,omitzero"`
 }
 
 // Limits is a session's scope or a turn's intent. Nil allows everything, and an

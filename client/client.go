@@ -12,6 +12,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,7 +52,8 @@ type Config struct {
 	HTTPClient *http.Client
 	// AllowPlainHTTP allows an http URL off loopback.
 	AllowPlainHTTP bool
-	// OnApproval, if set, is told once when a call starts to wait for a person.
+	// OnApproval, if set, is told when a call starts to wait for a person: once for the principal's consent, with the
+	// id of the [Question], and once for an approval. A call may need both.
 	OnApproval func(call Call, approvalID string)
 }
 
@@ -127,7 +129,7 @@ type request struct {
 	method, path string
 	token        secret.Value
 	body         any
-	form         url.Values
+	form, query  url.Values
 	// repeatable says that the request is safe to send again if its reply is lost.
 	repeatable bool
 }
@@ -203,6 +205,7 @@ func (c *Client) build(ctx context.Context, req request) (*http.Request, error) 
 	if err != nil {
 		return nil, err
 	}
+	r.URL.RawQuery = req.query.Encode()
 	if len(body) > 0 {
 		r.Header.Set("Content-Type", kind)
 	}
@@ -221,11 +224,11 @@ func (c *Client) build(ctx context.Context, req request) (*http.Request, error) 
 	return r, nil
 }
 
-// end sends a request that ends a session, a turn or a lease. It goes ahead even if ctx is cancelled, since that is
-// exactly when deferred cleanup runs.
+// end sends a request that ends a session, a turn, a lease or a yes. It goes ahead even if ctx is cancelled, since
+// that is exactly when deferred cleanup runs.
 func (c *Client) end(ctx context.Context, req request, reply any) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
 	defer cancel()
-	req.method, req.repeatable = http.MethodPost, true
+	req.method, req.repeatable = cmp.Or(req.method, http.MethodPost), true
 	return c.call(ctx, req, reply)
 }

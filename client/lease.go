@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 	"github.com/jitissuer/jit-issuer/secret"
 )
@@ -40,6 +42,9 @@ type Call struct {
 	ID string
 	// TTL replaces the action's default, up to its max_ttl.
 	TTL time.Duration
+	// Command and ToolCallID say what the credential is for, in the audit log and to a person who is asked. They are
+	// shown as the agent's word, and decide nothing. They are cut to 1 KiB and 200 bytes.
+	Command, ToolCallID string
 }
 
 // String writes the call for a person: `thread.read thread="42"`.
@@ -74,6 +79,9 @@ type Lease struct {
 	// ExpiresAt is when the issuer revokes it, and ValidUntil when it dies without the issuer.
 	ExpiresAt, ValidUntil time.Time
 
+	// Consented is true if the lease rests on the principal's yes, for this call or for the turn.
+	Consented bool
+
 	client      *Client
 	accessToken secret.Value
 	// deadline is ExpiresAt by our own clock.
@@ -88,7 +96,7 @@ var ErrNotReleased = errors.New("the lease was not released")
 
 // Do runs tool with a credential for the call, and releases it when tool returns or
 // panics, or ctx is cancelled. The tool's context ends when the lease does. If the
-// call needs a person's approval, Do waits for it.
+// call needs a person's consent or approval, Do waits for it.
 func (t *Turn) Do(ctx context.Context, call Call, tool func(context.Context, *Lease) error) (err error) {
 	lease, err := t.Acquire(ctx, call)
 	if err != nil {
@@ -174,7 +182,23 @@ func (c Call) form(turnToken secret.Value) (url.Values, error) {
 	if c.TTL != 0 {
 		form.Set("ttl", c.TTL.String())
 	}
+	if c.Command != "" {
+		form.Set("command", cut(c.Command, audit.MaxCommandBytes))
+	}
+	if c.ToolCallID != "" {
+		form.Set("tool_call_id", cut(c.ToolCallID, audit.MaxToolCallIDBytes))
+	}
 	return form, nil
+}
+
+// cut returns text as valid UTF-8 of at most limit bytes. It ends in an ellipsis if some is missing.
+func cut(text string, limit int) string {
+	const ellipsis = "…"
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit-len(ellipsis)], "") + ellipsis
 }
 
 func (c *Client) acquire(ctx context.Context, call Call, form url.Values) (*Lease, error) {
@@ -191,7 +215,7 @@ func (c *Client) acquire(ctx context.Context, call Call, form url.Values) (*Leas
 		Credential: fields, Delivery: (*backends.Delivery)(reply.Delivery),
 		Token: fields["token"], Username: fields["username"].Reveal(), Password: fields["password"],
 		AccessKeyID: fields["access_key_id"].Reveal(), SecretAccessKey: fields["secret_access_key"], SessionToken: fields["session_token"],
-		ExpiresAt: reply.ExpiresAt, ValidUntil: reply.ValidUntil,
+		ExpiresAt: reply.ExpiresAt, ValidUntil: reply.ValidUntil, Consented: reply.ConsentID != "",
 		client: c, accessToken: reply.AccessToken.Value, deadline: time.Now().Add(time.Duration(reply.ExpiresIn) * time.Second),
 		caveat: new(atomic.Value),
 	}
@@ -213,8 +237,9 @@ func (c *Client) exchange(ctx context.Context, call Call, form url.Values) (repl
 		case refused == nil && err != nil && ctx.Err() != nil:
 		case refused == nil || refused.Reason != "in_progress" && refused.Reason != "authorization_pending":
 			return reply, err
-		case refused.Reason == "authorization_pending" && !form.Has("wait"):
+		case refused.Reason == "authorization_pending" && refused.approvalID != form.Get("approval_id"):
 			form.Set("wait", approvalWait)
+			form.Set("approval_id", refused.approvalID)
 			attempt = ctx // A long poll is not worth waiting out.
 			if c.onApproval != nil {
 				c.onApproval(call, refused.approvalID)

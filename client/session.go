@@ -46,6 +46,9 @@ type SessionOptions struct {
 	Seen []string
 	// Holder is the thumbprint of the key that will use the token; by default this Client's.
 	Holder string
+	// OnAsk, if set, answers the session's questions, one at a time and on a goroutine of its own, until the session
+	// ends. Its context is cancelled if the question stops waiting. See [Session.Questions] to do that yourself.
+	OnAsk func(context.Context, Question) Answer
 }
 
 // Session is one task of one agent for one principal.
@@ -60,6 +63,8 @@ type Session struct {
 	turnMu sync.Mutex
 	// nextTurn is zero if it is not known.
 	nextTurn int
+	// stopAnswering is nil unless there is an OnAsk.
+	stopAnswering context.CancelFunc
 }
 
 // OpenSession starts a task. Call [Session.Complete] when it is over.
@@ -68,6 +73,9 @@ func (c *Client) OpenSession(ctx context.Context, opts SessionOptions) (*Session
 }
 
 func (c *Client) openSession(ctx context.Context, parent secret.Value, opts SessionOptions) (*Session, error) {
+	if opts.OnAsk != nil && opts.Holder != "" && opts.Holder != c.Thumbprint() {
+		return nil, errors.New("OnAsk needs the session's token, which Holder gives to another key; have that holder call Session.Questions")
+	}
 	var opened api.SessionOpened
 	err := c.call(ctx, request{method: http.MethodPost, path: sessionsPath, token: parent, body: api.OpenSession{
 		PrincipalToken: api.Secret{Value: opts.PrincipalToken}, AgentToken: api.Secret{Value: opts.AgentToken},
@@ -76,7 +84,12 @@ func (c *Client) openSession(ctx context.Context, parent secret.Value, opts Sess
 	if err != nil {
 		return nil, err
 	}
-	return &Session{ID: opened.SessionID, Token: opened.SessionToken.Value, ExpiresAt: opened.ExpiresAt, client: c, nextTurn: 1}, nil
+	s := &Session{ID: opened.SessionID, Token: opened.SessionToken.Value, ExpiresAt: opened.ExpiresAt, client: c, nextTurn: 1}
+	if opts.OnAsk != nil {
+		ctx, s.stopAnswering = context.WithDeadline(context.WithoutCancel(ctx), s.ExpiresAt)
+		go s.answerWith(ctx, opts.OnAsk)
+	}
+	return s, nil
 }
 
 // ResumeSession returns the Session of a session token that is bound to this Client's key.
@@ -137,6 +150,9 @@ func (s *Session) EndTurn(ctx context.Context, number int) (receipt Receipt, err
 // Complete ends the session, and waits a few seconds for its credentials to be revoked. It goes ahead even if ctx is
 // cancelled, and may be repeated. Until the receipt is Settled, the issuer keeps trying.
 func (s *Session) Complete(ctx context.Context) (receipt Receipt, err error) {
+	if s.stopAnswering != nil {
+		s.stopAnswering()
+	}
 	err = s.client.end(ctx, request{path: sessionPath(s.ID) + "/complete", token: s.Token}, &receipt)
 	return receipt, err
 }

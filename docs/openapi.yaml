@@ -198,6 +198,83 @@ paths:
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
 
+  /v1/sessions/{id}/approvals:
+    get:
+      operationId: listQuestions
+      summary: List the calls that wait for the principal's consent, with the session token.
+      description: It lists what this session's scope or intent asks, for its own calls and its descendants'. It never lists a policy's @approval.
+      security: [token: []]
+      parameters:
+        - $ref: "#/components/parameters/id"
+        - name: wait
+          in: query
+          description: How long to wait for a question if there is none. Not at all by default, and never longer than 1m.
+          schema: {$ref: "#/components/schemas/Duration"}
+        - $ref: "#/components/parameters/proof"
+      responses:
+        "200":
+          description: The questions, oldest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [approvals]
+                properties:
+                  approvals: {type: array, items: {$ref: "#/components/schemas/Question"}}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "409": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/sessions/{id}/approvals/{approval_id}:
+    post:
+      operationId: answerQuestion
+      summary: Answer a question, with the session token. The first answer stands, and may be repeated.
+      security: [token: []]
+      parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/approval", $ref: "#/components/parameters/proof"]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [decision]
+              properties:
+                decision: {type: string, enum: [approve, deny]}
+                for: {type: string, enum: [call, turn], description: What a yes covers; call by default. A no is always for the call.}
+      responses:
+        "200":
+          description: The question, as it now is.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Question"}}}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "409": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+    delete:
+      operationId: withdrawQuestion
+      summary: Cancel a question that waits, or end a yes, with the session token. Leases run on. It is safe to repeat.
+      security: [token: []]
+      parameters: [$ref: "#/components/parameters/id", $ref: "#/components/parameters/approval", $ref: "#/components/parameters/proof"]
+      responses:
+        "200":
+          description: The question, as it now is.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Question"}}}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "409": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+
   /v1/actions:
     get:
       operationId: listActions
@@ -243,7 +320,10 @@ paths:
                 call_id: {type: string, maxLength: 128, description: With a turn token. The id of the tool call.}
                 ttl: {type: string, description: "With a turn token. The lease's life, as a Duration."}
                 holder_jkt: {type: string, description: For an action token. The Thumbprint of the key that will redeem it.}
-                wait: {type: string, description: "How long to wait for an approval, as a Duration. None by default."}
+                wait: {type: string, description: "How long to wait for an approval or a consent, as a Duration. None by default."}
+                approval_id: {type: string, description: "With wait. What the call is known to wait for; if it waits for another, the reply comes at once."}
+                command: {type: string, maxLength: 1024, description: "The agent's word for what it will run, in 1024 bytes at most. It decides nothing."}
+                tool_call_id: {type: string, maxLength: 200, description: "The agent's word for the model's tool call, in 200 bytes at most. It decides nothing."}
       responses:
         "200":
           description: An action token, or a credential.
@@ -362,7 +442,7 @@ paths:
         - {name: session, in: query, schema: {type: string}}
         - {name: lease, in: query, schema: {type: string}}
         - {name: action, in: query, schema: {type: string}}
-        - {name: event, in: query, schema: {type: string}, description: "An event, or refused for denied, approval.denied and lease.failed."}
+        - {name: event, in: query, schema: {type: string}, description: "An event, or refused for denied, approval.denied, consent.denied and lease.failed."}
         - {name: since, in: query, schema: {type: string}, description: "A Time; a date in UTC, perhaps with a time of day (2026-01-31 09:00); or how long ago, as a Duration or in days (7d)."}
         - {name: until, in: query, schema: {type: string}, description: "As since, and not before it. A Time is excluded; a date takes in the whole day, minute or second that it names."}
         - $ref: "#/components/parameters/principal"
@@ -620,6 +700,7 @@ components:
 
   parameters:
     id: {name: id, in: path, required: true, schema: {type: string}}
+    approval: {name: approval_id, in: path, required: true, schema: {type: string}}
     proof: {name: DPoP, in: header, schema: {type: string}, description: A new RFC 9449 proof by the key that the token is bound to.}
     wait:
       name: wait
@@ -723,6 +804,14 @@ components:
           type: {type: string}
           args: {$ref: "#/components/schemas/Args"}
           max_calls: {type: integer, minimum: 0}
+          ask: {type: boolean, description: A call that matches this entry needs the principal's yes.}
+    AgentSays:
+      type: object
+      description: The agent's own account of a call, without its obvious secrets. Nothing holds the agent to it.
+      additionalProperties: false
+      properties:
+        command: {type: string}
+        tool_call_id: {type: string}
 
     Error:
       type: object
@@ -735,6 +824,7 @@ components:
         rules: {$ref: "#/components/schemas/Names"}
         approval_id: {type: string}
         interval: {type: integer, description: Seconds between polls for an approval.}
+        consent: {type: boolean, description: "The approval_id is a question for the session's front end, and not a request to an approver."}
 
     Problem:
       type: object
@@ -754,6 +844,8 @@ components:
         ttl: {$ref: "#/components/schemas/Duration"}
         max_ttl: {$ref: "#/components/schemas/Duration"}
         schema: {type: object, additionalProperties: true, description: The JSON Schema of its args.}
+        backend: {type: string, description: The name of its backend.}
+        ask: {type: boolean, description: Some call of it would need the principal's yes.}
 
     Exchanged:
       type: object
@@ -770,6 +862,7 @@ components:
         valid_until: {$ref: "#/components/schemas/Time"}
         lease_id: {type: string}
         authorization_details: {type: array, minItems: 1, maxItems: 1, items: {$ref: "#/components/schemas/Call"}}
+        consent_id: {type: string, description: The question whose yes the lease rests on.}
         backend_type: {type: string}
         connection: {type: object, additionalProperties: {type: string}, description: Where to use the credential.}
         delivery:
@@ -859,6 +952,7 @@ components:
         agent: {type: string}
         backend: {type: string}
         credential_name: {type: string, description: The backend's own name for the credential.}
+        consent_id: {type: string, description: The question whose yes it rests on.}
         created_at: {$ref: "#/components/schemas/Time"}
         expires_at: {$ref: "#/components/schemas/Time"}
         valid_until: {$ref: "#/components/schemas/Time"}
@@ -916,7 +1010,32 @@ components:
         by: {type: string}
         reason: {type: string}
         cause: {type: string, description: "Why it was cancelled. If by is set too, that person had said yes."}
+        agent_says: {$ref: "#/components/schemas/AgentSays"}
         url: {type: string, description: Its page in the console.}
+
+    Question:
+      type: object
+      description: One call's request for its principal's consent. Its call_id, args and agent_says are the agent's words.
+      additionalProperties: false
+      required: [id, state, agent, session_id, turn, call_id, action, backend, grant, ttl, created_at, expires_at]
+      properties:
+        id: {type: string}
+        state: {type: string, enum: [pending, approved, denied, cancelled, expired]}
+        for: {type: string, enum: [call, turn], description: What the yes covers.}
+        agent: {type: string, description: "The agent that made the call, which may be a sub-agent."}
+        session_id: {type: string, description: That agent's session.}
+        turn: {type: integer}
+        call_id: {type: string}
+        action: {type: string}
+        args: {$ref: "#/components/schemas/Args"}
+        description: {type: string, description: The action's.}
+        backend: {type: string}
+        grant: {description: "What the credential could do, in the backend's terms."}
+        ttl: {$ref: "#/components/schemas/Duration"}
+        agent_says: {$ref: "#/components/schemas/AgentSays"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {$ref: "#/components/schemas/Time"}
+        cause: {type: string, description: Why it was cancelled.}
 
     NameWarning:
       type: string
@@ -970,6 +1089,9 @@ components:
         valid_until: {$ref: "#/components/schemas/Time"}
         how: {type: string}
         approval_id: {type: string}
+        agent_says: {$ref: "#/components/schemas/AgentSays"}
+        consent_id: {type: string}
+        consent_for: {type: string, enum: [call, turn]}
         block_id: {type: string}
         by: {type: string}
         reason: {type: string}

@@ -31,13 +31,17 @@ type ApprovalRules struct {
 	Notify bool
 }
 
-// updateWithApprovalWait runs fn in a transaction. If the call needs an approval that is still pending, and the caller
-// asked to wait, it waits for the person's answer with no lock held, and then runs fn once more in a new transaction.
+// updateWithApprovalWait runs fn in a transaction. If the call needs an approval or a consent that is still pending,
+// and the caller asked to wait, it waits for the person's answer with no lock held, and then runs fn once more in a new
+// transaction.
 func (i *Issuer) updateWithApprovalWait(ctx context.Context, req *callRequest, fn func(*change, *callRequest) error) error {
 	p, session := payerOf(req.caller), req.caller.Token.Session
 	err := i.request(ctx, p, session, func(c *change) error { return fn(c, req) })
 	pending := refusal.Of(err)
 	if pending == nil || pending.Reason != refusal.ApprovalPending || req.ask.Wait <= 0 {
+		return err
+	}
+	if req.ask.WaitFor != "" && req.ask.WaitFor != pending.Approval {
 		return err
 	}
 	done := i.budgets.mayWait(p.agent, pending.Approval)
@@ -50,6 +54,10 @@ func (i *Issuer) updateWithApprovalWait(ctx context.Context, req *callRequest, f
 	}
 	ctx = p.charged(ctx, store.ForGrant, session)
 	err = i.await(ctx, pending.Approval, i.now().Add(req.ask.Wait), func() (bool, error) {
+		if pending.Consent {
+			q, err := i.store.Read(ctx).Question(pending.Approval)
+			return err == nil && !q.Waiting(i.now()), err
+		}
 		a, err := i.store.Read(ctx).Approval(pending.Approval)
 		return err == nil && !store.IsWaiting(a, i.now()), err
 	})
@@ -131,7 +139,7 @@ func (c *change) requestApproval(s *store.Session, req *callRequest, ttl time.Du
 	a := &store.Approval{
 		ID: binding.NewID('a', c.now), CallKey: req.key, Principal: s.Principal, Agents: s.Agents, Task: s.Task,
 		Ref: s.Turn.Ref, Args: req.call.Args, Seen: c.summary.Seen, Rules: c.summary.Rules,
-		Backend: req.action.Backend, Grant: req.grant, TTLSeconds: ttl.Seconds(),
+		Backend: req.action.Backend, Grant: req.grant, TTLSeconds: ttl.Seconds(), AgentSays: c.summary.AgentSays,
 		Verdict: store.Undecided, CreatedAt: c.now, ExpiresAt: earlier(c.now.Add(rules.Timeout), s.ExpiresAt),
 	}
 	if rules.Notify {
@@ -221,7 +229,7 @@ func (i *Issuer) Answer(ctx context.Context, id string, answer Answer) (a *store
 		c.summary = audit.Record{
 			By: answer.By, Approval: id, Principal: a.Principal, Agent: a.Agents[0], Parents: a.Agents[1:],
 			Session: a.Session, Turn: a.Turn, Ref: a.Ref, CallID: a.CallID, Action: a.Action, Args: a.Args,
-			Grant: a.Grant, Detail: answer.Reason,
+			Grant: a.Grant, AgentSays: c.lasting(a.AgentSays), Detail: answer.Reason,
 		}
 		if !answer.Entitled(a) {
 			return refusal.New(refusal.Forbidden, "%s may not decide this request for %s.", answer.By, a.Action)

@@ -39,6 +39,8 @@ type change struct {
 	// reaches whose fence it takes down.
 	stopped, fenced bool
 	swept           []store.Reach
+	// asked is the session for whose front end this change files a question.
+	asked string
 }
 
 // update runs fn in a transaction, and returns once that is durable.
@@ -145,6 +147,9 @@ func (c *change) afterCommit() {
 	for _, reach := range c.swept {
 		c.watchers.notify(sweptKey(reach))
 	}
+	if c.asked != "" {
+		c.watchers.notify(questionsKey(c.asked))
+	}
 	for _, r := range c.counted {
 		c.summaries.count(r)
 	}
@@ -154,6 +159,8 @@ func (c *change) afterCommit() {
 			c.watchers.notify(r.Lease)
 		case audit.ApprovalGiven, audit.ApprovalDenied:
 			c.watchers.notify(r.Approval)
+		case audit.ConsentGiven, audit.ConsentDenied, audit.ConsentWithdrawn:
+			c.watchers.notify(r.Consent)
 		}
 		if c.opts.Observe != nil {
 			c.opts.Observe(r)

@@ -17,25 +17,21 @@ type leaseTerms struct {
 	ttl time.Duration
 	// charges names the budget entries that the lease must be charged to.
 	charges []store.Charge
-	// approval is the id of the approval that the call needed, if any.
-	approval string
+	// approval is the id of the approval that the call needed, if any, and consent that of the question with its yes.
+	approval, consent string
 }
 
 // decide allows a call only if every check below passes. It reserves nothing for the lease.
 func (c *change) decide(lineage sessionLineage, req *callRequest) (leaseTerms, error) {
 	// 1. The call must be inside the scope and intent of the session and of each ancestor, with budget left.
-	charges, err := findCharges(lineage, req.call)
+	charges, asker, err := findCharges(lineage, req.call)
 	if err != nil {
 		return leaseTerms{}, err
 	}
 	// 2. The policy must allow it to the agent and to each agent above it, given the labels that the family has seen.
 	s := lineage[0]
-	seen := seenLabels(labelCounts(lineage.root()), nil)
+	decision, seen, err := c.askPolicy(lineage, req.rules, req.call)
 	c.summary.Groups, c.summary.Claims, c.summary.Seen = s.Groups, s.Claims, seen
-	decision, err := policy.DecideChain(req.rules.Policy.Decide, s.Agents, policy.Request{
-		Principal: s.Principal, Groups: s.Groups, Claims: s.Claims, Call: req.call,
-		Session: s.ID, Turn: s.Turn.N, Seen: seen, Time: c.now,
-	})
 	c.summary.Policy, c.summary.Rules = decision.Verdict(), decision.Rules
 	if err != nil || !decision.Allow {
 		return leaseTerms{}, c.policyRefusal(req.call, decision, err)
@@ -48,17 +44,33 @@ func (c *change) decide(lineage sessionLineage, req *callRequest) (leaseTerms, e
 	if err := c.checkConflicts(lineage.root(), req.rules, req.call.Type, req.action.Labels); err != nil {
 		return leaseTerms{}, err
 	}
-	// 5. If the policy asks for a person's approval, it must have been given.
 	ttl := cmp.Or(req.ask.TTL, req.action.TTL)
 	terms := leaseTerms{ttl: min(ttl, cmp.Or(decision.TTL, ttl)), charges: charges}
 	c.summary.Task, c.summary.Backend, c.summary.Grant = s.Task, req.action.Backend, req.grant
+	// 5. If one of the matching entries has ask, the principal must have said yes.
+	if asker != nil {
+		if terms, err = c.checkConsent(s, asker, req, decision.Approval, terms); err != nil {
+			return terms, err
+		}
+	}
+	// 6. If the policy asks for an approval, it must have been given. No approver hears of a call without consent.
 	return c.checkApproval(s, req, decision, terms)
 }
 
+// askPolicy returns the policy's decision on a call, and the labels that it was given.
+func (c *change) askPolicy(lineage sessionLineage, rules *Rules, call binding.Call) (_ policy.Decision, seen []string, _ error) {
+	s := lineage[0]
+	seen = seenLabels(labelCounts(lineage.root()), nil)
+	decision, err := policy.DecideChain(rules.Policy.Decide, s.Agents, policy.Request{
+		Principal: s.Principal, Groups: s.Groups, Claims: s.Claims, Call: call,
+		Session: s.ID, Turn: s.Turn.N, Seen: seen, Time: c.now,
+	})
+	return decision, seen, err
+}
+
 // findCharges refuses a call that is outside a scope or intent of the lineage, or over its budget. Otherwise it returns
-// the matching entries that have a max_calls.
-func findCharges(lineage sessionLineage, call binding.Call) ([]store.Charge, error) {
-	var charges []store.Charge
+// the matching entries that have a max_calls, and the outermost session whose matching entry has ask, or nil.
+func findCharges(lineage sessionLineage, call binding.Call) (charges []store.Charge, asker *store.Session, _ error) {
 	for depth, s := range lineage {
 		whose := "this"
 		if depth > 0 {
@@ -73,15 +85,18 @@ func findCharges(lineage sessionLineage, call binding.Call) ([]store.Charge, err
 			entry, fit := budget.Limits.Match(call, budget.Charged)
 			switch {
 			case fit == binding.Spent:
-				return nil, refusal.New(refusal.BudgetSpent, "The calls of %s that %s %s allows are used up.", call.Type, whose, name)
+				return nil, nil, refusal.New(refusal.BudgetSpent, "The calls of %s that %s %s allows are used up.", call.Type, whose, name)
 			case fit != binding.Inside:
-				return nil, refusal.New(outside, "%.300s is outside %s %s, which allows %.300s.", call, whose, name, describeLimits(budget.Limits))
+				return nil, nil, refusal.New(outside, "%.300s is outside %s %s, which allows %.300s.", call, whose, name, describeLimits(budget.Limits))
 			case entry >= 0 && budget.Limits[entry].MaxCalls != nil:
 				charges = append(charges, store.Charge{Session: s.ID, Turn: turn, Entry: entry})
 			}
+			if entry >= 0 && budget.Limits[entry].Ask {
+				asker = s
+			}
 		}
 	}
-	return charges, nil
+	return charges, asker, nil
 }
 
 func describeLimits(limits binding.Limits) string {

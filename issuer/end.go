@@ -1,6 +1,7 @@
 package issuer
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
@@ -66,15 +67,15 @@ func (c *change) endTurn(s *store.Session, reason string) error {
 	return c.closeTurn(s, reason)
 }
 
-// closeTurn marks a session's open turn as ended, cancels its approvals, stops its leases and ends the sessions that
-// descend from it. What is too much for one transaction it leaves behind a fence.
+// closeTurn marks a session's open turn as ended, cancels its approvals and questions, stops its leases and ends the
+// sessions that descend from it. What is too much for one transaction it leaves behind a fence.
 func (c *change) closeTurn(s *store.Session, reason string) error {
 	if !s.Turn.Open {
 		return nil
 	}
 	s.Turn.Open = false
 	c.save(s)
-	if err := c.cancelApprovals(s); err != nil {
+	if err := cmp.Or(c.cancelApprovals(s), c.cancelQuestions(s)); err != nil {
 		return err
 	}
 	f := &store.Fence{

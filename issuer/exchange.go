@@ -27,8 +27,12 @@ type Ask struct {
 	CallID string
 	// TTL is zero for the action's default.
 	TTL time.Duration
-	// Wait is how long to wait for an approval before answering that it is pending.
+	// Command and ToolCallID are the agent's word, for the audit log and for whoever is asked. They decide nothing.
+	Command, ToolCallID string
+	// Wait is how long to wait for an approval or a consent before answering that it is pending.
 	Wait time.Duration
+	// WaitFor, if set, is the id that the caller knows the call to wait for. It is told of any other at once.
+	WaitFor string
 	// BeforeWait, if set, is called when that wait begins, so that the caller can give up what others need.
 	BeforeWait func()
 }
@@ -62,7 +66,7 @@ func (i *Issuer) Exchange(ctx context.Context, caller Caller, ask Ask) (*Issued,
 			issued, err = c.repeatLease(existing, req)
 			return err
 		}
-		// 3. Check the scopes, the intents and their budgets, the policy and the labels; if the policy says so, ask a person.
+		// 3. Check the scopes, the intents and their budgets, the policy and the labels; where they say so, ask a person.
 		terms, err := c.decide(lineage, req)
 		if err != nil {
 			return err
@@ -132,6 +136,8 @@ type callRequest struct {
 	usesClaims bool
 	// grant is what the backend would be asked for: the action's grant, with the arguments filled in.
 	grant json.RawMessage
+	// says is the agent's word, without its obvious secrets.
+	says audit.AgentSays
 	// invalid is the refusal of a malformed request. It is reported only to an authenticated caller.
 	invalid error
 	// grantErr is why the arguments do not fit the grant. It is reported only if the policy allows the call.
@@ -150,7 +156,8 @@ func (i *Issuer) parseRequest(caller Caller, ask Ask) *callRequest {
 		caller: caller, ask: ask, rules: i.rules.Load(), call: binding.Call{Type: ask.Call.Type},
 		key: store.CallKey{Session: token.Session, Turn: token.Turn, CallID: ask.CallID, Action: ask.Call.Type},
 	}
-	var err error
+	var err, saysErr error
+	req.says, saysErr = readSays(ask)
 	req.action, err = req.rules.Catalogue.Find(ask.Call.Type)
 	req.usesClaims = err == nil && claim.UsedBy(req.action)
 	if err == nil && !req.usesClaims {
@@ -163,6 +170,8 @@ func (i *Issuer) parseRequest(caller Caller, ask Ask) *callRequest {
 		req.invalid = refusal.New(refusal.InvalidRequest, "call_id must name this tool call, in one line of 1 to %d bytes.", maxCallIDBytes)
 	case ask.TTL > req.action.MaxTTL || ask.TTL != 0 && ask.TTL < time.Second:
 		req.invalid = refusal.New(refusal.InvalidRequest, "ttl for %s must be from 1s to %v.", req.action.Name, req.action.MaxTTL)
+	case saysErr != nil:
+		req.invalid = saysErr
 	case !req.usesClaims:
 		req.renderGrant()
 	}
@@ -199,6 +208,7 @@ func (c *change) checkRequest(req *callRequest, kinds ...binding.Kind) (sessionL
 	}
 	lineage, authErr := c.authenticateLive(caller, caller.Token.Session, kinds...)
 	// The record of a denial names as much of the call as is valid.
+	c.summary.AgentSays = c.lasting(req.says)
 	if req.action != nil {
 		c.summary.Action = req.action.Name
 	}
@@ -240,7 +250,9 @@ func (c *change) repeatLease(l *store.Lease, req *callRequest) (*Issued, error) 
 	if err != nil {
 		return nil, err
 	}
-	c.recordOrCount(audit.LeaseRepeated, store.LeaseRecord(l))
+	r := store.LeaseRecord(l)
+	r.AgentSays = c.summary.AgentSays
+	c.recordOrCount(audit.LeaseRepeated, r)
 	return secrets.issued(l), nil
 }
 
@@ -257,7 +269,7 @@ func (c *change) newLease(s *store.Session, req *callRequest, terms leaseTerms) 
 	l := &store.Lease{
 		ID: binding.NewID('l', c.now), CallKey: req.key, Backend: req.action.Backend, Principal: s.Principal,
 		Agents: s.Agents, Args: req.call.Args, Labels: req.action.Labels, Ref: s.Turn.Ref,
-		Holder: req.caller.Proof.Key, Approval: terms.approval, State: store.Pending, Charges: terms.charges,
+		Holder: req.caller.Proof.Key, Approval: terms.approval, Consent: terms.consent, State: store.Pending, Charges: terms.charges,
 		CreatedAt: c.now, ExpiresAt: expires, ValidUntil: expires, StopAt: expires, DueAt: c.now.Add(mintAbandonedAfter),
 	}
 	c.summary.Lease, c.summary.ExpiresAt = l.ID, expires

@@ -31,7 +31,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/throttle"
 )
 
-// Options holds an Issuer's dependencies and limits. Every field but Observe, Caveats and BytesPerSecond is required.
+// Options holds an Issuer's dependencies and limits. Every field but Observe and the last three is required.
 type Options struct {
 	Store    store.Store
 	Sealer   Sealer
@@ -50,6 +50,8 @@ type Options struct {
 	BytesPerSecond int
 	// Caveats has the backends.Traits.Caveat of each backend that has one.
 	Caveats map[string]string
+	// OmitCommands keeps each Ask.Command out of the audit log and of approvals.
+	OmitCommands bool
 }
 
 // Sealer encrypts secrets for the store. Unseal must fail unless it is given the same context as Seal was.

@@ -83,9 +83,25 @@ func (c *change) openTurn(lineage sessionLineage, req TurnRequest) error {
 	return nil
 }
 
-// Actions returns the actions that every scope and intent in the caller's lineage still allows some call of. The policy
-// is not asked, since its answer may depend on the arguments.
+// Offer is an action that a turn may ask for.
+type Offer struct {
+	*binding.Action
+	// Ask is true if some call of it would need the principal's yes.
+	Ask bool
+}
+
+// Actions returns the action of each of [Issuer.Offers].
 func (i *Issuer) Actions(ctx context.Context, caller Caller) (actions []*binding.Action, err error) {
+	offers, err := i.Offers(ctx, caller)
+	for _, offer := range offers {
+		actions = append(actions, offer.Action)
+	}
+	return actions, err
+}
+
+// Offers returns the actions that every scope and intent in the caller's lineage still allows some call of. The policy
+// is not asked, since its answer may depend on the arguments.
+func (i *Issuer) Offers(ctx context.Context, caller Caller) (offers []Offer, err error) {
 	catalogue := i.rules.Load().Catalogue
 	err = i.request(ctx, payerOf(caller), caller.Token.Session, func(c *change) error {
 		lineage, err := c.authenticateLive(caller, caller.Token.Session, binding.TurnToken)
@@ -96,10 +112,11 @@ func (i *Issuer) Actions(ctx context.Context, caller Caller) (actions []*binding
 			if !slices.ContainsFunc(lineage, func(s *store.Session) bool {
 				return !s.Scope.Limits.Mentions(name, s.Scope.Charged) || !s.Turn.Intent.Limits.Mentions(name, s.Turn.Intent.Charged)
 			}) {
-				actions = append(actions, catalogue[name])
+				asks := func(s *store.Session) bool { return mayAsk(s.Scope, name) || mayAsk(s.Turn.Intent, name) }
+				offers = append(offers, Offer{catalogue[name], slices.ContainsFunc(lineage, asks)})
 			}
 		}
 		return nil
 	})
-	return actions, err
+	return offers, err
 }

@@ -38,6 +38,11 @@ func (i *Issuer) awaitEnd(ctx context.Context, id string, deadline time.Time) (l
 // await calls done at least once, and again whenever the record with that id may
 // have changed, until it is true or the deadline passes.
 func (i *Issuer) await(ctx context.Context, id string, deadline time.Time, done func() (bool, error)) error {
+	return i.awaitEvery(ctx, watchPoll, id, deadline, done)
+}
+
+// awaitEvery is await with its own interval of looking for what other replicas did.
+func (i *Issuer) awaitEvery(ctx context.Context, poll time.Duration, id string, deadline time.Time, done func() (bool, error)) error {
 	changed := i.watchers.add(id)
 	defer i.watchers.remove(id, changed)
 	for {
@@ -50,7 +55,7 @@ func (i *Issuer) await(ctx context.Context, id string, deadline time.Time, done 
 		}
 		select {
 		case <-changed:
-		case <-time.After(min(left, watchPoll)):
+		case <-time.After(min(left, poll)):
 		case <-i.draining:
 			deadline = time.Time{}
 		case <-ctx.Done():

@@ -69,6 +69,8 @@ type Error struct {
 	// ApprovalID and Interval, in seconds, come with authorization_pending.
 	ApprovalID string `json:"approval_id,omitempty"`
 	Interval   int    `json:"interval,omitzero"`
+	// Consent says that ApprovalID is a question for the session's front end, and not a request to an approver.
+	Consent bool `json:"consent,omitzero"`
 }
 
 // OpenSession is the body of POST /v1/sessions. A child session is opened with
@@ -120,6 +122,8 @@ type Exchanged struct {
 	LeaseID              string            `json:"lease_id,omitempty"`
 	AuthorizationDetails []binding.Call    `json:"authorization_details"`
 	Credential           map[string]Secret `json:"credential,omitempty"`
+	// ConsentID is the question whose yes the lease rests on.
+	ConsentID string `json:"consent_id,omitempty"`
 	// BackendType and Connection say what the credential is for, and where to use it.
 	BackendType string            `json:"backend_type,omitempty"`
 	Connection  map[string]string `json:"connection,omitempty"`
@@ -146,6 +150,10 @@ type Action struct {
 	TTL         Duration       `json:"ttl"`
 	MaxTTL      Duration       `json:"max_ttl"`
 	Schema      map[string]any `json:"schema"`
+	// Backend is the name of its backend.
+	Backend string `json:"backend"`
+	// Ask is true if some call of it would need the principal's yes.
+	Ask bool `json:"ask,omitzero"`
 }
 
 // Receipt answers a request that ends something, and reports how far the revocation of its leases has got.
@@ -191,6 +199,7 @@ type Lease struct {
 	Agent          string       `json:"agent"`
 	Backend        string       `json:"backend"`
 	CredentialName string       `json:"credential_name,omitempty"`
+	ConsentID      string       `json:"consent_id,omitempty"`
 	CreatedAt      time.Time    `json:"created_at"`
 	ExpiresAt      time.Time    `json:"expires_at"`
 	EndedAt        time.Time    `json:"ended_at,omitzero"`

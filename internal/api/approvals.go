@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/audit"
 )
 
 // Approval is one call's request for a person's agreement.
@@ -26,8 +27,9 @@ type Approval struct {
 	Rules     []string     `json:"rules,omitempty"`
 	Backend   string       `json:"backend"`
 	// Grant and TTL are the most that the call may get.
-	Grant json.RawMessage `json:"grant"`
-	TTL   Duration        `json:"ttl"`
+	Grant     json.RawMessage `json:"grant"`
+	TTL       Duration        `json:"ttl"`
+	AgentSays audit.AgentSays `json:"agent_says,omitzero"`
 
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is the deadline for a decision and, once the call is approved, for asking for its credential.

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// AnyRefusal is no record's event. As a filter it selects all that was refused: by the issuer, by an approver, or at
-// a backend.
+// AnyRefusal is no record's event. As a filter it selects all that was refused: by the issuer, by an approver, by
+// the principal, or at a backend.
 const AnyRefusal Event = "refused"
 
 // Selects returns the events that a filter on e matches. It is nil for the empty filter, which matches all.
@@ -17,7 +17,7 @@ func (e Event) Selects() []Event {
 	case "":
 		return nil
 	case AnyRefusal:
-		return []Event{Denied, ApprovalDenied, LeaseFailed}
+		return []Event{Denied, ApprovalDenied, ConsentDenied, LeaseFailed}
 	}
 	return []Event{e}
 }

@@ -49,6 +49,11 @@ const (
 	ApprovalRequested Event = "approval.requested"
 	ApprovalGiven     Event = "approval.given"
 	ApprovalDenied    Event = "approval.denied"
+	ConsentRequested  Event = "consent.requested"
+	ConsentGiven      Event = "consent.given"
+	ConsentDenied     Event = "consent.denied"
+	// ConsentWithdrawn is a question or a yes that the front end took back, or that the issuer found void.
+	ConsentWithdrawn Event = "consent.withdrawn"
 	// StoreRestored and DamageAccepted record that an operator reset the log's checkpoints.
 	StoreRestored  Event = "store.restored"
 	DamageAccepted Event = "audit.damage_accepted"
@@ -59,14 +64,27 @@ func Events() []Event {
 	return []Event{
 		SessionOpened, SessionEnded, TurnOpened, TurnEnded, Denied, ActionAllowed,
 		LeaseRequested, LeaseIssued, LeaseRepeated, LeaseUsed, LeaseFailed, LeaseReleased, LeaseStuck, LeaseEnded,
-		AdminRevoked, BlockLifted, ApprovalRequested, ApprovalGiven, ApprovalDenied, StoreRestored, DamageAccepted,
+		AdminRevoked, BlockLifted, ApprovalRequested, ApprovalGiven, ApprovalDenied,
+		ConsentRequested, ConsentGiven, ConsentDenied, ConsentWithdrawn, StoreRestored, DamageAccepted,
 	}
 }
 
 // ByIssuer is the By of a revocation that the issuer ordered itself. No admin has that name, since each has a provider.
 const ByIssuer = "issuer"
 
-// Record is one decision or change. It has no field that could hold a secret.
+// The most that an agent may say of a call.
+const (
+	MaxCommandBytes    = 1024
+	MaxToolCallIDBytes = 200
+)
+
+// AgentSays is an agent's own account of a call. Nothing checks it, and it decides nothing.
+type AgentSays struct {
+	Command    string `json:"command,omitempty"`
+	ToolCallID string `json:"tool_call_id,omitempty"`
+}
+
+// Record is one decision or change. It has no field for a secret.
 type Record struct {
 	Time      time.Time    `json:"time"`
 	Event     Event        `json:"event"`
@@ -83,10 +101,11 @@ type Record struct {
 	// Limits is the scope of an opened session, or the intent of an opened turn.
 	Limits binding.Limits `json:"limits,omitzero"`
 
-	CallID string       `json:"call_id,omitempty"`
-	Action string       `json:"action,omitempty"`
-	Args   binding.Args `json:"args,omitempty"`
-	Seen   []string     `json:"seen,omitempty"`
+	CallID    string       `json:"call_id,omitempty"`
+	Action    string       `json:"action,omitempty"`
+	Args      binding.Args `json:"args,omitempty"`
+	Seen      []string     `json:"seen,omitempty"`
+	AgentSays AgentSays    `json:"agent_says,omitzero"`
 	// Policy is the policy's own verdict, where it was asked: allow, approval or deny.
 	Policy string   `json:"policy,omitempty"`
 	Rules  []string `json:"rules,omitempty"`
@@ -104,9 +123,12 @@ type Record struct {
 	// Caveat says why the credential of an ended lease may still work.
 	Caveat   string `json:"caveat,omitempty"`
 	Approval string `json:"approval_id,omitempty"`
-	Block    string `json:"block_id,omitempty"`
+	// Consent is a question to the principal, and ConsentFor what its yes covers: call or turn.
+	Consent    string `json:"consent_id,omitempty"`
+	ConsentFor string `json:"consent_for,omitempty"`
+	Block      string `json:"block_id,omitempty"`
 
-	// By is the admin or approver who acted.
+	// By is the admin or approver who acted, or who answered a question.
 	By string `json:"by,omitempty"`
 	// Reason is a stable word, and Detail a sentence.
 	Reason string `json:"reason,omitempty"`

@@ -65,8 +65,9 @@ type Error struct {
 	Rules []string
 	// RetryAfter is set if the same request may succeed later.
 	RetryAfter time.Duration
-	// Approval is the id of the approval that the call waits for.
+	// Approval is the id of what the call waits for: a question to its principal if Consent is set, and else an approval.
 	Approval string
+	Consent  bool
 	// Excessive is true if the caller has been refused too often, so that the reply should be held back for a moment.
 	Excessive bool
 }

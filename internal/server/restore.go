@@ -187,6 +187,14 @@ func (r *restore) endSession(tx store.Tx, id string) error {
 		a.Verdict, a.DecidedAt, a.NotifyAt = store.Cancelled, now, time.Time{}
 		tx.PutApproval(a)
 	}
+	unanswered, err := tx.Questions(store.QuestionFilter{Session: s.ID, Verdict: store.Undecided})
+	if err != nil {
+		return err
+	}
+	for _, q := range unanswered {
+		q.Cancel("The store was restored.", now)
+		tx.PutQuestion(q)
+	}
 	s.Turn.Open, s.EndedAt, s.EndReason, s.DueAt = false, now, reasonRestored, time.Time{}
 	tx.SaveSession(s)
 	record := store.SessionRecord(s)

@@ -118,7 +118,7 @@ func (s *Server) startIssuer(ctx context.Context) (err error) {
 		Store: s.store, Sealer: s.keys, Backends: wrapped, Log: s.log, Observe: s.telemetry.Observe,
 		IdleTimeout: cfg.Sessions.IdleTimeout, MaxLifetime: cfg.Sessions.MaxLifetime, MaxDepth: cfg.Sessions.MaxDepth,
 		SessionsPerAgent: cfg.Limits.SessionsPerAgent, LeasesPerAgent: cfg.Limits.LeasesPerAgent, BackendCalls: cfg.Limits.BackendCalls,
-		BytesPerSecond: cfg.Limits.StoredBytesPerSecond, Caveats: caveatsOf(cfg),
+		BytesPerSecond: cfg.Limits.StoredBytesPerSecond, Caveats: caveatsOf(cfg), OmitCommands: cfg.Audit.OmitCommands,
 	}, rulesOf(cfg))
 	if err == nil {
 		s.closers = append(s.closers, func() error { s.issuer.Close(); return nil })

@@ -70,10 +70,11 @@ type Turn struct {
 	Intent Budget `json:"intent,omitzero"`
 	// Request is a digest of what opened the turn, to recognise a repeat.
 	Request []byte `json:"request,omitempty"`
-	// Children and Approvals count the child sessions and approval requests of this turn. If one is zero, the end of
-	// the turn skips the search for them.
+	// Children, Approvals and Questions count the child sessions, and the requests for approval and for consent, of
+	// this turn. If one is zero, the end of the turn skips the search for them.
 	Children  int `json:"children,omitzero"`
 	Approvals int `json:"approvals,omitzero"`
+	Questions int `json:"questions,omitzero"`
 }
 
 // CallKey names one call, which gets one lease at most.
@@ -112,6 +113,8 @@ type Lease struct {
 	// Holder is the thumbprint of the key that may fetch the credential again, or empty if none may.
 	Holder   string `json:"holder,omitempty"`
 	Approval string `json:"approval,omitempty"`
+	// Consent is the question whose yes the lease rests on.
+	Consent string `json:"consent,omitempty"`
 
 	State State `json:"-"`
 	// Issued is true once the lease has been active.
@@ -246,7 +249,7 @@ type Block struct {
 	ExpiresAt time.Time `json:"expires_at"`
 }
 
-// Verdict is the state of an approval.
+// Verdict is the state of an approval or a question.
 type Verdict string
 
 // The verdicts.
@@ -273,6 +276,7 @@ type Approval struct {
 	// Grant and TTLSeconds are the most that the call may get.
 	Grant      json.RawMessage `json:"grant"`
 	TTLSeconds float64         `json:"ttl_seconds"`
+	AgentSays  audit.AgentSays `json:"agent_says,omitzero"`
 
 	Verdict   Verdict   `json:"verdict"`
 	By        string    `json:"by,omitempty"`

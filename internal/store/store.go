@@ -17,8 +17,8 @@ import (
 // ErrNotFound is the answer to a look-up of one record that does not exist.
 var ErrNotFound = errors.New("not found")
 
-// Store holds sessions, leases, fences, blocks, approvals and the audit log. It keeps times to the millisecond. Each
-// context may carry an Account.
+// Store holds sessions, leases, fences, blocks, approvals, questions and the audit log. It keeps times to the
+// millisecond. Each context may carry an Account.
 type Store interface {
 	// Update runs fn once, in a transaction. A nil result means that its writes are
 	// durable. An error from fn undoes them; after any other error they may or may
@@ -76,6 +76,10 @@ type Reader interface {
 	Approval(id string) (*Approval, error)
 	ApprovalOfCall(CallKey) (*Approval, error)
 	Approvals(ApprovalFilter) ([]*Approval, error)
+	Question(id string) (*Question, error)
+	QuestionOfCall(CallKey) (*Question, error)
+	Questions(QuestionFilter) ([]*Question, error)
+	CountQuestions(QuestionFilter) (int, error)
 	Audit(AuditFilter) ([]audit.Entry, error)
 }
 
@@ -85,8 +89,8 @@ type Reader interface {
 // Locks last until the transaction ends. Take the admission lock before any family's.
 type Tx interface {
 	Reader
-	// LockFamily locks a family and returns its root session. The lock guards all the family's sessions, leases and
-	// approvals.
+	// LockFamily locks a family and returns its root session. The lock guards all the family's sessions, leases,
+	// approvals and questions.
 	LockFamily(root string) (*Session, error)
 	// TryLockFamilies locks those of the families that no other transaction has locked, and returns their roots. If
 	// there is only one, it waits for it briefly. From here on, a long wait for any lock fails with ErrBusy.
@@ -117,6 +121,7 @@ type Tx interface {
 	PutBlock(*Block)
 	DeleteBlock(id string)
 	PutApproval(*Approval)
+	PutQuestion(*Question)
 	// Append adds a record to the audit log when the transaction commits.
 	Append(audit.Record)
 	// Written is about how many bytes the transaction has given the store so far.

@@ -99,7 +99,7 @@ func (a *API) ApprovalView(s *store.Approval) api.Approval {
 	v := api.Approval{
 		ID: s.ID, State: string(s.Verdict), Principal: s.Principal, Agent: s.Agents[0], Parents: s.Agents[1:], SessionID: s.Session, Task: s.Task,
 		Turn: s.Turn, Ref: s.Ref, CallID: s.CallID, Action: s.Action, Args: s.Args, Seen: s.Seen, Rules: s.Rules,
-		Backend: s.Backend, Grant: s.Grant, TTL: api.Duration(s.TTLSeconds * float64(time.Second)),
+		Backend: s.Backend, Grant: s.Grant, TTL: api.Duration(s.TTLSeconds * float64(time.Second)), AgentSays: s.AgentSays,
 		CreatedAt: s.CreatedAt, ExpiresAt: s.ExpiresAt, DecidedAt: s.DecidedAt, By: s.By, Reason: s.Reason, Cause: s.Cause,
 		URL: a.url + "/console/approvals/" + s.ID,
 	}

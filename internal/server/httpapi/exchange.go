@@ -83,6 +83,7 @@ func readAsk(form url.Values, kind binding.Kind) (ask issuer.Ask, err error) {
 	if ask.Wait, err = parseWait(form.Get("wait"), 0); err != nil {
 		return ask, err
 	}
+	ask.WaitFor, ask.Command, ask.ToolCallID = form.Get("approval_id"), form.Get("command"), form.Get("tool_call_id")
 	details := form.Get("authorization_details")
 	switch {
 	case kind == binding.ActionToken && cmp.Or(details, form.Get("call_id"), form.Get("ttl")) != "":
@@ -130,7 +131,7 @@ func (a *API) credentialReply(issued *issuer.Issued) api.Exchanged {
 	l := issued.Lease
 	body := api.Exchanged{
 		AccessToken: api.Secret{Value: issued.AccessToken}, TokenType: "N_A", IssuedTokenType: api.TokenTypeCredential,
-		ExpiresIn: a.secondsUntil(l.ExpiresAt), ExpiresAt: l.ExpiresAt, ValidUntil: l.ValidUntil, LeaseID: l.ID,
+		ExpiresIn: a.secondsUntil(l.ExpiresAt), ExpiresAt: l.ExpiresAt, ValidUntil: l.ValidUntil, LeaseID: l.ID, ConsentID: l.Consent,
 		AuthorizationDetails: []binding.Call{{Type: l.Action, Args: l.Args}},
 		Credential:           map[string]api.Secret{}, Connection: issued.Connection,
 	}

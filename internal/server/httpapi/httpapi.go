@@ -59,6 +59,9 @@ func Mount(r chi.Router, opts Options) *API {
 	r.Post("/v1/sessions/{id}/turns", a.handle(a.openTurn))
 	r.Post("/v1/sessions/{id}/turns/{n}/end", a.handle(a.endTurn))
 	r.Post("/v1/sessions/{id}/complete", a.handle(a.complete))
+	r.Get("/v1/sessions/{id}/approvals", a.handle(a.listQuestions))
+	r.Post("/v1/sessions/{id}/approvals/{approval_id}", a.handle(a.answerQuestion))
+	r.Delete("/v1/sessions/{id}/approvals/{approval_id}", a.handle(a.withdrawQuestion))
 	r.Get("/v1/actions", a.handle(a.listActions))
 
 	r.Post(tokenPath, a.handle(a.exchange))

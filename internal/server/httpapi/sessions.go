@@ -181,14 +181,14 @@ func (a *API) listActions(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	defer done()
-	actions, err := a.Issuer.Actions(r.Context(), caller)
+	actions, err := a.Issuer.Offers(r.Context(), caller)
 	if err != nil {
 		return err
 	}
 	var body api.Actions
 	for _, action := range actions {
 		body.Actions = append(body.Actions, api.Action{
-			Name: action.Name, Description: action.Description, Labels: action.Labels,
+			Name: action.Name, Description: action.Description, Labels: action.Labels, Backend: action.Backend, Ask: action.Ask,
 			TTL: api.Duration(action.TTL), MaxTTL: api.Duration(action.MaxTTL), Schema: action.Schema(),
 		})
 	}

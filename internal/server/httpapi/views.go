@@ -30,7 +30,8 @@ func leaseViews(leases []*store.Lease, now time.Time) []api.Lease {
 			LeaseID: l.ID, Action: l.Action, State: string(l.StateAt(now)), How: string(l.HowAt(now)), ValidUntil: l.ValidUntil,
 			Error: l.Error, Caveat: l.CaveatAt(now),
 			Args: l.Args, SessionID: l.Session, Turn: l.Turn, CallID: l.CallID, Principal: l.Principal, Agent: l.Agents[0],
-			Backend: l.Backend, CredentialName: l.Name, CreatedAt: l.CreatedAt, ExpiresAt: l.ExpiresAt, EndedAt: l.EndedAt, EndReason: l.EndReason,
+			Backend: l.Backend, CredentialName: l.Name, ConsentID: l.Consent,
+			CreatedAt: l.CreatedAt, ExpiresAt: l.ExpiresAt, EndedAt: l.EndedAt, EndReason: l.EndReason,
 		}
 	}
 	return views

@@ -13,8 +13,8 @@ const (
 	pruneLeases   = 1000
 )
 
-// PruneSessions deletes each family of sessions, with its leases and approvals, in which everything ended before a
-// time. It selects them without a lock, which is safe because nothing that has ended can start again.
+// PruneSessions deletes each family of sessions, with its leases, approvals and questions, in which everything ended
+// before a time. It selects them without a lock, which is safe because nothing that has ended can start again.
 func (s *Store) PruneSessions(ctx context.Context, before time.Time) error {
 	for {
 		roots, err := all(s.reader(ctx), scanValue[string], `SELECT id FROM sessions AS root
@@ -38,6 +38,7 @@ func (s *Store) PruneSessions(ctx context.Context, before time.Time) error {
 					return err
 				}
 				t.exec(`DELETE FROM approvals WHERE session_id >= ? AND session_id < ?`, root, root+"~")
+				t.exec(`DELETE FROM questions WHERE session_id >= ? AND session_id < ?`, root, root+"~")
 				t.exec(`DELETE FROM sessions WHERE id >= ? AND id < ?`, root, root+"~")
 			}
 			return nil

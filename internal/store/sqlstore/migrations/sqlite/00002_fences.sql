@@ -15,3 +15,20 @@ CREATE INDEX leases_caveat ON leases (caveat_until) WHERE caveat_until IS NOT NU
 
 -- One row for each time that a copy of the store, or one that had lost commits, was restored.
 CREATE TABLE restores (at BIGINT NOT NULL);
+
+-- Calls that wait, or have waited, for their principal's consent. owner is the session whose token may answer.
+CREATE TABLE questions (
+    id         TEXT PRIMARY KEY,
+    session_id TEXT NOT NULL,
+    turn       BIGINT NOT NULL,
+    call_id    TEXT NOT NULL,
+    action     TEXT NOT NULL,
+    owner      TEXT NOT NULL,
+    owner_turn BIGINT NOT NULL,
+    verdict    TEXT NOT NULL,
+    reply      TEXT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    doc        TEXT NOT NULL
+);
+CREATE UNIQUE INDEX questions_call ON questions (session_id, turn, call_id, action);
+CREATE INDEX questions_owner ON questions (owner, expires_at);
