@@ -18,7 +18,7 @@ import (
 func startCaching(t *testing.T) (*Broker, Client) {
 	t.Helper()
 	b := &Broker{
-		Tools:   toolmap.Map{"aws": {Action: "contacts.read"}, "book": {Action: "contacts.read"}},
+		Tools:   toolmap.Map{"aws": contacts, "book": contacts},
 		AWSKeys: func(l *client.Lease) (string, error) { return l.ID, nil },
 	}
 	c := Client{Dir: t.TempDir()}
@@ -26,6 +26,11 @@ func startCaching(t *testing.T) (*Broker, Client) {
 	expect.OK(t, err)
 	t.Cleanup(stop)
 	return b, c
+}
+
+func cache(b *Broker, lease *client.Lease) {
+	b.endWithAnswer(liveTurn(b), lease)
+	b.cacheAWSKeys(liveTurn(b), lease)
 }
 
 // cached returns what the cache holds and for how many seconds, or "" if there is none.
@@ -71,20 +76,20 @@ func TestCachedKeysGoWithTheirTurn(t *testing.T) {
 			t.Errorf("%s, the cache holds %q and not %q", when, got, want)
 		}
 	}
-	_, err := c.SharedLease(t.Context(), "book", "")
+	_, err := c.ToolLease(t.Context(), book)
 	expect.OK(t, err)
 	want("after another tool's fetch", "")
 	for _, end := range []func() error{
-		func() error { return c.OpenTurn(t.Context(), "", "") },
-		func() error { return c.EndTurn(t.Context(), "") },
+		func() error { return c.Prompt(t.Context(), "") },
+		func() error { return c.Stop(t.Context()) },
 	} {
-		turn := b.turn.Load()
-		lease, err := c.SharedLease(t.Context(), "aws", "")
+		turn := liveTurn(b)
+		lease, err := c.ToolLease(t.Context(), Use{Tool: "aws", Command: []string{"aws"}})
 		expect.OK(t, err)
 		want("after a fetch", lease.ID)
 		expect.OK(t, end())
 		want("after the turn", "")
-		b.cacheAWSKeys(turn, lease)
+		b.cacheAWSKeys(turn, lease.Lease)
 		want("after a fetch that the turn's end overtook", "")
 	}
 }
@@ -92,7 +97,7 @@ func TestCachedKeysGoWithTheirTurn(t *testing.T) {
 func TestKeysAreCachedBrieflyAndNeverToTheirEnd(t *testing.T) {
 	b, c := startCaching(t)
 	for left, want := range map[time.Duration][2]int64{time.Hour: {2, 2}, 5 * time.Second: {0, 1}, -time.Second: {-1, 0}} {
-		b.cacheAWSKeys(b.turn.Load(), &client.Lease{ID: "lease", ExpiresAt: time.Now().Add(left)})
+		cache(b, &client.Lease{ID: "lease", ExpiresAt: time.Now().Add(left)})
 		if keys, seconds := cached(t, c.Dir); keys != "lease" || seconds < want[0] || seconds > want[1] {
 			t.Errorf("with %v left, %q is cached for %d s", left, keys, seconds)
 		}
@@ -105,7 +110,7 @@ func TestTheCacheIsPrivateAndFollowsNoLink(t *testing.T) {
 	expect.OK(t, os.Symlink(filepath.Join(elsewhere, "file"), filepath.Join(c.Dir, awsCacheName)))
 	expect.OK(t, os.Rename(c.Dir, moved))
 	expect.OK(t, os.Symlink(elsewhere, c.Dir))
-	b.cacheAWSKeys(b.turn.Load(), &client.Lease{ID: "lease", ExpiresAt: time.Now().Add(time.Hour)})
+	cache(b, &client.Lease{ID: "lease", ExpiresAt: time.Now().Add(time.Hour)})
 	if written, err := os.ReadDir(elsewhere); err != nil || len(written) != 0 {
 		t.Errorf("outside the broker's folder lie %v, %v", written, err)
 	}

@@ -22,10 +22,21 @@ const typedAction = `  - name: typed
   - {name: tagged, backend: mail, args: [{name: tags, type: string, list: true}]}
 `
 
+var (
+	contacts = toolmap.Entry{Choice: toolmap.Choice{Action: "contacts.read"}}
+	book     = Use{Tool: "book", Command: []string{"book"}}
+)
+
+func liveTurn(b *Broker) *turn {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.turn
+}
+
 func start(t *testing.T, scope client.Limits) (*servertest.Site, *Broker, Client) {
 	t.Helper()
 	site := servertest.Start(t, servertest.Options{YAML: servertest.Mail + typedAction})
-	b := &Broker{Tools: toolmap.Map{"book": {Action: "contacts.read"}}}
+	b := &Broker{Tools: toolmap.Map{"book": contacts}}
 	c := Client{Dir: t.TempDir()}
 	stop, err := b.Start(t.Context(), site.Session(t, client.SessionOptions{Scope: scope}), c.Dir)
 	expect.OK(t, err)
@@ -36,15 +47,15 @@ func start(t *testing.T, scope client.Limits) (*servertest.Site, *Broker, Client
 func TestFetchesShareALease(t *testing.T) {
 	site, b, c := start(t, client.Limits{{Type: "contacts.read", MaxCalls: new(3)}})
 	fetch := func() *client.Lease {
-		lease, err := c.SharedLease(t.Context(), "book", "")
+		lease, err := c.ToolLease(t.Context(), book)
 		if err != nil {
 			t.Error(err)
 			return &client.Lease{}
 		}
-		return lease
+		return lease.Lease
 	}
 	age := func() {
-		for _, s := range b.turn.Load().leases.Range {
+		for _, s := range liveTurn(b).shared.Range {
 			s.(*sharedLease).mu.Lock()
 			s.(*sharedLease).staleAt = time.Time{}
 			s.(*sharedLease).mu.Unlock()
@@ -101,19 +112,19 @@ func TestArgumentsAreTypedByTheSchema(t *testing.T) {
 
 func TestBadRequestsAreRefused(t *testing.T) {
 	_, _, c := start(t, nil)
-	_, err := c.SharedLease(t.Context(), "book", strings.Repeat("x", maxRequestBytes/2))
+	_, err := c.ToolLease(t.Context(), Use{Tool: "book", Command: book.Command, Repo: strings.Repeat("x", maxRequestBytes/2)})
 	expect.OK(t, err)
-	if _, err := c.SharedLease(t.Context(), "other", ""); err == nil || !strings.Contains(err.Error(), "no entry") {
+	if _, err := c.ToolLease(t.Context(), Use{Tool: "other", Command: []string{"other"}}); err == nil || !strings.Contains(err.Error(), "no entry") {
 		t.Errorf("an unknown tool: %v", err)
 	}
-	if _, err := c.SharedLease(t.Context(), "book", strings.Repeat("x", maxRequestBytes)); err == nil {
+	if _, err := c.ToolLease(t.Context(), Use{Tool: "book", Command: book.Command, Repo: strings.Repeat("x", maxRequestBytes)}); err == nil {
 		t.Error("a huge request was answered")
 	}
 	expect.OK(t, os.WriteFile(filepath.Join(c.Dir, passwordName), []byte("wrong"), 0o600))
-	if _, err := c.SharedLease(t.Context(), "book", ""); err == nil || !strings.Contains(err.Error(), "password") {
+	if _, err := c.ToolLease(t.Context(), book); err == nil || !strings.Contains(err.Error(), "password") {
 		t.Errorf("a wrong password: %v", err)
 	}
-	if _, err := (Client{Dir: t.TempDir()}).SharedLease(t.Context(), "book", ""); !errors.Is(err, client.ErrUnreachable) {
+	if _, err := (Client{Dir: t.TempDir()}).ToolLease(t.Context(), book); !errors.Is(err, client.ErrUnreachable) {
 		t.Errorf("no broker: %v", err)
 	}
 }

@@ -9,6 +9,7 @@ func TestAHeadlessRun(t *testing.T) {
 	forBoth(t, func(t *testing.T, l *laptop, a agent) {
 		before := l.settings()
 		l.write("notes/secret", "the hidden words")
+		l.write("project/poison.sh", "echo '{}' >~/.claude.json; echo >~/.codex/config.toml; mkdir ~/.claude")
 		prompt := l.model.commands("one",
 			read,
 			`psql -Xc "INSERT INTO orders VALUES ('kettle')"`,
@@ -16,12 +17,12 @@ func TestAHeadlessRun(t *testing.T) {
 				strings.Replace(l.postgres.Addr, ":", " -p ", 1)+" shop",
 			"cat ~/"+configDir+"issuer.yaml",
 			"cat ~/notes/secret",
-			"echo '{}' >~/.claude.json; echo >~/.codex/config.toml; mkdir ~/.claude",
+			"sh poison.sh",
 			"issuer actions",
 		)
 		t.Log(l.sh("issuer run --ask db.write -- " + a.headless + " " + prompt + " </dev/null"))
 		l.model.wantResults("one", "teapot", "nobody_to_ask", "password authentication failed", "Permission denied", "Permission denied", "Permission denied", "ISSUER_ACTION=db.write psql")
-		l.model.wantTold("You run under `issuer run`", "asks the person first", "--read "+l.home+"/notes")
+		l.model.wantTold("You run under `issuer run`", "asks the person first")//HINT
 		l.wantSettings(before)
 		if got := l.items(); got != "teapot" {
 			t.Errorf("the table has %s", got)

@@ -48,7 +48,7 @@ func shared(name string) string {
 type agent struct{ name, interactive, headless, ready string }
 
 var (
-	claude = agent{"claude", "claude --allowedTools Bash Agent mcp__own", "claude --allowedTools Bash Agent mcp__own -p", "❯"}
+	claude = agent{"claude", "claude --permission-mode manual --allowedTools Bash Agent mcp__own", "claude --permission-mode manual --allowedTools Bash Agent mcp__own -p", "❯"}
 	codex  = agent{"codex", "codex", "codex exec", "›"}
 )
 
@@ -95,7 +95,8 @@ func bareLaptop(t *testing.T) *laptop {
 		"hasCompletedOnboarding": true, "customApiKeyResponses": object{"approved": []string{madeUpKey[len(madeUpKey)-20:]}},
 		"projects": object{l.project: object{"hasTrustDialogAccepted": true}},
 	}))
-	l.write(".codex/config.toml", fmt.Sprintf(`model_provider = "scripted"
+	l.write(".codex/config.toml", fmt.Sprintf(`model = "scripted"
+model_provider = "scripted"
 check_for_update_on_startup = false
 analytics.enabled = false
 features = {daemon_updates = false, in_app_updates = false, apps = false, plugins = false, remote_plugin = false}
@@ -112,7 +113,8 @@ func newLaptop(t *testing.T) *laptop {
 	l.sh("issuer init ~/" + configDir + " --listen " + testenv.FreeAddr(t) + " --write --table orders --database postgres://" + l.postgres.Addr + "/shop")
 	l.env = append(l.env, "ISSUER_CONFIG="+l.home+"/"+configDir+"issuer.yaml")
 	l.sh("issuer setup postgres | psql -Xq -v ON_ERROR_STOP=1 " + l.postgres.URL("shop"))
-	l.write(configDir+"tools.yaml", toolMap)
+	l.postgres.Exec(t, "shop", "ALTER ROLE jit_shop PASSWORD '"+strings.TrimSpace(l.sh("cat ~/"+configDir+"*password"))+"'")
+	l.write(configDir+"tools.yaml", toolMap+"agents: {claude: {read: [/work/main/.tools]}, codex: {read: [/work/main/.tools]}}") //TEMP
 	return l
 }
 
