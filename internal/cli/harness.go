@@ -42,6 +42,8 @@ func addWrapperFlags(cmd *cobra.Command, s *harness.ConfineOptions, allowPlainHT
 	flags.StringArrayVar(&s.Write, "write", nil, "let the command also change what is at this `path`")
 	flags.StringArrayVar(&s.Hide, "hide", nil, "keep the command from this `path` too")
 	flags.StringArrayVar(&s.Expose, "expose", nil, "leave this `path` readable though it would be hidden")
+	flags.StringArrayVar(&s.AllowHosts, "allow-host", nil,
+		"limit the network to granted backends and this `host[:port]`, such as *.example.com; without a port, 80 and 443")
 	flags.StringSliceVar(&s.Env, "env", nil, "pass on the variables with these `names`")
 	flags.StringSliceVar(&s.AcceptGaps, "accept-gap", nil, fmt.Sprintf("go ahead without these `parts` of confinement: %s (%s)", strings.Join(confine.GapNames, ", "), harness.GapsVar))
 	cmd.PreRun = func(*cobra.Command, []string) {

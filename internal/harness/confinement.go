@@ -25,7 +25,7 @@ import (
 // agent, so that an exec inside the run accepts the same gaps.
 const GapsVar = "ISSUER_ACCEPT_GAP"
 
-// ConfineOptions holds the flags that say which files and variables the child process may use.
+// ConfineOptions holds the flags that say which files, variables and hosts the child process may use.
 type ConfineOptions struct {
 	Read, Write, Hide []string
 	// Expose takes paths, with what is under them, off the list of hidden ones.
@@ -62,7 +62,10 @@ type confinement struct{ plan *confine.Plan }
 // prepare completes policy with the flags, the working folder and the user's long-lived credentials, and works out how
 // to enforce it. It fails if some part cannot be enforced and the user has not accepted that gap.
 func (o ConfineOptions) prepare(policy confine.Policy) (confinement, error) {
-	if o.Off {
+	if o.Off && len(o.AllowHosts) > 0 {
+		text := "with --unconfined, a program that ignores the proxy variables can reach any host"
+		return confinement{}, o.refuseGaps(confine.Gap{Name: confine.HostsGap, Text: text})
+	} else if o.Off {
 		return confinement{}, nil
 	}
 	policy.Read, policy.Expose = slices.Concat(policy.Read, o.Read, o.Expose), o.Expose
@@ -87,17 +90,22 @@ func (o ConfineOptions) prepare(policy confine.Policy) (confinement, error) {
 	if err != nil {
 		return confinement{}, &ExitError{StatusUnconfined, fmt.Errorf("%w; work elsewhere, or leave that reachable with --expose", err)}
 	}
+	return confinement{plan}, o.refuseGaps(plan.Gaps...)
+}
+
+// refuseGaps returns an error that names those of gaps that the user has not accepted, if there are any.
+func (o ConfineOptions) refuseGaps(gaps ...confine.Gap) error {
 	var names, texts []string
-	for _, gap := range plan.Gaps {
+	for _, gap := range gaps {
 		if !slices.Contains(o.AcceptGaps, gap.Name) {
 			names, texts = append(names, gap.Name), append(texts, gap.Text)
 		}
 	}
 	if names != nil {
 		text := fmt.Sprintf("%s; to go ahead anyway, add --accept-gap %s", strings.Join(texts, "; "), strings.Join(names, ","))
-		return confinement{}, &ExitError{StatusUnconfined, errors.New(printable.Line(text))}
+		return &ExitError{StatusUnconfined, errors.New(printable.Line(text))}
 	}
-	return confinement{plan}, nil
+	return nil
 }
 
 // listHidden returns paths and those of --hide, as the value of hiddenVar.
@@ -138,6 +146,8 @@ func (c confinement) start(cmd *exec.Cmd) (err error) {
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, confine.ErrIsolation):
+		return &ExitError{StatusUnconfined, err}
 	case c.plan != nil && errors.Is(err, fs.ErrPermission):
 		err = fmt.Errorf("%w; if its interpreter lies outside the system's folders, add that one's with --read", err)
 	}

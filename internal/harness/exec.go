@@ -85,11 +85,18 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 	}
 	defer remove()
 	hide, _ := configFiles(opts.Config)
-	// Prepare confinement before asking for a lease, so that a failure here spends no budget.
-	confined, err := opts.Confine.prepare(confine.Policy{
+	policy := confine.Policy{
 		Read: []string{cmd.Path}, Write: []string{home}, LimitPorts: true,
 		Hide: slices.Concat(hide, hiddenByRun, []string{os.Getenv(turnFileVar), os.Getenv(keyFileVar), brokerFolder()}),
-	})
+	}
+	env := scrubbedEnv(opts.Confine.Env)
+	network, err := opts.Confine.openNetwork(env, &policy)
+	if err != nil {
+		return err
+	}
+	defer network.close()
+	// Prepare confinement before asking for a lease, so that a failure here spends no budget.
+	confined, err := opts.Confine.prepare(policy)
 	if err != nil {
 		return err
 	}
@@ -110,6 +117,7 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 				return err
 			}
 			deliveries = append(deliveries, d)
+			network.allowBackend(d)
 		}
 		return nil
 	})
@@ -117,7 +125,6 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 		return err
 	}
 
-	env := scrubbedEnv(opts.Confine.Env)
 	env["TMPDIR"] = home
 	if !slices.Contains(opts.Confine.Env, "HOME") {
 		env["HOME"] = home
@@ -126,7 +133,7 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 		return err
 	}
 	if confined.plan != nil {
-		confined.plan.AllowPorts(opts.Ports...)
+		confined.plan.AllowPorts(slices.Concat(opts.Ports, network.ports)...)
 		for _, d := range deliveries {
 			confined.plan.AllowPorts(d.ports()...)
 		}

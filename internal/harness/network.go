@@ -1,4 +1,188 @@
 package harness
 
-// setUpNetwork limits the hosts that the agent can reach.
-func (l *launch) setUpNetwork() error { return nil }
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/harness/egress"
+)
+
+var (
+	proxyVars   = []string{"http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"}
+	noProxyVars = []string{"no_proxy", "NO_PROXY"}
+)
+
+// ownServers is the no_proxy with which a child behind the gate reaches servers that it started itself.
+const ownServers = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
+
+// childNetwork is how a child reaches other hosts.
+type childNetwork struct {
+	// gate is nil unless the hosts are limited.
+	gate *egress.Gate
+	// ports are those that a child with limited ports needs for it, besides its backends'.
+	ports []uint16
+}
+
+// setUpNetwork limits the hosts that the agent can reach, or else gives it the user's proxy.
+func (l *launch) setUpNetwork() error {
+	network, err := l.opts.Confine.openNetwork(l.env, &l.policy)
+	if err != nil || network.gate == nil {
+		return err
+	}
+	l.cleanups = append(l.cleanups, network.close)
+	earlier := l.broker.OnLease
+	l.broker.OnLease = func(lease *client.Lease) {
+		// The tool's helper reports a delivery that cannot be used.
+		if d, err := deliveryOf(lease); err == nil {
+			network.allowBackend(d)
+		}
+		if earlier != nil {
+			earlier(lease)
+		}
+	}
+	// Git asks for a credential only once the server has asked for one, so its origin cannot wait for a lease.
+	if cfg := l.opts.Config; cfg != nil && l.opts.URL == "" {
+		for _, entry := range l.opts.Scope {
+			if action := cfg.Catalogue[entry.Action]; action != nil {
+				var d delivery
+				d.GitOrigin = traitsOf(cfg, action.Backend).GitOrigin
+				network.allowBackend(d)
+			}
+		}
+	}
+	return nil
+}
+
+// openNetwork sets the child's proxy variables in env. If the hosts are limited, it also opens a gate, and has policy
+// put the child behind it.
+func (o ConfineOptions) openNetwork(env environment, policy *confine.Policy) (network childNetwork, err error) {
+	if len(o.AllowHosts) == 0 {
+		return childNetwork{ports: o.passOnProxies(env)}, nil
+	}
+	isolated := !o.Off && confine.CheckIsolation() == nil
+	var rules []egress.Rule
+	for _, text := range slices.Concat(o.AllowHosts, o.NeededHosts) {
+		rule, err := egress.ParseRule(text)
+		if err != nil {
+			return network, fmt.Errorf("--allow-host %.80q: %w", text, err)
+		}
+		rules = append(rules, rule)
+		// Without isolation, a port would be open on every host. Only loopback cannot go through the proxy.
+		if isolated || rule.IsLoopback() {
+			network.ports = append(network.ports, rule.Ports()...)
+		}
+	}
+	if network.gate, err = egress.New(rules); err != nil {
+		return network, err
+	}
+	policy.ServeNetwork = func(n *confine.Network) error { return network.gate.Serve(n, n.DNS) }
+	proxy := &url.URL{Scheme: "http", Host: egress.ProxyAddress.String()}
+	if !isolated {
+		if proxy, err = network.gate.ListenOnHost(); err != nil {
+			return network, err
+		}
+	}
+	for _, name := range proxyVars {
+		env[name] = proxy.String()
+	}
+	for _, name := range noProxyVars {
+		env[name] = ownServers
+	}
+	_, port, err := egress.ParseProxy(proxy.String())
+	network.ports = append(network.ports, port)
+	return network, err
+}
+
+// passOnProxies copies the user's proxy variables to env, and returns the proxies' ports. It leaves out a proxy's user
+// and password, and says so, unless --env names the variable or an enclosing run has already decided.
+func (o ConfineOptions) passOnProxies(env environment) (ports []uint16) {
+	for _, name := range noProxyVars {
+		if value := os.Getenv(name); value != "" {
+			env[name] = value
+		}
+	}
+	var withheld []string
+	for _, name := range proxyVars {
+		value := os.Getenv(name)
+		if value == "" {
+			continue
+		}
+		proxy, port, err := egress.ParseProxy(value)
+		switch {
+		case err != nil && slices.Contains(o.Env, name):
+			continue
+		case err != nil:
+			notice("%s is not passed on; %v", name, err)
+			continue
+		case proxy.User != nil && !slices.Contains(o.Env, name) && brokerFolder() == "":
+			proxy.User = nil
+			value, withheld = proxy.String(), append(withheld, name)
+		}
+		env[name], ports = value, append(ports, port)
+	}
+	if withheld != nil {
+		notice("the command gets your proxy without its password; hand that over with --env %s, "+
+			"or use --allow-host, with which issuer logs in to the proxy for it", strings.Join(withheld, ","))
+	}
+	return ports
+}
+
+// allowBackend lets the child reach a lease's backend, from now until the child ends.
+func (n childNetwork) allowBackend(d delivery) {
+	if n.gate == nil {
+		return
+	}
+	for _, host := range d.hosts() {
+		// If the address is no host's, the child's attempt is refused and logged like any other.
+		if rule, err := egress.ParseRule(host); err == nil {
+			n.gate.AllowBackend(rule)
+		}
+	}
+}
+
+// close ends the child's connections, and tells the user what was refused.
+func (n childNetwork) close() {
+	if n.gate == nil {
+		return
+	}
+	for _, line := range n.gate.Close() {
+		notice("%s", line)
+	}
+}
+
+// hosts returns the HOST:PORT of each address of the backend whose host is known.
+func (d delivery) hosts() (hosts []string) {
+	if d.GitOrigin != "" {
+		d.Addresses = append(slices.Clone(d.Addresses), d.GitOrigin)
+	}
+	unnamed := cmp.Or(d.Settings["ISSUER_CONNECTION_HOST"], hostInAddress(d.Settings["ISSUER_SERVICE_URL"]))
+	// On AWS itself, each service and bucket has a host of its own.
+	if region := d.Settings["AWS_REGION"]; strings.HasPrefix(region, "cn-") {
+		unnamed = "*." + region + ".amazonaws.com.cn"
+	} else if region != "" {
+		unnamed = "*." + region + ".amazonaws.com"
+	}
+	for i, port := range d.ports() {
+		if host := cmp.Or(hostInAddress(d.Addresses[i]), unnamed); host != "" {
+			hosts = append(hosts, net.JoinHostPort(host, strconv.Itoa(int(port))))
+		}
+	}
+	return hosts
+}
+
+// hostInAddress returns the host of a URL or a HOST:PORT, or "".
+func hostInAddress(address string) string {
+	if u, err := url.Parse(address); err == nil && u.Host != "" {
+		return u.Hostname()
+	}
+	host, _, _ := net.SplitHostPort(address) // On failure it is empty.
+	return host
+}

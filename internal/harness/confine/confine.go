@@ -1,5 +1,5 @@
 // Package confine starts a program that can reach only the files, and if asked the ports, that it is given. It uses
-// Landlock, and needs no privilege.
+// Landlock, and needs no privilege. Landlock knows no hosts: to limit those, the program gets a [Network] of its own.
 //
 // Landlock can only grant access, never deny it. To hide a path inside a granted folder, the folder's other entries are
 // granted one by one, so nothing can be created in or removed from the folder itself: it is a [RestrictedFolder]. What
@@ -28,8 +28,11 @@ const (
 	abiUDP      = 10 // UDP ports.
 )
 
+// HostsGap names the Gap of a program that cannot have its own Network.
+const HostsGap = "hosts"
+
 // GapNames lists every Gap's Name.
-var GapNames = []string{"files", "links", "truncate", "network", "sockets"}
+var GapNames = []string{"files", "links", "truncate", "network", "sockets", HostsGap}
 
 var (
 	systemRead = []string{
@@ -56,6 +59,8 @@ type Policy struct {
 	Protect []string
 	// LimitPorts allows connections only to the ports given to [Plan.AllowPorts].
 	LimitPorts bool
+	// ServeNetwork, if set, gives the program a Network of its own. It is called before the program runs.
+	ServeNetwork func(*Network) error
 }
 
 // Gap is a part of a Policy that cannot be enforced here.
@@ -209,12 +214,18 @@ func (p *Plan) findGaps() {
 	if p.abi < abiTCP && p.policy.LimitPorts {
 		gap("network", "without the Landlock of Linux 6.7 the command can connect to any port")
 	}
+	if p.policy.ServeNetwork != nil && !p.isolates() {
+		gap(HostsGap, "a program that ignores the proxy variables can reach any host, since %v", CheckIsolation())
+	}
 	if p.abi > 0 && p.abi < abiSockets {
 		if sockets := dangerousSockets(); len(sockets) > 0 {
 			gap("sockets", "before Landlock version %d the command can use every unix socket that you can%s", abiSockets, including(sockets))
 		}
 	}
 }
+
+// isolates reports whether the program gets a Network of its own.
+func (p *Plan) isolates() bool { return p.policy.ServeNetwork != nil && CheckIsolation() == nil }
 
 func including(paths []string) string {
 	if len(paths) == 0 {
@@ -234,6 +245,12 @@ func dangerousSockets() []string {
 	}
 	tmux, _, _ := strings.Cut(os.Getenv("TMUX"), ",")
 	paths = append(paths, tmux)
+	// Codex's daemon runs its clients' commands. It may have been started with another TMPDIR than this process.
+	for _, dir := range []string{os.TempDir(), "/tmp"} {
+		daemon := filepath.Join(dir, fmt.Sprint("codex-daemon-", os.Getuid()))
+		inside, _ := filepath.Glob(daemon + "/*") // A bad pattern finds nothing.
+		paths = append(append(paths, daemon), inside...)
+	}
 	for _, pattern := range []string{
 		fmt.Sprintf("%s/tmux-%d/*", cmp.Or(os.Getenv("TMUX_TMPDIR"), "/tmp"), os.Getuid()),
 		cmp.Or(os.Getenv("SCREENDIR"), "/run/screen/S-*") + "/*", os.Getenv("HOME") + "/.screen/*",

@@ -30,16 +30,17 @@ type syscallRule struct {
 // installSeccompFilter blocks, for this thread and its children, what Landlock does not control: typing into the
 // terminal, and connecting other than by plain TCP. Each fails as it would on a kernel without the feature, so that
 // programs fall back.
-func installSeccompFilter(limitPorts bool) error {
+func installSeccompFilter(limitNetwork bool) error {
 	rules := []syscallRule{
 		{unix.SYS_IOCTL, 1, unix.BPF_JEQ, unix.TIOCSTI, unix.EIO},
 		{unix.SYS_IOCTL, 1, unix.BPF_JEQ, unix.TIOCLINUX, unix.EIO},
 	}
-	if limitPorts {
+	if limitNetwork {
 		rules = append(rules,
 			syscallRule{unix.SYS_SOCKET, 2, unix.BPF_JEQ, unix.IPPROTO_MPTCP, unix.EPROTONOSUPPORT},
 			syscallRule{unix.SYS_SOCKET, 2, unix.BPF_JEQ, unix.IPPROTO_SMC, unix.EPROTONOSUPPORT},
 			syscallRule{unix.SYS_SOCKET, 0, unix.BPF_JEQ, unix.AF_SMC, unix.EAFNOSUPPORT},
+			syscallRule{unix.SYS_SOCKET, 0, unix.BPF_JEQ, unix.AF_VSOCK, unix.EAFNOSUPPORT}, // It leaves a network namespace.
 			syscallRule{unix.SYS_SENDTO, 3, unix.BPF_JSET, unix.MSG_FASTOPEN, unix.EOPNOTSUPP},
 			syscallRule{unix.SYS_SENDMSG, 2, unix.BPF_JSET, unix.MSG_FASTOPEN, unix.EOPNOTSUPP},
 			syscallRule{unix.SYS_SENDMMSG, 3, unix.BPF_JSET, unix.MSG_FASTOPEN, unix.EOPNOTSUPP},

@@ -3,6 +3,7 @@ package confine
 import (
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"runtime"
 
@@ -33,18 +34,25 @@ func kernelABI() int {
 // Start starts cmd, confined, and with only the descriptors that cmd names. This process stays unconfined: the limits
 // are put on one thread, which forks and then ends. So cmd must not use Pdeathsig, which fires when that thread ends.
 func (p *Plan) Start(cmd *exec.Cmd) error {
-	// The forking thread shares this process's memory, and for a moment is in the child's Landlock domain, where the
-	// child could trace it. Making the process not dumpable prevents that.
-	if err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), closeDescriptorsOnExec()); err != nil {
+	ruleset, err := p.newRuleset()
+	defer ruleset.Close()
+	if err := errors.Join(err, closeDescriptorsOnExec()); err != nil {
 		return fmt.Errorf("confining the command: %w", err)
 	}
+	if p.isolates() {
+		return p.startIsolated(cmd, ruleset)
+	}
 	return onDisposableThread(func() error {
-		if err := p.restrictThread(); err != nil {
+		// The forking thread shares this process's memory, and for a moment is in the child's Landlock domain, where the
+		// child could trace it.
+		if err := errors.Join(forbidTracing(), restrictThread(ruleset, p.policy.LimitPorts)); err != nil {
 			return fmt.Errorf("confining the command: %w", err)
 		}
 		return cmd.Start()
 	})
 }
+
+func forbidTracing() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }
 
 // onDisposableThread runs f on an OS thread that ends when f returns. The main thread cannot end, so if the goroutine
 // lands on that, it keeps it occupied and tries again.
@@ -62,12 +70,13 @@ func onDisposableThread(f func() error) error {
 	return <-done
 }
 
-func (p *Plan) restrictThread() error {
+// restrictThread confines this thread, and what it starts. ruleset is nil if there is no Landlock.
+func restrictThread(ruleset *os.File, limitNetwork bool) error {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
-	if p.abi > 0 {
-		if err := errors.Join(p.enterLandlock(), installSeccompFilter(p.policy.LimitPorts)); err != nil {
+	if ruleset != nil {
+		if err := errors.Join(ll.LandlockRestrictSelf(int(ruleset.Fd()), 0), installSeccompFilter(limitNetwork)); err != nil {
 			return err
 		}
 	}
@@ -100,13 +109,20 @@ func (p *Plan) handled() ll.RulesetAttr {
 	return attr
 }
 
-func (p *Plan) enterLandlock() error {
+// newRuleset returns the plan as a Landlock ruleset, or nil if there is no Landlock. Close it even after an error.
+func (p *Plan) newRuleset() (*os.File, error) {
+	if p.abi == 0 {
+		return nil, nil
+	}
 	handled := p.handled()
 	ruleset, err := ll.LandlockCreateRuleset(&handled, 0)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer unix.Close(ruleset)
+	return os.NewFile(uintptr(ruleset), "ruleset"), p.addRules(ruleset, handled)
+}
+
+func (p *Plan) addRules(ruleset int, handled ll.RulesetAttr) error {
 	for _, g := range p.grants {
 		rights := [...]uint64{list: ll.AccessFSReadDir, read: readRights, useSockets: readRights | ll.AccessFSResolveUnix, write: ^uint64(deviceRights)}[g.access]
 		if err := allowPath(ruleset, g.path, rights&handled.HandledAccessFS); err != nil {
@@ -125,7 +141,7 @@ func (p *Plan) enterLandlock() error {
 			return fmt.Errorf("port %d: %w", rule.Port, err)
 		}
 	}
-	return ll.LandlockRestrictSelf(ruleset, 0)
+	return nil
 }
 
 // allowPath never follows a symbolic link: its target is reachable only if granted itself.

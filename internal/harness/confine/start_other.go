@@ -2,7 +2,13 @@
 
 package confine
 
-import "os/exec"
+import (
+	"errors"
+	"os/exec"
+)
+
+// CheckIsolation returns why a program cannot have a Network of its own here.
+func CheckIsolation() error { return errors.New("only Linux has network namespaces") }
 
 func kernelABI() int { return 0 }
 
