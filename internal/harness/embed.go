@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -54,19 +56,39 @@ func connect(ctx context.Context, opts RunOptions, onApproval func(client.Call, 
 	}
 	if opts.mayEmbed() {
 		// Reuse no connection: its server may have gone, and the request may not be safe to repeat.
-		c.cfg, c.transport.DialContext, c.transport.DisableKeepAlives = opts.Config, dialWithRetry, true
+		c.cfg, c.transport.DialContext, c.transport.DisableKeepAlives = opts.Config, c.dial, true
 	}
 	if c.client, err = newClient(cfg); err != nil {
 		return nil, err
 	}
 	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
-	if c.cfg == nil {
+	if !c.mayServe() {
 		return c, nil
 	}
 	if err := c.serveIfStoreIsFree(ctx, c.cfg); err != nil {
 		c.stop()
 		return nil, err
 	}
+	c.standBy(ctx)
+	return c, nil
+}
+
+func (c *issuerConn) mayServe() bool { return c.cfg != nil }
+
+// withoutStore runs f while this run neither serves nor takes over, so that another can serve if f stops the process.
+func (c *issuerConn) withoutStore(f func()) {
+	c.close()
+	c.serving.Store(false)
+	f()
+	if c.mayServe() {
+		var ctx context.Context
+		ctx, c.stop = context.WithCancel(context.Background())
+		c.standBy(ctx)
+	}
+}
+
+// standBy keeps trying to take over in the background, until this run serves or ctx ends.
+func (c *issuerConn) standBy(ctx context.Context) {
 	c.work.Go(func() {
 		for warned := false; !c.serving.Load() && sleep.For(ctx, takeOverEvery) == nil; {
 			if err := c.takeOver(ctx); err != nil && ctx.Err() == nil && !warned {
@@ -75,7 +97,6 @@ func connect(ctx context.Context, opts RunOptions, onApproval func(client.Call, 
 			}
 		}
 	})
-	return c, nil
 }
 
 // takeOver tries to start the embedded issuer. It reads the config and the policy again, since the versions from the
@@ -95,7 +116,7 @@ func (c *issuerConn) takeOver(ctx context.Context) error {
 // process has the store open.
 func (c *issuerConn) serveIfStoreIsFree(ctx context.Context, cfg *config.Config) error {
 	// The terminal is the agent's, so only errors go there.
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+	log := slog.New(slog.NewTextHandler(&stderr, &slog.HandlerOptions{Level: slog.LevelError}))
 	s, err := server.Open(ctx, cfg, server.Options{Log: log, Reload: c.reload})
 	if errors.Is(err, server.ErrStoreInUse) {
 		return nil
@@ -107,8 +128,11 @@ func (c *issuerConn) serveIfStoreIsFree(ctx context.Context, cfg *config.Config)
 		return errors.Join(fmt.Errorf("%w; stop what uses that address, or change listen and url in %s", err, c.cfg.Path), s.Close())
 	}
 	c.serving.Store(true)
+	_ = os.WriteFile(c.pidFile(), []byte(strconv.Itoa(os.Getpid())), 0o600) // It only makes an error come sooner.
 	c.work.Go(func() {
-		if err := errors.Join(s.Serve(ctx, listener), s.Close()); err != nil {
+		err := s.Serve(ctx, listener)
+		_ = os.Remove(c.pidFile())
+		if err := errors.Join(err, s.Close()); err != nil {
 			notice("the embedded issuer: %v", err)
 		}
 	})
@@ -121,14 +145,32 @@ func (c *issuerConn) close() {
 	c.work.Wait()
 }
 
-// dialWithRetry retries a refused connection, to bridge the gap between one embedded issuer and the next.
-func dialWithRetry(ctx context.Context, network, address string) (net.Conn, error) {
-	for deadline := time.Now().Add(handOverWait); ; {
+// dial retries a refused connection, to bridge the gap between one embedded issuer and the next. It counts the tries,
+// since the clock also runs while this process is stopped.
+func (c *issuerConn) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	for tries := handOverWait / redialEvery; ; tries-- {
+		if err := c.checkServerRuns(); err != nil {
+			return nil, err
+		}
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		if !errors.Is(err, syscall.ECONNREFUSED) || time.Now().After(deadline) || sleep.For(ctx, redialEvery) != nil {
+		if !errors.Is(err, syscall.ECONNREFUSED) || tries == 0 || sleep.For(ctx, redialEvery) != nil {
 			return conn, err
 		}
 	}
+}
+
+// pidFile holds the process id of the run that serves.
+func (c *issuerConn) pidFile() string { return filepath.Join(string(c.cfg.DataDir), "run.pid") }
+
+// checkServerRuns fails if the run that serves is seen to be stopped, as by SIGSTOP, which it cannot catch. The kernel
+// would accept a connection for it, and no answer would come.
+func (c *issuerConn) checkServerRuns() error {
+	text, _ := os.ReadFile(c.pidFile()) // Without the file, or without /proc, nothing is seen.
+	pid, _ := strconv.Atoi(string(text))
+	if status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)); bytes.Contains(status, []byte("\nState:\tT")) {
+		return fmt.Errorf("the `issuer run` that serves it is stopped; continue that with fg, or with: kill -CONT %d", pid)
+	}
+	return nil
 }
 
 // complete ends the session, and prints a notice for each credential that may still work. If the issuer is embedded

@@ -19,6 +19,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/localid"
+	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/secret"
@@ -75,6 +76,8 @@ type launch struct {
 	policy confine.Policy
 	broker *broker.Broker
 	cmd    *exec.Cmd
+	// relay is nil unless the person can be asked.
+	relay *terminal.Relay
 	// cleanups run in reverse order once the session is over.
 	cleanups []func()
 }

@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
 	"github.com/jitissuer/jit-issuer/internal/printable"
 )
 
@@ -53,9 +55,24 @@ func AsExit(err error) *ExitError {
 	return &ExitError{status, errors.New(printable.Line(fmt.Sprintf("%s (%s)", err, client.Reason(err))))}
 }
 
+// stderr is this process's standard error. While that is a relayed terminal, nothing may write to os.Stderr itself: it
+// would land on top of a question.
+var stderr errorStream
+
+type errorStream struct {
+	relay atomic.Pointer[terminal.Relay]
+}
+
+func (s *errorStream) Write(lines []byte) (int, error) {
+	if relay := s.relay.Load(); relay != nil {
+		return relay.Write(lines)
+	}
+	return os.Stderr.Write(lines)
+}
+
 // notice writes one line to standard error, for the person or the model that reads it.
 func notice(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "issuer:", printable.Line(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(&stderr, "issuer:", printable.Line(fmt.Sprintf(format, args...)))
 }
 
 func noticeWaiting(what, approvalID string) {
