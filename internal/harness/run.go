@@ -15,6 +15,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
+	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
 )
 
 // keepAliveEvery is well inside the default sessions.idle_timeout.
@@ -55,6 +56,8 @@ type launch struct {
 	broker  *broker.Broker
 	profile profile.Match
 	cmd     *exec.Cmd
+	// relay is nil unless the person can be asked.
+	relay *terminal.Relay
 	// cleanups run in reverse order once the session is over.
 	cleanups []func()
 }
