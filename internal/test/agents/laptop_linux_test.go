@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -220,10 +219,4 @@ func (l *laptop) wantSettings(before map[string]string) {
 	if diff := cmp.Diff(before, l.settings()); diff != "" {
 		l.t.Errorf("the person's files changed: %s", diff)
 	}
-}
-
-func listen(t *testing.T, address string) net.Listener {
-	listener, err := net.Listen("tcp", address)
-	expect.OK(t, err)
-	return listener
 }
