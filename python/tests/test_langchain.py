@@ -3,7 +3,8 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import pytest
@@ -18,10 +19,11 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
 
-from jit_issuer import Client, Lease, Session, ToolFailed, Turn, alease_for, lease_for
+from jit_issuer import Answer, Client, Lease, Session, ToolFailed, Turn, alease_for, lease_for
 from jit_issuer.langchain import IssuerMiddleware
 
 CONFIG = {"configurable": {"thread_id": "1"}}
+ASK = [{"type": "thread.read", "ask": True}, {"type": "orders.read"}]
 
 
 class Scripted(BaseChatModel):
@@ -53,7 +55,7 @@ class Run:
     def __init__(self, shape: str, mode: str, turn: Turn) -> None:
         self.shape, self.mode, self.turn = shape, mode, turn
         self.leases: list[Lease] = []
-        self.saver = InMemorySaver()
+        self.saver, self.middleware = InMemorySaver(), IssuerMiddleware()
 
     def lease(self, action: str, **args: str) -> Lease:
         self.leases.append(lease := lease_for(action, args))
@@ -62,7 +64,7 @@ class Run:
     def start(
         self, tools: list[Callable[..., Any]], *rounds: list[dict[str, Any]], **node_options: Any
     ) -> dict[str, Any]:
-        self.model, middleware = Scripted(rounds=list(rounds), inputs=[]), IssuerMiddleware()
+        self.model, middleware = Scripted(rounds=list(rounds), inputs=[]), self.middleware
         if self.shape == "agent":
             self.graph = create_agent(self.model, tools, middleware=[middleware], checkpointer=self.saver)
         else:
@@ -323,3 +325,99 @@ def test_cancelling_a_run_releases_the_lease_of_an_async_tool(site: Site, sessio
 
     asyncio.run(main())
     assert leases(session) == [("a", "released")]
+
+
+def test_the_manual_on_consent(site: Site) -> None:
+    model = Scripted(rounds=[[call("read_thread", "a", thread="42")]], inputs=[])
+    with Client(site.url) as client:
+        site.check_manual("Consent as an interrupt", client=client, model=model)
+
+
+@pytest.fixture
+def asking(site: Site, run: Run) -> Iterator[Session]:
+    """The session of a run in which thread.read needs the principal's consent."""
+    with Client(site.url) as client, client.session(**site.identities(), task="a test", scope=ASK) as session:
+        run.turn = session.turn().open()
+        yield session
+
+
+def test_a_question_is_an_interrupt_that_only_the_front_end_can_answer(site: Site, asking: Session, run: Run) -> None:
+    def read(thread: str) -> str:
+        """Read."""
+        return site.read(thread, run.lease("thread.read", thread=thread).token.reveal())
+
+    paused = run.start([read], [call("read", "a", thread="1"), call("read", "b", thread="2")])
+    questions = {question.call_id: question.id for question in asking.questions()}
+    value = paused["__interrupt__"][0].value
+    assert (value["question_id"], value["action"]) == (questions[value["call_id"]], "thread.read")
+    assert "__interrupt__" in run.send(None)
+    assert leases(asking) == []
+
+    answers = {"a": Answer.ONCE, "b": Answer.NO}
+    while "__interrupt__" in paused:
+        for question in asking.questions():
+            asking.answer(question.id, answers.pop(question.call_id))
+        paused = run.send(None)
+    assert run.results()["a"] == "Thread 1 says hello."
+    assert run.results()["b"].startswith("The user said no")
+    assert leases(asking) == [("a", "released")]
+
+
+def test_a_resume_value_is_no_consent(asking: Session, run: Run) -> None:
+    def read() -> str:
+        """Read."""
+        return run.lease("thread.read", thread="1").id
+
+    run.start([read], [call("read", "a")])
+    assert "__interrupt__" in run.send(Command(resume="once"))
+    assert leases(asking) == []
+
+
+def test_a_question_keeps_earlier_leases_and_the_tools_own_interrupt(asking: Session, run: Run) -> None:
+    def read() -> str:
+        """Query, read and ask."""
+        run.lease("orders.read")
+        run.lease("thread.read", thread="1")
+        return interrupt("Which folder?")
+
+    paused = run.start([read], [call("read", "a")])
+    asking.answer(paused["__interrupt__"][0].value["question_id"], Answer.ONCE)
+    assert run.send(None)["__interrupt__"][0].value == "Which folder?"
+    run.send(Command(resume="inbox"))
+    assert run.results() == {"a": "inbox"}
+    assert leases(asking) == [("a", "released"), ("a", "released")]
+
+
+@pytest.mark.parametrize("run", ["agent async"], indirect=True)
+def test_a_question_in_a_task_group_is_an_interrupt(asking: Session, run: Run) -> None:
+    async def read() -> str:
+        """Query, and read in a task."""
+        await alease_for("orders.read")
+        async with asyncio.TaskGroup() as group:
+            group.create_task(alease_for("thread.read", {"thread": "1"}))
+        return "Read."
+
+    paused = run.start([read], [call("read", "a")])
+    asking.answer(paused["__interrupt__"][0].value["question_id"], Answer.ONCE)
+    run.send(None)
+    assert run.results() == {"a": "Read."}
+
+
+def test_a_graph_need_not_pause_for_consent(site: Site, asking: Session, run: Run) -> None:
+    def read(thread: str) -> str:
+        """Read."""
+        return site.read(thread, run.lease("thread.read", thread=thread).token.reveal())
+
+    run.middleware = IssuerMiddleware(wait_for_consent=True)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(lambda: asking.answer(asking.questions("1m")[0].id, Answer.ONCE))
+        run.start([read], [call("read", "a", thread="1")])
+    assert run.results() == {"a": "Thread 1 says hello."}
+
+    with (
+        Client(site.url) as client,
+        client.session(**site.identities(), task="a", scope=ASK, on_ask=lambda _: Answer.ONCE) as session,
+    ):
+        run = Run(run.shape, run.mode, session.turn().open())
+        run.start([read], [call("read", "a", thread="2")])
+    assert run.results() == {"a": "Thread 2 says hello."}

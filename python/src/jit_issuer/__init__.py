@@ -6,6 +6,7 @@ gets a lease: a credential for that call alone. All three are context managers, 
 """
 
 from ._client import Client, Session, Turn
+from ._consent import Answer, Question
 from ._errors import IssuerError, NotEnded, Refused, ToolFailed, Unreachable
 from ._keys import Key, Signer
 from ._lease import Call, Lease
@@ -14,6 +15,7 @@ from ._tools import alease_for, lease_for
 from ._transport import Opening
 
 __all__ = [
+    "Answer",
     "Call",
     "Client",
     "IssuerError",
@@ -21,6 +23,7 @@ __all__ = [
     "Lease",
     "NotEnded",
     "Opening",
+    "Question",
     "Refused",
     "Secret",
     "Session",

@@ -9,13 +9,15 @@ import ssl
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 from urllib.parse import quote
 
 from . import _flows
+from ._consent import Answer, OnAsk, Question, answer_body
 from ._errors import Refused
-from ._flows import Flow, Json, Request
+from ._flows import Flow, Json, Pause, Request
 from ._keys import Key
 from ._lease import Call, Lease
 from ._secret import InMemoryOnly, Secret, reveal
@@ -26,6 +28,12 @@ Limits: TypeAlias = Sequence[Mapping[str, Any]] | None
 Args: TypeAlias = Mapping[str, Any] | None
 Duration: TypeAlias = timedelta | str | None
 OnApproval: TypeAlias = Callable[[Call, str], object] | None
+# What a call does, given a question's id, when it starts to wait for the principal's consent.
+OnQuestion: TypeAlias = Callable[[Call, str], Flow[None]] | None
+
+_MAX_COMMAND_BYTES = 1024
+_MAX_TOOL_CALL_ID_BYTES = 200
+_ASKING_POLL_SECONDS = 0.05
 
 
 class Client(InMemoryOnly):
@@ -33,7 +41,7 @@ class Client(InMemoryOnly):
 
     `key` proves that it holds its tokens, and is a new one by default. `bearer` uses none, for an
     agent whose provider has allow_bearer. `on_approval`, which may be a coroutine function, is told
-    the call and the approval's id once, when a call starts to wait for a person.
+    the call and an id when a call starts to wait for a person: once for a consent, and once for an approval.
     """
 
     def __init__(
@@ -67,10 +75,16 @@ class Client(InMemoryOnly):
         ttl: Duration = None,
         seen: Sequence[str] | None = None,
         holder: str | None = None,
+        on_ask: OnAsk = None,
     ) -> "Opening[Session]":
-        """Start a task. `scope` is the most that it may ever ask, and `seen` declares labels."""
+        """Start a task. `scope` is the most that it may ever ask, and `seen` declares labels.
+
+        `on_ask`, which may be a coroutine function, returns the principal's `Answer` to a `Question`. The
+        waiting call runs it, for one question at a time, so it serves only calls made through this client.
+        """
+        self._check_holder(holder, on_ask is not None)
         body = _session_body(agent_token, task, scope, ttl, seen, holder)
-        return self._session(None, {"principal_token": _secret(principal_token), **body})
+        return self._session(None, {"principal_token": _secret(principal_token), **body}, on_ask)
 
     def resume_session(self, token: Secret | str) -> "Session":
         """Return the session of a token that is bound to this client's key."""
@@ -107,25 +121,38 @@ class Client(InMemoryOnly):
     async def __aexit__(self, *failure: object) -> None:
         await self.aclose()
 
-    def _session(self, parent: Secret | None, body: Json) -> "Opening[Session]":
+    def _check_holder(self, holder: str | None, has_on_ask: bool) -> None:
+        if has_on_ask and holder and holder != self.thumbprint:
+            raise ValueError("on_ask cannot serve another holder's calls; leave it out, and use Session.questions")
+
+    def _session(self, parent: "Turn | None", body: Json, on_ask: OnAsk = None) -> "Opening[Session]":
         def begin() -> Flow[Session]:
-            reply = yield from _flows.call(Request(_flows.SESSIONS_PATH, token=parent, body=body))
-            return Session(self, reply["session_id"], Secret(reply["session_token"]), 1)
+            token = parent.token if parent else None
+            reply = yield from _flows.call(Request(_flows.SESSIONS_PATH, token=token, body=body))
+            session = Session(self, reply["session_id"], Secret(reply["session_token"]), 1)
+            if on_ask:
+                session._on_question = partial(session._put_question, on_ask)
+            elif parent:
+                session._on_question = parent._on_question
+            return session
 
         return Opening(self._transport, begin(), Session._complete)
 
-    def _lease(self, call: Call, form: Json) -> Opening[Lease]:
+    def _lease(self, call: Call, form: Json, on_question: OnQuestion = None) -> Opening[Lease]:
         def begin() -> Flow[Lease]:
-            return Lease(self._transport, call, (yield from self._exchange(call, form)))
+            return Lease(self._transport, call, (yield from self._exchange(call, form, on_question)))
 
         return Opening(self._transport, begin(), Lease._release)
 
-    def _exchange(self, call: Call, form: Json) -> Flow[Json]:
+    def _exchange(self, call: Call, form: Json, on_question: OnQuestion) -> Flow[Json]:
+        def on_pending(pending: Refused) -> Flow[None]:
+            if self._on_approval:
+                yield partial(self._on_approval, call, pending._approval_id)
+            if on_question and pending._consent:
+                yield from on_question(call, pending._approval_id)
+
         # Without a key, the issuer cannot tell a repeat from a replay.
-        repeatable = self._transport.key is not None
-        return _flows.exchange(
-            form, repeatable, lambda approval: self._on_approval and self._on_approval(call, approval)
-        )
+        return _flows.exchange(form, self._transport.key is not None, on_pending)
 
 
 class Session(InMemoryOnly):
@@ -135,6 +162,8 @@ class Session(InMemoryOnly):
         self.id, self.token = session_id, token
         self._client, self._transport, self._path = client, client._transport, _path(session_id)
         self._next_turn, self._next_turn_lock = next_turn, threading.Lock()
+        self._on_question: OnQuestion = None
+        self._asking = threading.Lock()
 
     def turn(
         self,
@@ -145,6 +174,7 @@ class Session(InMemoryOnly):
         holder: str | None = None,
     ) -> "Opening[Turn]":
         """Start the next turn, which ends the one before. `intent` is the most that it may ask."""
+        self._client._check_holder(holder, self._on_question is not None)
         body = _body(intent=intent, ref=ref, seen=seen, holder_jkt=holder or None)
         return Opening(self._transport, self._open_turn(body), lambda turn: turn._end())
 
@@ -165,8 +195,64 @@ class Session(InMemoryOnly):
     async def astatus(self) -> Json:
         return await self._transport.arun(_read(self._path, self.token))
 
+    def questions(self, wait: Duration = None) -> list[Question]:
+        """List the calls that wait for the principal's consent, oldest first, those of sub-agents too.
+
+        If there are none, wait for one, up to `wait` or a minute.
+        """
+        return self._transport.run(self._questions(wait))
+
+    async def aquestions(self, wait: Duration = None) -> list[Question]:
+        return await self._transport.arun(self._questions(wait))
+
+    def answer(self, question_id: str, answer: Answer) -> None:
+        """Answer a question. `FOR_TURN` also settles the others about the same action and arguments."""
+        self._transport.run(self._answer(question_id, answer))
+
+    async def aanswer(self, question_id: str, answer: Answer) -> None:
+        await self._transport.arun(self._answer(question_id, answer))
+
+    def withdraw(self, question_id: str) -> None:
+        """Cancel a question that waits, or end a yes so that it covers no further call. Leases run on."""
+        self._transport.run(self._withdraw(question_id))
+
+    async def awithdraw(self, question_id: str) -> None:
+        await self._transport.aend(self._withdraw(question_id))
+
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
+
+    def _questions(self, wait: Duration) -> Flow[list[Question]]:
+        query = _body(wait=_duration(wait))
+        reply = yield from _flows.call(
+            Request(self._path + "/approvals", "GET", self.token, query=query, repeatable=True)
+        )
+        return [Question._read(question) for question in reply["approvals"]]
+
+    def _answer(self, question_id: str, answer: Answer) -> Flow[Json]:
+        path = self._question_path(question_id)
+        return _flows.call(Request(path, token=self.token, body=answer_body(answer), repeatable=True))
+
+    def _withdraw(self, question_id: str) -> Flow[Json]:
+        request = Request(self._question_path(question_id), "DELETE", self.token, repeatable=True)
+        return _flows.call(request, _flows.END_SECONDS)
+
+    def _question_path(self, question_id: str) -> str:
+        return f"{self._path}/approvals/{quote(question_id, safe='')}"
+
+    def _put_question(self, on_ask: Callable[[Question], object], _: Call, question_id: str) -> Flow[None]:
+        """Have on_ask answer a question, unless it has stopped waiting by the time that on_ask is free."""
+        while not self._asking.acquire(blocking=False):  # To block would stop an event loop.
+            yield Pause(_ASKING_POLL_SECONDS)
+        try:
+            for question in (yield from self._questions(None)):
+                if question.id == question_id:
+                    yield from self._answer(question_id, (yield partial(on_ask, question)))
+        except Refused as refused:
+            if refused.reason != "already_decided":  # The exchange will say what became of the call.
+                raise
+        finally:
+            self._asking.release()
 
     def _complete(self) -> Flow[Json]:
         return _flows.end(self._path + "/complete", self.token)
@@ -193,6 +279,7 @@ class Session(InMemoryOnly):
             reply = yield from ask(None)  # Another holder of the token has opened turns meanwhile.
         self._next_turn = reply["turn"] + 1
         turn = Turn(self._client, self.id, reply["turn"], Secret(reply["turn_token"]), self.token)
+        turn._on_question = self._on_question
         turn.conflicting_leases = reply.get("conflicting_leases", [])
         return turn
 
@@ -212,6 +299,7 @@ class Turn(InMemoryOnly):
         self._client, self._transport = client, client._transport
         # The turn's own token may be bound to another holder's key.
         self._ending_token = session_token or token
+        self._on_question: OnQuestion = None
 
     @staticmethod
     def from_environment(**options: Any) -> "Turn":
@@ -227,13 +315,24 @@ class Turn(InMemoryOnly):
         return Client(os.environ["ISSUER_URL"], key=key, bearer=not key, **options).resume_turn(token)
 
     def lease(
-        self, action: str, args: Args = None, *, call_id: str | None = None, ttl: Duration = None
+        self,
+        action: str,
+        args: Args = None,
+        *,
+        call_id: str | None = None,
+        ttl: Duration = None,
+        command: str = "",
+        tool_call_id: str = "",
     ) -> Opening[Lease]:
-        """Ask for one call's credential, and wait for a person if the policy needs one.
+        """Ask for one call's credential, and wait for a person if it needs a consent or an approval.
 
         A repeat with the same `call_id` gets the same lease while that is active. By default it is random.
+        `command` and `tool_call_id` are shown and logged as the agent's word, cut to 1 KiB and 200 bytes.
         """
-        return self._client._lease(*self._ask(action, args, call_id, ttl))
+        call, form = self._ask(action, args, call_id, ttl)
+        form |= _body(command=_cut(command, _MAX_COMMAND_BYTES))
+        form |= _body(tool_call_id=_cut(tool_call_id, _MAX_TOOL_CALL_ID_BYTES))
+        return self._client._lease(call, form, self._on_question)
 
     def action_token(
         self, action: str, args: Args = None, *, holder: str, call_id: str | None = None, ttl: Duration = None
@@ -257,7 +356,8 @@ class Turn(InMemoryOnly):
         holder: str | None = None,
     ) -> Opening[Session]:
         """Start a sub-agent's session. It stays inside this turn's limits, shares its budgets, and ends with it."""
-        return self._client._session(self.token, _session_body(agent_token, task, scope, ttl, seen, holder))
+        self._client._check_holder(holder, self._on_question is not None)
+        return self._client._session(self, _session_body(agent_token, task, scope, ttl, seen, holder))
 
     def actions(self) -> list[Json]:
         """List what the scope and the intent leave room for, with JSON Schemas. Policy may still refuse a call."""
@@ -288,7 +388,7 @@ class Turn(InMemoryOnly):
 
     def _action_token(self, call: Call, form: Json, holder: str) -> Flow[Secret]:
         form = _body(**form, requested_token_type="urn:jit-issuer:token-type:action", holder_jkt=holder)  # noqa: S106
-        return Secret((yield from self._client._exchange(call, form))["access_token"])
+        return Secret((yield from self._client._exchange(call, form, self._on_question))["access_token"])
 
 
 def _path(session_id: str) -> str:
@@ -309,6 +409,14 @@ def _session_body(
     """Return the members that the requests for a top-level session and for a child session have in common."""
     token = _secret(agent_token)
     return _body(agent_token=token, task=task, scope=scope, ttl=_duration(ttl), seen=seen, holder_jkt=holder or None)
+
+
+def _cut(text: str, limit: int) -> str | None:
+    """Return text in at most limit bytes of UTF-8, with an ellipsis if some is missing, or None if it is empty."""
+    encoded = text.encode(errors="replace")
+    if len(encoded) > limit:
+        return encoded[: limit - len("…".encode())].decode(errors="ignore") + "…"
+    return encoded.decode() or None
 
 
 def _duration(ttl: Duration) -> str | None:

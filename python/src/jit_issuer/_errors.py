@@ -21,7 +21,7 @@ class Refused(IssuerError):
         self.reason = reason
         self.rules = tuple(rules)
         self.retry_after = retry_after
-        self._approval_id = ""
+        self._approval_id, self._consent = "", False
 
 
 class Unreachable(IssuerError):

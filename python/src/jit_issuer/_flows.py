@@ -7,7 +7,6 @@ same one serves blocking and asyncio callers.
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from ._errors import IssuerError, Refused, Unreachable
@@ -32,6 +31,7 @@ class Request:
     token: Secret | None = None
     body: Json | None = field(default=None, repr=False)
     form: Json | None = field(default=None, repr=False)
+    query: Json | None = None
     # Whether it is safe to send again if its reply is lost.
     repeatable: bool = False
     long_poll: bool = False
@@ -75,16 +75,21 @@ def end(path: str, token: Secret | None = None, form: Json | None = None) -> Flo
     return call(Request(path, token=token, form=form, repeatable=True), END_SECONDS)
 
 
-def exchange(form: Json, repeatable: bool, on_approval: Callable[[str], object]) -> Flow[Json]:
-    """Repeat the exchange while its credential is being minted, or it waits for a person."""
-    request = Request("/oauth/token", form=form, repeatable=repeatable)
+def exchange(form: Json, repeatable: bool, on_pending: Callable[[Refused], Flow[None]]) -> Flow[Json]:
+    """Repeat the exchange while its credential is being minted, or it waits for a person.
+
+    `on_pending` runs once for each thing that the call waits for: a consent, an approval, or one after the other.
+    """
+    request, waits_for = Request("/oauth/token", form=form, repeatable=repeatable), ""
     while True:
         try:
             return (yield from call(request))
         except Refused as refused:
-            if refused.reason == "authorization_pending" and not request.long_poll:
-                request = replace(request, form={**form, "wait": _APPROVAL_WAIT}, long_poll=True)
-                yield partial(on_approval, refused._approval_id)
+            if refused.reason == "authorization_pending" and refused._approval_id != waits_for:
+                waits_for = refused._approval_id
+                waiting = {**form, "wait": _APPROVAL_WAIT, "approval_id": waits_for}
+                request = replace(request, form=waiting, long_poll=True)
+                yield from on_pending(refused)
             elif refused.reason in ("authorization_pending", "in_progress"):
                 yield Pause(_POLL_SECONDS)
             else:

@@ -31,7 +31,8 @@ class Lease(InMemoryOnly):
     backends are also attributes: `token`; or `username` and `password`; or `access_key_id`,
     `secret_access_key` and `session_token`. `connection` says where to use it, as far as the issuer
     knows. The issuer revokes it at `expires_at`, and it dies unaided at `valid_until`. After a
-    release, `caveat` is None, or says why the credential may still work.
+    release, `caveat` is None, or says why the credential may still work. `consented` is true
+    if it rests on the principal's yes.
     """
 
     token: Secret
@@ -48,6 +49,7 @@ class Lease(InMemoryOnly):
         self.expires_at = datetime.fromisoformat(reply["expires_at"])
         self.valid_until = datetime.fromisoformat(reply["valid_until"])
         self.caveat: str | None = None
+        self.consented = "consent_id" in reply
         self._transport, self._call, self._access_token = transport, call, Secret(reply["access_token"])
         self.credential: Mapping[str, Secret] = {name: Secret(text) for name, text in reply["credential"].items()}
         for name, value in self.credential.items():

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
-from ._client import Args, Duration, Turn
+from ._client import Args, Duration, OnQuestion, Turn
 from ._errors import IssuerError, NotEnded, Refused, Unreachable
 from ._flows import Flow
 from ._lease import Lease
@@ -79,10 +79,10 @@ def _shorten_call_id(call_id: str | None) -> str | None:
     return call_id
 
 
-def _unwrap(failure: Exception | None) -> Exception | None:
-    """Take the first refusal out of a task group's exception, if it holds nothing else."""
-    if isinstance(failure, ExceptionGroup) and failure.split((Refused, Unreachable))[1] is None:
-        return _unwrap(failure.exceptions[0])
+def _unwrap(failure: Exception | None, pauses: tuple[type[Exception], ...]) -> Exception | None:
+    """Take the first refusal or pause out of a task group's exception, if it holds nothing else."""
+    if isinstance(failure, ExceptionGroup) and failure.split((Refused, Unreachable, *pauses))[1] is None:
+        return _unwrap(failure.exceptions[0], pauses)
     return failure
 
 
@@ -100,7 +100,7 @@ class ToolCall:
 
     `context` is the run's: a turn, or something with one in `turn`. The exceptions in `signals` are the
     framework's own, and keep their type. Those in `pauses` interrupt the call: its `leases` are not released,
-    so that the call can be given them again when it resumes.
+    so that the call can be given them again when it resumes. `on_question` stands in for a session's `on_ask`.
     """
 
     def __init__(
@@ -109,13 +109,14 @@ class ToolCall:
         call_id: str | None,
         signals: tuple[type[Exception], ...] = (),
         pauses: tuple[type[Exception], ...] = (),
+        on_question: OnQuestion = None,
     ) -> None:
         turn = getattr(context, "turn", context)
         self.turn = turn if isinstance(turn, Turn) else None
         self.leases: list[Lease] = []
         self.refusal: IssuerError | None = None
         self._id, self._signals, self._pauses = _shorten_call_id(call_id), signals, pauses
-        self._ended, self._lock = False, threading.Lock()
+        self._ended, self._lock, self._on_question = False, threading.Lock(), on_question
 
     def ask(self, action: str, args: Args, ttl: Duration) -> Opening[Lease]:
         if self.turn is None:
@@ -126,7 +127,8 @@ class ToolCall:
             for lease in self.leases:
                 if (lease._call.action, lease._call.args) == (action, args or {}) and _unexpired(lease):
                     return Opening(self.turn._transport, _already_open(lease), Lease._release)
-        return self.turn.lease(action, args, call_id=self._id, ttl=ttl)
+        call, form = self.turn._ask(action, args, self._id, ttl)
+        return self.turn._client._lease(call, form, self.turn._on_question or self._on_question)
 
     def add_lease(self, lease: Lease) -> bool:
         """Record a lease to release later. Return False if the call has ended: a tool's thread can outlive it."""
@@ -170,7 +172,7 @@ class ToolCall:
         """Take no more leases, and report whether there are some to release."""
         with self._lock:
             self._ended = True
-        return bool(self.leases) and not isinstance(failure, self._pauses)
+        return bool(self.leases) and not isinstance(_unwrap(failure, self._pauses), self._pauses)
 
     def _release(self) -> Flow[None]:
         for lease in {lease.id: lease for lease in self.leases}.values():
@@ -185,7 +187,7 @@ class ToolCall:
         The caller overwrites its own variables with these, and raises outside any `except` block. That way a
         replacement exception holds the original neither as its context nor among its traceback's locals.
         """
-        failure = _unwrap(failure)
+        failure = _unwrap(failure, self._pauses)
         if self.leases:
             redactor = Redactor(secret for lease in self.leases for secret in lease._secrets())
             if failure is None:

@@ -71,20 +71,25 @@ class Transport:
 
     def run(self, flow: Flow[T]) -> T:
         outcome: object = None
-        while True:
-            try:
-                step = flow.send(outcome)
-            except StopIteration as done:
-                return cast(T, done.value)
-            if isinstance(step, Request):
-                outcome = self._send(step)
-            elif isinstance(step, Pause):
-                time.sleep(step.seconds)
-            elif inspect.iscoroutine(returned := step()):
-                asyncio.run(returned)
+        with contextlib.closing(flow):  # If a step raises, the flow gives up what it holds.
+            while True:
+                try:
+                    step = flow.send(outcome)
+                except StopIteration as done:
+                    return cast(T, done.value)
+                if isinstance(step, Request):
+                    outcome = self._send(step)
+                elif isinstance(step, Pause):
+                    time.sleep(step.seconds)
+                elif inspect.iscoroutine(outcome := step()):
+                    outcome = asyncio.run(outcome)
 
     async def arun(self, flow: Flow[T], undo: Callable[[T], Flow[object]] | None = None) -> T:
         """Run a flow. If it is cancelled and its last request succeeds even so, undo that."""
+        with contextlib.closing(flow):
+            return await self._arun(flow, undo)
+
+    async def _arun(self, flow: Flow[T], undo: Callable[[T], Flow[object]] | None) -> T:
         outcome: object = None
         cancelled: asyncio.CancelledError | None = None
         while True:
@@ -126,9 +131,9 @@ class Transport:
             return await self._asend(step)
         if isinstance(step, Pause):
             await asyncio.sleep(step.seconds)
-        elif inspect.isawaitable(returned := step()):
-            await returned
-        return None
+            return None
+        returned = step()
+        return await returned if inspect.isawaitable(returned) else returned
 
     def _async_pool(self) -> httpx.AsyncClient:
         loop = asyncio.get_running_loop()
@@ -167,6 +172,7 @@ class Transport:
         return {
             "method": request.method,
             "url": url,
+            "params": request.query,
             "headers": headers,
             "json": _with_tokens(request.body),
             "data": _with_tokens(request.form),
@@ -195,7 +201,7 @@ class Transport:
             reply.get("rules", ()),
             int(wait) if wait.isdecimal() else None,
         )
-        refused._approval_id = reply.get("approval_id", "")
+        refused._approval_id, refused._consent = reply.get("approval_id", ""), reply.get("consent", False)
         return refused
 
 

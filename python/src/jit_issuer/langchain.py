@@ -2,18 +2,18 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias, cast
+from typing import Any, NoReturn, TypeAlias, cast
 from weakref import WeakKeyDictionary
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.types import Command
+from langgraph.types import Command, Interrupt
 
 from ._client import Turn
 from ._errors import IssuerError, Refused
-from ._lease import Lease
+from ._lease import Call, Lease
 from ._tools import ToolCall, sentence
 
 __all__ = ["IssuerMiddleware"]
@@ -28,10 +28,14 @@ class IssuerMiddleware(AgentMiddleware[Any, Any]):
 
     An interrupt runs a node again, with the same call ids. A call that was interrupted keeps its
     leases, and gets the same ones. A call that had finished gets no second lease: its result is repeated.
+
+    A call that needs the principal's consent interrupts the graph, unless the session has an `on_ask`
+    or `wait_for_consent` is set. Answer with `Session.answer`, and then invoke the graph with None.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, wait_for_consent: bool = False) -> None:
         super().__init__()
+        self._on_question = None if wait_for_consent else _interrupt
         self._finished: WeakKeyDictionary[Turn, dict[str, _Result]] = WeakKeyDictionary()
         self._paused: WeakKeyDictionary[Turn, dict[str, list[Lease]]] = WeakKeyDictionary()
 
@@ -48,7 +52,11 @@ class IssuerMiddleware(AgentMiddleware[Any, Any]):
     @contextmanager
     def _tool_call(self, request: ToolCallRequest) -> Iterator[ToolCall]:
         call = ToolCall(
-            request.runtime.context, request.tool_call["id"], signals=(GraphBubbleUp,), pauses=(GraphInterrupt,)
+            request.runtime.context,
+            request.tool_call["id"],
+            signals=(GraphBubbleUp,),
+            pauses=(GraphInterrupt,),
+            on_question=self._on_question,
         )
         paused, key = self._paused.setdefault(call.turn, {}) if call.turn else {}, _key(request)
         call.leases = paused.pop(key, [])
@@ -72,6 +80,16 @@ class IssuerMiddleware(AgentMiddleware[Any, Any]):
         if call.leases:
             finished[key] = cast(_Result, result)
         return cast(_Result, result)
+
+
+def _interrupt(call: Call, question_id: str) -> NoReturn:
+    """Pause the graph for a question.
+
+    LangGraph's `interrupt` hands out resume values by position. This call does not pause again once it has its
+    answer, so with that function its value would go to the tool's own next `interrupt`.
+    """
+    value = {"question_id": question_id, "action": call.action, "args": dict(call.args), "call_id": call.id}
+    raise GraphInterrupt((Interrupt(value, id=question_id),))
 
 
 def _key(request: ToolCallRequest) -> str:
