@@ -11,7 +11,7 @@ import (
 // approvalsSection says who decides the calls that the policy marks @approval.
 type approvalsSection struct {
 	Approvers  []approverEntry `yaml:"approvers" doc:"Who may approve what; every admin, by default."`
-	Timeout    time.Duration   `yaml:"timeout" doc:"How long a request waits for a decision, and a yes for its use; 10m by default."`
+	Timeout    time.Duration   `yaml:"timeout" doc:"How long a request waits for a decision, and a yes for its use, for consent too; 10m by default."`
 	MaxPending int             `yaml:"max_pending" doc:"Requests that one agent may have waiting for one principal; 5 by default."`
 	MaxPerHour int             `yaml:"max_per_hour" doc:"Requests that one agent may make in an hour; 60 by default."`
 	Webhook    Webhook         `yaml:"webhook" doc:"Where to announce each new request."`

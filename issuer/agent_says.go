@@ -40,7 +40,7 @@ var secretShapes = []*regexp.Regexp{
 	// Base64 of a JSON object: a JWT, and so each of our tokens, or the access_token of a credential with several fields.
 	regexp.MustCompile(`()eyJ[\w-]{8,}(?:\.[\w-]+)*`),
 	regexp.MustCompile(`()\b(?:gh[pousr]_|github_pat_|glpat-|hv[sbr]\.|xox[a-z]-|sk-|whsec_)[\w.+/=-]{16,}`),
-	regexp.MustCompile(`(://[^\s/:@]*:)[^\s/@]+(@)`),
+	regexp.MustCompile(`(://[^\s/:@]*:)[^\s/]+(@)`),
 	regexp.MustCompile(`(?i)(\bauthorization["']?\s*[:=]\s*["']?(?:[a-z]+ +)?|\bbearer +)[^\s'"]+`),
 	regexp.MustCompile(`(?i)(` + secretName + `(?:=|["']?: +|":)|--[\w-]*` + secretName + ` +|aws_secret_access_key +|aws_session_token +)` + secretValue),
 	regexp.MustCompile(`(?i)(\b(?:password|identified by) +)'[^']*'?`),

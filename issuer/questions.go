@@ -122,31 +122,33 @@ func (i *Issuer) AnswerQuestion(ctx context.Context, caller Caller, session, id 
 }
 
 func (c *change) answerQuestion(q *store.Question, by string, reply store.Reply) error {
-	event := audit.ConsentGiven
-	q.Verdict, q.Reply = store.Approved, reply
+	event, verdict := audit.ConsentGiven, store.Approved
+	q.Reply = reply
 	switch reply {
 	case store.YesForCall:
 		q.ExpiresAt = c.now.Add(min(c.rules.Load().Approvals.Timeout, yesForTurnLife))
 	case store.YesForTurn:
 		q.ExpiresAt = c.now.Add(yesForTurnLife)
 	default:
-		event, q.Verdict, q.Reply, q.ExpiresAt = audit.ConsentDenied, store.Denied, store.No, c.now
+		event, verdict, q.Reply, q.ExpiresAt = audit.ConsentDenied, store.Denied, store.No, c.now
 	}
 	r := c.questionRecord(q, by)
-	if q.Verdict == store.Approved {
+	if verdict == store.Approved {
 		r.ExpiresAt = q.ExpiresAt
 	}
 	c.record(event, r)
-	q.SealedCommand = nil
+	q.Close(verdict, c.now)
 	c.tx.PutQuestion(q)
 	if reply != store.YesForTurn {
 		return nil
 	}
-	others, err := c.tx.Questions(waitingFor(q.Owner, c.now))
+	same := waitingFor(q.Owner, c.now)
+	same.OwnerTurn, same.Action = q.OwnerTurn, q.Action
+	others, err := c.tx.Questions(same)
 	for _, other := range others {
-		if other.Action == q.Action && other.Args.Equal(q.Args) && sameGrant(other, q.Backend, q.Grant) {
-			other.Verdict, other.Reply, other.CoveredBy = store.Approved, store.Covered, q.ID
-			other.ExpiresAt, other.SealedCommand = q.ExpiresAt, nil
+		if other.Args.Equal(q.Args) && sameGrant(other, q.Backend, q.Grant) {
+			other.Reply, other.CoveredBy, other.ExpiresAt = store.Covered, q.ID, q.ExpiresAt
+			other.Close(store.Approved, c.now)
 			c.tx.PutQuestion(other)
 		}
 	}

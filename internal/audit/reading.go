@@ -65,3 +65,29 @@ func (r Record) BlockLength() time.Duration {
 	}
 	return r.ExpiresAt.Sub(r.Time).Round(time.Second)
 }
+
+// String writes what the agent said, quoted and marked as its word, or returns "" if it said nothing.
+func (s AgentSays) String() string {
+	var parts []string
+	if s.Command != "" {
+		parts = append(parts, fmt.Sprintf("command %q", s.Command))
+	}
+	if s.ToolCallID != "" {
+		parts = append(parts, fmt.Sprintf("tool call %q", s.ToolCallID))
+	}
+	if parts == nil {
+		return ""
+	}
+	return "the agent says: " + strings.Join(parts, ", ")
+}
+
+// ConsentText names the record's question in words, with what its yes covers, or returns "".
+func (r Record) ConsentText() string {
+	switch {
+	case r.Consent == "":
+		return ""
+	case r.ConsentFor == "":
+		return "question " + r.Consent
+	}
+	return "yes " + r.Consent + " for the " + r.ConsentFor
+}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -50,6 +51,8 @@ type Question struct {
 	// Cause is a sentence that says why it was cancelled.
 	Cause     string    `json:"cause,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
+	// ClosedAt is when it was answered, or cancelled without an answer.
+	ClosedAt time.Time `json:"closed_at,omitzero"`
 	// ExpiresAt is the deadline for an answer, and then for the use of a yes.
 	ExpiresAt time.Time `json:"expires_at"`
 }
@@ -59,9 +62,15 @@ func (q *Question) Waiting(now time.Time) bool {
 	return q.Verdict == Undecided && now.Before(q.ExpiresAt)
 }
 
+// Close gives the question a verdict, and erases its command.
+func (q *Question) Close(verdict Verdict, now time.Time) {
+	q.Verdict, q.ClosedAt, q.SealedCommand = verdict, cmp.Or(q.ClosedAt, now), nil
+}
+
 // Cancel closes a question, or ends a yes.
 func (q *Question) Cancel(cause string, now time.Time) {
-	q.Verdict, q.Cause, q.SealedCommand = Cancelled, cause, nil
+	q.Close(Cancelled, now)
+	q.Cause = cause
 	if now.Before(q.ExpiresAt) {
 		q.ExpiresAt = now
 	}

@@ -55,12 +55,6 @@ func (s *Session) Clone() *Session {
 	return &c
 }
 
-// Budget is a scope or an intent, with the leases charged to each entry.
-type Budget struct {
-	Limits  binding.Limits `json:"limits,omitzero"`
-	Charged map[int]int    `json:"charged,omitempty"`
-}
-
 // Turn is one step of a session.
 type Turn struct {
 	N    int  `json:"n"`

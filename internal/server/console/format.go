@@ -120,6 +120,9 @@ func limitLine(l binding.Limit) string {
 	if l.MaxCalls != nil {
 		line += fmt.Sprintf(" ×%d", *l.MaxCalls)
 	}
+	if l.Ask {
+		line = "ask: " + line
+	}
 	return line
 }
 
@@ -167,8 +170,8 @@ func diedAt(l *store.Lease) time.Time {
 	return l.EndedAt
 }
 
-// byPerson reports whether a record is of what an admin or approver did. An agent's call names a person too, if that
-// person decided it; but only calls are put to the policy.
+// byPerson reports whether a record is of what an admin, an approver or whoever was asked did. An agent's call names a
+// person too, if that person decided it; but only calls are put to the policy.
 func byPerson(e audit.Entry) bool { return e.By != "" && e.Policy == "" }
 
 func approvalBadge(now time.Time, a *store.Approval) badge {
@@ -189,11 +192,11 @@ func approvalBadge(now time.Time, a *store.Approval) badge {
 
 func eventTone(event audit.Event) string {
 	switch event {
-	case audit.Denied, audit.ApprovalDenied, audit.LeaseFailed, audit.LeaseStuck, audit.AdminRevoked:
+	case audit.Denied, audit.ApprovalDenied, audit.ConsentDenied, audit.LeaseFailed, audit.LeaseStuck, audit.AdminRevoked:
 		return "bad"
-	case audit.ApprovalRequested:
+	case audit.ApprovalRequested, audit.ConsentRequested:
 		return "warn"
-	case audit.LeaseIssued, audit.ApprovalGiven:
+	case audit.LeaseIssued, audit.ApprovalGiven, audit.ConsentGiven:
 		return "good"
 	}
 	return "quiet"

@@ -19,6 +19,7 @@ var timelineEvents = []audit.Event{
 	audit.SessionOpened, audit.SessionEnded, audit.TurnOpened, audit.TurnEnded, audit.Denied, audit.ActionAllowed,
 	audit.LeaseRequested, audit.LeaseIssued, audit.LeaseFailed, audit.LeaseRepeated,
 	audit.ApprovalRequested, audit.ApprovalGiven, audit.ApprovalDenied,
+	audit.ConsentRequested, audit.ConsentGiven, audit.ConsentDenied, audit.ConsentWithdrawn,
 }
 
 // timeline is one page of a session's history, oldest first, on one axis of time.
@@ -98,6 +99,15 @@ func (c *console) timeline(v *visit, s *store.Session) (t timeline, err error) {
 // a decision's may be on a later page.
 func (t *timeline) addApprovals(read store.Reader) error {
 	for _, r := range t.Rows {
+		if r.Event == audit.ConsentRequested {
+			// One that was settled by another's yes has no record of its own.
+			q, err := read.Question(r.Consent)
+			if err == nil && !q.ClosedAt.IsZero() {
+				r.Marks[0].to = earlierOf(r.Marks[0].to, q.ClosedAt)
+			} else if err != nil && !errors.Is(err, store.ErrNotFound) {
+				return err
+			}
+		}
 		if r.Event != audit.ApprovalRequested {
 			continue
 		}
@@ -139,6 +149,8 @@ func (t *timeline) addRows(session string, entries []audit.Entry, leases map[str
 		case audit.ApprovalRequested:
 			r.Marks[0] = mark{Class: "wait", from: e.Time, to: earlierOf(e.ExpiresAt, t.to)}
 			waits[e.Approval] = r
+		case audit.ConsentRequested:
+			r.Marks[0] = mark{Class: "wait", from: e.Time, to: earlierOf(e.ExpiresAt, t.to)}
 		case audit.ApprovalGiven, audit.ApprovalDenied:
 			if wait := waits[e.Approval]; wait != nil {
 				wait.Marks[0].to = e.Time

@@ -122,6 +122,9 @@ blocked: 403 blocked
 		turn := a.OpenTurn(session, nil)
 		introspect(a, a.Exchange(turn, read42).Want(200)).Has("active", "true", "act.sub", "acme:aauth:mailbot@example.com")
 		a.Exchange(turn, forward).Refused(400, "policy_denied")
+		front := asker{API: a, t: t, session: session, turn: turn}
+		front.yes(front.ask(read43, "1"), "call").Want(200)
+		front.call(read43, "1").Want(200)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -71,6 +72,9 @@ func opens(t *testing.T, fixture string, pg *testenv.Postgres) {
 	if diff := cmp.Diff(recorded, describe(t, st.Read(ctx))); diff != "" {
 		t.Errorf("the records (-want +got):\n%s", diff)
 	}
+	if !strings.HasSuffix(fixture, "-1") { // Format 1 has no consent.
+		checkConsent(t, st.Read(ctx))
+	}
 	token, err := os.ReadFile(filepath.Clean(filepath.Join(dir, "live-token")))
 	expect.OK(t, err)
 	live, err := st.Read(ctx).LeaseOfToken(store.KeyOf(string(token)))
@@ -108,6 +112,20 @@ func opens(t *testing.T, fixture string, pg *testenv.Postgres) {
 	expect.OK(t, running.Close())
 	if after := verify(); after.Records <= before.Records {
 		t.Errorf("the audit log had %d records, and now has %d", before.Records, after.Records)
+	}
+}
+
+func checkConsent(t *testing.T, r store.Reader) {
+	given, err := r.Questions(store.QuestionFilter{Verdict: store.Approved, Reply: store.YesForTurn})
+	if err != nil || len(given) != 1 {
+		t.Fatalf("the yeses for a turn are %v, %v", given, err)
+	}
+	s, err := r.Session(given[0].Owner)
+	expect.OK(t, err)
+	l, err := r.LeaseOfCall(given[0].CallKey)
+	expect.OK(t, err)
+	if intent := s.Turn.Intent.Limits; len(intent) != 1 || !intent[0].Ask || l.Consent != given[0].ID {
+		t.Errorf("the intent is %+v, and the lease rests on %q", intent, l.Consent)
 	}
 }
 

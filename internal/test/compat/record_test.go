@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"context"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -37,16 +38,19 @@ func record(t *testing.T, dir string, pg *testenv.Postgres) {
 			t.Errorf("%s answered %d", path, status)
 		}
 	}
-	c, err := client.New(client.Config{URL: site.URL, OnApproval: func(_ client.Call, id string) {
-		admin("/v1/admin/approvals/"+id, object{"decision": "approve", "reason": "checked"})
+	c, err := client.New(client.Config{URL: site.URL, OnApproval: func(call client.Call, id string) {
+		if call.Command == "" { // The one call that has a command waits for consent.
+			admin("/v1/admin/approvals/"+id, object{"decision": "approve", "reason": "checked"})
+		}
 	}})
 	expect.OK(t, err)
 	task := func(name string, call client.Call) (*client.Session, *client.Lease) {
 		session, err := c.OpenSession(t.Context(), client.SessionOptions{
 			PrincipalToken: site.Token(t, "corp:alice", "support"), AgentToken: site.Token(t, "fleet:"+name), Task: name, TTL: 5 * time.Second,
+			OnAsk: func(context.Context, client.Question) client.Answer { return client.ForTurn },
 		})
 		expect.OK(t, err)
-		turn, err := session.OpenTurn(t.Context(), client.TurnOptions{Intent: client.Limits{{Type: call.Action, Args: call.Args}}})
+		turn, err := session.OpenTurn(t.Context(), client.TurnOptions{Intent: client.Limits{{Type: call.Action, Args: call.Args, Ask: call.Command != ""}}})
 		expect.OK(t, err)
 		lease, err := turn.Acquire(t.Context(), call)
 		expect.OK(t, err)
@@ -56,7 +60,7 @@ func record(t *testing.T, dir string, pg *testenv.Postgres) {
 	completed, _ := task("completed", client.Call{Action: "thread.forward", Args: client.Args{"thread": "42", "to": "bob@example.com"}})
 	_, err = completed.Complete(t.Context())
 	expect.OK(t, err)
-	task("revoked", read)
+	task("revoked", client.Call{Action: read.Action, Args: read.Args, Command: "mail show 42"})
 	admin("/v1/admin/revocations", object{"agent": "fleet:revoked", "reason": "misbehaved"})
 	_, live := task("live", read)
 	site.Stop()

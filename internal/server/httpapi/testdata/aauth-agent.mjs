@@ -44,7 +44,8 @@ async function prepare(url, key, jwt, members, options) {
   return (changes) => fetch(url, { method: 'POST', headers, body, ...changes })
 }
 
-const open = (key, jwt, members, options) => prepare(sessions, key, jwt, { task: 'a test', request_id: randomUUID(), ...members }, options)
+const scope = [{ type: 'thread.read', args: { thread: '43' }, ask: true }, { type: 'thread.read' }, { type: 'thread.forward' }]
+const open = (key, jwt, members, options) => prepare(sessions, key, jwt, { task: 'a test', scope, request_id: randomUUID(), ...members }, options)
 
 async function show(what, send, changes) {
   const reply = await (await send)(changes)

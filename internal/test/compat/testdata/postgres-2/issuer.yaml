@@ -1,5 +1,5 @@
-url: http://127.0.0.1:40919
-listen: 127.0.0.1:40919
+url: http://127.0.0.1:34887
+listen: 127.0.0.1:34887
 providers:
   - {name: corp, for: principal, issuer: https://corp.example.com, audience: issuer, jwks_file: corp.json}
   - {name: fleet, for: agent, issuer: https://fleet.example.com, audience: issuer, jwks_file: fleet.json}

@@ -115,6 +115,19 @@ CREATE TABLE public.ledger (
 CREATE TABLE public.origin (
     place text NOT NULL
 );
+CREATE TABLE public.questions (
+    id text NOT NULL COLLATE pg_catalog."C",
+    session_id text NOT NULL COLLATE pg_catalog."C",
+    turn bigint NOT NULL,
+    call_id text NOT NULL,
+    action text NOT NULL,
+    owner text NOT NULL COLLATE pg_catalog."C",
+    owner_turn bigint NOT NULL,
+    verdict text NOT NULL,
+    reply text NOT NULL,
+    expires_at bigint NOT NULL,
+    doc text NOT NULL
+);
 CREATE TABLE public.restores (
     at bigint NOT NULL
 );
@@ -131,30 +144,32 @@ CREATE TABLE public.used_once (
     forget_at bigint NOT NULL
 );
 COPY public.approvals (id, session_id, turn, call_id, action, agent, verdict, created_at, expires_at, notify_at, doc) FROM stdin;
-a1maqe7y0v4xn3z1ydpv	s1maqe7y0acr9ds7cdnw	1	ABTXXT3Q7B53QN377YEHSKQAE7	thread.forward	fleet:completed	approved	1798230505499	1798231105508	\N	{"principal":"corp:alice","agents":["fleet:completed"],"task":"completed","args":{"thread":"42","to":"bob@example.com"},"rules":["ask","policy.cedar:1"],"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"ttl_seconds":300,"verdict":"approved","by":"ops:root","reason":"checked","created_at":"2026-12-25T20:28:25.499Z","decided_at":"2026-12-25T20:28:25.508Z","expires_at":"2026-12-25T20:38:25.508Z"}
+a1mb5ba542gj5pz9k6ze	s1mb5ba53pyb3vbss68b	1	IIQ4WDNITEFQ23OXTBCO3U7BVG	thread.forward	fleet:completed	approved	1798697194626	1798697794644	\N	{"principal":"corp:alice","agents":["fleet:completed"],"task":"completed","args":{"thread":"42","to":"bob@example.com"},"rules":["ask","policy.cedar:1"],"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"ttl_seconds":300,"verdict":"approved","by":"ops:root","reason":"checked","created_at":"2026-12-31T06:06:34.626Z","decided_at":"2026-12-31T06:06:34.644Z","expires_at":"2026-12-31T06:16:34.644Z"}
 \.
 COPY public.audit (id, lane, seq, hash, at, event, session_id, principal, agent, action, lease_id, body) FROM stdin;
-1	21	1	\\x2b04118cac4e6a49a6a32887f0489fa85a1810380cf0dd151a3193da824dccdc	1798230505482	session.opened	s1maqe7y0acr9ds7cdnw	corp:alice	fleet:completed			{"time":"2026-12-25T20:28:25.482Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1maqe7y0acr9ds7cdnw","task":"completed","expires_at":"2026-12-25T20:28:30.482Z"}
-2	21	2	\\xaea032bb046029212618708a9ffa6a00f41492d899eacca343ec2daca832e84d	1798230505494	turn.opened	s1maqe7y0acr9ds7cdnw	corp:alice	fleet:completed			{"time":"2026-12-25T20:28:25.494Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:completed","session_id":"s1maqe7y0acr9ds7cdnw","turn":1,"limits":[{"type":"thread.forward","args":{"to":["bob@example.com"],"thread":["42"]}}]}
-3	21	3	\\xb9c888ed4916d09791c90872e145e95d499ca2be02072882d3ac613625ee6c8c	1798230505499	approval.requested	s1maqe7y0acr9ds7cdnw	corp:alice	fleet:completed	thread.forward		{"time":"2026-12-25T20:28:25.499Z","event":"approval.requested","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1maqe7y0acr9ds7cdnw","task":"completed","turn":1,"call_id":"ABTXXT3Q7B53QN377YEHSKQAE7","action":"thread.forward","args":{"thread":"42","to":"bob@example.com"},"policy":"approval","rules":["ask","policy.cedar:1"],"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"expires_at":"2026-12-25T20:28:30.482Z","approval_id":"a1maqe7y0v4xn3z1ydpv"}
-4	21	4	\\x176ce8f807a06ce42785dadb299e3513b6beb3fc1f7cf44974311f2e1985503f	1798230505508	approval.given	s1maqe7y0acr9ds7cdnw	corp:alice	fleet:completed	thread.forward		{"time":"2026-12-25T20:28:25.508Z","event":"approval.given","principal":"corp:alice","agent":"fleet:completed","session_id":"s1maqe7y0acr9ds7cdnw","turn":1,"call_id":"ABTXXT3Q7B53QN377YEHSKQAE7","action":"thread.forward","args":{"thread":"42","to":"bob@example.com"},"grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"approval_id":"a1maqe7y0v4xn3z1ydpv","by":"ops:root","detail":"checked"}
-5	21	5	\\x97cbc24660b6d66b8b665237e8cbd3a2807f581a2fd83c5c1a5d8ec3edb9e458	1798230505512	lease.issued	s1maqe7y0acr9ds7cdnw	corp:alice	fleet:completed	thread.forward	l1maqe7y188r9h64e6aw	{"time":"2026-12-25T20:28:25.512Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1maqe7y0acr9ds7cdnw","task":"completed","turn":1,"call_id":"ABTXXT3Q7B53QN377YEHSKQAE7","action":"thread.forward","args":{"thread":"42","to":"bob@example.com"},"policy":"approval","rules":["ask","policy.cedar:1"],"lease_id":"l1maqe7y188r9h64e6aw","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"credential_name":"l1maqe7y188r9h64e6aw","token_hash":"54d9f2d698befa465921f4870e7d72144e2d90ba99cd6de85054b657050cdf63","expires_at":"2026-12-25T20:28:30.482Z","valid_until":"2026-12-25T20:28:31Z","approval_id":"a1maqe7y0v4xn3z1ydpv","by":"ops:root"}
-6	21	6	\\x1e41288c2cd48f0c6cf4f751e926bc5c827e644b6ff363c18b1159fc0fc2a867	1798230505519	session.ended	s1maqe7y0acr9ds7cdnw	corp:alice	fleet:completed			{"time":"2026-12-25T20:28:25.519Z","event":"session.ended","principal":"corp:alice","agent":"fleet:completed","session_id":"s1maqe7y0acr9ds7cdnw","turn":1,"reason":"completed"}
-7	21	7	\\xf9e5fae938a40326b5007c6ea6f0ecb5ccea42ad04ca49f7b8574b3ac03f83be	1798230505532	lease.ended	s1maqe7y0acr9ds7cdnw	corp:alice	fleet:completed	thread.forward	l1maqe7y188r9h64e6aw	{"time":"2026-12-25T20:28:25.532Z","event":"lease.ended","principal":"corp:alice","agent":"fleet:completed","session_id":"s1maqe7y0acr9ds7cdnw","turn":1,"call_id":"ABTXXT3Q7B53QN377YEHSKQAE7","action":"thread.forward","lease_id":"l1maqe7y188r9h64e6aw","backend":"mail","credential_name":"l1maqe7y188r9h64e6aw","how":"accepted","reason":"completed"}
-8	14	1	\\x044459d62dbd3b203649e34f5f791ef9c433fd294bbae3fb007c0fcb7d9727ce	1798230505538	session.opened	s1maqe7y22vdm57dyzm4	corp:alice	fleet:revoked			{"time":"2026-12-25T20:28:25.538Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:revoked","session_id":"s1maqe7y22vdm57dyzm4","task":"revoked","expires_at":"2026-12-25T20:28:30.538Z"}
-9	14	2	\\xa774bf3231223fabf9e7f247a6ca4827b5b6401723e6d706a064ab539dc41dc7	1798230505542	turn.opened	s1maqe7y22vdm57dyzm4	corp:alice	fleet:revoked			{"time":"2026-12-25T20:28:25.542Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1maqe7y22vdm57dyzm4","turn":1,"limits":[{"type":"thread.read","args":{"thread":["42"]}}]}
-10	14	3	\\x3e7f0d4f3aae21985de00c2efed7cdd10f353affee06712d8fa5c408d38aa653	1798230505546	lease.issued	s1maqe7y22vdm57dyzm4	corp:alice	fleet:revoked	thread.read	l1maqe7y2aza99dh83mg	{"time":"2026-12-25T20:28:25.546Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:revoked","session_id":"s1maqe7y22vdm57dyzm4","task":"revoked","turn":1,"call_id":"EKBWHMS7K2O4QGJL5HVIY5FEGV","action":"thread.read","args":{"thread":"42"},"policy":"allow","rules":["policy.cedar:1"],"lease_id":"l1maqe7y2aza99dh83mg","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"credential_name":"l1maqe7y2aza99dh83mg","token_hash":"878168fd6b97f93ab74d4cabda3c7a1271158e8b70ec046cb4ecdba5bd745f98","expires_at":"2026-12-25T20:28:30.538Z","valid_until":"2026-12-25T20:28:31Z"}
-11	0	1	\\x069eb9fb85fb955062d915baab72897256ec098325b7599a73d1c8e5fbc9da80	1798230505549	admin.revoked			fleet:revoked			{"time":"2026-12-25T20:28:25.549Z","event":"admin.revoked","agent":"fleet:revoked","expires_at":"2026-12-25T21:28:25.549Z","block_id":"b1maqe7y2d4mcdxr46h4","by":"ops:root","detail":"misbehaved"}
-12	14	4	\\x85484351614ce1b4021dfbdc62f07f8967a9b4eae8d5afd6183cbadd7658d7fd	1798230505559	session.ended	s1maqe7y22vdm57dyzm4	corp:alice	fleet:revoked			{"time":"2026-12-25T20:28:25.559Z","event":"session.ended","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1maqe7y22vdm57dyzm4","turn":1,"by":"ops:root","reason":"revoked","detail":"misbehaved"}
-13	14	5	\\x3d61580bbdb80278b7c2ada102ccad2a2e3de9ff90c0e693944038536e420ae6	1798230505566	lease.ended	s1maqe7y22vdm57dyzm4	corp:alice	fleet:revoked	thread.read	l1maqe7y2aza99dh83mg	{"time":"2026-12-25T20:28:25.566Z","event":"lease.ended","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1maqe7y22vdm57dyzm4","turn":1,"call_id":"EKBWHMS7K2O4QGJL5HVIY5FEGV","action":"thread.read","lease_id":"l1maqe7y2aza99dh83mg","backend":"mail","credential_name":"l1maqe7y2aza99dh83mg","how":"accepted","reason":"revoked"}
-14	19	1	\\xa8b6c5bf93a57ebe3a3f41fce3c9389ab5e84ec7446f2c87e7337e7f527b71fd	1798230505572	session.opened	s1maqe7y345g3zmbthbg	corp:alice	fleet:live			{"time":"2026-12-25T20:28:25.572Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:live","session_id":"s1maqe7y345g3zmbthbg","task":"live","expires_at":"2026-12-25T20:28:30.572Z"}
-15	19	2	\\xbadde1f61371a1e21bcdaf9d93a73810ca46f52c9d37daba43975acab47ef89f	1798230505578	turn.opened	s1maqe7y345g3zmbthbg	corp:alice	fleet:live			{"time":"2026-12-25T20:28:25.578Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:live","session_id":"s1maqe7y345g3zmbthbg","turn":1,"limits":[{"type":"thread.read","args":{"thread":["42"]}}]}
-16	19	3	\\xeeb976d5a2d6d2a5bf23132a6e9502a871a410a0f974417edcd7d19205b281ce	1798230505583	lease.issued	s1maqe7y345g3zmbthbg	corp:alice	fleet:live	thread.read	l1maqe7y3fdhphsmn950	{"time":"2026-12-25T20:28:25.583Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:live","session_id":"s1maqe7y345g3zmbthbg","task":"live","turn":1,"call_id":"REOO4BTO5BWX35O7AKFBANMSY5","action":"thread.read","args":{"thread":"42"},"policy":"allow","rules":["policy.cedar:1"],"lease_id":"l1maqe7y3fdhphsmn950","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"credential_name":"l1maqe7y3fdhphsmn950","token_hash":"6a940c5b4f64f291f094cda04b2b98a520fe1f9011e0313a995e73f39b7ceec4","expires_at":"2026-12-25T20:28:30.572Z","valid_until":"2026-12-25T20:28:31Z"}
+1	6	1	\\x00c743d81241d2101178fd7be0f09bb7b3c729c219707eb2636b63b4827d9cb9	1798697194614	session.opened	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed			{"time":"2026-12-31T06:06:34.614Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","task":"completed","expires_at":"2026-12-31T06:06:39.614Z"}
+2	6	2	\\x606f27025f032ca4097176e0d09c4080943c10b2e893ff81e6bbfb1d14eb1e3d	1798697194624	turn.opened	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed			{"time":"2026-12-31T06:06:34.624Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","turn":1,"limits":[{"type":"thread.forward","args":{"thread":["42"],"to":["bob@example.com"]}}]}
+3	6	3	\\xa6f8c470a20324c419c5d9bbeee31f67321be0b47e978d0241ecd6218861ddce	1798697194626	approval.requested	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed	thread.forward		{"time":"2026-12-31T06:06:34.626Z","event":"approval.requested","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","task":"completed","turn":1,"call_id":"IIQ4WDNITEFQ23OXTBCO3U7BVG","action":"thread.forward","args":{"thread":"42","to":"bob@example.com"},"policy":"approval","rules":["ask","policy.cedar:1"],"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"expires_at":"2026-12-31T06:06:39.614Z","approval_id":"a1mb5ba542gj5pz9k6ze"}
+4	6	4	\\xe49262028db6689f848559b049df9d741f3a5f95e5a62e3d72e1b62c908054e5	1798697194644	approval.given	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed	thread.forward		{"time":"2026-12-31T06:06:34.644Z","event":"approval.given","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","turn":1,"call_id":"IIQ4WDNITEFQ23OXTBCO3U7BVG","action":"thread.forward","args":{"to":"bob@example.com","thread":"42"},"grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"approval_id":"a1mb5ba542gj5pz9k6ze","by":"ops:root","detail":"checked"}
+5	6	5	\\xcc050dc548cf41cd65e7068b4325e4fb54307dc755fc52842078746f6dbdfbf3	1798697194658	lease.issued	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed	thread.forward	l1mb5ba552twztzvk28j	{"time":"2026-12-31T06:06:34.658Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","task":"completed","turn":1,"call_id":"IIQ4WDNITEFQ23OXTBCO3U7BVG","action":"thread.forward","args":{"thread":"42","to":"bob@example.com"},"policy":"approval","rules":["ask","policy.cedar:1"],"lease_id":"l1mb5ba552twztzvk28j","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"credential_name":"l1mb5ba552twztzvk28j","token_hash":"3fb06a13b4f08ace23bcdd4525f65912b5781d7b53ceaebce3ca1add784cf975","expires_at":"2026-12-31T06:06:39.614Z","valid_until":"2026-12-31T06:06:40Z","approval_id":"a1mb5ba542gj5pz9k6ze","by":"ops:root"}
+6	6	6	\\x2d70d8f7f37735cb4d1a0427d3670c1c050654b8502c1897783bc48e4d776190	1798697194668	session.ended	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed			{"time":"2026-12-31T06:06:34.668Z","event":"session.ended","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","turn":1,"reason":"completed"}
+7	6	7	\\x25d18491dce3165e275cf5e591475c3fbdf2f7ba2c8ba09689f6fba464d5f02e	1798697194718	lease.ended	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed	thread.forward	l1mb5ba552twztzvk28j	{"time":"2026-12-31T06:06:34.718Z","event":"lease.ended","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","turn":1,"call_id":"IIQ4WDNITEFQ23OXTBCO3U7BVG","action":"thread.forward","lease_id":"l1mb5ba552twztzvk28j","backend":"mail","credential_name":"l1mb5ba552twztzvk28j","how":"accepted","reason":"completed"}
+8	15	1	\\xab60b75657007da66609dd82b36c6623514c0ca87e338dd30ad893a0c9a069e6	1798697194732	session.opened	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked			{"time":"2026-12-31T06:06:34.732Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","task":"revoked","expires_at":"2026-12-31T06:06:39.732Z"}
+9	15	2	\\xd508a7307db942571ee3219647e1f836fe76309063ed708e37be7853c7dac10a	1798697194734	turn.opened	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked			{"time":"2026-12-31T06:06:34.734Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","turn":1,"limits":[{"type":"thread.read","args":{"thread":["42"]},"ask":true}]}
+10	15	3	\\xb8a45fc79e8f90c31487cd630110ddba26c6a6c47ffaa2154e27d1b1bb5fb69c	1798697194750	consent.requested	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked	thread.read		{"time":"2026-12-31T06:06:34.75Z","event":"consent.requested","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","task":"revoked","turn":1,"call_id":"42VPSWZZR7JBFM3KMX7LM4ZQNY","action":"thread.read","args":{"thread":"42"},"agent_says":{"command":"mail show 42"},"policy":"allow","rules":["policy.cedar:1"],"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"expires_at":"2026-12-31T06:06:39.732Z","consent_id":"q1mb5ba57y5wfjv3kgjy"}
+11	15	4	\\x525f2260babd2a2c7ed053b2e13fe7efbc0d898e8f4a5831eef048cb9a84cb55	1798697194755	consent.given	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked	thread.read		{"time":"2026-12-31T06:06:34.755Z","event":"consent.given","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","turn":1,"call_id":"42VPSWZZR7JBFM3KMX7LM4ZQNY","action":"thread.read","args":{"thread":"42"},"agent_says":{"command":"mail show 42"},"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"expires_at":"2026-12-31T06:21:34.755Z","consent_id":"q1mb5ba57y5wfjv3kgjy","consent_for":"turn","by":"corp:alice"}
+12	15	5	\\x4562ed339f43a8441b3f3194855108a154de0263564ce3f51ae100fcc8225287	1798697194760	lease.issued	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked	thread.read	l1mb5ba5886tc5jntey9	{"time":"2026-12-31T06:06:34.76Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","task":"revoked","turn":1,"call_id":"42VPSWZZR7JBFM3KMX7LM4ZQNY","action":"thread.read","args":{"thread":"42"},"agent_says":{"command":"mail show 42"},"policy":"allow","rules":["policy.cedar:1"],"lease_id":"l1mb5ba5886tc5jntey9","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"credential_name":"l1mb5ba5886tc5jntey9","token_hash":"d3935ad3c516e9e0d4a8317bce1f71143dc588a06f22f3d2e629095cad3268ea","expires_at":"2026-12-31T06:06:39.732Z","valid_until":"2026-12-31T06:06:40Z","consent_id":"q1mb5ba57y5wfjv3kgjy","consent_for":"turn"}
+13	0	1	\\x0843cf7b0b5c952f5f1da2e4c3f26fe0701c6c4598a1495791813fb907054fb1	1798697194775	admin.revoked			fleet:revoked			{"time":"2026-12-31T06:06:34.775Z","event":"admin.revoked","agent":"fleet:revoked","expires_at":"2026-12-31T07:06:34.775Z","block_id":"b1mb5ba58qed8vm7k5dt","by":"ops:root","detail":"misbehaved"}
+14	15	6	\\x60bfc35c34f0058b0f969f5594e3e4dd95aa34f83f1e90e362aef19db4becfa1	1798697194801	session.ended	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked			{"time":"2026-12-31T06:06:34.801Z","event":"session.ended","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","turn":1,"by":"ops:root","reason":"revoked","detail":"misbehaved"}
+15	15	7	\\x971d176a76134e13d014960b60a5d23a76591059d806c3892fda51d21e95d42f	1798697194823	lease.ended	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked	thread.read	l1mb5ba5886tc5jntey9	{"time":"2026-12-31T06:06:34.823Z","event":"lease.ended","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","turn":1,"call_id":"42VPSWZZR7JBFM3KMX7LM4ZQNY","action":"thread.read","lease_id":"l1mb5ba5886tc5jntey9","backend":"mail","credential_name":"l1mb5ba5886tc5jntey9","how":"accepted","reason":"revoked"}
+17	31	2	\\xf721484827a857b52d4d6f7a6c6949be3fc84a5eac4037803eadd8dde73bd665	1798697194843	turn.opened	s1mb5ba5aqacxyk2056s	corp:alice	fleet:live			{"time":"2026-12-31T06:06:34.843Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:live","session_id":"s1mb5ba5aqacxyk2056s","turn":1,"limits":[{"type":"thread.read","args":{"thread":["42"]}}]}
+18	31	3	\\xf942e0579aeae429f72ba5b71effadd347419e2ddefe7ea6d66067e51e39e13c	1798697194844	lease.issued	s1mb5ba5aqacxyk2056s	corp:alice	fleet:live	thread.read	l1mb5ba5aw81ccz2myqq	{"time":"2026-12-31T06:06:34.844Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:live","session_id":"s1mb5ba5aqacxyk2056s","task":"live","turn":1,"call_id":"VK7OFOKRX5T44JZBUOLMNHAT7N","action":"thread.read","args":{"thread":"42"},"policy":"allow","rules":["policy.cedar:1"],"lease_id":"l1mb5ba5aw81ccz2myqq","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"credential_name":"l1mb5ba5aw81ccz2myqq","token_hash":"d33fc34d2d78fcfd2beb58af23d4df4ba672ad0ad69e29460c8ddabf69f1138b","expires_at":"2026-12-31T06:06:39.839Z","valid_until":"2026-12-31T06:06:40Z"}
+16	31	1	\\x31cffb608dc5a60fbfec4ea270c9da4ddd6953ee3f30779d701f1492b7618057	1798697194839	session.opened	s1mb5ba5aqacxyk2056s	corp:alice	fleet:live			{"time":"2026-12-31T06:06:34.839Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:live","session_id":"s1mb5ba5aqacxyk2056s","task":"live","expires_at":"2026-12-31T06:06:39.839Z"}
 \.
 COPY public.audit_anchor (token) FROM stdin;
 \.
 COPY public.audit_checkpoints (n, token) FROM stdin;
-1	eyJhbGciOiJFUzI1NiIsImtpZCI6ImM5YjRlZTM1NTY1YzIyNzgiLCJ0eXAiOiJhdWRpdC1jaGVja3BvaW50K2p3dCJ9.eyJuIjoxLCJ0aW1lIjoiMjAyNi0xMi0yNVQyMDoyODoyNS41OTUzNjAxNDFaIiwiaGVhZHMiOlt7ImxhbmUiOjAsInNlcSI6MSwiaGFzaCI6IkJwNjUrNFg3bFZCaTJSVzZxM0tKY2xic0NZTWx0MW1hYzlISTVmdkoyb0E9In0seyJsYW5lIjoxNCwic2VxIjo1LCJoYXNoIjoiUFdGWUM3MjRBbmkzd3EyaEFzeXRLaTQ5NmYrUXdPYVRsRUE0VTI1Q0N1WT0ifSx7ImxhbmUiOjE5LCJzZXEiOjMsImhhc2giOiI3cmwyMWFMVzBxVy9JeE1xYnBVQ3FIR2tFS0Q1ZEVGKzNOZlJrZ1d5Z2M0PSJ9LHsibGFuZSI6MjEsInNlcSI6NywiaGFzaCI6IitlWDY2VGlrQXlhMUFIeHVwdkRzdGN6cVFxMEV5a24zdUZkTE9zQS9nNzQ9In1dfQ.MAWU4SA3qGH8WpF1dfiLGxhuWiZHaBVhpcggvlAwc-_Oy2Nu4yew7mxPsuCcT5nqXyexoLGWsUfB0WrnMIwURw
+1	eyJhbGciOiJFUzI1NiIsImtpZCI6IjQ5MjU0OTVmNjQ3NGNmNzQiLCJ0eXAiOiJhdWRpdC1jaGVja3BvaW50K2p3dCJ9.eyJuIjoxLCJ0aW1lIjoiMjAyNi0xMi0zMVQwNjowNjozNC44NTM4MjI2NTRaIiwiaGVhZHMiOlt7ImxhbmUiOjAsInNlcSI6MSwiaGFzaCI6IkNFUFBld3RjbFM5ZkhhTGt3L0p2NEhBY2JFV1lvVWxYa1lFL3VRY0ZUN0U9In0seyJsYW5lIjo2LCJzZXEiOjcsImhhc2giOiJKZEdFa2R6akZsNG5YUFhsa1VkY1A3M3k5N29zaTZDV2lmYjdwR1RWOEM0PSJ9LHsibGFuZSI6MTUsInNlcSI6NywiaGFzaCI6Imx4MFhhbllUVGhQUUZKWUxZS1hTT25aWkVGbllCc09KTDlwUjBoNlYxQzg9In0seyJsYW5lIjozMSwic2VxIjozLCJoYXNoIjoiK1VMZ1Y1cnE1Q24zSzZXM0h2K3QwMGRCbmkzZS9uNm0xbUJuNVI0NTRUdz0ifV19.FY26MuDLQGKNi5IoEnCYYhy28ZI1amXxLO47PEhFIEjpXRFUaTIpICR5B5JPChB8MSI6SOpVXrRic4qecmKXsw
 \.
 COPY public.audit_lanes (lane, seq, hash) FROM stdin;
 1	0	\\x
@@ -162,7 +177,6 @@ COPY public.audit_lanes (lane, seq, hash) FROM stdin;
 3	0	\\x
 4	0	\\x
 5	0	\\x
-6	0	\\x
 7	0	\\x
 8	0	\\x
 9	0	\\x
@@ -170,11 +184,13 @@ COPY public.audit_lanes (lane, seq, hash) FROM stdin;
 11	0	\\x
 12	0	\\x
 13	0	\\x
-15	0	\\x
+14	0	\\x
 16	0	\\x
 17	0	\\x
 18	0	\\x
+19	0	\\x
 20	0	\\x
+21	0	\\x
 22	0	\\x
 23	0	\\x
 24	0	\\x
@@ -184,7 +200,6 @@ COPY public.audit_lanes (lane, seq, hash) FROM stdin;
 28	0	\\x
 29	0	\\x
 30	0	\\x
-31	0	\\x
 32	0	\\x
 33	0	\\x
 34	0	\\x
@@ -217,58 +232,66 @@ COPY public.audit_lanes (lane, seq, hash) FROM stdin;
 61	0	\\x
 62	0	\\x
 63	0	\\x
-21	7	\\xf9e5fae938a40326b5007c6ea6f0ecb5ccea42ad04ca49f7b8574b3ac03f83be
-0	1	\\x069eb9fb85fb955062d915baab72897256ec098325b7599a73d1c8e5fbc9da80
-14	5	\\x3d61580bbdb80278b7c2ada102ccad2a2e3de9ff90c0e693944038536e420ae6
-19	3	\\xeeb976d5a2d6d2a5bf23132a6e9502a871a410a0f974417edcd7d19205b281ce
+6	7	\\x25d18491dce3165e275cf5e591475c3fbdf2f7ba2c8ba09689f6fba464d5f02e
+0	1	\\x0843cf7b0b5c952f5f1da2e4c3f26fe0701c6c4598a1495791813fb907054fb1
+15	7	\\x971d176a76134e13d014960b60a5d23a76591059d806c3892fda51d21e95d42f
+31	3	\\xf942e0579aeae429f72ba5b71effadd347419e2ddefe7ea6d66067e51e39e13c
 \.
 COPY public.audit_stream (sent, owner, owned_till) FROM stdin;
 		0
 \.
 COPY public.blocks (id, expires_at, doc) FROM stdin;
-b1maqe7y2d4mcdxr46h4	1798234105549	{"agent":"fleet:revoked","reason":"misbehaved","by":"ops:root","created_at":"2026-12-25T20:28:25.549Z","expires_at":"2026-12-25T21:28:25.549Z"}
+b1mb5ba58qed8vm7k5dt	1798700794775	{"agent":"fleet:revoked","reason":"misbehaved","by":"ops:root","created_at":"2026-12-31T06:06:34.775Z","expires_at":"2026-12-31T07:06:34.775Z"}
 \.
 COPY public.fences (id, doc) FROM stdin;
 \.
 COPY public.goose_db_version (id, version_id, is_applied, tstamp) FROM stdin;
-1	0	t	2026-12-25 20:28:25.323705
-2	1	t	2026-12-25 20:28:25.335776
-3	2	t	2026-12-25 20:28:25.364361
+1	0	t	2026-12-31 06:06:34.40204
+2	1	t	2026-12-31 06:06:34.420988
+3	2	t	2026-12-31 06:06:34.528509
 \.
 COPY public.leases (id, session_id, turn, call_id, action, backend, principal, agent, state, end_reason, failed, stop_at, due_at, ended_at, token_key, key_id, sealed, doc, caveat_until) FROM stdin;
-l1maqe7y188r9h64e6aw	s1maqe7y0acr9ds7cdnw	1	ABTXXT3Q7B53QN377YEHSKQAE7	thread.forward	mail	corp:alice	fleet:completed	ended	completed		1798230505519	\N	1798230505532	\\x4d573168635755336554453454d9f2d698befa465921f4870e7d72144e2d90ba99cd6de85054b657050cdf63		\N	{"agents":["fleet:completed"],"args":{"to":"bob@example.com","thread":"42"},"holder":"6fp6FqpPclagkkkJZSMwGaYS4xPQ3b4tXnAikXxa23Q","approval":"a1maqe7y0v4xn3z1ydpv","issued":true,"name":"l1maqe7y188r9h64e6aw","created_at":"2026-12-25T20:28:25.512Z","expires_at":"2026-12-25T20:28:30.482Z","valid_until":"2026-12-25T20:28:31Z","how":"accepted"}	\N
-l1maqe7y3fdhphsmn950	s1maqe7y345g3zmbthbg	1	REOO4BTO5BWX35O7AKFBANMSY5	thread.read	mail	corp:alice	fleet:live	active			1798230510572	1798230510572	\N	\\x4d5731686357553365544e6d6a940c5b4f64f291f094cda04b2b98a520fe1f9011e0313a995e73f39b7ceec4	c9b4ee35565c2278	\\x0163396234656533353536356332323738c5d42cdb75c0e046ad9dfae3652cd0cdc46b4b0f9936f6e61dc9f06bbcc3d8496836b70bf6163cc96d04be32ca3c4f7148ed56d5e60b98630b40be667dbfed45c110ac1d543989a6d2e3982ce51db842971cb1f6176aa3b63f258648fd4e41209fd83b1543464bf9b77b7b9e7427c25354f089786969e8bf4f10c803f178bf600641520f0612ae6454faecb08452ea2585653b13289a75d5beb432dfe2e15eb9a7b0838fb62525e220f0ba0bd17f9403e9dc16ab757f7004e223f8ea6cf5c82ebc1ea2e8c9c5eb1102282175c543adc76aab6116e8f545e85949f4a55637b2b37bd161455b1f347bf75b9c7b1b137ee1f7e810cd943ffcae96a322127b1bace9ca1356f74a2e1202d11683592666c5db85220ddcc5cc928245299543df663d776ee2e4c3e7a9f131b2ef216023756016f103f63ffc34fbfaf03ea7d5b5ed5fe5fc816a578674be87610ccefe249ba99f87b59c870db8b76370c9b687635a2e89b8d85cd23bd661a35a56db52d556dbc176511ec1c2f7d1c7d5ffd921c8b5cfd4485123d59ee3c10b40aa192a2773d5edbae414434d53773b320be2b4fa0dd0d28c328ef57b4df836e5fb73b6c35cb15c0b35ca0a8b6cadb5449757737f322a68781ab4500fdd52bf9e6d0d1d42a06fa5f3281e5ae997a3d18626f49eae9260fcbc1746faa6ae3033fd23c922f8ab1c579bd25f8429a40e92bc2b49bd222f86a8e44ade8f72dbe569755ba68438a9691481b3651633c7d9337a4139f98bf95f40064044a9499d304551c2b111e3133a139b4f0c39ed8e96393c07e5147d1cd6d83bc7c1a06907dc16bf86a94e2afd70b0836d1b3c48f8e23588c7da164ec0f0ef4c636bc752b9f2036ae71a143dce5259cd86fdcaaaad1c5c736085cfe75d63469198576a9c9f146ba3b746d3b52eb3a46b3ab8999475b7e6a447c9ce3fff5567541abb3c3865358af0925130f32375ffbe	{"agents":["fleet:live"],"args":{"thread":"42"},"labels":["untrusted"],"holder":"6fp6FqpPclagkkkJZSMwGaYS4xPQ3b4tXnAikXxa23Q","issued":true,"name":"l1maqe7y3fdhphsmn950","created_at":"2026-12-25T20:28:25.583Z","expires_at":"2026-12-25T20:28:30.572Z","valid_until":"2026-12-25T20:28:31Z"}	\N
-l1maqe7y2aza99dh83mg	s1maqe7y22vdm57dyzm4	1	EKBWHMS7K2O4QGJL5HVIY5FEGV	thread.read	mail	corp:alice	fleet:revoked	ended	revoked		1798230505559	\N	1798230505566	\\x4d5731686357553365544a68878168fd6b97f93ab74d4cabda3c7a1271158e8b70ec046cb4ecdba5bd745f98		\N	{"agents":["fleet:revoked"],"args":{"thread":"42"},"labels":["untrusted"],"holder":"6fp6FqpPclagkkkJZSMwGaYS4xPQ3b4tXnAikXxa23Q","issued":true,"name":"l1maqe7y2aza99dh83mg","created_at":"2026-12-25T20:28:25.546Z","expires_at":"2026-12-25T20:28:30.538Z","valid_until":"2026-12-25T20:28:31Z","how":"accepted"}	\N
+l1mb5ba552twztzvk28j	s1mb5ba53pyb3vbss68b	1	IIQ4WDNITEFQ23OXTBCO3U7BVG	thread.forward	mail	corp:alice	fleet:completed	ended	completed		1798697194668	\N	1798697194718	\\x4d5731694e574a684e5455793fb06a13b4f08ace23bcdd4525f65912b5781d7b53ceaebce3ca1add784cf975		\N	{"agents":["fleet:completed"],"args":{"thread":"42","to":"bob@example.com"},"holder":"JzgUD_b8Tn4aRsNqnQwXfiRWnlpKIIxwqnmpk66ttRM","approval":"a1mb5ba542gj5pz9k6ze","issued":true,"name":"l1mb5ba552twztzvk28j","created_at":"2026-12-31T06:06:34.658Z","expires_at":"2026-12-31T06:06:39.614Z","valid_until":"2026-12-31T06:06:40Z","how":"accepted"}	\N
+l1mb5ba5aw81ccz2myqq	s1mb5ba5aqacxyk2056s	1	VK7OFOKRX5T44JZBUOLMNHAT7N	thread.read	mail	corp:alice	fleet:live	active			1798697199839	1798697199839	\N	\\x4d5731694e574a684e574633d33fc34d2d78fcfd2beb58af23d4df4ba672ad0ad69e29460c8ddabf69f1138b	4925495f6474cf74	\\x0134393235343935663634373463663734dba6c9fd0adae11fdff60d32f92472060710ae645200ea4b83dc75da47a15f862f89b2a7b665aacb13afe17287d698d80f6ab0e63b4539a6dabb9fc6669de4e4b30f171f78b3b46c84c245b574cc07aef57568f1e414dba2beab73c2574f5dc3c5bfa1d99b25835c6da1ce6239723ca93366e74178354848c19b7ba2c5c92c0cf614a34399425c9ab547c594f62fd2d075b68b5f11f06066005056f218fa428430f4eaed685479549ed97d754d1818ed6ce60614d6b221c80897cc383883eecec0a0b7d5f22ab9c8a623f41c277ffd95f6eefbeb4634e7f944531ffff12f0a972344a9452828093948a0f63e2d52a9cd162561ecafb6fa4574dbac8ddd74ab9d576987be4c2ee65acf836070f9f3a504517daa1ace7222d9f87a55d4387e05bbbfe52837b0dd6e86862bd32fd2e84770f2e97f5a482aa7ed8b8dc9d9081c376c8f490fa6c354c4e1ae517c523dff4991c9107744430119b9f1f0700229091311a36479bf9d551f278402f63e1d6afc9a36b53901ba94adb85ca5630946d752f3a4bb61e6d93df948ded9b0aff7e07d27047bf221a571535d36aecedd017e7e6fe8342ebce4af28a54fec2a45754c639e0da0337e726b6cd30942a3e07cc5a5c713939c5fec483e95f045442e21efb841b70a4291c645c707e843db1a1a4990d8db6b8c214169089b2e4fa9b5729b11a1bb1f660b27afb2a8a5620f053d74d86e913559a0c8def4749dd2f89b1487c2b8a7ece382eacb7f211551aea832d8b4edaccfb2bc5f56ca15ef2cfdecfbcf524aca69bf2a78579a0bc1e7e7044fedf8efbcd9a8f3f5fd39eb393211ffaf0cbf687097cdf9e2594006cbb3a8017da1eea67cc15fd500b3491c0e61b8a3056f2f361bd60462c8fa6896d498b93c4c329795ba703da8f532b44d2bb5ec6089be4c2d0927e9308f4f826680c647e96bbbdba0830ef04e8dcc5e9d7e12274303ca417ff4	{"agents":["fleet:live"],"args":{"thread":"42"},"labels":["untrusted"],"holder":"JzgUD_b8Tn4aRsNqnQwXfiRWnlpKIIxwqnmpk66ttRM","issued":true,"name":"l1mb5ba5aw81ccz2myqq","created_at":"2026-12-31T06:06:34.844Z","expires_at":"2026-12-31T06:06:39.839Z","valid_until":"2026-12-31T06:06:40Z"}	\N
+l1mb5ba5886tc5jntey9	s1mb5ba57cjdcjvrgg5q	1	42VPSWZZR7JBFM3KMX7LM4ZQNY	thread.read	mail	corp:alice	fleet:revoked	ended	revoked		1798697194801	\N	1798697194823	\\x4d5731694e574a684e546734d3935ad3c516e9e0d4a8317bce1f71143dc588a06f22f3d2e629095cad3268ea		\N	{"agents":["fleet:revoked"],"args":{"thread":"42"},"labels":["untrusted"],"holder":"JzgUD_b8Tn4aRsNqnQwXfiRWnlpKIIxwqnmpk66ttRM","consent":"q1mb5ba57y5wfjv3kgjy","issued":true,"name":"l1mb5ba5886tc5jntey9","created_at":"2026-12-31T06:06:34.76Z","expires_at":"2026-12-31T06:06:39.732Z","valid_until":"2026-12-31T06:06:40Z","how":"accepted"}	\N
 \.
 COPY public.ledger (name, key, value, forget_at) FROM stdin;
-issuer keys	c9b4ee35565c2278	\\x	253370764800000
-keys in use	c9b4ee35565c2278	\\x323032362d31322d32355432303a32383a34302e3433363039383937395a	253370764800000
+issuer keys	4925495f6474cf74	\\x	253370764800000
+keys in use	4925495f6474cf74	\\x323032362d31322d33315430363a30363a34392e353935353434355a	253370764800000
 backend types	mail	\\x746f6b656e	253370764800000
 \.
 COPY public.origin (place) FROM stdin;
 16483:727
 \.
+COPY public.questions (id, session_id, turn, call_id, action, owner, owner_turn, verdict, reply, expires_at, doc) FROM stdin;
+q1mb5ba57y5wfjv3kgjy	s1mb5ba57cjdcjvrgg5q	1	42VPSWZZR7JBFM3KMX7LM4ZQNY	thread.read	s1mb5ba57cjdcjvrgg5q	1	approved	turn	1798698094755	{"owner":"s1mb5ba57cjdcjvrgg5q","owner_turn":1,"principal":"corp:alice","agents":["fleet:revoked"],"args":{"thread":"42"},"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"ttl_seconds":300,"verdict":"approved","reply":"turn","created_at":"2026-12-31T06:06:34.75Z","closed_at":"2026-12-31T06:06:34.755Z","expires_at":"2026-12-31T06:21:34.755Z"}
+\.
 COPY public.restores (at) FROM stdin;
 \.
 COPY public.sessions (id, principal, agent, due_at, ended_at, doc) FROM stdin;
-s1maqe7y0acr9ds7cdnw	corp:alice	fleet:completed	\N	1798230505519	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:completed"],"task":"completed","turn":{"n":1,"intent":{"limits":[{"type":"thread.forward","args":{"thread":["42"],"to":["bob@example.com"]}}]},"request":"zgOQ9gHWpnspHqaLP6uPpMRLmU71JKtQ52lvnrRUfLg=","approvals":1},"created_at":"2026-12-25T20:28:25.482Z","expires_at":"2026-12-25T20:28:30.482Z","last_active":"2026-12-25T20:28:25.499Z","end_reason":"completed"}
-s1maqe7y22vdm57dyzm4	corp:alice	fleet:revoked	\N	1798230505559	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:revoked"],"task":"revoked","seen":{"untrusted":1},"turn":{"n":1,"intent":{"limits":[{"type":"thread.read","args":{"thread":["42"]}}]},"request":"1egf8pK5GXLHeke/vvc/bJYJ6kqL6h/3MfropF4T3FQ="},"created_at":"2026-12-25T20:28:25.538Z","expires_at":"2026-12-25T20:28:30.538Z","last_active":"2026-12-25T20:28:25.542Z","end_reason":"revoked"}
-s1maqe7y345g3zmbthbg	corp:alice	fleet:live	1798230510572	\N	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:live"],"task":"live","seen":{"untrusted":1},"turn":{"n":1,"open":true,"intent":{"limits":[{"type":"thread.read","args":{"thread":["42"]}}]},"request":"1egf8pK5GXLHeke/vvc/bJYJ6kqL6h/3MfropF4T3FQ="},"created_at":"2026-12-25T20:28:25.572Z","expires_at":"2026-12-25T20:28:30.572Z","last_active":"2026-12-25T20:28:25.578Z"}
+s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed	\N	1798697194668	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:completed"],"task":"completed","turn":{"n":1,"intent":{"limits":[{"type":"thread.forward","args":{"thread":["42"],"to":["bob@example.com"]}}]},"request":"lVQOgvaedV13kUOkt+DqA7EAuaPoG156Qt+RRwC6IqM=","approvals":1},"created_at":"2026-12-31T06:06:34.614Z","expires_at":"2026-12-31T06:06:39.614Z","last_active":"2026-12-31T06:06:34.626Z","end_reason":"completed"}
+s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked	\N	1798697194801	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:revoked"],"task":"revoked","seen":{"untrusted":1},"turn":{"n":1,"intent":{"limits":[],"asking_limits":[{"type":"thread.read","args":{"thread":["42"]},"ask":true}]},"request":"L26pjnxh4wu+WeSW3SVCy2dftyKKPk42sdAM20dVcBc=","questions":1},"created_at":"2026-12-31T06:06:34.732Z","expires_at":"2026-12-31T06:06:39.732Z","last_active":"2026-12-31T06:06:34.75Z","end_reason":"revoked"}
+s1mb5ba5aqacxyk2056s	corp:alice	fleet:live	1798697199839	\N	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:live"],"task":"live","seen":{"untrusted":1},"turn":{"n":1,"open":true,"intent":{"limits":[{"type":"thread.read","args":{"thread":["42"]}}]},"request":"c/Is6n2nx8h62LvLejNLqCN1Qq5GDj9PQbMNyLAqHDg="},"created_at":"2026-12-31T06:06:34.839Z","expires_at":"2026-12-31T06:06:39.839Z","last_active":"2026-12-31T06:06:34.843Z"}
 \.
 COPY public.used_once (id, forget_at) FROM stdin;
-\\x957b687ef174fbd1cf7308d1588639eb	1798230625000
-\\xe66ea02e1bda034601bc24a0cccd6d1e	1798230625000
-\\xdedde39fcbde16f10fdd8c417509c29e	1798230625000
-\\xeda00a74b6b466c90356764ed7083b60	1798230625000
-\\x268ee42d6fdc0f935664d953eb3b0ec3	1798230625000
-\\xdd663a589b3664fe9f49345b94a2c6dc	1798230625000
-\\x4abc77d0cd9f75eb1b789c424d0bd4c0	1798230625000
-\\xf71a2ec3c9f0be43c44bde34b11d9c06	1798230625000
-\\x5c7eabc33bac7953ccce92bf1d37c17c	1798230625000
-\\xcbc37ba07a8b1f531d9ba0631e93b392	1798230625000
-\\xaf1372a2b5ed0020b9c2cd8ef55fecc9	1798230625000
+\\x6f4298074d9dae0b8183c3e3cb4d3373	1798697314000
+\\xe53d1dba83b23855aa52087c49ffa4ed	1798697314000
+\\xcb634138355ae5ddc16ec2051299ef66	1798697314000
+\\x30b920490977f9779508727a42000f92	1798697314000
+\\x8278553083a8e55d70c081ce80c48606	1798697314000
+\\xd72811b5234782a60aa08f7392fa92f8	1798697314000
+\\x81cc7f64ab1e3885e2565d98756404d7	1798697314000
+\\xc78c7b4f746baabbe0c48eff398c080b	1798697314000
+\\x06c54cfc82baec9f81e8d5457d3cdf1b	1798697314000
+\\xbafec1523034af3a5e4074aac2958d3b	1798697314000
+\\x0a9a8aa28fa70528962082ae84c1ddbf	1798697314000
+\\x1b21461a41c135e6bcab6eb86c758d1e	1798697314000
+\\x398ac7429ecb063a82579ca796dd8a5d	1798697314000
+\\xf972b460f190306c5c53bdd15228ea8f	1798697314000
+\\x96b3a4994510be0456a18c4921713502	1798697314000
+\\xca24a61287f81568b2c5971b1535685a	1798697314000
 \.
-SELECT pg_catalog.setval('public.audit_id_seq', 16, true);
+SELECT pg_catalog.setval('public.audit_id_seq', 18, true);
 SELECT pg_catalog.setval('public.goose_db_version_id_seq', 3, true);
 ALTER TABLE ONLY public.approvals
     ADD CONSTRAINT approvals_pkey PRIMARY KEY (id);
@@ -288,6 +311,8 @@ ALTER TABLE ONLY public.leases
     ADD CONSTRAINT leases_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY public.ledger
     ADD CONSTRAINT ledger_pkey PRIMARY KEY (name, key);
+ALTER TABLE ONLY public.questions
+    ADD CONSTRAINT questions_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY public.sessions
     ADD CONSTRAINT sessions_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY public.used_once
@@ -305,6 +330,8 @@ CREATE INDEX leases_held ON public.leases USING btree (agent) WHERE (state = ANY
 CREATE INDEX leases_pending ON public.leases USING btree (id) WHERE (state = 'pending'::text);
 CREATE INDEX leases_revoking ON public.leases USING btree (id) WHERE (state = 'revoking'::text);
 CREATE INDEX leases_token ON public.leases USING btree (token_key) WHERE (token_key IS NOT NULL);
+CREATE UNIQUE INDEX questions_call ON public.questions USING btree (session_id, turn, call_id, action);
+CREATE INDEX questions_owner ON public.questions USING btree (owner, expires_at);
 CREATE INDEX sessions_agent ON public.sessions USING btree (agent, ended_at);
 CREATE INDEX sessions_due ON public.sessions USING btree (due_at) WHERE (due_at IS NOT NULL);
 CREATE INDEX sessions_ended ON public.sessions USING btree (ended_at);

@@ -1,5 +1,5 @@
-url: http://127.0.0.1:42247
-listen: 127.0.0.1:42247
+url: http://127.0.0.1:46413
+listen: 127.0.0.1:46413
 providers:
   - {name: corp, for: principal, issuer: https://corp.example.com, audience: issuer, jwks_file: corp.json}
   - {name: fleet, for: agent, issuer: https://fleet.example.com, audience: issuer, jwks_file: fleet.json}
