@@ -107,20 +107,24 @@ func TestARelayLeavesOtherStreamsAlone(t *testing.T) {
 func TestARelayedAgentCannotOpenTheRealTerminal(t *testing.T) {
 	t.Parallel()
 	u := mappedUser(t)
-	u.writeScript("agent", `for path in $1 /proc/$2/fd/0 /proc/$(ps -o ppid= $PPID | tr -d ' ')/fd/0; do
-	(: >$path || : <$path) 2>/dev/null && echo "opened $path"; (: <$path) 2>/dev/null && echo "opened $path"
+	u.writeScript("agent", `for path in $1 /proc/$2/fd/0 /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/fd/0; do
+	{ (: >$path) || (: <$path); } 2>/dev/null && echo "opened $path"
 done
 ls -l /proc/$$/fd /proc/$PPID/fd 2>/dev/null | grep "$1\$"
 echo own >$(tty)`)
 	pane := u.atShell()
 	for _, flags := range []string{"", "--write /dev/pts "} {
-		pane.Type(relayedRun + flags + "sh agent $REAL $$; : </dev/tty\r")
+		pane.Type(relayedRun + flags + "sh agent $REAL $$\r")
 		pane.Await("^own$")
 		if screen := pane.Screen(); strings.Contains(screen, "opened") || strings.Contains(screen, "->") {
 			t.Fatalf("with %q the agent reached the terminal", flags)
 		}
 		awaitShell(pane, 0)
 	}
+	// The lock has gone with the run.
+	pane.Type("$RUN --write /dev/pts sh agent $REAL $$\r")
+	pane.Await("^opened /dev/pts")
+	awaitShell(pane, 0)
 	pane.Type(relayedRun + "--unconfined sh agent $REAL $$\r")
 	pane.Await("^issuer: confinement is off, so the agent could reach this terminal(?s:.*)^opened /dev/pts")
 }

@@ -44,7 +44,9 @@ const (
 // keyDecoder splits a terminal's input into keys. Together, their raw bytes are the input.
 type keyDecoder struct {
 	unfinished string
-	pasting    bool
+	// passed is how many bytes at the start of unfinished were already part of a key.
+	passed  int
+	pasting bool
 }
 
 func (d *keyDecoder) decode(input string) (keys []key) {
@@ -64,10 +66,14 @@ func (d *keyDecoder) decode(input string) (keys []key) {
 			k = classify(k.raw)
 			d.pasting = k.kind == pasteStart
 		}
+		k.raw, d.passed = k.raw[d.passed:], 0
 		keys, s = append(keys, k), s[n:]
 	}
 	if len(s) > maxSequence {
-		keys, s = append(keys, key{kind: report, raw: s}), ""
+		// Pass on most of it, but keep its opening bytes, so that the rest of a long reply is not read as typing.
+		const opening = 2
+		keys = append(keys, key{kind: report, raw: s[d.passed : len(s)-1]})
+		s, d.passed = s[:opening]+s[len(s)-1:], opening
 	}
 	d.unfinished = s
 	return keys
@@ -75,15 +81,15 @@ func (d *keyDecoder) decode(input string) (keys []key) {
 
 // flush ends what is unfinished, once no more has come for a while. That is how Esc is told from an escape sequence.
 func (d *keyDecoder) flush() []key {
-	rest := key{raw: d.unfinished}
+	rest := *d
 	*d = keyDecoder{}
-	switch rest.raw {
+	switch rest.unfinished {
 	case "":
 		return nil
 	case "\x1b":
-		rest.kind = keyEscape
+		return []key{{kind: keyEscape, raw: rest.unfinished}}
 	}
-	return []key{rest}
+	return []key{{raw: rest.unfinished[rest.passed:]}}
 }
 
 func pastedLength(s string) int {
@@ -112,8 +118,11 @@ func keyLength(s string) int {
 		return fixed(len(csi) + 4)
 	case strings.HasPrefix(s, "\x1bO"):
 		return finalByteEnd(s, 2, '?')
-	case len(s) > 1 && s[0] == escape && (s[1] == '\r' || s[1] == backspace): // With Alt.
-		return 2
+	case len(s) > 1 && s[0] == escape && (s[1] == '\r' || s[1] >= backspace): // With Alt.
+		if n := tokenLength(s[1:]); n > 0 {
+			return n + 1
+		}
+		return 0
 	}
 	// A program can have the terminal reply with 8-bit controls.
 	switch control, size := eightBitControl(s); control {

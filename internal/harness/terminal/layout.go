@@ -207,7 +207,7 @@ func shortDuration(d time.Duration) string {
 // paint returns what draws rows over the whole screen, and leaves the cursor after the last.
 func paint(rows []row, screen size) string {
 	var out strings.Builder
-	out.WriteString(background)
+	out.WriteString(background + white)
 	for i := range screen.rows {
 		// Spaces, because not every terminal erases with the background colour.
 		fmt.Fprintf(&out, "%s%dH%s", csi, i+1, strings.Repeat(" ", screen.columns))

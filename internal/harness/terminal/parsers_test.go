@@ -26,7 +26,7 @@ var keyCases = map[string]key{
 	"\x1b[I": {kind: report}, "\x9b0n": {kind: report}, "\u009dly\r\u009c": {kind: report},
 
 	// Other keys, with a modifier, released, unfinished, or from the mouse.
-	"\n": {}, "\x1b\r": {}, "\x1b[13;2u": {}, "\x1b[27;2;13~": {}, "\x1b[99;6u": {}, "\x1b[27;1:3u": {}, "\x1by": {}, "\x1b[A": {},
+	"\n": {}, "\x1b\r": {}, "\x1b[13;2u": {}, "\x1b[27;2;13~": {}, "\x1b[99;6u": {}, "\x1b[27;1:3u": {}, "\x1by": {}, "\x1bé": {}, "\x1b[A": {},
 	"\x1bOA": {}, "\x1b[57441;2u": {}, "\x1b[1": {}, "\x1b[M yn": {}, "\x1b[<0;1;1M": {},
 }
 
@@ -37,6 +37,23 @@ func TestKeysInEachEncoding(t *testing.T) {
 		if got := append(d.decode(raw), d.flush()...); !slices.Equal(got, []key{want}) {
 			t.Errorf("%q is %+v, want %+v", raw, got, want)
 		}
+	}
+}
+
+func TestALongReplyIsNotTyping(t *testing.T) {
+	var d keyDecoder
+	var raw strings.Builder
+	parts := []string{"\x1b]52;c;", strings.Repeat("y", maxSequence), "y123\r", strings.Repeat("y", maxSequence) + "\x1b", "\\"}
+	for _, part := range parts {
+		for _, k := range d.decode(part) {
+			raw.WriteString(k.raw)
+			if k.kind != report {
+				t.Fatalf("%.20q is of kind %d", k.raw, k.kind)
+			}
+		}
+	}
+	if raw.String() != strings.Join(parts, "") || d.decode("y")[0].kind != keyText {
+		t.Error("the reply was changed, or did not end")
 	}
 }
 

@@ -105,9 +105,10 @@ func (r *Relay) route(keys []key) {
 			r.forward(k)
 		case k.kind != keyOther:
 			changed = true
-			if answer, settled := r.shown.press(k); settled {
-				r.shown.answer <- answer
-				r.remove(r.shown, answer)
+			asked := r.shown
+			if answer, settled := asked.press(k); settled {
+				r.remove(asked, answer)
+				asked.answer <- answer
 			}
 		}
 	}

@@ -50,7 +50,7 @@ type order struct {
 
 // drive runs in tmux. It relays that terminal, plays the agent and the broker, and reports what happens in lines.
 func drive(socket string) error {
-	test, err := net.Dial("unix", socket)
+	test, err := net.Dial("unix", socket) //nolint:gosec // The test names it.
 	if err != nil {
 		return err
 	}
@@ -288,8 +288,9 @@ func TestTheAgentsScreenIsAsItWouldHaveBeen(t *testing.T) {
 func TestAProgramOnTheAlternateScreenRedraws(t *testing.T) {
 	r := newRig(t)
 	// The program is a second tmux, whose pane prints nothing more.
-	r.send(order{Run: []string{testenv.Tool(t, "tmux", "tmux"), "-S", "inner", "-f", os.DevNull,
-		"new-session", "echo drawn once; read x", ";", "set", "destroy-unattached", "on", ";", "set", "status", "off"}})
+	tmux, socket := testenv.Tool(t, "tmux", "tmux"), r.driver.LocalAddr().String()+"2"
+	t.Cleanup(func() { _ = exec.Command(tmux, "-S", socket, "kill-server").Run() }) //nolint:gosec // The test's own server.
+	r.send(order{Run: []string{tmux, "-S", socket, "-f", os.DevNull, "new-session", "echo drawn once; read x", ";", "set", "status", "off"}})
 	r.Await(`\Adrawn once\z`)
 	once, _ := r.ask(write)
 	r.Type(once + "\r")

@@ -22,6 +22,7 @@ var modes = [...]mode{
 	{"?69", false, false},   // Left and right margins.
 	{"?2004", false, true},  // Pastes are marked.
 	{"?2026", false, false}, // Drawing is put off.
+	{"?9001", false, false}, // Keys come in the encoding of Windows.
 }
 
 func (m mode) sequence(on bool) string {
