@@ -27,6 +27,21 @@ var (
 	harmlessPrefixes = []string{"LC_", "GIT_AUTHOR_", "GIT_COMMITTER_"}
 )
 
+// developmentVars are settings of toolchains and terminals, which a run passes on to its agent. Unlike harmless ones
+// they can hold a registry's URL, so the workspace takes any login out of their values. The variables that name a
+// cache or a file of settings are not here: the workspace sets those.
+var developmentVars = regexp.MustCompile(
+	`^(GO(FLAGS|PROXY|NOPROXY|PRIVATE|SUMDB|NOSUMDB|INSECURE|VCS|ROOT|TOOLCHAIN|WORK|OS|ARCH|AMD64|ARM|ARM64|EXPERIMENT|DEBUG|FIPS140)` +
+		`|GO(MAXPROCS|MEMLIMIT|GC|111MODULE)|CGO_(ENABLED|(C|CPP|CXX|LD)FLAGS)` +
+		`|CC|CXX|AR|(C|CPP|CXX|LD)FLAGS|CPATH|(LD_)?LIBRARY_PATH|PKG_CONFIG_PATH|CMAKE_PREFIX_PATH|JAVA_HOME` +
+		`|RUSTUP_(HOME|TOOLCHAIN|DIST_SERVER)|RUST(DOC)?FLAGS|RUST_(BACKTRACE|LOG)` +
+		`|CARGO_(INCREMENTAL|BUILD_(JOBS|TARGET)|NET_(OFFLINE|RETRY)|TERM_COLOR|REGISTRIES_\w+_(INDEX|PROTOCOL))` +
+		`|NODE_(ENV|PATH)|NVM_(DIR|BIN|INC)|FNM_(DIR|MULTISHELL_PATH)|VOLTA_HOME|COREPACK_NPM_REGISTRY` +
+		`|VIRTUAL_ENV|PYTHON(PATH|UNBUFFERED|DONTWRITEBYTECODE|UTF8|IOENCODING|HASHSEED|WARNINGS)|CONDA_(PREFIX|DEFAULT_ENV)` +
+		`|UV_(INDEX|DEFAULT_INDEX|(EXTRA_)?INDEX_URL|FIND_LINKS|OFFLINE|NATIVE_TLS|PYTHON|PYTHON_(INSTALL_DIR|PREFERENCE|DOWNLOADS))` +
+		`|(PY|RB|NOD|GO)ENV_(ROOT|VERSION)|ASDF_(DIR|DATA_DIR|\w+_VERSION)|MISE_(DATA_DIR|\w+_VERSION)|SDKMAN_DIR` +
+		`|HOMEBREW_(PREFIX|CELLAR|REPOSITORY)|TERM_PROGRAM_VERSION|FORCE_COLOR|CLICOLOR(_FORCE)?|SOURCE_DATE_EPOCH)$`)
+
 // dangerous matches the variables that change which code a program runs, whom it trusts or
 // where its traffic goes, and those with which we confine it. No such list is complete: it stops
 // a backend's mistake, and data from upstream that becomes a name. The issuer itself is trusted.

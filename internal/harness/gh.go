@@ -19,9 +19,7 @@ var ghItem = regexp.MustCompile(`^((?i:https?)://[^/]+/[^/]+/[^/]+)/(issues|pull
 func fetchForGH(ctx context.Context, args []string) (delivery, error) {
 	repo, hosts := ghTarget(args)
 	if repo == "" {
-		// gh itself passes over a remote that is not on GH_HOST.
-		remote, _ := exec.Command("git", "remote", "get-url", "origin").Output() // There may be none.
-		repo = repoOf(string(remote))
+		repo = ghDefaultRepo()
 	}
 	return fetchForOrigin(ctx, "gh", repo, func(origin string) error {
 		for _, host := range hosts {
@@ -32,6 +30,43 @@ func fetchForGH(ctx context.Context, args []string) (delivery, error) {
 		return nil
 	})
 }
+
+// ghDefaultRepo returns the repository that gh uses when a command names none: the one that `gh repo set-default` chose,
+// or else that of the first remote in gh's order. Like gh, it passes over the remotes of other hosts.
+func ghDefaultRepo() string {
+	// Both fail outside a repository.
+	remotes, _ := exec.Command("git", "remote", "-v").Output()
+	defaults, _ := exec.Command("git", "config", "--get-regexp", `^remote\..*\.gh-resolved$`).Output()
+	site := withoutPort(cmp.Or(hostOf(os.Getenv(originVar("gh"))), os.Getenv("GH_HOST")))
+	var names []string
+	repos := map[string]string{}
+	for line := range strings.Lines(string(remotes)) {
+		fields := strings.Fields(line)
+		if len(fields) < 2 || repos[fields[0]] != "" {
+			continue
+		}
+		repos[fields[0]] = repoOf(fields[1])
+		if host := withoutPort(hostOf(fields[1])); host != "" && (site == "" || strings.TrimPrefix(host, "ssh.") == site) {
+			names = append(names, fields[0])
+		}
+	}
+	rank := func(name string) int {
+		return slices.Index([]string{"origin", "github", "upstream"}, strings.ToLower(name))
+	}
+	slices.SortStableFunc(names, func(a, b string) int { return rank(b) - rank(a) })
+	for _, name := range names {
+		if _, rest, ok := strings.Cut(string(defaults), "remote."+name+".gh-resolved "); ok {
+			chosen, _, _ := strings.Cut(rest, "\n")
+			return cmp.Or(repoOf(chosen), repos[name]) // It is "base", or another repository.
+		}
+	}
+	if names == nil {
+		return repos["origin"] // Its host may be an alias in the user's SSH settings.
+	}
+	return repos[names[0]]
+}
+
+func withoutPort(host string) string { return gitHubSite((&url.URL{Host: host}).Hostname()) }
 
 // ghTarget finds the repository of a gh command, and the hosts that it names, in the places where gh does.
 func ghTarget(args []string) (repo string, hosts []string) {

@@ -1,42 +1,57 @@
 package harness
 
 import (
+	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
+	"slices"
 
+	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/workspace"
 )
 
 // projectRoot returns the top of the repository, or else the working folder.
 func projectRoot() string { return workspace.Root() }
 
-// projectStateDir returns the folder that keeps the project's state between runs, and makes it if need be. The agent
-// is given only its subfolder "cache".
+// projectStateDir returns the folder that keeps the project's state between runs, and makes it if need be. Only its
+// subfolder "cache" is granted by the workspace.
 func projectStateDir() (string, error) { return workspace.StateDir() }
 
 // setUpWorkspace gives the agent what everyday development needs.
 func (l *launch) setUpWorkspace() error {
-	for tool := range l.broker.Tools {
-		if path, err := exec.LookPath(tool); err == nil {
-			l.policy.Read = append(l.policy.Read, path)
-		}
+	flags, dir := l.opts.Confine, filepath.Join(l.dir, "workspace")
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
 	}
-	l.env["GIT_CONFIG_GLOBAL"] = filepath.Join(l.dir, tempDir, "gitconfig")
-	return os.WriteFile(l.env["GIT_CONFIG_GLOBAL"], []byte(gitIdentity()), 0o600)
+	hide := slices.DeleteFunc(slices.Concat(l.policy.Hide, flags.Hide, confine.LongLivedCredentials()), func(path string) bool {
+		return path == "" || flags.exposes(path)
+	})
+	result, err := workspace.Prepare(workspace.Options{
+		Dir: dir, Temp: filepath.Join(l.dir, tempDir), Env: l.env, Variables: developmentVars, Chosen: flags.Env,
+		Read: slices.Concat(l.policy.Read, flags.Read), Write: slices.Concat(l.policy.Write, flags.Write),
+		Expose: flags.Expose, Hide: hide, Unconfined: flags.Off || lacksLandlock(),
+		Programs:  slices.AppendSeq([]string{l.cmd.Path}, maps.Keys(l.broker.Tools)),
+		GitOrigin: l.env[originVar("git")], MayWrite: l.keepsPATHSafe,
+	})
+	if err != nil {
+		return err
+	}
+	for _, text := range result.Notices {
+		notice("%s", text)
+	}
+	l.policy.Read = append(l.policy.Read, result.Read...)
+	l.policy.Write = append(l.policy.Write, result.Write...)
+	l.policy.Hide = append(l.policy.Hide, result.Hide...)
+	return l.recordLimits(result.Hidden, result.Writable)
 }
 
-// gitIdentity returns a git config with only the user's name and email address. Their real config may hold tokens.
-func gitIdentity() string {
-	text := "[core]\nexcludesFile = /dev/null\nattributesFile = /dev/null\n[user]\n"
-	// It fails if neither is set.
-	out, _ := exec.Command("git", "config", "--global", "--includes", "--null", "--get-regexp", `^user\.(name|email)$`).Output()
-	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-	for entry := range strings.SplitSeq(string(out), "\x00") {
-		if key, value, ok := strings.Cut(strings.TrimPrefix(entry, "user."), "\n"); ok {
-			text += key + ` = "` + escape.Replace(value) + "\"\n"
-		}
-	}
-	return text
+func lacksLandlock() bool {
+	plan, err := confine.Prepare(confine.Policy{})
+	return err == nil && slices.ContainsFunc(plan.Gaps, func(gap confine.Gap) bool { return gap.Name == "files" })
+}
+
+// keepsPATHSafe reports whether the run would pass checkPATH with folder writable.
+func (l *launch) keepsPATHSafe(folder string) bool {
+	plan, err := confine.Prepare(confine.Policy{Write: []string{folder}})
+	return err == nil && l.opts.checkPATH(confinement{plan: plan}) == nil
 }

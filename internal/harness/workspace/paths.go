@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,14 +24,15 @@ var defaultPaths = map[string]string{
 	"PYENV_ROOT": "~/.pyenv", "RBENV_ROOT": "~/.rbenv", "NODENV_ROOT": "~/.nodenv", "GOENV_ROOT": "~/.goenv", "SDKMAN_DIR": "~/.sdkman",
 	"UV_PYTHON_INSTALL_DIR": "$XDG_DATA_HOME/uv/python", "RUSTUP_HOME": "~/.rustup", "CARGO_HOME": "~/.cargo",
 
-	"GOENV": "$XDG_CONFIG_HOME/go/env", "NPM_CONFIG_USERCONFIG": "~/.npmrc",
+	"GOPATH": "~/go", "GOMODCACHE": "$GOPATH/pkg/mod", "GOENV": "$XDG_CONFIG_HOME/go/env", "NPM_CONFIG_USERCONFIG": "~/.npmrc",
 }
 
 // userPath expands a leading ~ or $VARIABLE by the user's environment. It returns "" unless the result is absolute.
 func userPath(path string) string {
 	first, rest, _ := strings.Cut(path, "/")
 	if name, ok := strings.CutPrefix(first, "$"); ok {
-		if first = os.Getenv(name); !filepath.IsAbs(first) {
+		// GOPATH is a list, whose first folder counts.
+		if first, _, _ = strings.Cut(os.Getenv(name), ":"); !filepath.IsAbs(first) {
 			first = userPath(defaultPaths[name])
 		}
 	} else if first == "~" {
@@ -66,6 +68,15 @@ func withinAny(path string, folders []string) bool {
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
+}
+
+// glob returns the paths under dir that match pattern. The name of dir is no part of the pattern.
+func glob(dir, pattern string) []string {
+	found, _ := fs.Glob(os.DirFS(dir), pattern) // The patterns are well formed.
+	for i, name := range found {
+		found[i] = filepath.Join(dir, name)
+	}
+	return found
 }
 
 // readStart returns the first limit bytes of a regular file, or else "". A named pipe does not block it.

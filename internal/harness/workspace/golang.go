@@ -1,0 +1,65 @@
+package workspace
+
+import (
+	"cmp"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// defaultGoProxy is Go's own default.
+const defaultGoProxy = "https://proxy.golang.org,direct"
+
+// goSettings returns what `go env -w` has saved.
+func (s *setup) goSettings() map[string]string {
+	values := map[string]string{}
+	if os.Getenv("GOENV") == "off" {
+		return values
+	}
+	for line := range strings.Lines(s.settings("$GOENV")) {
+		if name, value, _ := strings.Cut(strings.TrimSpace(line), "="); value != "" {
+			values[name] = value
+		}
+	}
+	return values
+}
+
+// setUpGo lets Go read the user's modules, if it has been given a module cache of its own.
+func (s *setup) setUpGo() {
+	if !within(s.Env["GOMODCACHE"], s.cache) {
+		return
+	}
+	// Otherwise the cache is read-only, and not even its owner can remove it.
+	s.set("GOFLAGS", strings.TrimSpace(s.Env["GOFLAGS"]+" -modcacherw"))
+	saved := s.goSettings()
+	paths := filepath.SplitList(cmp.Or(os.Getenv("GOPATH"), saved["GOPATH"], userPath("$GOPATH")))
+	// Only code from before modules needs the user's GOPATH, and a list breaks $(go env GOPATH)/bin.
+	if mode := s.Env["GO111MODULE"]; mode == "off" || mode == "auto" {
+		s.set("GOPATH", strings.Join(append([]string{s.Env["GOPATH"]}, paths...), string(filepath.ListSeparator)))
+	}
+	modules := cmp.Or(os.Getenv("GOMODCACHE"), saved["GOMODCACHE"])
+	if modules == "" && len(paths) > 0 {
+		modules = filepath.Join(paths[0], "pkg", "mod")
+	}
+	if downloads := filepath.Join(modules, "cache", "download"); s.read(downloads) {
+		s.set("GOPROXY", withFallback(cmp.Or(s.Env["GOPROXY"], defaultGoProxy), (&url.URL{Scheme: "file", Path: downloads}).String()))
+	}
+}
+
+// withFallback puts a proxy after the others in a GOPROXY list, for when they fail. Before them, its old list of
+// versions would decide what @latest is.
+func withFallback(list, proxy string) string {
+	if list == "off" {
+		return proxy + ",off"
+	}
+	if list == "direct" {
+		return list
+	}
+	for _, last := range []string{",direct", "|direct", ",off", "|off"} {
+		if others, ok := strings.CutSuffix(list, last); ok {
+			return others + "|" + proxy + last
+		}
+	}
+	return list + "|" + proxy
+}

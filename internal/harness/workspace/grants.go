@@ -1,0 +1,156 @@
+package workspace
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+)
+
+// hideCredentials comes before any grant, so that none collides with what it hides.
+func (s *setup) hideCredentials() {
+	s.private = confine.FindHidden(s.Hide)
+	s.result.Hidden = s.private.List()
+	for _, path := range confine.ToolCredentials(s.Chosen) {
+		s.hide(path)
+	}
+	for _, path := range managersSettings() {
+		if holdsSecret(readText(path)) {
+			s.hide(path)
+		}
+	}
+}
+
+// hide keeps a credential from the agent, unless the user gave it that.
+func (s *setup) hide(path string) {
+	switch hidden := confine.FindHidden([]string{path}); {
+	case s.named(path) || slices.ContainsFunc(hidden.List(), s.named) || slices.ContainsFunc(s.given, hidden.Covers):
+	case hidden.Linked():
+		s.unhideable = append(s.unhideable, realPath(path))
+	default:
+		s.result.Hide, s.result.Hidden = append(s.result.Hide, path), append(s.result.Hidden, hidden.List()...)
+	}
+}
+
+// named reports whether the user granted path, by itself or with a folder that is less than the whole home.
+func (s *setup) named(path string) bool {
+	home := realPath(userPath("~"))
+	return slices.ContainsFunc(s.given, func(given string) bool {
+		return !within(home, given) && (within(realPath(path), given) || within(path, given))
+	})
+}
+
+// passes reports whether a flag passes a variable on. Case is ignored, as npm ignores it.
+func (s *setup) passes(name string) bool {
+	return slices.ContainsFunc(s.Chosen, func(chosen string) bool { return strings.EqualFold(chosen, name) && os.Getenv(chosen) != "" })
+}
+
+func (s *setup) isHidden(path string) bool { return withinAny(path, s.result.Hidden) }
+
+// grantable returns the real path to grant for path, or "" if no default may grant it.
+func (s *setup) grantable(path string) string {
+	path = s.resolve(path)
+	if path == "" || s.isHidden(path) || slices.ContainsFunc(s.unhideable, func(secret string) bool { return within(secret, path) }) {
+		return ""
+	}
+	if info, err := os.Stat(path); err != nil || info.IsDir() && isShared(path) {
+		return ""
+	}
+	return path
+}
+
+// read makes path readable if a default may, and reports whether it did.
+func (s *setup) read(path string) bool {
+	if resolved := s.resolve(path); resolved != "" && withinAny(resolved, s.result.Read) {
+		return !s.isHidden(resolved)
+	}
+	if path = s.grantable(path); path != "" {
+		s.result.Read = append(s.result.Read, path)
+	}
+	return path != ""
+}
+
+// write makes path writable if a default may, and reports whether it did.
+func (s *setup) write(path string) bool {
+	if path = s.grantable(path); path == "" || !s.MayWrite(path) {
+		return false
+	}
+	if !withinAny(path, s.writable) {
+		s.result.Write, s.writable = append(s.result.Write, path), append(s.writable, path)
+		clear(s.resolved)
+	}
+	return true
+}
+
+// resolve returns an absolute path without its symbolic links. It returns "" if the path does not exist, or if an agent
+// could have made one of the links.
+func (s *setup) resolve(path string) string {
+	if !filepath.IsAbs(path) {
+		return ""
+	}
+	if path = strings.TrimRight(path, "/"); path == "" {
+		return "/"
+	}
+	if resolved, ok := s.resolved[path]; ok {
+		return resolved
+	}
+	s.resolved[path] = "" // A loop of links ends here.
+	dir, name := filepath.Split(path)
+	if dir = s.resolve(dir); dir == "" {
+		return ""
+	}
+	resolved := filepath.Join(dir, name)
+	info, err := os.Lstat(resolved)
+	if err != nil {
+		return ""
+	}
+	if info.Mode()&fs.ModeSymlink != 0 {
+		target, err := os.Readlink(resolved)
+		if err != nil || s.agentsWrite(dir) {
+			return ""
+		}
+		if !filepath.IsAbs(target) {
+			target = dir + "/" + target // Join would take ".." across a link.
+		}
+		resolved = s.resolve(target)
+	}
+	s.resolved[path] = resolved
+	return resolved
+}
+
+// agentsWrite reports whether this run's agent can write to a real path, or that of a run in another project could.
+func (s *setup) agentsWrite(path string) bool {
+	return withinAny(path, s.writable) || s.inProject(path)
+}
+
+func (s *setup) inProject(path string) bool {
+	found, ok := s.projects[path]
+	if !ok && path != "/" {
+		// One run in the home must not spoil every toolchain for good.
+		found = (path == s.root || exists(statePath(path))) && !isShared(path) || s.inProject(filepath.Dir(path))
+		s.projects[path] = found
+	}
+	return found
+}
+
+// settings returns the text of one of the user's files, for a caller that passes on only what is safe in it.
+func (s *setup) settings(path string) string {
+	if path = s.resolve(userPath(path)); path == "" || s.private.Covers(path) {
+		return ""
+	}
+	return readText(path)
+}
+
+// readIfPublic makes a file of settings readable unless it seems to hold a secret, and reports whether it did.
+func (s *setup) readIfPublic(path string) bool {
+	text := s.settings(path)
+	return !holdsSecret(text) && (text != "" || isEmpty(userPath(path))) && s.read(userPath(path))
+}
+
+func isEmpty(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Size() == 0
+}
