@@ -15,11 +15,10 @@ func (u *user) explained(flags, command, want string) {
 	u.t.Helper()
 	hook, err := os.Executable()
 	expect.OK(u.t, err)
-	u.agent("$RUN --read "+hook+" "+flags, "exec 3>>output 4>>sentences; ("+command+") 2>&1 | tee /dev/fd/3 | "+hook+" explain-refusals >&4")
+	u.agent(": >output; : >sentences; $RUN --read "+hook+" "+flags, "exec 3>>output 4>>sentences; ("+command+") 2>&1 | tee /dev/fd/3 | "+hook+" explain-refusals >&4")
 	if got := u.read("sentences"); !strings.Contains(got, want) || strings.Contains(got, "\n") || want == "" && got != "" {
 		u.t.Errorf("%s printed\n%s\nwant %q, got:\n%s", command, u.read("output"), want, got)
 	}
-	u.sh(0, ": >output; : >sentences")
 }
 
 func TestRefusalsNameTheirFlag(t *testing.T) {
@@ -59,9 +58,10 @@ func TestRefusalsNameTheirFlag(t *testing.T) {
 		{"", "echo ERROR: permission denied for table salaries; echo ~/data/tool was denied", ""},
 		{"--unconfined", "echo cat: ~/data/tool: Permission denied", ""},
 	} {
-		u.sh(0, ": >output; : >sentences")
 		u.explained(c[0], c[1], c[2])
 	}
+	u.env = append(u.env, "AS_NOBODY=1")
+	u.explained("--env AS_NOBODY", "echo cat: /etc/shadow: Permission denied; echo mkdir /usr/new: permission denied", "")
 }
 
 func TestAFailedRunHintsOnlyWhereThatIsUseful(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 // cannot read one. If the user's are not found that way, the agent's CARGO_HOME gets a copy without secrets.
 func (s *setup) setUpCargo() error {
 	var above []string
-	for dir := filepath.Dir(s.root); dir != "/"; dir = filepath.Dir(dir) {
+	for _, dir := range foldersAbove(s.root) {
 		path := cargoConfig(filepath.Join(dir, ".cargo"))
 		if path == "" {
 			continue

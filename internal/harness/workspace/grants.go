@@ -56,7 +56,7 @@ func (s *setup) grantable(path string) string {
 	if path == "" || s.isHidden(path) || slices.ContainsFunc(s.unhideable, func(secret string) bool { return within(secret, path) }) {
 		return ""
 	}
-	if info, err := os.Stat(path); err != nil || info.IsDir() && isShared(path) {
+	if info, err := os.Stat(path); err != nil || info.IsDir() && isShared(path) { //nolint:gosec // The user's own variables.
 		return ""
 	}
 	return path
@@ -103,7 +103,7 @@ func (s *setup) resolve(path string) string {
 		return ""
 	}
 	resolved := filepath.Join(dir, name)
-	info, err := os.Lstat(resolved)
+	info, err := os.Lstat(resolved) //nolint:gosec // The user's own variables.
 	if err != nil {
 		return ""
 	}

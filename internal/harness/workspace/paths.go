@@ -66,7 +66,7 @@ func withinAny(path string, folders []string) bool {
 }
 
 func exists(path string) bool {
-	_, err := os.Lstat(path)
+	_, err := os.Lstat(path) //nolint:gosec // The user's own variables.
 	return err == nil
 }
 

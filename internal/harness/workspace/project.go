@@ -75,13 +75,24 @@ func statePath(root string) string {
 
 // isShared reports whether dir holds the files of many programs, so that no default may give all of it.
 func isShared(dir string) bool {
-	if info, err := os.Stat(dir); err == nil && info.Mode()&fs.ModeSticky != 0 {
-		return true
-	}
-	return slices.ContainsFunc([]string{
+	return isPublic(dir) || slices.ContainsFunc([]string{
 		"/", confine.HomeDir(), os.TempDir(),
 		userPath("$XDG_CONFIG_HOME"), userPath("$XDG_CACHE_HOME"), userPath("$XDG_DATA_HOME"), userPath("~/.local/state"),
 	}, func(shared string) bool { return shared != "" && within(realPath(shared), dir) })
+}
+
+// isPublic reports whether dir is one, like /tmp, in which anyone can leave a file.
+func isPublic(dir string) bool {
+	info, err := os.Stat(dir)
+	return err == nil && info.Mode()&fs.ModeSticky != 0
+}
+
+// foldersAbove returns the folders above dir in which tools look for the user's settings.
+func foldersAbove(dir string) (folders []string) {
+	for dir = filepath.Dir(dir); dir != "/" && !isPublic(dir); dir = filepath.Dir(dir) {
+		folders = append(folders, dir)
+	}
+	return folders
 }
 
 // workingFolder asks the kernel, since $PWD may hold symbolic links.

@@ -72,7 +72,7 @@ func (s *setup) readCertificates(path string) bool {
 func parseINI(text string, python bool) map[string]map[string]string {
 	sections := map[string]map[string]string{"": {}}
 	section, key, depth := sections[""], "", 0
-	for raw := range strings.Lines(text) {
+	for raw := range strings.Lines(strings.ReplaceAll(text, "\r", "\n")) {
 		line, indent := strings.TrimSpace(raw), len(raw)-len(strings.TrimLeft(raw, " \t"))
 		end := strings.Index(line, "=")
 		if python {

@@ -8,7 +8,7 @@ import (
 
 func TestWithoutLogins(t *testing.T) {
 	const refused = "(refused)"
-	for text, want := range map[string]string{
+	for text, want := range map[string]string{ //nolint:gosec // They are made up.
 		"https://al:pw@a.example.com/x,https://t@b.example.com|direct": "https://a.example.com/x,https://b.example.com|direct",
 		"sparse+https://al:p@ss@a.example.com/":                        "sparse+https://a.example.com/",
 		"https://a.example.com/@scope/":                                "https://a.example.com/@scope/",
@@ -41,7 +41,7 @@ func TestParseINI(t *testing.T) {
 	if want := map[string]string{"index-url": "https://a.example.com/#x", "extra-index-url": "https://b.example.com"}; !maps.Equal(got, want) {
 		t.Errorf("pip's settings are %q", got)
 	}
-	got = parseINI("; note\n@acme:registry=https://a.example.com ; old token\n  fund = false\n[other]\naudit=true", false)[""]
+	got = parseINI("; note\n@acme:registry=https://a.example.com ; old token\r  fund = false\n[other]\naudit=true", false)[""]
 	if want := map[string]string{"@acme:registry": "https://a.example.com", "fund": "false"}; !maps.Equal(got, want) {
 		t.Errorf("npm's settings are %q", got)
 	}

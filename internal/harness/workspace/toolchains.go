@@ -80,7 +80,7 @@ func (s *setup) grantToolchains() {
 			s.interpreter(path)
 		}
 	}
-	for dir := filepath.Dir(s.root); dir != "/"; dir = filepath.Dir(dir) {
+	for _, dir := range foldersAbove(s.root) {
 		for _, name := range versionFiles {
 			s.read(filepath.Join(dir, name))
 		}
