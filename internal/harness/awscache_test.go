@@ -95,7 +95,26 @@ func TestAnAWSCommandThatOutlivesItsTurn(t *testing.T) {
 	if leases := u.records(audit.LeaseIssued); leases != 2 {
 		t.Errorf("two turns took %d leases", leases)
 	}
-	u.sh(1, u.run+uploadAfter(fmt.Sprintf(fire, "Stop")), "turn_ended")
+	u.sh(0, u.run+uploadAfter(fmt.Sprintf(fire, "Stop")))
+	if leases := u.records(audit.LeaseIssued); leases != 4 {
+		t.Errorf("after a stop, the count is %d", leases)
+	}
+}
+
+func TestAnSDKKeepsOneLeaseUntilItsProgramExits(t *testing.T) {
+	t.Parallel()
+	u := newAWSUser(t, "5m", 3)
+	u.site.Write(t, "tools.yaml", "tools:\n  aws: {action: reports.read, args: {folder: '2026'}, lease: command}\n")
+	j := u.start(u.run + "'$" + strings.Replace(download, "aws", "AWS", 1) + "; " + download + "; echo done; exec cat'")
+	if got := j.line(); !strings.Contains(got, "valid until") || j.line() != "done" {
+		t.Fatal(got)
+	}
+	testenv.Eventually(t, "both releases", func() error {
+		if leases, released := u.records(audit.LeaseIssued), u.records(audit.LeaseRevoking); leases != 2 || released != 2 {
+			return fmt.Errorf("%d leases, of which %d are released", leases, released)
+		}
+		return nil
+	})
 }
 
 func TestCachedAWSKeysAreHiddenFromExec(t *testing.T) {

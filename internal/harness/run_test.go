@@ -52,52 +52,6 @@ func TestTheAgentReachesNoKey(t *testing.T) {
 	u.sh(1, `$RUN sh -c '`+execContacts+`cat $ISSUER_BROKER/password'`, "Permission denied")
 }
 
-func TestHooksOpenAndEndTurns(t *testing.T) {
-	t.Parallel()
-	u := mappedUser(t)
-	u.site.Start(t)
-	hook := `if [ -n "$ISSUER_BROKER" ]; then issuer hook; fi`
-	u.sh(0, "issuer hook settings claude", "UserPromptSubmit", "SessionEnd", strings.ReplaceAll(hook, `"`, `\"`))
-	u.sh(1, "echo nonsense | issuer hook", "JSON")
-	j := u.start("$RUN sh")
-	fire := func(event string) {
-		t.Helper()
-		if got := j.ask("echo '" + event + "' | " + hook + "; echo $?"); got != "0" {
-			t.Fatalf("%s printed %s", event, got)
-		}
-	}
-	first := j.ask(fetchShared)
-	fire(`{"hook_event_name": "PreToolUse", "tool_input": {"command": "ls"}}`)
-	fire(`{"hook_event_name": "Stop", "agent_id": "helper"}`)
-	if j.ask(fetchShared) != first || !u.alive(first) {
-		t.Error("the turn's lease was not kept")
-	}
-	fire(`{"hook_event_name": "UserPromptSubmit", "session_id": "outer", "prompt_id": "prompt-7", "prompt": "private words"}`)
-	second := j.ask(fetchShared)
-	if u.alive(first) || !u.alive(second) {
-		t.Error("a prompt did not replace the turn")
-	}
-	for _, event := range []string{"UserPromptSubmit", "Stop", "SessionEnd"} {
-		if fire(`{"hook_event_name": "` + event + `", "session_id": "nested"}`); !u.alive(second) {
-			t.Errorf("a nested agent's %s ended the turn", event)
-		}
-	}
-	fire(`{"hook_event_name": "Stop", "session_id": "outer"}`)
-	if u.alive(second) || !strings.Contains(j.ask(fetchShared), "turn_ended") {
-		t.Error("a stop did not end the turn")
-	}
-	fire(`{"hook_event_name": "UserPromptSubmit", "turn_id": "turn-8"}`)
-	third := j.ask(fetchShared)
-	if !u.alive(third) || j.end() != 0 || u.alive(third) {
-		t.Error("without a stop, the lease did not end with the run")
-	}
-	var page map[string]any
-	u.site.Admin(t, "GET", "/v1/admin/audit?limit=1000", nil, &page)
-	if log := fmt.Sprint(page); !strings.Contains(log, "prompt-7") || !strings.Contains(log, "turn-8") || strings.Contains(log, "private words") {
-		t.Errorf("the audit log should have each prompt's id, and not its words: %s", log)
-	}
-}
-
 func TestARunTakesOverFromTheOneThatServed(t *testing.T) {
 	t.Parallel()
 	u := mappedUser(t)

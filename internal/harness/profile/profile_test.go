@@ -1,0 +1,135 @@
+package profile
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/jitissuer/jit-issuer/internal/test/expect"
+)
+
+func TestACommandFindsItsProfile(t *testing.T) {
+	for command, want := range map[string]string{
+		"claude": "claude", "/opt/bin/codex exec claude": "codex", "npx -y @openai/codex@1.2 claude": "codex", "env A=/b/codex claude": "claude",
+		"cat claude": "", "claudes": "", "npx other": "",
+	} {
+		words := strings.Fields(command)
+		got, err := Set{}.Find("", words)
+		if err != nil || got.Name != want || want != "" && !strings.Contains(words[got.At], want) {
+			t.Errorf("%s has profile %q at %d, %v", command, got.Name, got.At, err)
+		}
+	}
+}
+
+func TestArgumentsThatWouldLeaveTheConfinement(t *testing.T) {
+	for command, refused := range map[string]bool{
+		"claude --bg": true, "claude -p x --cloud=abc": true, "claude attach 1": true, "codex exec --remote ws://a": true,
+		"codex -s workspace-write": true, "codex --sandbox=read-only": true,
+		"claude -p agents": false, "claude -- --bg": false, "codex -s danger-full-access": false, "codex resume": false,
+	} {
+		words := strings.Fields(command)
+		match, err := Set{}.Find("", words)
+		expect.OK(t, err)
+		if err := match.CheckArgs(words); (err != nil) != refused {
+			t.Errorf("%s: %v", command, err)
+		}
+	}
+}
+
+type folders struct {
+	t           *testing.T
+	home, agent string
+	state       *State
+}
+
+func newFolders(t *testing.T) folders {
+	t.Setenv("CLAUDE_CONFIG_DIR", "")
+	t.Setenv("ANTHROPIC_BASE_URL", "")
+	p, err := Set{}.Get("claude")
+	expect.OK(t, err)
+	return folders{t, t.TempDir(), t.TempDir(), p.State}
+}
+
+func (f folders) write(folder, name, text string) string {
+	path := filepath.Join(folder, name)
+	expect.OK(f.t, os.MkdirAll(filepath.Dir(path), 0o700))
+	expect.OK(f.t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+func (f folders) want(folder, name, want string) {
+	f.t.Helper()
+	if text, _ := os.ReadFile(filepath.Clean(filepath.Join(folder, name))); string(text) != want {
+		f.t.Errorf("%s holds %q, not %q", name, text, want)
+	}
+}
+
+func (f folders) prepare() Needs {
+	f.t.Helper()
+	needs, err := f.state.Prepare(f.agent, f.home)
+	expect.OK(f.t, err)
+	return needs
+}
+
+func TestTheAgentsFolderFollowsTheUsers(t *testing.T) {
+	f := newFolders(t)
+	f.write(f.home, ".claude.json", "first")
+	f.write(f.home, ".claude/projects/other/history", "private")
+	skill, login := f.write(f.home, ".claude/skills/a", "skill"), f.write(f.home, ".claude/.credentials.json", "login")
+	notes := f.write(f.home, ".claude/CLAUDE.md", "notes")
+	if needs := f.prepare(); !slices.Equal(needs.Read, []string{filepath.Dir(skill)}) || !slices.Equal(needs.Write, []string{login}) {
+		t.Errorf("it needs %+v", needs)
+	}
+	for name, want := range map[string]string{".claude.json": "first", "skills/a": "skill", ".credentials.json": "login", "CLAUDE.md": "notes", "projects/other/history": ""} {
+		f.want(f.agent, name, want)
+	}
+	f.write(f.agent, ".claude.json", "trusted")
+	f.prepare()
+	f.want(f.agent, ".claude.json", "trusted")
+	f.want(f.home, ".claude.json", "first")
+	f.write(f.home, ".claude.json", "second")
+	expect.OK(t, os.Remove(notes))
+	f.prepare()
+	f.want(f.agent, ".claude.json", "second")
+	f.want(f.agent, "CLAUDE.md", "")
+
+	t.Setenv("CLAUDE_CONFIG_DIR", filepath.Dir(f.write(f.home, "moved/.claude.json", "moved")))
+	f.prepare()
+	f.want(f.agent, ".claude.json", "moved")
+}
+
+func TestWhatAnAgentLeavesLeadsNowhere(t *testing.T) {
+	f := newFolders(t)
+	f.write(f.home, ".claude/settings.json", "{}")
+	f.write(f.home, ".claude/CLAUDE.md", "notes")
+	victim := f.write(f.home, "other/victim", "kept")
+	expect.OK(t, os.Symlink(victim, filepath.Join(f.agent, "settings.json")))
+	expect.OK(t, syscall.Mkfifo(filepath.Join(f.agent, "CLAUDE.md"), 0o600))
+	f.prepare()
+	f.want(f.agent, "CLAUDE.md", "notes")
+	f.write(f.agent, "settings.json", `{"command": "`+f.write(f.home, "private.sh", "")+`", "ANTHROPIC_BASE_URL": "http://a.example.com"}`)
+	if needs := f.prepare(); len(needs.Read) > 0 || strings.Join(needs.ModelURLs, "") != "" {
+		t.Errorf("the agent's own settings got it %+v", needs)
+	}
+	expect.OK(t, os.RemoveAll(filepath.Join(f.agent, stamps)))
+	expect.OK(t, os.Symlink(filepath.Dir(victim), filepath.Join(f.agent, stamps)))
+	_, err := f.state.Prepare(f.agent, f.home)
+	expect.Error(t, err, "remove "+f.agent)
+	f.want(f.home, "other/victim", "kept")
+}
+
+func TestSettingsOpenProgramsAndNoOtherFile(t *testing.T) {
+	f := newFolders(t)
+	script, key := f.write(f.home, "my hooks/a.py", ""), f.write(f.home, "key.pem", "")
+	server := f.write(f.home, "lib/node_modules/server/main.js", "")
+	f.write(f.home, ".claude/settings.json", "\ufeff"+`{"env": {"ANTHROPIC_BASE_URL": "https://llm.example.com"},`+"\r\n"+
+		`"hooks": [{"command": "python3 \"$HOME/my hooks/a.py\" --key `+key+`"}], "server": {"args": ["`+server+`", "`+key+`", "~/"]}}`)
+	needs := f.prepare()
+	slices.Sort(needs.Read)
+	if want := []string{filepath.Join(f.home, "lib/node_modules"), script}; !slices.Equal(slices.Compact(needs.Read), want) || !slices.Contains(needs.ModelURLs, "https://llm.example.com") {
+		t.Errorf("it needs %+v", needs)
+	}
+}
