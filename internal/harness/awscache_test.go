@@ -110,7 +110,7 @@ func TestAnSDKKeepsOneLeaseUntilItsProgramExits(t *testing.T) {
 		t.Fatal(got)
 	}
 	testenv.Eventually(t, "both releases", func() error {
-		if leases, released := u.records(audit.LeaseIssued), u.records(audit.LeaseRevoking); leases != 2 || released != 2 {
+		if leases, released := u.records(audit.LeaseIssued), u.records(audit.LeaseReleased); leases != 2 || released != 2 {
 			return fmt.Errorf("%d leases, of which %d are released", leases, released)
 		}
 		return nil

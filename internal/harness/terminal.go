@@ -39,7 +39,9 @@ func (l *launch) runAgent(confined confinement, caught caughtSignals, conn *issu
 	agent := job{cmd: l.cmd, stops: catchStops(), suspend: func(stop func()) {
 		// While this run is stopped, the others may end, and then nobody would revoke its leases.
 		if conn.mayServe() {
-			l.broker.PersonInterrupted()
+			if err := l.broker.EndTurn(); err != nil {
+				notice("the turn was not ended, so its leases may outlast their TTL while this run is stopped: %v", err)
+			}
 		}
 		conn.withoutStore(stop)
 	}}

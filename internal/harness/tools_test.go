@@ -40,7 +40,7 @@ func TestPsql(t *testing.T) {
 	t.Parallel()
 	stack := vaulttest.Start(t)
 	bin := filepath.Dir(stack.Postgres.Psql)
-	u := newUser(t, toolSite(t, stack.BackendYAML, "  - {name: orders.read, backend: db, grant: {role: orders-read}}\n", "psql"), bin)
+	u := newUser(t, toolSite(t, stack.BackendYAML, "  - {name: orders.read, backend: db, grant: {role: orders-read}}\n  - {name: orders.write, backend: db, grant: {role: orders-write}}\n", "psql"), bin)
 	login := func(saved string) error {
 		name, password, _ := strings.Cut(saved, " ")
 		return stack.Try(t.Context(), name, password, "TABLE orders")
