@@ -83,7 +83,7 @@ func isShared(dir string) bool {
 
 // isPublic reports whether dir is one, like /tmp, in which anyone can leave a file.
 func isPublic(dir string) bool {
-	info, err := os.Stat(dir)
+	info, err := os.Stat(dir) //nolint:gosec // The user's own variables.
 	return err == nil && info.Mode()&fs.ModeSticky != 0
 }
 

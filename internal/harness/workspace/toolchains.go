@@ -153,7 +153,7 @@ func (s *setup) program(path string) {
 	if path = s.resolve(path); path == "" || withinAny(path, systemPrefixes) || withinAny(path, s.result.Read) {
 		return
 	}
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 { //nolint:gosec // The user's own variables.
 		if dir := filepath.Dir(path); !s.folderOfPrograms(dir) && !s.searched[dir] {
 			s.searched[dir] = true
 			for _, library := range glob(dir, "lib*.so*") {
