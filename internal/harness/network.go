@@ -163,7 +163,7 @@ func (d delivery) hosts() (hosts []string) {
 	if d.GitOrigin != "" {
 		d.Addresses = append(slices.Clone(d.Addresses), d.GitOrigin)
 	}
-	unnamed := cmp.Or(d.Settings["ISSUER_CONNECTION_HOST"], hostInAddress(d.Settings["ISSUER_SERVICE_URL"]))
+	unnamed := cmp.Or(d.Settings["ISSUER_CONNECTION_HOST"], hostInURL(d.Settings["ISSUER_SERVICE_URL"]))
 	// On AWS itself, each service and bucket has a host of its own.
 	if region := d.Settings["AWS_REGION"]; strings.HasPrefix(region, "cn-") {
 		unnamed = "*." + region + ".amazonaws.com.cn"
@@ -171,18 +171,18 @@ func (d delivery) hosts() (hosts []string) {
 		unnamed = "*." + region + ".amazonaws.com"
 	}
 	for i, port := range d.ports() {
-		if host := cmp.Or(hostInAddress(d.Addresses[i]), unnamed); host != "" {
+		if host := cmp.Or(hostInURL(d.Addresses[i]), hostInURL("//"+d.Addresses[i]), unnamed); host != "" {
 			hosts = append(hosts, net.JoinHostPort(host, strconv.Itoa(int(port))))
 		}
 	}
 	return hosts
 }
 
-// hostInAddress returns the host of a URL or a HOST:PORT, or "".
-func hostInAddress(address string) string {
-	if u, err := url.Parse(address); err == nil && u.Host != "" {
-		return u.Hostname()
+// hostInURL returns "" if address is no URL with a host.
+func hostInURL(address string) string {
+	u, err := url.Parse(address)
+	if err != nil {
+		return ""
 	}
-	host, _, _ := net.SplitHostPort(address) // On failure it is empty.
-	return host
+	return u.Hostname()
 }

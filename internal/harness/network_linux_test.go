@@ -103,6 +103,10 @@ func TestALimitedCommandIsOtherwiseTheSame(t *testing.T) {
 	u := n.nobody()
 	u.sh(0, limitedRun+"sh -ec 'git init -q; git status; ssh -G example.com; grep CapEff /proc/self/status; echo $(ls /proc/self/fd) open'",
 		"No commits", "port 2222", "CapEff:\t0000000000000000", "0 1 2 3 open")
+	// In an outer user namespace too, as its root or not.
+	for _, as := range []string{"--map-root-user", "--map-current-user"} {
+		u.sh(0, "unshare "+as+" "+limitedRun+curlDirect+"api.example.com", "192.0.2.10:80")
+	}
 	u.sh(0, "$RUN test -S /run/nscd/socket; "+limitedRun+"test ! -S /run/nscd/socket")
 	u.sh(1, limitedRun+"cat $ISSUER_CONFIG", "Permission denied")
 	u.sh(2, limitedRun+"sh -c 'echo >>/etc/hosts'", "Permission denied")
@@ -167,15 +171,31 @@ func TestGitAndGHReachTheirOriginWhenHostsAreLimited(t *testing.T) {
 	u.sh(0, "issuer exec --allow-host 127.0.0.9:9 --action repo.write --arg repo=acme/api git clone "+hub.CloneURL("acme/api")+" again; git -C again log", "Pushed")
 }
 
+func TestMySQLReachesItsBackendWhenHostsAreLimited(t *testing.T) {
+	t.Parallel()
+	engine := vaulttest.MySQLEngines[0]
+	server := testenv.StartMySQL(t, engine)
+	stack := vaulttest.StartMySQLOn(t, server, testenv.StartVault(t))
+	u := newUser(t, servertest.New(t, servertest.Options{
+		YAML:  "backends:\n  - " + stack.BackendYAML + "\nactions:\n  - {name: orders.read, backend: db, grant: {role: orders-read}}\n",
+		Files: map[string]string{"tools.yaml": "tools:\n  " + engine + ": {action: orders.read}\n"},
+	}), filepath.Dir(server.Client))
+	u.env = append(u.env, server.ClientEnv...)
+	run := "$RUN --allow-host 127.0.0.9:9 --env LD_LIBRARY_PATH --read " + server.Installation + " "
+	u.sh(0, run+engine+" -e 'SELECT item FROM orders'", "teapot")
+	u.sh(1, run+"bash -c ': </dev/tcp/"+strings.Replace(server.Addr, ":", "/", 1)+"'", "Connection refused")
+}
+
 func TestTheUsersProxyIsUsed(t *testing.T) {
 	n := inTestNetwork(t)
 	if n == nil {
 		return
 	}
-	n.serveCorporateProxy()
+	n.serveCorporateProxy("3128")
+	n.serveCorporateProxy("3443")
 	u := n.nobody()
 	root, _ := mailUser(t, nil)
-	const proxy = "http://alice:p%40ss@192.0.2.3:3128"
+	const proxy = "http://alice:p%40ss@192.0.2.3:3128" //nolint:gosec // The test's own.
 	for _, who := range []*user{u, root} {
 		who.env = append(who.env, "http_proxy="+proxy, "HTTPS_PROXY="+proxy, "no_proxy=api.example.com")
 	}
@@ -186,6 +206,9 @@ func TestTheUsersProxyIsUsed(t *testing.T) {
 	u.sh(0, limited+pages, reached...)
 	u.sh(0, limited+"sh fetch https://outside.example.com", "192.0.2.99:443")
 	u.sh(0, limited+execContacts+pages, reached...)
+	overTLS := "https_proxy=https://alice:p%40ss@registry.example.com:3443 " + limited + "curl -sSi https://outside.example.com"
+	u.sh(0, "SSL_CERT_FILE=$CURL_CA_BUNDLE "+overTLS, "192.0.2.99:443")
+	u.sh(tunnelRefused, overTLS, "unknown authority")
 	u.sh(0, limited+"curl -sS other.example.com local.cdn.example.com", "refused other.example.com", "leads to a local address")
 	u.sh(notConnected, limited+"curl -sS -x "+proxy+" other.example.com")
 	u.sh(tunnelRefused, "HTTPS_PROXY=alice:wrong@192.0.2.3:3128 "+limited+"curl -sSi https://outside.example.com", "192.0.2.3:3128: it answered 407")

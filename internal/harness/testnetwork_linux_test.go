@@ -125,13 +125,13 @@ func (n *testNetwork) serveDNS() {
 	}()
 }
 
-// serve serves a port of every address, with TLS if that is 443.
+// serve serves a port of every address, with TLS if its number ends in 443.
 func (n *testNetwork) serve(port string, handler http.HandlerFunc) {
 	listener, err := net.Listen("tcp", ":"+port)
 	expect.OK(n.t, err)
 	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}} //nolint:gosec // A test's.
 	server.Config.ConnState = func(conn net.Conn, _ http.ConnState) { n.note(conn.LocalAddr().String()) }
-	if port == "443" {
+	if strings.HasSuffix(port, "443") {
 		server.StartTLS()
 	} else {
 		server.Start()
@@ -141,13 +141,13 @@ func (n *testNetwork) serve(port string, handler http.HandlerFunc) {
 // serveWeb answers with the address that was reached.
 func (n *testNetwork) serveWeb(port string) {
 	n.serve(port, func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintf(w, "reached %v\n", r.Context().Value(http.LocalAddrContextKey))
+		fmt.Fprintf(w, "reached %v\n", r.Context().Value(http.LocalAddrContextKey)) //nolint:gosec // Plain text for curl.
 	})
 }
 
-// serveCorporateProxy serves http://alice:p%40ss@192.0.2.3:3128. It alone knows the host outside.example.com.
-func (n *testNetwork) serveCorporateProxy() {
-	n.serve("3128", func(w http.ResponseWriter, r *http.Request) {
+// serveCorporateProxy serves a proxy for alice:p%40ss. It alone knows the host outside.example.com.
+func (n *testNetwork) serveCorporateProxy(port string) {
+	n.serve(port, func(w http.ResponseWriter, r *http.Request) {
 		n.note("proxy for " + r.URL.Host)
 		switch {
 		case r.Header.Get("Proxy-Authorization") != "Basic YWxpY2U6cEBzcw==":

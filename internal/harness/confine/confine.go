@@ -211,7 +211,7 @@ func (p *Plan) findGaps() {
 	if p.abi > 0 && len(p.hidden.linked) > 0 {
 		gap("links", "the command may reach %s through another hard link", strings.Join(p.hidden.linked, ", "))
 	}
-	if p.abi < abiTCP && p.policy.LimitPorts {
+	if p.abi < abiTCP && p.policy.LimitPorts && !p.isolates() {
 		gap("network", "without the Landlock of Linux 6.7 the command can connect to any port")
 	}
 	if p.policy.ServeNetwork != nil && !p.isolates() {

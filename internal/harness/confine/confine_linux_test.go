@@ -26,6 +26,8 @@ func TestMain(m *testing.M) {
 		err = connect(os.Args[2], os.Args[3])
 	case len(os.Args) == 3 && os.Args[1] == "ioctl":
 		err = unix.IoctlSetPointerInt(0, map[string]uint{"type": unix.TIOCSTI, "size": unix.TIOCGWINSZ}[os.Args[2]], 0)
+	case len(os.Args) == 3 && os.Args[1] == "socket" && os.Args[2] == "vsock":
+		_, err = unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0)
 	default:
 		os.Exit(m.Run())
 	}

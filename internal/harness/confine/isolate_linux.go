@@ -26,7 +26,7 @@ func CheckIsolation() error { return probeIsolation() }
 // refuses the second. If all goes well, the child gets as far as a program that cannot exist.
 var probeIsolation = sync.OnceValue(func() error {
 	attr := inNewNamespaces(&syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS})
-	_, err := syscall.ForkExec(os.DevNull+"/probe", nil, &syscall.ProcAttr{Sys: attr})
+	_, err := syscall.ForkExec(os.DevNull+"/probe", nil, &syscall.ProcAttr{Sys: attr}) //nolint:gosec // A constant.
 	if errors.Is(err, unix.ENOTDIR) {
 		return nil
 	}
@@ -67,6 +67,11 @@ func (p *Plan) startIsolated(cmd *exec.Cmd, ruleset *os.File) error {
 	}
 	control, theirs := os.NewFile(uintptr(pair[0]), "control"), os.NewFile(uintptr(pair[1]), "control")
 	defer control.Close()
+	// Each time that a descriptor table doubles, the kernel pauses for milliseconds. One high descriptor makes room for
+	// all the sockets at once, here and in the child.
+	if high, err := unix.FcntlInt(control.Fd(), unix.F_DUPFD_CLOEXEC, 2*maxIPv4Listeners); err == nil {
+		defer unix.Close(high)
+	}
 	path, args, files, attr := cmd.Path, cmd.Args, cmd.ExtraFiles, cmd.SysProcAttr
 	job, _ := json.Marshal(trampoline{Path: []byte(path), Control: 3 + len(files), Landlock: ruleset != nil, Files: p.filesToReplace()}) // It is plain data.
 	cmd.Path, cmd.Args = "/proc/self/exe", append([]string{trampolineName, string(job)}, args...)

@@ -35,8 +35,11 @@ func kernelABI() int {
 // are put on one thread, which forks and then ends. So cmd must not use Pdeathsig, which fires when that thread ends.
 func (p *Plan) Start(cmd *exec.Cmd) error {
 	ruleset, err := p.newRuleset()
+	if err != nil {
+		return fmt.Errorf("confining the command: %w", err)
+	}
 	defer ruleset.Close()
-	if err := errors.Join(err, closeDescriptorsOnExec()); err != nil {
+	if err := closeDescriptorsOnExec(); err != nil {
 		return fmt.Errorf("confining the command: %w", err)
 	}
 	if p.isolates() {
@@ -109,7 +112,7 @@ func (p *Plan) handled() ll.RulesetAttr {
 	return attr
 }
 
-// newRuleset returns the plan as a Landlock ruleset, or nil if there is no Landlock. Close it even after an error.
+// newRuleset returns the plan as a Landlock ruleset, or nil if there is no Landlock.
 func (p *Plan) newRuleset() (*os.File, error) {
 	if p.abi == 0 {
 		return nil, nil
@@ -119,7 +122,10 @@ func (p *Plan) newRuleset() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.NewFile(uintptr(ruleset), "ruleset"), p.addRules(ruleset, handled)
+	if err := p.addRules(ruleset, handled); err != nil {
+		return nil, errors.Join(err, unix.Close(ruleset))
+	}
+	return os.NewFile(uintptr(ruleset), "ruleset"), nil
 }
 
 func (p *Plan) addRules(ruleset int, handled ll.RulesetAttr) error {

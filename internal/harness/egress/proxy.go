@@ -49,9 +49,10 @@ func (g *Gate) serveProxy(listener net.Listener, authorization string) {
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ErrorLog: silent,
 		BaseContext: func(net.Listener) context.Context { return g.ctx },
 		ConnState: func(conn net.Conn, state http.ConnState) {
-			if state == http.StateNew {
+			switch state {
+			case http.StateNew:
 				g.admit(conn)
-			} else if state == http.StateClosed || state == http.StateHijacked {
+			case http.StateClosed, http.StateHijacked:
 				g.connections.Add(-1)
 			}
 		},

@@ -18,7 +18,7 @@ const (
 
 var (
 	// namePattern wants a letter at the start of the last label: resolvers read 127.1 and 0x7f000001 as addresses.
-	namePattern = regexp.MustCompile(`^([a-z0-9_-]{1,63}\.)*[a-z_][a-z0-9_-]{0,62}$`)
+	namePattern = regexp.MustCompile(`^([\w-]{1,63}\.)*[A-Za-z_][\w-]{0,62}$`)
 	// localhostAddresses are what localhost stands for.
 	localhostAddresses = []string{"127.0.0.1", "::1"}
 	// ec2Metadata is the one address of a cloud's metadata service over IPv6 that we know of. It is not link-local.
@@ -86,11 +86,12 @@ func canonical(host string) string {
 	if address, err := netip.ParseAddr(host); err == nil && address.Zone() == "" {
 		return address.Unmap().String()
 	}
-	host = strings.ToLower(strings.TrimSuffix(host, "."))
+	// Check before changing case, which would turn the Kelvin sign into k.
+	host = strings.TrimSuffix(host, ".")
 	if len(host) > maxNameBytes || !namePattern.MatchString(host) {
 		return ""
 	}
-	return host
+	return strings.ToLower(host)
 }
 
 func isAddress(host string) bool {
