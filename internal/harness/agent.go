@@ -13,6 +13,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
+	"github.com/jitissuer/jit-issuer/internal/harness/workspace"
 )
 
 // profileDir is the subfolder of a run's temporary folder that has the profile's files.
@@ -55,7 +56,7 @@ func (l *launch) applyProfile() error {
 	p, home, limits := l.profile.Profile, confine.HomeDir(), &l.opts.Confine
 	var needs profile.Needs
 	if p.State != nil {
-		state, err := projectStateDir()
+		state, err := workspace.StateDir()
 		if err != nil {
 			return err
 		}

@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 )
 
 // ghItem matches the address of an issue or a pull request, which gh takes in place of its number.
@@ -21,7 +23,7 @@ func fetchForGH(ctx context.Context, args []string) (delivery, error) {
 	if repo == "" {
 		repo = ghDefaultRepo()
 	}
-	return fetchForOrigin(ctx, "gh", repo, func(origin string) error {
+	return fetchForOrigin(ctx, broker.Use{Tool: "gh", Command: append([]string{"gh"}, args...), Repo: repo}, func(origin string) error {
 		for _, host := range hosts {
 			if host != "" && !strings.HasSuffix(origin, "://"+gitHubSite(host)) {
 				return fmt.Errorf("gh's credential is for %s, and not for %.200q", origin, host)

@@ -60,7 +60,7 @@ func GitCredentialHelper(ctx context.Context, operation string, in io.Reader, ou
 	if err != nil || operation != "get" {
 		return err
 	}
-	d, err := fetchForOrigin(ctx, "git", request.Repo, func(origin string) error {
+	d, err := fetchForOrigin(ctx, broker.Use{Tool: "git", Repo: request.Repo}, func(origin string) error {
 		if request.Origin != origin {
 			return fmt.Errorf("git's credential is for %s, and not for %.200q", origin, request.Origin)
 		}
@@ -84,18 +84,18 @@ func originVar(tool string) string { return "ISSUER_ORIGIN_" + strings.ToUpper(t
 
 // fetchForOrigin returns the lease of git or gh if its origin passes check. If the run knows
 // the origin, that is checked first, so that a request for another host spends no budget.
-func fetchForOrigin(ctx context.Context, tool, repo string, check func(origin string) error) (delivery, error) {
-	if origin := os.Getenv(originVar(tool)); origin != "" {
+func fetchForOrigin(ctx context.Context, use broker.Use, check func(origin string) error) (delivery, error) {
+	if origin := os.Getenv(originVar(use.Tool)); origin != "" {
 		if err := check(origin); err != nil {
 			return delivery{}, err
 		}
 	}
-	d, err := fetch(ctx, broker.Use{Tool: tool, Repo: repo})
+	d, err := fetch(ctx, use)
 	if err != nil {
 		return delivery{}, err
 	}
 	if d.GitOrigin == "" {
-		return delivery{}, fmt.Errorf("the tool map gives %s an action of a %s backend", tool, d.backendType)
+		return delivery{}, fmt.Errorf("the tool map gives %s an action of a %s backend", use.Tool, d.backendType)
 	}
 	return d, check(d.GitOrigin)
 }

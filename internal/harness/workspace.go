@@ -10,13 +10,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/workspace"
 )
 
-// projectRoot returns the top of the repository, or else the working folder.
-func projectRoot() string { return workspace.Root() }
-
-// projectStateDir returns the folder that keeps the project's state between runs, and makes it if need be. Only its
-// subfolder "cache" is granted by the workspace.
-func projectStateDir() (string, error) { return workspace.StateDir() }
-
 // setUpWorkspace gives the agent what everyday development needs.
 func (l *launch) setUpWorkspace() error {
 	flags, dir := l.opts.Confine, filepath.Join(l.dir, "workspace")

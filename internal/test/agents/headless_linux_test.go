@@ -22,7 +22,7 @@ func TestAHeadlessRun(t *testing.T) {
 		)
 		t.Log(l.sh("issuer run --ask db.write -- " + a.headless + " " + prompt + " </dev/null"))
 		l.model.wantResults("one", "teapot", "nobody_to_ask", "password authentication failed", "Permission denied", "Permission denied", "Permission denied", "ISSUER_ACTION=db.write psql")
-		l.model.wantTold("You run under `issuer run`", "asks the person first") //HINT
+		l.model.wantTold("You run under `issuer run`", "asks the person first", "--read "+l.home+"/notes")
 		l.wantSettings(before)
 		if got := l.items(); got != "teapot" {
 			t.Errorf("the table has %s", got)

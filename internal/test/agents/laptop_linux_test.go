@@ -113,7 +113,7 @@ func newLaptop(t *testing.T) *laptop {
 	l.env = append(l.env, "ISSUER_CONFIG="+l.home+"/"+configDir+"issuer.yaml")
 	l.sh("issuer setup postgres | psql -Xq -v ON_ERROR_STOP=1 " + l.postgres.URL("shop"))
 	l.postgres.Exec(t, "shop", "ALTER ROLE jit_shop PASSWORD '"+strings.TrimSpace(l.sh("cat ~/"+configDir+"*password"))+"'")
-	l.write(configDir+"tools.yaml", toolMap+"agents: {claude: {read: [/work/main/.tools]}, codex: {read: [/work/main/.tools]}}") //TEMP
+	l.write(configDir+"tools.yaml", toolMap)
 	return l
 }
 
