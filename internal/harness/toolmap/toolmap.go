@@ -6,7 +6,9 @@ package toolmap
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/setting/yamlfile"
@@ -15,8 +17,11 @@ import (
 const (
 	// FileName is the map's usual name, beside the config file.
 	FileName = "tools.yaml"
+	// ActionVar is the variable with which a command names one of its tool's actions.
+	ActionVar = "ISSUER_ACTION"
 	// repoInUse, as the whole value of an argument of git or gh, stands for the repository in use.
-	repoInUse = "{repo}"
+	repoInUse       = "{repo}"
+	leasePerCommand = "command"
 )
 
 var programPattern = regexp.MustCompile(`^\w[\w.+-]{0,63}$`)
@@ -24,10 +29,25 @@ var programPattern = regexp.MustCompile(`^\w[\w.+-]{0,63}$`)
 // Map holds an entry for each program, by the program's name.
 type Map map[string]Entry
 
-// Entry is the call that a tool makes.
+// Entry says which calls a tool makes, and how long their leases last.
 type Entry struct {
+	Choice `yaml:",inline"`
+	Lease  string        `yaml:"lease" doc:"command for a lease that ends with each command, or turn for one that a turn's commands share."`
+	Also   []Alternative `yaml:"also" doc:"Other actions of the tool. The first that fits a command is used."`
+}
+
+// Choice is one call of a tool.
+type Choice struct {
 	Action string            `yaml:"action" doc:"The action whose credential the tool gets."`
 	Args   map[string]string `yaml:"args" doc:"The action's arguments; for git and gh, {repo} is the repository in use."`
+	Ask    bool              `yaml:"ask" doc:"Each call needs the person's yes."`
+	TTL    time.Duration     `yaml:"ttl" doc:"The lease's longest life; the action's by default."`
+}
+
+// Alternative is a Choice for the commands whose arguments match When. Without When, a command must name its action.
+type Alternative struct {
+	Choice `yaml:",inline"`
+	When   regexp.Regexp `yaml:"when" doc:"A regular expression for the command's arguments, joined by spaces."`
 }
 
 // Load reads the map at path. Its error has a line for each fault.
@@ -47,22 +67,68 @@ func Load(path string) (Map, error) {
 		if !programPattern.MatchString(tool) || tool == "issuer" {
 			at.Errorf("write the name of a program other than issuer, without its folder")
 		}
-		if err := binding.CheckName(entry.Action); err != nil {
-			at.At("action").Errorf("%v", err)
+		if entry.Lease != "" && entry.Lease != leasePerCommand && entry.Lease != "turn" {
+			at.At("lease").Errorf("write command or turn")
 		}
-		for name, value := range entry.Args {
-			if strings.Contains(value, repoInUse) && (value != repoInUse || tool != "git" && tool != "gh") {
-				at.At("args").At(name).Errorf("%s works only for git and gh, and only as the whole value", repoInUse)
-			}
+		entry.check(tool, at)
+		for i, other := range entry.Also {
+			other.check(tool, at.At(fmt.Sprintf("also[%d]", i)))
 		}
 	}
 	return file.Tools, root.Err()
 }
 
+func (c Choice) check(tool string, at yamlfile.Node) {
+	if err := binding.CheckName(c.Action); err != nil {
+		at.At("action").Errorf("%v", err)
+	}
+	for name, value := range c.Args {
+		if strings.Contains(value, repoInUse) && (value != repoInUse || tool != "git" && tool != "gh") {
+			at.At("args").At(name).Errorf("%s works only for git and gh, and only as the whole value", repoInUse)
+		}
+	}
+}
+
+// PerCommand reports whether each command has a lease of its own.
+func (e Entry) PerCommand() bool { return e.Lease == leasePerCommand }
+
+// Choices returns all of the tool's calls, the usual one first.
+func (e Entry) Choices() []Choice {
+	choices := []Choice{e.Choice}
+	for _, other := range e.Also {
+		choices = append(choices, other.Choice)
+	}
+	return choices
+}
+
+// Choose returns the call for a command with those arguments, or the one with the named action if there is a name.
+// Otherwise it passes over actions outside the scope, so that a run with a narrow scope can use a wider map.
+func (e Entry) Choose(named string, args []string, inScope func(action string) bool) (Choice, error) {
+	var fitting []Choice
+	var actions []string
+	for _, other := range e.Also {
+		if other.When.String() != "" && other.When.MatchString(strings.Join(args, " ")) {
+			fitting = append(fitting, other.Choice)
+		}
+	}
+	fitting = append(fitting, e.Choices()...)
+	for _, choice := range fitting {
+		if choice.Action == named || named == "" && inScope(choice.Action) {
+			return choice, nil
+		}
+		actions = append(actions, choice.Action)
+	}
+	if named != "" {
+		slices.Sort(actions)
+		return Choice{}, fmt.Errorf("the tool map does not give this tool %.80q; set %s to one of: %s", named, ActionVar, strings.Join(slices.Compact(actions), ", "))
+	}
+	return fitting[0], nil
+}
+
 // Fixed returns the arguments that are the same in every call.
-func (e Entry) Fixed() map[string][]string {
+func (c Choice) Fixed() map[string][]string {
 	args := map[string][]string{}
-	for name, value := range e.Args {
+	for name, value := range c.Args {
 		if value != repoInUse {
 			args[name] = []string{value}
 		}
@@ -71,14 +137,14 @@ func (e Entry) Fixed() map[string][]string {
 }
 
 // For returns the arguments of a call about repo, which is empty if none is known.
-func (e Entry) For(repo string) (map[string][]string, error) {
-	args := e.Fixed()
-	for name, value := range e.Args {
+func (c Choice) For(repo string) (map[string][]string, error) {
+	args := c.Fixed()
+	for name, value := range c.Args {
 		if value != repoInUse {
 			continue
 		}
 		if repo == "" {
-			return nil, fmt.Errorf("%s needs a repository; work in a clone, or set GH_REPO to owner/name", e.Action)
+			return nil, fmt.Errorf("%s needs a repository; work in a clone, or set GH_REPO to owner/name", c.Action)
 		}
 		args[name] = []string{repo}
 	}

@@ -3,6 +3,7 @@ package toolmap
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -34,15 +35,39 @@ func TestTheRepositoryIsPlaced(t *testing.T) {
 
 func TestFaultsNameTheirLine(t *testing.T) {
 	for entry, want := range map[string]string{
-		`psql: {acton: a}`:                         "action",
-		`psql: {}`:                                 "action",
-		`"../psql": {action: a}`:                   "name of a program",
-		`psql: {action: a, args: {r: "{repo}"}}`:   "only for git and gh",
-		`git: {action: a, args: {r: "x/{repo}/"}}`: "whole value",
+		`psql: {acton: a}`:                                  "action",
+		`psql: {}`:                                          "action",
+		`"../psql": {action: a}`:                            "name of a program",
+		`psql: {action: a, args: {r: "{repo}"}}`:            "only for git and gh",
+		`git: {action: a, args: {r: "x/{repo}/"}}`:          "whole value",
+		`psql: {action: a, lease: call}`:                    "command or turn",
+		`psql: {action: a, also: [{when: x}]}`:              "also[0].action",
+		`psql: {action: a, also: [{action: b, when: "("}]}`: "missing closing )",
 	} {
 		_, err := load(t, "tools:\n  "+entry+"\n")
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), FileName+":") {
 			t.Errorf("%s: %v", entry, err)
+		}
+	}
+}
+
+func TestACommandChoosesAmongItsToolsActions(t *testing.T) {
+	tools, err := load(t, "tools:\n  psql: {action: read, also: [{action: admin}, {action: write, when: '(?i)update '}]}\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct{ named, command, scope, want string }{
+		{"", "-c SELECT 1", "read write admin", "read"},
+		{"", "-c Update t", "read write admin", "write"},
+		{"", "-c UPDATE t", "read", "read"},
+		{"", "-c SELECT 1", "write", "write"},
+		{"", "-c UPDATE t", "other", "write"},
+		{"admin", "-c UPDATE t", "read write", "admin"},
+		{"other", "", "other", ""},
+	} {
+		got, err := tools["psql"].Choose(c.named, strings.Fields(c.command), func(action string) bool { return slices.Contains(strings.Fields(c.scope), action) })
+		if got.Action != c.want || (err != nil) != (c.want == "") {
+			t.Errorf("%+v: got %q, %v", c, got.Action, err)
 		}
 	}
 }
