@@ -22,6 +22,7 @@ func newAdmin() *cobra.Command {
 
 On the issuer's host, these commands sign in with the issuer's own keys and call
 its listen address, so they work while the identity provider or a proxy is down.
+On a laptop they also work between runs: they then serve the issuer themselves.
 From elsewhere, give --url and --token-file.`
 	cmd.Example = `  issuer admin leases --state active
   issuer admin sessions --url https://issuer.example.com --token-file admin.jwt`
@@ -58,5 +59,9 @@ func adminClient(cmd *cobra.Command) (*adminclient.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return adminclient.OnHost(cfg, server.KeysDir(cfg))
+	admin, err := adminclient.OnHost(cfg, server.KeysDir(cfg))
+	if err != nil {
+		return nil, err
+	}
+	return admin, serveIfNobodyDoes(cmd, cfg)
 }

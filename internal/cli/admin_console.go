@@ -47,6 +47,9 @@ func printConsoleLink(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return fmt.Errorf("%w; run this as the issuer's user", err)
 	}
+	if onLaptop(cfg) && nobodyListens(cmd.Context(), cfg.Listen) {
+		cmd.PrintErrln("No issuer is running, and the link needs one. Start it with: issuer serve")
+	}
 	now := time.Now()
 	link := console.Link(cfg.URL, keys, localid.HostAdmin(), now).Reveal()
 	if wantsJSON(cmd) {

@@ -66,6 +66,9 @@ Exit status:
 			}
 			printWarning(cmd, receipt.Warning)
 			err = printResult(cmd, receipt, receiptText(receipt))
+			if !receipt.Settled && cmd.Annotations[servesIssuer] != "" {
+				cmd.PrintErrln("No issuer is running, so revocation goes on at the next `issuer run`, or now with: issuer serve")
+			}
 			if !receipt.AllDead() {
 				return &harness.ExitError{Status: statusStillRevoking, Err: err}
 			}
