@@ -7,7 +7,20 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/internal/initjob"
+)
+
+const (
+	// initRole and initRegion stand for values that the user has yet to give.
+	initRole   = "arn:aws:iam::111122223333:role/agent"
+	initRegion = "us-east-1"
+
+	// awsWrites matches the arguments of commands that write. A copy does if s3:// follows its source.
+	awsWrites = `\bs3 ((mv|rm) |(cp|sync) (--\S+ )*(-|[^-\s]\S*) (.* )?s3://)|\bs3api (put|copy|upload|create|complete|abort|delete)-`
 )
 
 // These keep what init puts into YAML and IAM to plain names.
@@ -27,60 +40,134 @@ func (*Config) InitFlags() []backends.InitFlag {
 }
 
 // Init implements backends.Initializer.
-func (*Config) Init(req backends.InitRequest) (backends.Scaffold, error) {
+func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	location := strings.TrimSuffix(strings.TrimPrefix(req.Values["bucket"], "s3://"), "/")
 	if !initBucket.MatchString(location) {
-		return backends.Scaffold{}, fmt.Errorf("--bucket %q is not a bucket; write its name, or NAME/PREFIX", req.Values["bucket"])
+		return s, fmt.Errorf("--bucket %q is not a bucket; write its name, or NAME/PREFIX", req.Values["bucket"])
 	}
 	key := initKey.FindStringSubmatch(req.Values["kms-key"])
 	if key == nil && req.Values["kms-key"] != "" {
-		return backends.Scaffold{}, fmt.Errorf("--kms-key %q is not a key's ARN; write arn:aws:kms:REGION:ACCOUNT:key/ID, since IAM takes no alias", req.Values["kms-key"])
+		return s, fmt.Errorf("--kms-key %q is not a key's ARN; write arn:aws:kms:REGION:ACCOUNT:key/ID, since IAM takes no alias", req.Values["kms-key"])
 	}
-	// S3 uses the key in the caller's name. The condition keeps the caller from using it directly.
-	useKey := func(verbs ...string) string {
-		if key == nil {
-			return ""
+	backend, err := req.Backend("aws", "bucket.read")
+	if err != nil {
+		return s, err
+	}
+	role := initRole
+	if c, exists := backend.Driver.(*Config); exists && c.Dialect == dialectMinIO {
+		role = minioRole
+	}
+	read, hasRead := backend.Grant("bucket.read").(*roleGrant)
+	write, _ := backend.Grant("bucket.write").(*roleGrant)
+	if hasRead {
+		role = read.RoleARN
+	}
+	s.Replaces = []string{initRole}
+	if role == initRole {
+		s.Replaces = append(s.Replaces, initRegion)
+	}
+	role = cmp.Or(req.Values["role-arn"], role)
+	if region := req.Values["region"]; backend.Driver == nil || region != "" {
+		s.Backends = fmt.Sprintf("  - name: %s\n    type: aws\n    region: %q\n", backend.Name, cmp.Or(region, initRegion))
+	}
+	var rules []string
+	add := func(name, verbs string, allow []string) {
+		switch {
+		case backend.Grant(name) == nil:
+			s.Actions += fmt.Sprintf("  - name: %s\n    description: %s S3 objects, such as those in %s.\n    backend: %s\n    labels: [private]\n",
+				name, verbs, location, backend.Name)
+			rules = append(rules, initjob.Permit(name, name, ""))
+		case allow == nil && req.Values["role-arn"] == "":
+			return
+		default:
+			s.Actions += "  - name: " + name + "\n"
 		}
-		return fmt.Sprintf(`        - {actions: ["%s"], resources: [%q], conditions: {StringEquals: {"kms:ViaService": "s3.%s.amazonaws.com"}}}`+"\n",
-			strings.Join(verbs, `", "`), key[0], key[1])
+		s.Actions += "    grant:\n"
+		if backend.Grant(name) == nil || req.Values["role-arn"] != "" {
+			s.Actions += fmt.Sprintf("      role_arn: %q\n", role)
+		}
+		if allow != nil {
+			s.Actions += "      allow:\n        - " + strings.Join(allow, "\n        - ") + "\n"
+		}
 	}
-	bucket, prefix, _ := strings.Cut(location, "/")
-	var onlyPrefix string
-	if prefix != "" {
-		onlyPrefix = fmt.Sprintf(`, conditions: {StringLike: {"s3:prefix": %q}}`, prefix+"/*")
+	reads, writes := bucketStatements(location, key, read, write)
+	add("bucket.read", "List and read", reads)
+	// The write action can read all that the other can, so that a copy between two buckets works.
+	switch {
+	case req.Write && write == nil:
+		add("bucket.write", "List, read and write", slices.Concat(read.plainStatements(), reads, writes))
+	case req.Write:
+		add("bucket.write", "", slices.Concat(reads, writes))
+	case write != nil:
+		add("bucket.write", "", reads)
 	}
-	action := func(level, description string, verbs ...string) string {
-		return fmt.Sprintf(`  - name: bucket.%s
-    description: %s
-    backend: aws
-    labels: [private]
-    grant:
-      role_arn: %q
-      allow:
-        - {actions: ["s3:ListBucket"], resources: ["arn:aws:s3:::%s"]%s}
-        - {actions: ["%s"], resources: ["arn:aws:s3:::%s/*"]}
-`, level, description, cmp.Or(req.Values["role-arn"], "arn:aws:iam::111122223333:role/agent"), bucket, onlyPrefix, strings.Join(verbs, `", "`), location)
-	}
-	toolLevel := "read"
-	if req.Write {
-		toolLevel = "write"
-	}
-	s := backends.Scaffold{
-		Backends: fmt.Sprintf("  - name: aws\n    type: aws\n    region: %q\n", cmp.Or(req.Values["region"], "us-east-1")),
-		Actions:  action("read", "List and read "+location+".", "s3:GetObject") + useKey("kms:Decrypt"),
-		Policy:   "@id(\"this-bucket\")\npermit (principal, action, resource == Backend::\"aws\");\n",
-		Tools:    "  aws: {action: bucket." + toolLevel + "}\n",
-		ToDo:     []string{"Give the role, and the AWS identity that the issuer runs as, the policies that `issuer setup aws --out aws-setup` writes."},
-	}
-	if req.Write {
-		s.Actions += action("write", "List, read and write "+location+".", "s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload")
-		s.Actions += useKey("kms:Decrypt", "kms:GenerateDataKey")
-	}
-	if key == nil {
+	if key == nil && !hasRead {
 		s.Actions = "  # If the bucket is encrypted with your own KMS key, its actions also need that key: see --kms-key of issuer init.\n" + s.Actions
 	}
-	if req.Values["role-arn"] == "" {
-		s.ToDo = slices.Insert(s.ToDo, 0, "In issuer.yaml, set role_arn to a role for agents in your own account, and check region.")
+	s.Policy, s.Tools = strings.Join(rules, "\n"), initjob.Tool(req, "aws", "bucket", "", awsWrites)
+	if role == initRole {
+		s.ToDo = []string{fmt.Sprintf("Name a role for agents in your own account, which need not exist yet:\n%s --bucket %s --role-arn ARN --region REGION", req.Command, location)}
 	}
+	s.ToDo = append(s.ToDo, fmt.Sprintf("Give the role, and the AWS identity that the issuer runs as, the policies that this prints:\nissuer setup %s", backend.Name))
 	return s, nil
+}
+
+// bucketStatements returns what the grants read and write, which may be nil, lack for a location. One that has the
+// location keeps the limits that the user has put on it. key is initKey's match, or nil.
+func bucketStatements(location string, key []string, read, write *roleGrant) (reads, writes []string) {
+	bucket, prefix, _ := strings.Cut(location, "/")
+	objects := []string{"arn:aws:s3:::" + location + "/*"}
+	if !read.names("s3:GetObject", objects[0]) {
+		list := grantStatement{Actions: []string{"s3:ListBucket"}, Resources: []string{"arn:aws:s3:::" + bucket}}
+		if prefix != "" {
+			list.Conditions = conditions{"StringLike": {"s3:prefix": {prefix + "/*"}}}
+		}
+		reads = []string{list.yaml(), grantStatement{Actions: []string{"s3:GetObject"}, Resources: objects}.yaml()}
+	}
+	if !write.names("s3:PutObject", objects[0]) {
+		writes = []string{grantStatement{Actions: []string{"s3:PutObject", "s3:AbortMultipartUpload"}, Resources: objects}.yaml()}
+	}
+	// S3 uses the key in the caller's name. The condition keeps the caller from using it directly.
+	useKey := func(g *roleGrant, action string) []string {
+		if key == nil || g.names(action, key[0]) {
+			return nil
+		}
+		viaS3 := conditions{"StringEquals": {"kms:ViaService": {"s3." + key[1] + ".amazonaws.com"}}}
+		return []string{grantStatement{[]string{action}, key[:1], viaS3}.yaml()}
+	}
+	return append(reads, useKey(read, "kms:Decrypt")...), append(writes, useKey(write, "kms:GenerateDataKey")...)
+}
+
+// names reports whether g, which may be nil, has a statement with that IAM action and resource.
+func (g *roleGrant) names(action, resource string) bool {
+	return g != nil && slices.ContainsFunc(g.Allow, func(s grantStatement) bool {
+		return slices.Contains(s.Actions, action) && slices.Contains(s.Resources, resource)
+	})
+}
+
+// plainStatements returns the statements of g, which may be nil, that place no argument.
+func (g *roleGrant) plainStatements() (statements []string) {
+	if g == nil {
+		return nil
+	}
+	for _, s := range g.Allow {
+		if !strings.Contains(fmt.Sprint(s.Resources, s.Conditions), "{") {
+			statements = append(statements, s.yaml())
+		}
+	}
+	return statements
+}
+
+// yaml writes the statement on one line.
+func (s grantStatement) yaml() string {
+	text := "{actions: " + spacedJSON(s.Actions) + ", resources: " + spacedJSON(s.Resources)
+	if len(s.Conditions) > 0 {
+		text += ", conditions: " + spacedJSON(s.Conditions)
+	}
+	return text + "}"
+}
+
+func spacedJSON(value any) string {
+	text, _ := json.Marshal(value, json.Deterministic(true), jsontext.SpaceAfterColon(true), jsontext.SpaceAfterComma(true)) // Parsed strings always encode.
+	return string(text)
 }

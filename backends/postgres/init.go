@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -9,6 +10,14 @@ import (
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/backends/internal/initjob"
+)
+
+const (
+	// initTableName stands for tables that the user has yet to name.
+	initTableName = "REPLACE"
+	// psqlWrites matches the arguments of commands that write.
+	psqlWrites = `(?is)\b(insert\s+into|update\s.*\bset|delete\s+from|merge\s+into|for\s+update|copy\s+[^\s(]+\s*(\([^)]*\)\s*)?from)\b`
 )
 
 // initTable keeps what init puts into YAML to plain names.
@@ -18,58 +27,199 @@ var initTable = regexp.MustCompile(`^(\w+\.)?\w+$`)
 func (*Config) InitFlags() []backends.InitFlag {
 	return []backends.InitFlag{
 		{Name: "database", Usage: "let psql use the database at this `URL`, postgres://HOST:PORT/DATABASE"},
-		{Name: "table", Usage: "a `table` of the database; repeat it for more", Repeats: true},
+		{Name: "table", Usage: "a `table` of the database; repeat it for more", Repeats: true, Alone: true},
 	}
 }
 
 // Init implements backends.Initializer.
-func (*Config) Init(req backends.InitRequest) (backends.Scaffold, error) {
-	u, err := url.Parse(req.Values["database"])
+func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
+	backend, address, err := initBackend(req)
+	if err != nil {
+		return s, err
+	}
+	read, _ := backend.Grant("db.read").(*loginGrant)
+	write, _ := backend.Grant("db.write").(*loginGrant)
+	tables, err := initTables(req.Lists["table"], read)
+	if err != nil {
+		return s, err
+	}
+	// The write action can read all that the other can, so that one statement can use several tables.
+	var readRules, writeRules []tableRule
+	for _, t := range tables {
+		readRules = append(readRules, read.lacking(t, "select")...)
+		if req.Write && read.limits(t) && !write.limits(t) {
+			return s, fmt.Errorf("db.read limits the rows or columns of %s, and --write would not; add that table to db.write by hand", t.Name)
+		}
+		if req.Write {
+			writeRules = append(writeRules, write.lacking(t, "select", "insert", "update")...)
+		}
+	}
+	for _, t := range read.wholeTables() {
+		if req.Write && !slices.Contains(tables, t) {
+			writeRules = append(writeRules, write.lacking(t, "select")...)
+		}
+	}
+	for _, rule := range readRules {
+		if !req.Write && write != nil {
+			writeRules = append(writeRules, write.lacking(table{rule.Schema, rule.Name}, "select")...)
+		}
+	}
+	addInitAction(&s, backend, "db.read", readRules)
+	addInitAction(&s, backend, "db.write", writeRules)
+	s.Tools = initjob.Tool(req, "psql", "db", "", psqlWrites)
+
+	setup := "issuer setup " + backend.Name + " | psql -v ON_ERROR_STOP=1 "
+	if backend.Driver == nil {
+		s.Backends = fmt.Sprintf("  - name: db\n    type: postgres\n    url: %q\n    password_file: db-password\n"+
+			"    lease_connections: 50 # So that leases cannot take every connection of the server.\n", address)
+		s.NewSecrets = map[string]string{"db-password": "the password of the issuer's database account"}
+		setup = "issuer setup db --with-password | psql "
+	}
+	if tables[0].Name == initTableName {
+		s.ToDo = []string{"In issuer.yaml, list the tables that the agent may use in place of REPLACE."}
+	}
+	account := address.User.Username()
+	address.User = nil
+	s.ToDo = append(s.ToDo, fmt.Sprintf("Give the issuer's account %s its rights, as the database's admin (add -U NAME, if that is not you):\n%s'%s'",
+		account, setup, strings.ReplaceAll(address.String(), "'", `'\''`)))
+	return s, nil
+}
+
+// initBackend returns the backend of the database that req names, which may be a new one, and its URL.
+func initBackend(req backends.InitRequest) (backend backends.InitBackend, address *url.URL, err error) {
+	if text := req.Values["database"]; text != "" {
+		if address, err = initURL(text); err != nil {
+			return backend, nil, err
+		}
+		var same []backends.InitBackend
+		for _, other := range req.Existing {
+			c := other.Driver.(*Config)
+			if c.host == address.Hostname() && c.port == cmp.Or(address.Port(), "5432") && c.database == address.Path[1:] {
+				same = append(same, other)
+			} else if other.Name == "db" || other.Grant("db.read") != nil {
+				return backend, nil, fmt.Errorf("backend %s is for %s, and psql has one database in a tool map; "+
+					"to add a table there, leave --database out, and for another database, name a folder for a config of its own", other.Name, c.URL)
+			}
+		}
+		req.Existing = same
+	}
+	backend, err = req.Backend("db", "db.read")
+	if c, exists := backend.Driver.(*Config); exists {
+		address, err = url.Parse(c.URL)
+	}
+	return backend, address, err
+}
+
+// initURL checks --database, and adds an account unless it names one.
+func initURL(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
 	if err != nil || u.Scheme != "postgres" && u.Scheme != "postgresql" || u.Host == "" || len(u.Path) < 2 {
-		return backends.Scaffold{}, errors.New("--database is not a database's URL; write postgres://HOST:PORT/DATABASE")
+		return nil, errors.New("--database is not a database's URL; write postgres://HOST:PORT/DATABASE")
 	}
 	if _, has := u.User.Password(); has || u.Query().Has("password") {
-		return backends.Scaffold{}, errors.New("--database must hold no password; the issuer gets an account of its own")
+		return nil, errors.New("--database must hold no password, and needs no user: the issuer gets an account of its own")
 	}
-	if u.User == nil {
+	// People paste the URL that they use themselves, and the superuser is never meant as the issuer's account.
+	if u.User == nil || u.User.Username() == "postgres" {
 		u.User = url.User(fmt.Sprintf("jit_%.28s", regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(u.Path[1:]), "_")))
 	}
-	tables := req.Lists["table"]
-	if len(tables) == 0 {
-		tables = []string{"REPLACE"}
-	}
-	if i := slices.IndexFunc(tables, func(table string) bool { return !initTable.MatchString(table) }); i >= 0 {
-		return backends.Scaffold{}, fmt.Errorf("--table %q is not a plain name; write NAME or SCHEMA.NAME, or add it to issuer.yaml afterwards", tables[i])
-	}
-	action := func(level, description, privileges string) string {
-		text := fmt.Sprintf("  - name: db.%s\n    description: %q\n    backend: db\n    labels: [private]\n    grant:\n      connections: 4\n      tables:\n", level, description+strings.Join(tables, ", ")+".")
-		for _, table := range tables {
-			schema, name, qualified := strings.Cut(table, ".")
-			if !qualified {
-				schema, name = "public", table
-			}
-			text += fmt.Sprintf("        - {schema: %q, name: %q, privileges: [%s]}\n", schema, name, privileges)
+	return u, nil
+}
+
+// initTables returns the tables that --table names. Without it, they are those that read has, or else a placeholder.
+func initTables(names []string, read *loginGrant) (tables []table, err error) {
+	for _, text := range names {
+		if !initTable.MatchString(text) {
+			return nil, fmt.Errorf("--table %q is not a plain name; write NAME or SCHEMA.NAME, or add it to issuer.yaml afterwards", text)
 		}
-		return text
+		t := table{"public", text}
+		if schema, name, qualified := strings.Cut(text, "."); qualified {
+			t = table{schema, name}
+		}
+		if !slices.Contains(tables, t) {
+			tables = append(tables, t)
+		}
 	}
-	toolLevel := "read"
-	if req.Write {
-		toolLevel = "write"
+	switch {
+	case tables != nil:
+		return tables, nil
+	case read == nil:
+		return []table{{"public", initTableName}}, nil
+	case read.wholeTables() == nil:
+		return nil, errors.New("db.read limits each of its tables; name the ones to add with --table")
 	}
-	s := backends.Scaffold{
-		Backends:   fmt.Sprintf("  - name: db\n    type: postgres\n    url: %q\n    password_file: db-password\n    lease_connections: 50 # So that leases cannot take every connection of the server.\n", u),
-		Actions:    action("read", "Read the tables ", "select"),
-		Policy:     "@id(\"these-tables\")\npermit (principal, action, resource == Backend::\"db\");\n",
-		Tools:      "  psql: {action: db." + toolLevel + "}\n",
-		NewSecrets: map[string]string{"db-password": "the password of the issuer's database account"},
-		ToDo: []string{fmt.Sprintf("As the database's owner, run the SQL that `issuer setup postgres --out setup` writes. Then, with `\\password %s` in psql, set the password that is in db-password.",
-			u.User.Username())},
+	return read.wholeTables(), nil
+}
+
+func (t tableRule) table() table { return table{cmp.Or(t.Schema, "public"), t.Name} }
+
+// limits reports whether g, which may be nil, gives only some rows or columns of t.
+func (g *loginGrant) limits(t table) bool {
+	return g != nil && slices.ContainsFunc(g.Tables, func(rule tableRule) bool {
+		return rule.table() == t && (rule.Columns != nil || rule.Rows != nil)
+	})
+}
+
+// wholeTables returns the tables of which g, which may be nil, reads all, whatever its arguments are.
+func (g *loginGrant) wholeTables() (tables []table) {
+	if g == nil {
+		return nil
 	}
-	if req.Write {
-		s.Actions += action("write", "Read, add to and update the tables ", "select, insert, update")
+	for _, rule := range g.Tables {
+		if !g.limits(rule.table()) && !strings.Contains(rule.Schema+rule.Name, "{") && slices.Contains(rule.privileges, "select") {
+			tables = append(tables, rule.table())
+		}
 	}
-	if len(req.Lists["table"]) == 0 {
-		s.ToDo = slices.Insert(s.ToDo, 0, "In issuer.yaml, list the tables that the agent may use in place of REPLACE.")
+	return tables
+}
+
+// lacking returns a rule with those of the privileges on t that g, which may be nil, does not give. It returns none if
+// g limits the table's rows or columns, which init must not undo.
+func (g *loginGrant) lacking(t table, privileges ...string) []tableRule {
+	for _, rule := range cmp.Or(g, &loginGrant{}).Tables {
+		if rule.table() == t {
+			privileges = slices.DeleteFunc(privileges, func(p string) bool { return g.limits(t) || slices.Contains(rule.privileges, p) })
+		}
 	}
-	return s, nil
+	if len(privileges) == 0 {
+		return nil
+	}
+	return []tableRule{{Schema: t.Schema, Name: t.Name, Privileges: privileges}}
+}
+
+// addInitAction adds rules to an action, and the action with its permit if the backend lacks it.
+func addInitAction(s *backends.Scaffold, backend backends.InitBackend, name string, rules []tableRule) {
+	if rules == nil {
+		return
+	}
+	s.Actions += "  - name: " + name + "\n"
+	if i := slices.IndexFunc(backend.Actions, func(a backends.Action) bool { return a.Name == name }); i < 0 {
+		s.Actions += fmt.Sprintf("    description: %q\n    backend: %s\n    labels: [private]\n    grant:\n      connections: 4\n", initDescription(rules), backend.Name)
+		s.Policy = strings.TrimPrefix(s.Policy+"\n"+initjob.Permit(name, name, ""), "\n")
+	} else if old := backend.Actions[i].Grant.(*loginGrant).Tables; backend.Actions[i].Description == initDescription(old) {
+		s.Actions += fmt.Sprintf("    description: %q\n    grant:\n", initDescription(slices.Concat(old, rules)))
+		s.Replaces = append(s.Replaces, initDescription(old))
+	} else {
+		s.Actions += "    grant:\n"
+	}
+	s.Actions += "      tables:\n"
+	for _, rule := range rules {
+		s.Actions += fmt.Sprintf("        - {schema: %q, name: %q, privileges: [%s]}\n", rule.Schema, rule.Name, strings.Join(rule.Privileges, ", "))
+	}
+}
+
+// initDescription names the tables that rules write, or else those that they read.
+func initDescription(rules []tableRule) string {
+	var read, written []string
+	for _, rule := range rules {
+		name := strings.TrimPrefix(rule.table().Schema+"."+rule.Name, "public.")
+		read = append(read, name)
+		if slices.Contains(rule.Privileges, "insert") {
+			written = append(written, name)
+		}
+	}
+	if written != nil {
+		return "Read, add to and update the tables " + strings.Join(written, ", ") + "."
+	}
+	return "Read the tables " + strings.Join(read, ", ") + "."
 }

@@ -5,20 +5,60 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/viper"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/setting/yamlfile"
 )
 
-// addConfigFlag gives a command, and those under it, --config.
+// addConfigFlag gives a command, and those under it, --config. The default is chosen once, so that a reload never takes
+// a file that has appeared since.
 func addConfigFlag(cmd *cobra.Command) {
-	cmd.PersistentFlags().StringP("config", "c", "issuer.yaml", "the config file (ISSUER_CONFIG)")
+	path := scaffold.ConfigName
+	if own := userConfig(); !exists(path) && exists(own) {
+		path = own
+	}
+	cmd.PersistentFlags().StringP("config", "c", path, "the config file (ISSUER_CONFIG)")
 	_ = cmd.MarkPersistentFlagFilename("config", "yaml", "yml") // The flag exists.
+}
+
+// userConfig returns where the user's own config file belongs, or "" if there is no home. Unlike os.UserConfigDir, it
+// is under ~/.config on macOS too.
+func userConfig() string {
+	dir := os.Getenv("XDG_CONFIG_HOME")
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join(os.Getenv("HOME"), ".config")
+	}
+	if !filepath.IsAbs(dir) {
+		return ""
+	}
+	return filepath.Join(dir, "issuer", scaffold.ConfigName)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// rivalsUserConfig reports whether the user has a config of their own, in a folder other than dir. It compares folders
+// and not files: a link to the user's config would take its policy and tool map from dir.
+func rivalsUserConfig(dir string) bool {
+	here, _ := os.Stat(dir) // SameFile is false for nil.
+	there, _ := os.Stat(filepath.Dir(userConfig()))
+	return exists(userConfig()) && !os.SameFile(here, there)
+}
+
+// twoConfigsError refuses to choose the working folder's config over the user's own. An agent can write that folder, and
+// a config can have us read any file and send it anywhere.
+func twoConfigsError(ways string) error {
+	return fmt.Errorf("there are two configs, ./%s and your own %s, and an agent may have written the first; remove it, or name one with %s",
+		scaffold.ConfigName, userConfig(), ways)
 }
 
 // settings lists the keys that a flag or a variable may override.
@@ -69,6 +109,9 @@ func loadConfig(cmd *cobra.Command) (*config.Config, error) {
 	path := v.GetString("config")
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("there is no config file %s; name one with --config, or make one with: issuer init", path)
+	}
+	if !v.IsSet("config") && path == scaffold.ConfigName && rivalsUserConfig(".") {
+		return nil, twoConfigsError("--config or ISSUER_CONFIG")
 	}
 	return config.Load(path, config.Options{Drivers: driversOf(cmd), Overrides: overrides})
 }

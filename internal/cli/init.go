@@ -1,130 +1,158 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
-	"github.com/jitissuer/jit-issuer/internal/harness"
 )
 
+// initOptions is the flags of init.
+type initOptions struct {
+	listen, config   string
+	user, write, ask bool
+	backends         []*initBackend
+}
+
 func newInit(all drivers) *cobra.Command {
-	opts := scaffold.Options{Check: func(path string) error {
-		_, err := config.Load(path, config.Options{Drivers: all})
-		return err
-	}}
-	var initBackends []*initBackend
-	var write bool
+	var opts initOptions
 	cmd := &cobra.Command{
 		Use:   "init [DIR]",
-		Short: "Write a working config, policy and local identities",
+		Short: "Write a working config, policy and local identities, or add a job to them",
 		Long: `Write a config, a policy and local identities into DIR, or the current folder.
-They need no identity provider. No file is ever replaced.
+They need no identity provider. With --user they go to ~/.config/issuer, where
+every command finds them.
 
 With --repo, --bucket or --database, they hold the actions, the policy and the tool
-map for that job. Otherwise they hold a sample that needs no other server.`,
-		Example: `  issuer init
-  issuer init my-issuer --listen 127.0.0.1:9400
-  issuer init --repo acme/api --write --bucket reports --database postgres://db.example.com/shop --table orders`,
+map for that job. Otherwise they hold a sample that needs no other server.
+
+If the folder has a config, the job is added to it, and its text is kept.`,
+		Example: `  issuer init --user --database postgres://localhost/shop --table orders
+  issuer init --user --repo acme/api --write --bucket reports
+  issuer init my-issuer --listen 127.0.0.1:9400`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			dir := "."
-			if len(args) > 0 {
-				dir = filepath.Clean(args[0])
-			}
-			if opts.Parts, err = scaffoldsOf(initBackends, write); err != nil {
-				return err
-			}
-			toDo := []string{}
-			for _, part := range opts.Parts {
-				toDo = append(toDo, part.ToDo...)
-			}
-			files, err := scaffold.Write(dir, opts)
-			if err != nil {
-				return err
-			}
-			result := map[string]any{"dir": dir, "files": files, "to_do": toDo}
-			return printResult(cmd, result, nextStepsText(dir, opts.Listen, files, toDo))
-		},
+		RunE: opts.run,
 	}
-	cmd.Flags().StringVar(&opts.Listen, "listen", "127.0.0.1:8400", "the loopback address to serve on")
-	cmd.Flags().BoolVar(&write, "write", false, "let the tools write as well as read")
+	flags := cmd.Flags()
+	flags.BoolVar(&opts.user, "user", false, "write to your own config folder, in place of DIR")
+	flags.StringVarP(&opts.config, "config", "c", "", "add the job to this config `file`, in place of DIR's")
+	flags.StringVar(&opts.listen, "listen", "127.0.0.1:8400", "the loopback address to serve on")
+	flags.BoolVar(&opts.write, "write", false, "let the tools write as well as read")
+	flags.BoolVar(&opts.ask, "ask", false, "like --write, but each write needs your yes")
+	cmd.MarkFlagsMutuallyExclusive("user", "config")
 	addJSONFlag(cmd)
-	for _, name := range slices.Sorted(maps.Keys(all)) {
-		if initializer, ok := all[name]().(backends.Initializer); ok {
-			initBackends = append(initBackends, addInitBackend(cmd, initializer))
+	for _, kind := range slices.Sorted(maps.Keys(all)) {
+		if initializer, ok := all[kind]().(backends.Initializer); ok {
+			opts.backends = append(opts.backends, addInitBackend(cmd, kind, initializer))
 		}
 	}
 	return cmd
 }
 
-// sampleSteps is printed after the mail sample is written. It passes tokens through pipes, since other users can read a
-// command line.
-const sampleSteps = `  issuer check
-  issuer serve &
-
-Get a first credential, with curl and jq: open a session and a turn, and ask for an action.
-
-  session=$(printf '{"task":"try it","principal_token":"%s","agent_token":"%s"}' \
-    "$(issuer token principal)" "$(issuer token agent --subject mailbot)" |
-    curl -sS URL/v1/sessions -H 'Content-Type: application/json' -d @-)
-  printf %s "$session" | jq -j '"Authorization: Bearer " + .session_token' |
-    curl -sS URL/v1/sessions/$(printf %s "$session" | jq -r .session_id)/turns \
-      -H @- -H 'Content-Type: application/json' -d '{}' | jq -j .turn_token |
-    curl -sS URL/oauth/token --data-urlencode subject_token@- -d call_id=1 \
-      -d grant_type=urn:ietf:params:oauth:grant-type:token-exchange \
-      -d subject_token_type=urn:ietf:params:oauth:token-type:jwt \
-      -d 'authorization_details=[{"type":"thread.read","args":{"thread":"42"}}]' | jq .
-
-See it, and kill it:
-
-  issuer admin leases
-  issuer admin revoke --all --reason "trying it"
-`
-
-// agentSteps is printed instead when a backend has left steps for the user to do.
-const agentSteps = `  issuer check
-  export ISSUER_CONFIG="$PWD/issuer.yaml"
-
-Then, from your project's folder, with your agent in place of bash:
-
-  issuer run -- bash
-`
-
-// nextStepsText lists the files that init wrote, and says what to do next.
-func nextStepsText(dir, listen string, files []scaffold.File, toDo []string) string {
-	text := tableText("WROTE\tWHAT IT IS", files, func(f scaffold.File) []string {
-		return []string{filepath.Join(dir, f.Name), f.About}
-	})
-	steps := strings.ReplaceAll(sampleSteps, "URL", "http://"+listen)
-	if len(toDo) > 0 {
-		text += "\nLeft to do:\n\n"
-		for i, step := range toDo {
-			text += fmt.Sprintf("  %d. %s\n", i+1, step)
-		}
-		steps = agentSteps
+func (o *initOptions) run(cmd *cobra.Command, args []string) error {
+	isJob := slices.ContainsFunc(o.backends, (*initBackend).wanted)
+	path, err := o.configPath(args, isJob)
+	if err != nil {
+		return err
 	}
-	text += "\nNext, start it:\n\n"
-	if dir != "." {
-		text += fmt.Sprintf("  cd %s\n", quoteIfNeeded(dir))
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return err
 	}
-	return text + steps
+	req := backends.InitRequest{Write: o.write || o.ask, Ask: o.ask, Command: "issuer init --config " + quoteIfNeeded(absolute)}
+	if absolute == userConfig() {
+		req.Command = "issuer init --user"
+	}
+	write := o.create
+	if isJob && exists(path) {
+		write = o.add
+	}
+	parts, files, err := write(cmd, path, req)
+	if err != nil {
+		return err
+	}
+	dir, toDo := filepath.Dir(path), []string{}
+	for _, part := range parts {
+		toDo = append(toDo, part.ToDo...)
+	}
+	if tree := gitWorkTree(dir); tree != "" && slices.ContainsFunc(files, func(f scaffold.File) bool { return f.Private }) {
+		printWarning(cmd, fmt.Sprintf("this put secrets inside the git work tree %s, where only .gitignore keeps them out of a commit; "+
+			"for an agent that works there, keep the config outside it, as issuer init --user does", tree))
+	}
+	steps := sampleStepsText(path, o.listen)
+	if isJob {
+		steps = jobStepsText(absolute, toDo)
+	}
+	return printResult(cmd, map[string]any{"dir": dir, "files": files, "to_do": toDo}, filesText(dir, files)+steps)
 }
 
-var plainWord = regexp.MustCompile(`^[\w./][\w./-]*$`)
-
-// quoteIfNeeded quotes text, unless it is a plain word, for a command that the user will paste into a shell.
-func quoteIfNeeded(text string) string {
-	if plainWord.MatchString(text) {
-		return text
+// configPath returns the config file to write or add to.
+func (o *initOptions) configPath(args []string, isJob bool) (string, error) {
+	switch {
+	case len(args) > 0 && (o.user || o.config != ""):
+		return "", errors.New("give only one of DIR, --user and --config")
+	case len(args) > 0:
+		return filepath.Join(args[0], scaffold.ConfigName), nil
+	case o.user && userConfig() == "":
+		return "", errors.New("--user needs a home folder; set HOME or XDG_CONFIG_HOME to an absolute path")
+	case o.user:
+		return userConfig(), nil
+	case o.config == "" && isJob && exists(scaffold.ConfigName) && rivalsUserConfig("."):
+		return "", twoConfigsError("--user or --config")
+	case o.config == "":
+		return scaffold.ConfigName, nil
+	case !isJob || !exists(o.config):
+		return "", errors.New("--config adds a job, such as --repo, to a file that exists; for a new config, name its folder or give --user")
 	}
-	return harness.ShellQuote(text)
+	return o.config, nil
+}
+
+func (o *initOptions) create(cmd *cobra.Command, path string, req backends.InitRequest) ([]backends.Scaffold, []scaffold.File, error) {
+	parts, err := scaffoldsOf(o.backends, req, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	files, err := scaffold.Write(filepath.Dir(path), scaffold.Options{Listen: o.listen, Parts: parts, Check: func(path string) error {
+		_, err := config.Load(path, config.Options{Drivers: driversOf(cmd)})
+		return err
+	}})
+	if err == nil && rivalsUserConfig(filepath.Dir(path)) {
+		printWarning(cmd, fmt.Sprintf("this is a second config beside your own %s, so commands in its folder must name one; "+
+			"to add a job to your own, give --user", userConfig()))
+	}
+	return parts, files, err
+}
+
+func (o *initOptions) add(cmd *cobra.Command, path string, req backends.InitRequest) (parts []backends.Scaffold, _ []scaffold.File, _ error) {
+	added, err := scaffold.Add(path, driversOf(cmd), func(cfg *config.Config) (_ []backends.Scaffold, err error) {
+		if cmd.Flag("listen").Changed && o.listen != cfg.Listen {
+			return nil, fmt.Errorf("--listen is for a new config; leave it out, or change listen and url in %s", path)
+		}
+		parts, err = scaffoldsOf(o.backends, req, cfg)
+		return parts, err
+	})
+	for _, warning := range added.Warnings {
+		printWarning(cmd, warning)
+	}
+	return parts, added.Files, err
+}
+
+// gitWorkTree returns the top of the git work tree that dir is in, or "".
+func gitWorkTree(dir string) string {
+	dir, _ = filepath.Abs(dir) // On failure there is nothing to search.
+	dir, _ = filepath.EvalSymlinks(dir)
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
+			return dir
+		}
+	}
+	return ""
 }

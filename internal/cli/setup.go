@@ -18,24 +18,25 @@ import (
 
 func newSetup(all drivers) *cobra.Command {
 	var dir, only string
-	var remove bool
+	var remove, withPassword bool
 	cmd := &cobra.Command{
 		Use:   "setup TYPE|BACKEND",
 		Short: "Print what Vault, PostgreSQL, AWS or GitHub needs for the catalogue",
 		Long: `Print the SQL, roles, policies or manifest that give a backend the least that its
 actions need. Name a backend, or its type if it is the only one of that type.
-Nothing is applied, no secret is read, and no network is used.
+Nothing is applied and no network is used. Only --with-password reads a secret.
 
 What it prints runs as it is: the file of the only step, or of the one that --step
 names, or else a shell script that writes the steps' files.`,
 		Example: `  issuer setup postgres > setup.sql
+  issuer setup postgres --with-password | psql -U postgres shop
   issuer setup postgres --remove > remove.sql
   issuer setup vault --out vault-setup
   issuer setup aws --step issuer-policy.json
   issuer setup github --json`,
 		Args: cobra.ExactArgs(1),
 		RunE: withConfig(func(cmd *cobra.Command, args []string, cfg *config.Config) error {
-			steps, err := setupSteps(cfg, args[0], remove)
+			steps, err := setupSteps(cfg, args[0], remove, withPassword)
 			if err == nil && cmd.Flag("step").Changed {
 				steps, err = chooseStep(steps, only)
 			}
@@ -62,18 +63,31 @@ names, or else a shell script that writes the steps' files.`,
 	cmd.Flags().StringVar(&dir, "out", "", "write each step to a file in this folder; none is ever replaced")
 	cmd.Flags().StringVar(&only, "step", "", "give only the step with this file `name`")
 	cmd.Flags().BoolVar(&remove, "remove", false, "give the steps that undo the setup")
+	cmd.Flags().BoolVar(&withPassword, "with-password", false, "also set the password of the issuer's account, by its hash")
+	cmd.MarkFlagsMutuallyExclusive("with-password", "remove")
+	cmd.MarkFlagsMutuallyExclusive("with-password", "out")
 	addJSONFlag(cmd)
 	return cmd
 }
 
-func setupSteps(cfg *config.Config, nameOrType string, remove bool) ([]backends.Step, error) {
+// passwordGuide is a Guide whose steps can also set the password of the issuer's own account.
+type passwordGuide interface {
+	SetupWithPassword(actions []backends.Action) ([]backends.Step, error)
+}
+
+func actionsOf(cfg *config.Config, backend config.Backend) []backends.Action {
+	return slices.DeleteFunc(slices.Clone(cfg.Actions), func(a backends.Action) bool { return a.Backend != backend.Name })
+}
+
+func setupSteps(cfg *config.Config, nameOrType string, remove, withPassword bool) ([]backends.Step, error) {
 	backend, err := findBackend(cfg, nameOrType)
 	if err != nil {
 		return nil, err
 	}
-	actions := slices.DeleteFunc(slices.Clone(cfg.Actions), func(a backends.Action) bool { return a.Backend != backend.Name })
+	actions := actionsOf(cfg, backend)
 	guide, isGuide := backend.Driver.(backends.Guide)
 	remover, isRemover := backend.Driver.(backends.Remover)
+	setter, setsPassword := backend.Driver.(passwordGuide)
 	switch {
 	case remove && isRemover:
 		return remover.Remove(actions)
@@ -84,6 +98,10 @@ func setupSteps(cfg *config.Config, nameOrType string, remove bool) ([]backends.
 			backend.Name, backend.Type)
 	case len(actions) == 0:
 		return nil, fmt.Errorf("no action uses backend %s, so it needs no rights; add one to actions", backend.Name)
+	case withPassword && setsPassword:
+		return setter.SetupWithPassword(actions)
+	case withPassword:
+		return nil, fmt.Errorf("backend %s is of type %s, whose setup sets no password; leave --with-password out", backend.Name, backend.Type)
 	}
 	return guide.Setup(actions)
 }

@@ -1,5 +1,5 @@
 // Package scaffold writes a folder from which an issuer runs at once: a config, a
-// policy and local identities. It never replaces a file.
+// policy and local identities. It also adds to an existing config, and keeps the text that is there.
 package scaffold
 
 import (
@@ -21,6 +21,18 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/localid"
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 	"github.com/jitissuer/jit-issuer/tokens"
+)
+
+// ConfigName is the usual name of the config file.
+const ConfigName = "issuer.yaml"
+
+const (
+	ignoreName = ".gitignore"
+
+	configAbout = "providers, backends and the catalogue of actions"
+	policyAbout = "who may do what"
+	toolsAbout  = "the action that each tool asks for under issuer run"
+	ignoreAbout = "keeps the private files and the data out of git"
 )
 
 // Options says what to write.
@@ -67,21 +79,37 @@ func Write(dir string, opts Options) ([]File, error) {
 			return nil, errors.Join(fmt.Errorf("that makes a faulty config, so nothing was written: %w", err), remove(dir, files))
 		}
 	}
-	ignore := File{Name: ".gitignore", About: "keeps the private files and the data out of git", Text: []byte("/data/\n")}
-	for _, file := range files {
-		if file.Private {
-			ignore.Text = fmt.Appendf(ignore.Text, "/%s\n", filepath.ToSlash(file.Name))
-		}
-	}
-	for _, part := range opts.Parts {
-		for _, name := range part.UserSecrets {
-			ignore.Text = fmt.Appendf(ignore.Text, "/%s\n", name)
-		}
-	}
+	ignore := File{Name: ignoreName, About: ignoreAbout, Text: []byte("/data/\n" + ignoreLines(files, opts.Parts))}
 	if err := appendTo(filepath.Join(dir, ignore.Name), ignore.Text); err != nil {
 		return nil, errors.Join(err, remove(dir, files))
 	}
 	return append(files, ignore), nil
+}
+
+// ignoreLines returns the lines of a .gitignore for the private files, and for those that the user will add.
+func ignoreLines(files []File, parts []backends.Scaffold) (text string) {
+	for _, file := range files {
+		if file.Private {
+			text += "/" + filepath.ToSlash(file.Name) + "\n"
+		}
+	}
+	for _, part := range parts {
+		for _, name := range part.UserSecrets {
+			text += "/" + name + "\n"
+		}
+	}
+	return text
+}
+
+// secretFiles returns the files of a part's secrets, new and given.
+func secretFiles(part backends.Scaffold) (files []File) {
+	for _, name := range slices.Sorted(maps.Keys(part.NewSecrets)) {
+		files = append(files, File{Name: name, About: part.NewSecrets[name], Private: true, Text: []byte(rand.Text() + "\n")})
+	}
+	for _, name := range slices.Sorted(maps.Keys(part.Secrets)) {
+		files = append(files, File{Name: name, About: "a private copy of the secret that you named", Private: true, Text: []byte(part.Secrets[name].Reveal())})
+	}
+	return files
 }
 
 // filesFor returns the files to write, the config file first.
@@ -97,17 +125,14 @@ func filesFor(opts Options) ([]File, error) {
 	policy, tools, others := policyHeader, "", []File{}
 	for _, part := range opts.Parts {
 		policy, tools = policy+"\n"+part.Policy, tools+part.Tools
-		for _, name := range slices.Sorted(maps.Keys(part.NewSecrets)) {
-			others = append(others, File{Name: name, About: part.NewSecrets[name], Private: true, Text: []byte(rand.Text() + "\n")})
-		}
+		others = append(others, secretFiles(part)...)
 	}
 	if tools != "" {
-		others = append(others, File{Name: toolmap.FileName, About: "the action that each tool asks for under issuer run",
-			Text: []byte("tools:\n" + tools)})
+		others = append(others, File{Name: toolmap.FileName, About: toolsAbout, Text: []byte("tools:\n" + tools)})
 	}
 	files := []File{
-		{Name: "issuer.yaml", About: "providers, backends and the catalogue of actions", Text: config.Bytes()},
-		{Name: "policy.cedar", About: "who may do what", Text: []byte(policy)},
+		{Name: ConfigName, About: configAbout, Text: config.Bytes()},
+		{Name: "policy.cedar", About: policyAbout, Text: []byte(policy)},
 	}
 	for _, role := range []tokens.Role{tokens.Principal, tokens.Agent, tokens.Admin} {
 		key, err := tokens.NewKey()
