@@ -10,6 +10,7 @@ import (
 // ownAccountOnly stops the script before it could change the password of a person or an application.
 const ownAccountOnly = `\set ON_ERROR_STOP on
 \set QUIET on
+SET jit_issuer.with_password = on;
 DO $$ BEGIN
   IF session_user = '%[1]s' OR pg_catalog.to_regrole('"%[1]s"') IS NOT NULL AND pg_catalog.to_regrole('%[2]s') IS NULL THEN
     RAISE 'role %[1]s is not one that setup made, so its password stays; give the account in the backend''s url a new name';

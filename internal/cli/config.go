@@ -29,7 +29,8 @@ func addConfigFlag(cmd *cobra.Command) {
 }
 
 // userConfig returns where the user's own config file belongs, or "" if there is no home. Unlike os.UserConfigDir, it
-// is under ~/.config on macOS too.
+// is under ~/.config on macOS too. Many keep a config in ~/.config/issuer and name it when they want it, so that folder
+// must never count by itself.
 func userConfig() string {
 	dir := os.Getenv("XDG_CONFIG_HOME")
 	if !filepath.IsAbs(dir) {
@@ -38,7 +39,7 @@ func userConfig() string {
 	if !filepath.IsAbs(dir) {
 		return ""
 	}
-	return filepath.Join(dir, "issuer", scaffold.ConfigName)
+	return filepath.Join(dir, "jit-issuer", scaffold.ConfigName)
 }
 
 func exists(path string) bool {

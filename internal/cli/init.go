@@ -28,7 +28,7 @@ func newInit(all drivers) *cobra.Command {
 		Use:   "init [DIR]",
 		Short: "Write a working config, policy and local identities, or add a job to them",
 		Long: `Write a config, a policy and local identities into DIR, or the current folder.
-They need no identity provider. With --user they go to ~/.config/issuer, where
+They need no identity provider. With --user they go to ~/.config/jit-issuer, where
 every command finds them.
 
 With --repo, --bucket or --database, they hold the actions, the policy and the tool

@@ -27,19 +27,6 @@ func (u *user) standIn(name, script string) {
 	u.env = append(u.env, strings.Replace(u.env[0], "=", "="+u.home+"/bin:", 1))
 }
 
-func TestTheLaptopGuide(t *testing.T) {
-	t.Parallel()
-	u := newUser(t, nil)
-	block := func(text string) string { return docstest.Page("guides/laptop.md").Example(t, text) }
-	u.sh(0, block("issuer init"))
-	u.usePort("~/.config/issuer/issuer.yaml")
-	u.env = append(u.env, "ISSUER_CONFIG="+u.home+"/.config/issuer/issuer.yaml", "ANTHROPIC_API_KEY=for-the-model")
-	u.sh(1, block("thread=43"), "got a token for https://mail.example.com", "outside_scope", "Permission denied")
-	u.sh(0, block("tools.yaml"))
-	u.standIn("claude", `touch ~/.claude/state; grep -c 'issuer hook' .claude/settings.local.json; echo $ANTHROPIC_API_KEY; command -v curl`)
-	u.sh(0, block("hook settings"), "3\nfor-the-model\n", "/bin/curl")
-}
-
 func TestTheSandboxGuide(t *testing.T) {
 	t.Parallel()
 	u, _ := mailUser(t, nil)

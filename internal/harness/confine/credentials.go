@@ -21,12 +21,12 @@ func LongLivedCredentials() []string {
 		}
 	}
 	if dir := os.Getenv("XDG_CONFIG_HOME"); dir != "" {
-		paths = append(paths, filepath.Join(dir, "gh"), filepath.Join(dir, "git", "credentials"))
+		paths = append(paths, filepath.Join(dir, "gh"), filepath.Join(dir, "git", "credentials"), filepath.Join(dir, "jit-issuer"))
 	}
 	if home := HomeDir(); home != "" {
 		for _, name := range []string{
 			".aws", ".ssh", ".config/gh", ".config/git/credentials", ".git-credentials", ".netrc", ".pgpass", ".pg_service.conf",
-			".vault-token", ".kube", ".docker", ".config/gcloud", ".azure", ".gnupg",
+			".vault-token", ".kube", ".docker", ".config/gcloud", ".azure", ".gnupg", ".config/jit-issuer",
 		} {
 			paths = append(paths, filepath.Join(home, name))
 		}

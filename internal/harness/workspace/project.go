@@ -17,9 +17,9 @@ import (
 // Without it, an agent that deleted .git would get the enclosing repository in its next run.
 const topMarker = "repository"
 
-// Root returns the top of the repository that the working folder is in, or else the working folder. It holds no
+// projectRoot returns the top of the repository that the working folder is in, or else the working folder. It holds no
 // symbolic link. Git is not asked, since it believes core.worktree and other things that the agent can write.
-func Root() string {
+func projectRoot() string {
 	work := workingFolder()
 	for dir := work; !isShared(dir); dir = filepath.Dir(dir) {
 		if info, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
@@ -37,7 +37,7 @@ func Root() string {
 
 // StateDir returns the folder that keeps the project's state between runs, and makes it if need be.
 func StateDir() (string, error) {
-	root := Root()
+	root := projectRoot()
 	dir := statePath(root)
 	if dir == "" {
 		return "", errors.New("there is no home to keep the project's state in; set HOME or XDG_CACHE_HOME")

@@ -63,7 +63,7 @@ type setup struct {
 
 // Prepare works out the workspace of a run in the working folder.
 func Prepare(opts Options) (Result, error) {
-	s := &setup{Options: opts, root: Root(), resolved: map[string]string{}}
+	s := &setup{Options: opts, root: projectRoot(), resolved: map[string]string{}}
 	s.projects, s.installed, s.searched = map[string]bool{}, map[string]bool{}, map[string]bool{}
 	s.Read, s.Write = realPaths(opts.Read), realPaths(opts.Write)
 	if work := workingFolder(); work != "/" {

@@ -23,7 +23,7 @@ const (
 	// uid belongs to no account, and so to none of the servers either.
 	uid       = 61234
 	madeUpKey = "sk-made-up-0123456789abcdefghij"
-	configDir = ".config/issuer/"
+	configDir = ".config/jit-issuer/"
 
 	// toolMap has psql as init writes it. printenv stands for a map whose lease is shared, and prints it.
 	toolMap = `tools:
@@ -109,10 +109,8 @@ model_providers.scripted = {name = "scripted", base_url = "%s/v1", env_key = "SC
 // newLaptop also has an issuer for the database.
 func newLaptop(t *testing.T) *laptop {
 	l := bareLaptop(t)
-	l.sh("issuer init ~/" + configDir + " --listen " + testenv.FreeAddr(t) + " --write --table orders --database postgres://" + l.postgres.Addr + "/shop")
-	l.env = append(l.env, "ISSUER_CONFIG="+l.home+"/"+configDir+"issuer.yaml")
-	l.sh("issuer setup postgres | psql -Xq -v ON_ERROR_STOP=1 " + l.postgres.URL("shop"))
-	l.postgres.Exec(t, "shop", "ALTER ROLE jit_shop PASSWORD '"+strings.TrimSpace(l.sh("cat ~/"+configDir+"*password"))+"'")
+	l.sh("issuer init --user --listen " + testenv.FreeAddr(t) + " --write --table orders --database postgres://" + l.postgres.Addr + "/shop")
+	l.sh("issuer setup db --with-password | psql -X " + l.postgres.URL("shop"))
 	l.write(configDir+"tools.yaml", toolMap)
 	return l
 }
