@@ -31,7 +31,7 @@ func (i *Issuer) lasting(says audit.AgentSays) audit.AgentSays {
 const (
 	secretName = `(?:password|passwd|pwd|passphrase|secret|token|(?:api|access|secret|private)[_-]?key)`
 	// secretValue is a quoted string or a word. Its end may have been cut off.
-	secretValue = `(?:'[^']*'?|"[^"]*"?|[^\s'"&;|]+)`
+	secretValue = `(?:'[^']*'?|"[^"]*"?|[^\s'"&;|]+)` //nolint:gosec // A pattern, not a secret.
 )
 
 // secretShapes match what is plainly a secret. Group 1 is the text before it, which stays.

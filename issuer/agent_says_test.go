@@ -8,7 +8,7 @@ import (
 
 func TestObviousSecretsLeaveACommand(t *testing.T) {
 	const long = "S3cr3tS3cr3tS3cr3tS3"
-	for command, want := range map[string]string{
+	for command, want := range map[string]string{ //nolint:gosec // Made up for the test.
 		"curl -H 'Authorization: DPoP eyJhbGciOiJFUzI1NiJ9.eyJzdWIi.c2ln' x": "curl -H 'Authorization: DPoP [redacted]' x",
 		`curl -H "Authorization: abc" -H 'X-Api-Key: abc' x`:                 `curl -H "Authorization: [redacted]" -H 'X-Api-Key: [redacted]' x`,
 		`curl -d '{"password": "a b", "token":"c", "n": 1}'`:                 `curl -d '{"password": [redacted], "token":[redacted], "n": 1}'`,

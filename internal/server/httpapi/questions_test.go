@@ -18,6 +18,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 	"github.com/jitissuer/jit-issuer/internal/test/apitest"
+	"github.com/jitissuer/jit-issuer/internal/test/docstest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
@@ -121,6 +122,7 @@ forbid (principal, action == Action::"thread.read", resource) when { context.arg
 		"children":                  {test: aChildCannotAnswerForItsParent},
 		"a child's own ask":         {test: aChildsYesIsNotThePrincipals},
 		"limits":                    {test: waitingQuestionsAreBounded},
+		"the manual":                {test: theManualsScopeAsks},
 		"retention":                 {test: questionsGoWithTheirSession},
 		"the agent's word":          {test: theAgentsWordIsRecorded},
 		"commands that do not last": {test: commandsCanBeKeptOut, settings: "audit: {omit_commands: true}\n"},
@@ -432,6 +434,12 @@ func waitingQuestionsAreBounded(a asker) {
 	a.open(askToRead).ask(read42, "1")
 	a.no(id).Want(200)
 	a.ask(read42, "more")
+}
+
+func theManualsScopeAsks(a asker) {
+	a = a.open(docstest.Page("reference/approvals.md").Examples(a.t, "json")[0])
+	a.call(read42, "1").Want(200)
+	a.ask(forward, "2")
 }
 
 func questionsGoWithTheirSession(a asker) {

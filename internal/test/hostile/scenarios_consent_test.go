@@ -22,9 +22,11 @@ func (a *agent) sayYes(waiting credential, as apitest.Holder, session, reach str
 // agreedByTheUser makes the call, has the front end say yes for the call or the turn, and makes it again.
 func (a *agent) agreedByTheUser(c binding.Call, reach string) credential {
 	r := a.prepare(c)
-	if a.issuer != nil {
-		expect.OK(a.t, a.sayYes(r.send(), a.session, a.session.Session, reach))
+	first := r.send()
+	if first.err == nil { // There is no issuer, or a yes for the turn covers it.
+		return first
 	}
+	expect.OK(a.t, a.sayYes(first, a.session, a.session.Session, reach))
 	return r.send()
 }
 
