@@ -92,6 +92,9 @@ func printApprovals(w io.Writer, approvals []api.Approval) error {
 		} {
 			fmt.Fprintf(&text, "  %-9s  %s\n", field[0], cmp.Or(printable.Line(field[1]), "-"))
 		}
+		if says := a.AgentSays.String(); says != "" {
+			fmt.Fprintf(&text, "  %s\n", printable.Line(says))
+		}
 	}
 	_, err := io.WriteString(w, text.String())
 	return err

@@ -14,10 +14,10 @@ func TestAProfileOfTheUsersOwn(t *testing.T) {
 	u.site.Write(t, "tools.yaml", printenvMap+docstest.Page("reference/agents.md").Example(t, "agents:"))
 	u.env = append(u.env, "HELPER_API_KEY=for-the-model", "OTHER_KEY=secret")
 	u.sh(0, "mkdir -p ~/.helper ~/datasets ~/other; echo rows >~/datasets/a; touch ~/other/a")
-	u.standIn("helper", `echo "$@" $HELPER_API_KEY "[$OTHER_KEY]"; touch ~/.helper/state; cat ~/other/a`)
+	u.standIn("helper", `echo "$@" $HELPER_API_KEY "[$OTHER_KEY]"; echo >~/.helper/state; cat ~/other/a`)
 	u.sh(1, "$RUN helper task", "--no-daemon task for-the-model []", "other/a: Permission denied")
 	u.sh(1, "$RUN helper --no-daemon", "--no-daemon for-the-model")
-	u.sh(1, "$RUN --profile none helper task", "task []", "state': Permission denied")
+	u.sh(2, "$RUN --profile none helper task", "task []", "state: Permission denied")
 	u.sh(harness.StatusUnconfined, "$RUN helper --remote=x", "--remote")
 	u.sh(harness.StatusFailed, "$RUN --profile helpr helper", `"helper"`)
 

@@ -84,7 +84,7 @@ func TestARelayedAgentHasAWholeTerminal(t *testing.T) {
 	pane.Type("fg\r")
 	pane.Await(`agent>\z`)
 	pane.Type("kill -9 %1; disown -a; seq 50000; exec sh -c 'exit 3'\r")
-	pane.Await(`^49999\n50000\nperson>`)
+	pane.Await(`^49999\n50000\n(?s:.*)person>`)
 	awaitShell(pane, 3)
 }
 

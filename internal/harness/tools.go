@@ -97,6 +97,9 @@ func fetch(ctx context.Context, use broker.Use) (delivery, error) {
 	if err != nil {
 		return delivery{}, err
 	}
+	if use.Command == nil && lease.Release != nil {
+		return delivery{}, errors.New("the run cannot see which program started this helper, so it cannot give that a lease of its own; use issuer exec")
+	}
 	d, err := deliveryOf(lease.Lease)
 	d.action, d.release = lease.Action, lease.Release
 	return d, err

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/harness/process"
 	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 )
@@ -89,7 +90,7 @@ func (b *Broker) Start(ctx context.Context, session *client.Session, dir string)
 	if err := errors.Join(b.openTurn(ctx), b.folder.WriteFile(passwordName, []byte(b.password), 0o600)); err != nil {
 		return nil, err
 	}
-	listener, err := net.Listen("unix", filepath.Join(dir, socketName))
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(dir, socketName)})
 	if err != nil {
 		return nil, fmt.Errorf("%w; if that path is over 100 bytes, set TMPDIR to a shorter one", err)
 	}
@@ -105,10 +106,10 @@ func (b *Broker) Start(ctx context.Context, session *client.Session, dir string)
 	}, nil
 }
 
-func (b *Broker) accept(listener net.Listener) {
+func (b *Broker) accept(listener *net.UnixListener) {
 	slots := make(chan struct{}, maxConnections)
 	for b.serving.Err() == nil {
-		conn, err := listener.Accept()
+		conn, err := listener.AcceptUnix()
 		if err != nil {
 			if !errors.Is(err, net.ErrClosed) {
 				time.Sleep(acceptPause)
@@ -126,16 +127,18 @@ func (b *Broker) accept(listener net.Listener) {
 // caller is the far end of a connection.
 type caller struct {
 	request
+	// pid is zero if the system does not say.
+	pid int
 	// gone ends when the caller hangs up or dies.
 	gone context.Context
 	send func(reply)
 }
 
 // serve answers the one request of a connection.
-func (b *Broker) serve(conn net.Conn) {
+func (b *Broker) serve(conn *net.UnixConn) {
 	defer conn.Close()
 	defer context.AfterFunc(b.serving, func() { _ = conn.Close() })()
-	c := &caller{send: func(r reply) { _ = json.NewEncoder(conn).Encode(r) }} // A caller that has gone needs no answer.
+	c := &caller{pid: process.Peer(conn), send: func(r reply) { _ = json.NewEncoder(conn).Encode(r) }} // A caller that has gone needs no answer.
 	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
 	err := json.NewDecoder(io.LimitReader(conn, maxRequestBytes)).Decode(&c.request)
 	if err != nil || subtle.ConstantTimeCompare([]byte(c.Password), []byte(b.password)) != 1 {

@@ -139,7 +139,7 @@ func (c Client) send(ctx context.Context, req request) (_ *connection, _ reply, 
 	if err != nil {
 		return nil, reply{}, brokerUnreachable(err)
 	}
-	req.Password, req.PID, req.Call.Command = string(password), os.Getpid(), shorten(req.Call.Command)
+	req.Password, req.Call.Command = string(password), shorten(req.Call.Command)
 	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: filepath.Join(c.Dir, socketName)})
 	if err != nil {
 		return nil, reply{}, brokerUnreachable(err)

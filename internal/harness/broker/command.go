@@ -82,18 +82,15 @@ func shellLine(args []string) string {
 
 // helperUser returns the process that a credential helper, the first of lineage, works for. Programs start their
 // helpers through a shell, and git does so from programs of its own, such as git-remote-https.
-func helperUser(tool string, lineage []process.Process) (user process.Process, ok bool) {
-	if len(lineage) < 2 {
-		return user, false
-	}
-	i := 1
+func helperUser(tool string, lineage []process.Process) process.Process {
+	i := min(1, len(lineage)-1)
 	for i+1 < len(lineage) && slices.Contains([]string{"sh", "dash", "bash"}, lineage[i].Name()) && startsOnlyAHelper(lineage[i]) {
 		i++
 	}
 	for tool == "git" && i+1 < len(lineage) && isGitTransport(lineage[i]) {
 		i++
 	}
-	return lineage[i], true
+	return lineage[i]
 }
 
 // startsOnlyAHelper tells the shell that git or an SDK puts between itself and a helper from the agent's own.

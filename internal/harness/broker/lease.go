@@ -14,14 +14,10 @@ import (
 // serveLease answers with a lease. If that is for the caller alone, it releases it when the caller hangs up, and says
 // how that went.
 func (b *Broker) serveLease(c *caller) {
-	lineage := process.Lineage(c.PID, os.Getpid())
+	lineage := process.Lineage(c.pid, os.Getpid())
 	owner := 0
-	if c.Helper {
-		user, ok := helperUser(c.Tool, lineage)
-		if !ok {
-			c.send(reply{Error: "the broker cannot find the program that started this helper"})
-			return
-		}
+	if c.Helper && len(lineage) > 0 {
+		user := helperUser(c.Tool, lineage)
 		owner, c.Call.Command = user.PID, user.Args
 	}
 	c.Call.toolCallID, c.Call.text = b.toolCalls.describe(c.Call.Command, lineage)

@@ -34,8 +34,6 @@ const (
 
 type request struct {
 	Password, Op string
-	// PID is the caller's own.
-	PID int
 	// For opToolLease, Call has only the Command, and the Action if the command names one.
 	Call       Call
 	Tool, Repo string

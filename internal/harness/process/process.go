@@ -3,6 +3,7 @@
 package process
 
 import (
+	"net"
 	"path/filepath"
 	"strings"
 )
@@ -20,6 +21,14 @@ type Process struct {
 
 // Name returns the program's name, without its folder or a login shell's dash.
 func (p Process) Name() string { return strings.TrimPrefix(filepath.Base(p.Args[0]), "-") }
+
+// Peer returns the id of the process that made a connection, as this process knows it, or zero.
+func Peer(conn *net.UnixConn) (pid int) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { pid = peer(int(fd)) }) //nolint:gosec // A descriptor fits an int.
+	}
+	return pid
+}
 
 // Lineage returns the process pid, its parent and so on, up to but not including the process top.
 func Lineage(pid, top int) (lineage []Process) {

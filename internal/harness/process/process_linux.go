@@ -11,6 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+func peer(socket int) int {
+	credentials, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return 0
+	}
+	return int(credentials.Pid)
+}
+
 func read(pid int) (args []string, parent int, err error) {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	if err != nil {

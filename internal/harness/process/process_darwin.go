@@ -1,5 +1,3 @@
-//go:build !linux
-
 package process
 
 import (
@@ -11,10 +9,20 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
 const lookEvery = 20 * time.Millisecond
+
+func peer(socket int) int {
+	pid, err := unix.GetsockoptInt(socket, unix.SOL_LOCAL, unix.LOCAL_PEERPID)
+	if err != nil {
+		return 0
+	}
+	return pid
+}
 
 // read splits an argument that has a space in it.
 func read(pid int) (args []string, parent int, err error) {
