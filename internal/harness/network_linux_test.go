@@ -75,7 +75,7 @@ func TestLoopbackIsReachableOnlyWhereNamed(t *testing.T) {
 	}
 	u := n.nobody()
 	u.sh(0, limitedRun+"curl -sS local.cdn.example.com", "leads to a local address", "--allow-host 127.0.0.2:80")
-	u.sh(1, limitedRun+"sh fetch http://local.cdn.example.com", "leads to a local address")
+	u.sh(0, "! "+limitedRun+curlDirect+"local.cdn.example.com", "leads to a local address")
 	u.sh(0, limitedRun+"--allow-host 127.0.0.2:8080 curl -sS local.cdn.example.com --next -sS --noproxy '' localhost:8080", "leads to a local", "refused localhost:8080")
 	n.neverSaw("127.0.0.")
 	u.sh(0, limitedRun+"--allow-host 127.0.0.2 curl -sS local.cdn.example.com", "reached 127.0.0.2:80")

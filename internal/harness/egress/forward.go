@@ -14,8 +14,13 @@ import (
 // ProxyAddress is where Serve puts the proxy. The port is one that a program's own servers are unlikely to want.
 var ProxyAddress = netip.MustParseAddrPort("127.0.0.1:1023")
 
-// acceptPause is how long a listener rests when this process is out of descriptors.
-const acceptPause = 50 * time.Millisecond
+const (
+	// acceptPause is how long a listener rests when this process is out of descriptors.
+	acceptPause = 50 * time.Millisecond
+	// firstByteWait is how long a connection that leads nowhere stays open for the program to speak. Node 20's fetch
+	// neither succeeds nor fails if it is closed before that.
+	firstByteWait = time.Second
+)
 
 // Network is a program's own network, in which this process can listen on any address.
 type Network interface {
@@ -136,6 +141,8 @@ func (g *Gate) accept(listener net.Listener, host string, port uint16) {
 			out, err := dial(g.ctx, host, port)
 			if err != nil {
 				g.noteUnreachable(host, port, err)
+				_ = in.SetReadDeadline(time.Now().Add(firstByteWait))
+				_, _ = in.Read(make([]byte, 1))
 				_ = in.Close()
 				return
 			}
