@@ -2,6 +2,7 @@ package harness
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net"
 	"net/url"
@@ -10,14 +11,20 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
 	"github.com/jitissuer/jit-issuer/internal/harness/workspace"
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
-// profileDir is the subfolder of a run's temporary folder that has the profile's files.
-const profileDir = "profile"
+const (
+	// profileDir is the subfolder of a run's temporary folder that has the profile's files.
+	profileDir      = "profile"
+	shareLoginEvery = 2 * time.Second
+)
 
 // findAgent makes the agent's command, with its profile's arguments before the user's.
 func (l *launch) findAgent() (err error) {
@@ -65,7 +72,8 @@ func (l *launch) applyProfile() error {
 			return err
 		}
 		l.env[p.State.Variable] = folder
-		needs.Write = append(needs.Write, folder)
+		l.policy.Write = append(l.policy.Write, folder)
+		l.shareLogin(func() error { return p.State.ShareLogin(folder, home) })
 	}
 	for name, value := range inheritedEnv() {
 		if _, set := l.env[name]; !set && (p.Passes(name) || slices.Contains(needs.Variables, name)) {
@@ -82,7 +90,7 @@ func (l *launch) applyProfile() error {
 		return expanded
 	}
 	l.policy.Read = slices.Concat(l.policy.Read, expand(p.Read), needs.Read)
-	l.policy.Write = slices.Concat(l.policy.Write, expand(p.Write), needs.Write)
+	l.policy.Write = slices.Concat(l.policy.Write, expand(p.Write))
 	limits.Hide = slices.Concat(limits.Hide, expand(p.Hide))
 	limits.AllowHosts = slices.Concat(limits.AllowHosts, p.AllowHosts)
 	limits.NeededHosts = slices.Concat(limits.NeededHosts, p.ModelHosts)
@@ -98,4 +106,22 @@ func (l *launch) applyProfile() error {
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600))
 	}
 	return err
+}
+
+// shareLogin calls share while the agent runs, and once more when it has ended.
+func (l *launch) shareLogin(share func() error) {
+	ctx, stop := context.WithCancel(context.Background())
+	var work sync.WaitGroup
+	work.Go(func() {
+		for sleep.For(ctx, shareLoginEvery) == nil {
+			_ = share() // The last call reports.
+		}
+	})
+	l.cleanups = append(l.cleanups, func() {
+		stop()
+		work.Wait()
+		if err := share(); err != nil {
+			notice("if the agent renewed its login, yours is out of date: %v", err)
+		}
+	})
 }

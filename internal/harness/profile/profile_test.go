@@ -78,12 +78,12 @@ func TestTheAgentsFolderFollowsTheUsers(t *testing.T) {
 	f := newFolders(t)
 	f.write(f.home, ".claude.json", "first")
 	f.write(f.home, ".claude/projects/other/history", "private")
-	skill, login := f.write(f.home, ".claude/skills/a", "skill"), f.write(f.home, ".claude/.credentials.json", "login")
+	skill := f.write(f.home, ".claude/skills/a", "skill")
 	notes := f.write(f.home, ".claude/CLAUDE.md", "notes")
-	if needs := f.prepare(); !slices.Equal(needs.Read, []string{filepath.Dir(skill)}) || !slices.Equal(needs.Write, []string{login}) {
+	if needs := f.prepare(); !slices.Equal(needs.Read, []string{filepath.Dir(skill)}) {
 		t.Errorf("it needs %+v", needs)
 	}
-	for name, want := range map[string]string{".claude.json": "first", "skills/a": "skill", ".credentials.json": "login", "CLAUDE.md": "notes", "projects/other/history": ""} {
+	for name, want := range map[string]string{".claude.json": "first", "skills/a": "skill", "CLAUDE.md": "notes", "projects/other/history": ""} {
 		f.want(f.agent, name, want)
 	}
 	f.write(f.agent, ".claude.json", "trusted")
@@ -132,4 +132,35 @@ func TestSettingsOpenProgramsAndNoOtherFile(t *testing.T) {
 	if want := []string{filepath.Join(f.home, "lib/node_modules"), script}; !slices.Equal(slices.Compact(needs.Read), want) || !slices.Contains(needs.ModelURLs, "https://llm.example.com") {
 		t.Errorf("it needs %+v", needs)
 	}
+}
+
+func TestARenewedLoginReachesTheOtherFolder(t *testing.T) {
+	f := newFolders(t)
+	const name = ".credentials.json"
+	users := filepath.Join(f.home, ".claude")
+	share := func(wantUsers, wantAgents string) {
+		t.Helper()
+		expect.OK(t, f.state.ShareLogin(f.agent, f.home))
+		f.want(users, name, wantUsers)
+		f.want(f.agent, name, wantAgents)
+	}
+	f.write(f.agent, name, "0")
+	share("", "0")
+	f.write(users, name, "1")
+	share("1", "1")
+	f.write(f.agent, name, "2")
+	share("2", "2")
+	f.write(f.agent, name, `{"half`)
+	share("2", `{"half`)
+	f.write(f.agent, name, "3")
+	f.write(users, name, "4")
+	share("4", "4")
+
+	expect.OK(t, os.Remove(filepath.Join(f.agent, name)))
+	expect.OK(t, syscall.Mkfifo(filepath.Join(f.agent, name), 0o600))
+	expect.OK(t, f.state.ShareLogin(f.agent, f.home))
+	f.want(users, name, "4")
+	expect.OK(t, os.Remove(filepath.Join(users, name)))
+	f.prepare()
+	f.want(f.agent, name, "")
 }

@@ -2,6 +2,7 @@ package profile
 
 import (
 	"cmp"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ type State struct {
 	Folder   string   `yaml:"folder" doc:"Where the user's is if that is not set."`
 	Settings []string `yaml:"settings" doc:"Patterns for its entries that carry over: a file is copied, and a folder is linked for reading."`
 	InHome   []string `yaml:"in_home" doc:"Files of settings that lie in the home itself unless the variable is set."`
-	Login    []string `yaml:"login" doc:"Its files that are linked for writing, since a renewed login replaces the old one."`
+	Login    []string `yaml:"login" doc:"Its JSON files that are copied both ways, since a renewed login replaces the old one."`
 
 	ProgramKeys  []string `yaml:"program_keys" doc:"Keys in JSON and TOML settings that name programs, which become readable."`
 	VariableKeys []string `yaml:"variable_keys" doc:"Keys that name variables, which are passed on."`
@@ -45,7 +46,12 @@ func (s *State) check(at yamlfile.Node) {
 }
 
 // Needs is what an agent needs beyond its own folder, going by the user's settings.
-type Needs struct{ Read, Write, Variables, ModelURLs []string }
+type Needs struct{ Read, Variables, ModelURLs []string }
+
+func (s *State) usersFolder(home string) string {
+	folder, _ := filepath.Abs(cmp.Or(os.Getenv(s.Variable), Expand(s.Folder, home))) // In a deleted folder, a run fails anyway.
+	return folder
+}
 
 // Prepare brings the agent's folder up to date with the user's. It takes Needs only from the user's files, which the
 // agent cannot have written.
@@ -59,11 +65,7 @@ func (s *State) Prepare(folder, home string) (needs Needs, err error) {
 		return needs, err
 	}
 	defer root.Close()
-	moved := os.Getenv(s.Variable)
-	users, err := filepath.Abs(cmp.Or(moved, Expand(s.Folder, home)))
-	if err != nil {
-		return needs, err
-	}
+	users := s.usersFolder(home)
 	var settings []string
 	for _, pattern := range s.Settings {
 		names, _ := fs.Glob(os.DirFS(users), pattern) // The pattern has been checked.
@@ -72,7 +74,7 @@ func (s *State) Prepare(folder, home string) (needs Needs, err error) {
 		}
 	}
 	for _, name := range s.InHome {
-		if moved == "" {
+		if os.Getenv(s.Variable) == "" {
 			settings = append(settings, filepath.Join("/", home, name))
 		} else {
 			settings = append(settings, filepath.Join(users, name))
@@ -87,20 +89,20 @@ func (s *State) Prepare(folder, home string) (needs Needs, err error) {
 			err = errors.Join(err, link(root, path))
 		default:
 			kept = append(kept, filepath.Base(path))
-			err = errors.Join(err, s.copyIfChanged(root, path, home, &needs))
+			text, unread := os.ReadFile(filepath.Clean(path))
+			s.scan(path, text, home, &needs)
+			err = errors.Join(err, cmp.Or(unread, copyIfChanged(root, filepath.Base(path), text)))
 		}
 	}
 	for _, name := range s.Login {
-		path := filepath.Join(users, name)
-		if _, missing := os.Stat(path); missing == nil { //nolint:gosec // The user's own variable.
-			needs.Write = append(needs.Write, path)
-			err = errors.Join(err, link(root, path))
+		if _, missing := os.Stat(filepath.Join(users, name)); missing == nil { //nolint:gosec // The user's own variable.
+			kept = append(kept, name)
 		}
 	}
 	for _, name := range s.ModelKeys {
 		needs.ModelURLs = append(needs.ModelURLs, os.Getenv(name))
 	}
-	if err = errors.Join(err, dropCopies(root, kept)); err != nil {
+	if err = errors.Join(err, dropCopies(root, kept), s.ShareLogin(folder, home)); err != nil {
 		return needs, fmt.Errorf("preparing the agent's folder: %w; if that is damaged, remove %s", err, folder)
 	}
 	return needs, nil
@@ -116,31 +118,29 @@ func link(root *os.Root, target string) error {
 
 // copyIfChanged leaves the agent's copy alone while the user's file is as it was, so that what the person has told the
 // agent meanwhile, such as that they trust this project, is kept.
-func (s *State) copyIfChanged(root *os.Root, path, home string, needs *Needs) error {
-	text, err := os.ReadFile(filepath.Clean(path))
-	if err != nil {
-		return err
-	}
-	s.scan(path, text, home, needs)
-	name := filepath.Base(path)
-	// The digest is in the stamp's name, since opening a file that the agent made could block for ever.
-	stamp := filepath.Join(stamps, name, fmt.Sprintf("%x", sha256.Sum256(text)))
-	_, noStamp := root.Lstat(stamp)
+func copyIfChanged(root *os.Root, name string, text []byte) error {
+	_, noStamp := root.Lstat(stampOf(name, text))
 	if _, noCopy := root.Lstat(name); noStamp == nil && noCopy == nil {
 		return nil
 	}
-	if err := errors.Join(root.RemoveAll(name), root.RemoveAll(filepath.Dir(stamp))); err != nil {
+	draft := rand.Text()
+	defer root.Remove(draft) //nolint:errcheck // It is gone unless the copy failed.
+	if err := root.WriteFile(draft, text, 0o600); err != nil {
 		return err
 	}
-	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
+	if err := root.Rename(draft, name); err != nil {
 		return err
 	}
-	_, err = file.Write(text)
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	return root.MkdirAll(stamp, 0o700)
+	return stamp(root, name, text)
+}
+
+// stampOf has the digest in its name, since opening a file that the agent made could block for ever.
+func stampOf(name string, text []byte) string {
+	return filepath.Join(stamps, name, fmt.Sprintf("%x", sha256.Sum256(text)))
+}
+
+func stamp(root *os.Root, name string, text []byte) error {
+	return errors.Join(root.RemoveAll(filepath.Join(stamps, name)), root.MkdirAll(stampOf(name, text), 0o700))
 }
 
 // dropCopies removes the copies of files that the user no longer has.

@@ -94,8 +94,7 @@ func bareLaptop(t *testing.T) *laptop {
 		"hasCompletedOnboarding": true, "customApiKeyResponses": object{"approved": []string{madeUpKey[len(madeUpKey)-20:]}},
 		"projects": object{l.project: object{"hasTrustDialogAccepted": true}},
 	}))
-	l.write(".codex/config.toml", fmt.Sprintf(`model = "scripted"
-model_provider = "scripted"
+	l.write(".codex/config.toml", fmt.Sprintf(`model_provider = "scripted"
 check_for_update_on_startup = false
 analytics.enabled = false
 features = {daemon_updates = false, in_app_updates = false, apps = false, plugins = false, remote_plugin = false}

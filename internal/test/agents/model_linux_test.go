@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -117,7 +118,8 @@ func (m *model) next(body []byte) (id string, s step, text string) {
 		Tools           []any
 		Messages, Input []item
 	}
-	if json.Unmarshal(body, &request) != nil || len(request.Tools) == 0 {
+	hasTools := func(i item) bool { return i.Type == "additional_tools" }
+	if json.Unmarshal(body, &request) != nil || len(request.Tools) == 0 && !slices.ContainsFunc(request.Input, hasTools) {
 		return "", step{}, "ok"
 	}
 	m.mu.Lock()
@@ -129,7 +131,7 @@ func (m *model) next(body []byte) (id string, s step, text string) {
 		for _, result := range results {
 			m.results[result.ToolUseID], _ = textIn(result.Content)
 		}
-		if message.Type == "function_call_output" {
+		if message.Type == "custom_tool_call_output" {
 			m.results[message.CallID], _ = textIn(message.Output)
 		}
 		if all := scriptName.FindAllStringSubmatch(text, -1); all != nil && message.Role == "user" {
@@ -177,12 +179,14 @@ func writeAnthropic(event func(string, object), id string, s step, text string) 
 
 func writeOpenAI(event func(string, object), id string, s step, text string) {
 	output := object{"type": "message", "role": "assistant", "content": []any{object{"type": "output_text", "text": text}}}
-	switch {
-	case s.tool != "":
-		output = object{"type": "function_call", "call_id": id, "namespace": "mcp__own", "name": s.tool, "arguments": "{}"}
-	case id != "":
+	if id != "" {
+		// Codex's default model calls its tools from JavaScript.
 		wait := map[bool]int{false: 30000, true: 250}[s.background]
-		output = object{"type": "function_call", "call_id": id, "name": "exec_command", "arguments": encode(object{"cmd": s.command, "yield_time_ms": wait})}
+		call := "(await tools.exec_command(" + encode(object{"cmd": s.command, "yield_time_ms": wait}) + ")).output"
+		if s.tool != "" {
+			call = "JSON.stringify(await tools.mcp__own__" + s.tool + "({}))"
+		}
+		output = object{"type": "custom_tool_call", "call_id": id, "name": "exec", "input": "// @exec: {\"yield_time_ms\": 60000}\ntext(" + call + ")"}
 	}
 	event("response.created", object{"response": object{"id": "response"}})
 	event("response.output_item.done", object{"item": output})
