@@ -30,8 +30,10 @@ func (i *Issuer) lasting(says audit.AgentSays) audit.AgentSays {
 
 const (
 	secretName = `(?:password|passwd|pwd|passphrase|secret|token|(?:api|access|secret|private)[_-]?key)`
+	// singleQuoted starts with a quote, or with one that a shell or SQL has escaped inside other quotes.
+	singleQuoted = `(?:'\\''|'"'"'|''|\\?')[^']*'?`
 	// secretValue is a quoted string or a word. Its end may have been cut off.
-	secretValue = `(?:'[^']*'?|"[^"]*"?|[^\s'"&;|]+)` //nolint:gosec // A pattern, not a secret.
+	secretValue = `(?:` + singleQuoted + `|\\?"[^"]*"?|[^\s'"&;|]+)` //nolint:gosec // A pattern, not a secret.
 )
 
 // secretShapes match what is plainly a secret. Group 1 is the text before it, which stays.
@@ -41,9 +43,11 @@ var secretShapes = []*regexp.Regexp{
 	regexp.MustCompile(`()eyJ[\w-]{8,}(?:\.[\w-]+)*`),
 	regexp.MustCompile(`()\b(?:gh[pousr]_|github_pat_|glpat-|hv[sbr]\.|xox[a-z]-|sk-|whsec_)[\w.+/=-]{16,}`),
 	regexp.MustCompile(`(://[^\s/:@]*:)[^\s/]+(@)`),
+	// The same, cut off before its @. Digits alone are a port.
+	regexp.MustCompile(`(://[^\s/:@\[]*:)\d*[^\s/@\d'"][^\s/@]*$`),
 	regexp.MustCompile(`(?i)(\bauthorization["']?\s*[:=]\s*["']?(?:[a-z]+ +)?|\bbearer +)[^\s'"]+`),
 	regexp.MustCompile(`(?i)(` + secretName + `(?:=|["']?: +|":)|--[\w-]*` + secretName + ` +|aws_secret_access_key +|aws_session_token +)` + secretValue),
-	regexp.MustCompile(`(?i)(\b(?:password|identified by) +)'[^']*'?`),
+	regexp.MustCompile(`(?i)(\b(?:password|identified by) +)` + singleQuoted),
 	regexp.MustCompile(`(\bcurl\b[^|;&]*\s(?:-u|--user)[ =]?["']?[^\s:]*:)[^\s'"]+`),
 	regexp.MustCompile(`(\b(?:mysql|mariadb)\w*\b[^|;&]*?\s-p)` + secretValue),
 }

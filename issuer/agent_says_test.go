@@ -19,6 +19,9 @@ func TestObviousSecretsLeaveACommand(t *testing.T) {
 		"PGPASSWORD='a b' AWS_SECRET_ACCESS_KEY=a/b psql; ls":                "PGPASSWORD=[redacted] AWS_SECRET_ACCESS_KEY=[redacted] psql; ls",
 		`psql -c "ALTER ROLE ann PASSWORD 'abc'"`:                            `psql -c "ALTER ROLE ann PASSWORD [redacted]"`,
 		"mysql -u ann -pabc shop":                                            "mysql -u ann -p[redacted] shop",
+		`psql -c 'ALTER ROLE ann PASSWORD '\''abc'\'''`:                      `psql -c 'ALTER ROLE ann PASSWORD [redacted]\'''`,
+		`sh -c "PGPASSWORD=\"a b\" psql"`:                                    `sh -c "PGPASSWORD=[redacted] psql"`,
+		"psql postgres://ann:12cut":                                          "psql postgres://ann:[redacted]",
 		"tool --client-secret abc --password 'cut of":                        "tool --client-secret [redacted] --password [redacted]",
 		"aws configure set aws_secret_access_key abc":                        "aws configure set aws_secret_access_key [redacted]",
 		"echo '-----BEGIN EC PRIVATE KEY-----\nMHcC":                         "echo '[redacted]",
@@ -32,6 +35,7 @@ func TestObviousSecretsLeaveACommand(t *testing.T) {
 		"git push git@example.com:acme/api.git task-force-for-the-long-weekend",
 		"curl https://example.com:8443/users/ann@example.com",
 		"aws secretsmanager get-secret-value --secret-id shop",
+		"curl http://example.com:8080",
 		"mysql -p --port 3306 shop",
 	} {
 		if got := redact(command); got != command {

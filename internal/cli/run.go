@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -77,6 +78,8 @@ With a config file and no --url, the issuer runs inside this process unless one 
 		if opts.Config, err = configIfAny(cmd); err != nil {
 			return harnessExit(err)
 		}
+		named := cmd.Flag("config")
+		opts.ConfigFoundHere = !named.Changed && os.Getenv("ISSUER_CONFIG") == "" && !filepath.IsAbs(named.DefValue)
 		opts.Reload = func() (*config.Config, error) { return loadConfig(cmd) }
 		opts.Command, opts.URL = args, cmp.Or(opts.URL, os.Getenv(harness.URLVar))
 		err = harness.Run(cmd.Context(), opts)

@@ -2,8 +2,8 @@ package harness
 
 import (
 	"cmp"
-	"context"
 	"errors"
+	"maps"
 	"net"
 	"net/url"
 	"os"
@@ -11,23 +11,46 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
 	"github.com/jitissuer/jit-issuer/internal/harness/workspace"
-	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
-const (
-	// profileDir is the subfolder of a run's temporary folder that has the profile's files.
-	profileDir      = "profile"
-	shareLoginEvery = 2 * time.Second
-)
+// profileDir is the subfolder of a run's temporary folder that has the profile's files.
+const profileDir = "profile"
+
+// addProfileFlags adds the keys of the profile that stand for flags to those.
+func (l *launch) addProfileFlags() error {
+	p, flags := l.profile.Profile, &l.opts.Confine
+	expand := func(paths []string) (expanded []string) {
+		for _, path := range paths {
+			expanded = append(expanded, profile.Expand(path, confine.HomeDir()))
+		}
+		return expanded
+	}
+	flags.Read, flags.Write = slices.Concat(flags.Read, expand(p.Read)), slices.Concat(flags.Write, expand(p.Write))
+	flags.Hide, flags.Expose = slices.Concat(flags.Hide, expand(p.Hide)), slices.Concat(flags.Expose, expand(p.Expose))
+	flags.AllowHosts, flags.NeededHosts = slices.Concat(flags.AllowHosts, p.AllowHosts), slices.Concat(flags.NeededHosts, p.ModelHosts)
+	l.passOn(slices.DeleteFunc(slices.Collect(maps.Keys(inheritedEnv())), func(name string) bool { return !p.Passes(name) }))
+	return nil
+}
+
+// passOn gives the agent variables of the user's, as --env does.
+func (l *launch) passOn(names []string) {
+	l.opts.Confine.Env = slices.Concat(l.opts.Confine.Env, names)
+	for _, name := range names {
+		if value, set := os.LookupEnv(name); set && l.env[name] == "" {
+			l.env[name] = value
+		}
+	}
+}
 
 // findAgent makes the agent's command, with its profile's arguments before the user's.
 func (l *launch) findAgent() (err error) {
+	if !l.unconfined() {
+		l.profile.Profile = l.profile.WhenConfined()
+	}
 	if err := l.profile.CheckArgs(l.opts.Command); err != nil {
 		return &ExitError{StatusUnconfined, err}
 	}
@@ -44,84 +67,64 @@ func (l *launch) findAgent() (err error) {
 	if _, mapped := l.broker.Tools[args[0]]; mapped && args[0] != "git" || args[0] == "issuer" {
 		args[0] = filepath.Join(l.dir, shimDir, args[0])
 	}
-	if l.cmd, err = findCommand(args); err != nil {
-		return err
+	if l.cmd, err = findCommand(args); err == nil {
+		l.policy.Read = append(l.policy.Read, l.cmd.Path)
 	}
-	l.policy.Read = append(l.policy.Read, l.cmd.Path)
-	if program, err := exec.LookPath(args[l.profile.At]); err == nil && l.profile.Name != "" {
-		l.policy.Read = append(l.policy.Read, profile.InstallOf(program))
-	}
-	return nil
+	return err
 }
+
+func (l *launch) unconfined() bool { return l.opts.Confine.Off || lacksLandlock() }
 
 func (l *launch) fillIn(text string) string {
 	return strings.NewReplacer("{files}", filepath.Join(l.dir, profileDir), "{tmp}", filepath.Join(l.dir, tempDir)).Replace(text)
 }
 
-// applyProfile gives the agent the variables, paths, hosts and files of its profile.
-func (l *launch) applyProfile() error {
-	p, home, limits := l.profile.Profile, confine.HomeDir(), &l.opts.Confine
-	var needs profile.Needs
-	if p.State != nil {
-		state, err := workspace.StateDir()
-		if err != nil {
+// setUpAgent gives an agent that has a profile its installation, its files and its settings.
+func (l *launch) setUpAgent() error {
+	if l.profile.Name == "" {
+		return nil
+	}
+	for name, text := range l.profile.Files {
+		path := filepath.Join(l.dir, profileDir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
 			return err
 		}
-		folder := filepath.Join(state, "agents", l.profile.Name)
-		if needs, err = p.State.Prepare(folder, home); err != nil {
-			return err
-		}
-		l.env[p.State.Variable] = folder
-		l.policy.Write = append(l.policy.Write, folder)
-		l.shareLogin(func() error { return p.State.ShareLogin(folder, home) })
 	}
-	for name, value := range inheritedEnv() {
-		if _, set := l.env[name]; !set && (p.Passes(name) || slices.Contains(needs.Variables, name)) {
-			l.env[name] = value
-		}
+	guard := workspace.NewGuard(l.hidden(), l.opts.Confine.Write)
+	program, _ := exec.LookPath(l.opts.Command[l.profile.At]) // Behind a launcher, it need not be a program yet.
+	if install := profile.InstallOf(program, guard); install != "" {
+		l.policy.Read = append(l.policy.Read, install)
 	}
-	for name, value := range p.Set {
-		l.env[name] = l.fillIn(value)
+	if l.profile.State == nil {
+		return nil
 	}
-	expand := func(paths []string) (expanded []string) {
-		for _, path := range paths {
-			expanded = append(expanded, profile.Expand(path, home))
-		}
-		return expanded
+	settings, err := l.profile.State.Read(confine.HomeDir(), guard)
+	if err != nil {
+		return err
 	}
-	l.policy.Read = slices.Concat(l.policy.Read, expand(p.Read), needs.Read)
-	l.policy.Write = slices.Concat(l.policy.Write, expand(p.Write))
-	limits.Hide = slices.Concat(limits.Hide, expand(p.Hide))
-	limits.AllowHosts = slices.Concat(limits.AllowHosts, p.AllowHosts)
-	limits.NeededHosts = slices.Concat(limits.NeededHosts, p.ModelHosts)
-	for _, address := range needs.ModelURLs {
+	l.policy.Read = append(l.policy.Read, settings.Read...)
+	l.passOn(settings.Variables)
+	for _, address := range settings.ModelURLs {
 		if u, err := url.Parse(address); err == nil && u.Hostname() != "" {
 			port := cmp.Or(u.Port(), map[string]string{"http": "80"}[u.Scheme], "443")
-			limits.NeededHosts = append(limits.NeededHosts, net.JoinHostPort(u.Hostname(), port))
+			l.opts.Confine.NeededHosts = append(l.opts.Confine.NeededHosts, net.JoinHostPort(u.Hostname(), port))
 		}
 	}
-	var err error
-	for name, text := range p.Files {
-		path := filepath.Join(l.dir, profileDir, name)
-		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600))
+	if l.unconfined() || workspace.Covers(l.opts.Confine.Write, l.profile.State.UsersFolder(confine.HomeDir())) {
+		l.passOn([]string{l.profile.State.Variable})
+		return nil
 	}
-	return err
+	return l.setUpAgentFolder(settings)
 }
 
-// shareLogin calls share while the agent runs, and once more when it has ended.
-func (l *launch) shareLogin(share func() error) {
-	ctx, stop := context.WithCancel(context.Background())
-	var work sync.WaitGroup
-	work.Go(func() {
-		for sleep.For(ctx, shareLoginEvery) == nil {
-			_ = share() // The last call reports.
-		}
-	})
-	l.cleanups = append(l.cleanups, func() {
-		stop()
-		work.Wait()
-		if err := share(); err != nil {
-			notice("if the agent renewed its login, yours is out of date: %v", err)
-		}
-	})
+// finishEnv comes after every step that sets a default.
+func (l *launch) finishEnv() error {
+	for name, value := range l.profile.Set {
+		l.env[name] = l.fillIn(value)
+	}
+	// The system's profile may reset PATH. A login shell that runs one command reads this file after that.
+	restore := filepath.Join(l.dir, "bashenv")
+	l.env["BASH_ENV"] = cmp.Or(l.env["BASH_ENV"], restore)
+	l.cmd.Env = l.env.list()
+	return os.WriteFile(restore, []byte("if shopt -q login_shell; then PATH="+ShellQuote(l.env["PATH"])+"; fi\n"), 0o600)
 }

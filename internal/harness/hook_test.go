@@ -105,3 +105,13 @@ func TestTheAuditLogNamesTheCommandAndItsToolCall(t *testing.T) {
 		}
 	}
 }
+
+func TestAQuotedPasswordStaysOutOfTheAuditLog(t *testing.T) {
+	t.Parallel()
+	u := mappedUser(t)
+	u.site.Start(t)
+	u.sh(1, `$RUN printenv "ALTER ROLE app PASSWORD 'hunter2'" "password='hunter2'"`)
+	if log := u.auditLog(); strings.Contains(log, "hunter2") || !strings.Contains(log, "ALTER ROLE app") {
+		t.Error(log)
+	}
+}

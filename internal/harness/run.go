@@ -40,6 +40,8 @@ type RunOptions struct {
 	URL            string
 	Config         *config.Config
 	AllowPlainHTTP bool
+	// ConfigFoundHere says that nobody named Config: it lay in the working folder.
+	ConfigFoundHere bool
 	// Reload reads Config again.
 	Reload func() (*config.Config, error)
 	// Wait bounds how long an embedded issuer stays to finish revocations.
@@ -81,6 +83,7 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if opts.Config != nil {
 		b.KeepAlive = min(b.KeepAlive, opts.Config.Sessions.IdleTimeout/3)
 	}
+	toolsNamed := opts.ToolsFile != "" || !opts.ConfigFoundHere
 	file, err := opts.loadTools()
 	if err != nil {
 		return err
@@ -90,6 +93,10 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	}
 	opts.fitTools(file.Tools)
 	b.Tools = file.Tools
+	if len(file.Agents) > 0 && !toolsNamed {
+		notice("the profiles in %s are not used, since an agent may have written it; name the config with --config, or the map with --tools", opts.ToolsFile)
+		file.Agents = nil
+	}
 	match, err := file.Agents.Find(opts.Profile, opts.Command)
 	if err != nil {
 		return err
@@ -105,12 +112,13 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	}
 	l := &launch{opts: &opts, dir: dir, env: scrubbedEnv(opts.Confine.Env), broker: b, profile: match, cleanups: []func(){remove}}
 	defer l.close()
-	for _, step := range []func() error{l.setUpTools, l.findAgent, l.applyProfile, l.hideIssuerFiles, l.setUpWorkspace, l.setUpNetwork, l.setUpTerminal} {
+	for _, step := range []func() error{
+		l.addProfileFlags, l.hideIssuerFiles, l.setUpTools, l.findAgent, l.setUpAgent, l.setUpWorkspace, l.setUpNetwork, l.setUpTerminal, l.finishEnv,
+	} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
-	l.cmd.Env = l.env.list()
 	confined, err := opts.Confine.prepare(l.policy)
 	if err != nil {
 		return err

@@ -3,10 +3,12 @@ package harness
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"time"
 
@@ -35,45 +37,61 @@ func (o *RunOptions) loadTools() (toolmap.File, error) {
 	return toolmap.Read(o.ToolsFile)
 }
 
-// completeScope adds the tool map's actions to a scope that has only actions to ask about. A call is charged to the
-// first entry that fits it, so where the map and --ask name one action, the map's entries are the ones that ask.
-func (o *RunOptions) completeScope(tools toolmap.Map) error {
-	if slices.ContainsFunc(o.Scope, func(e ScopeEntry) bool { return !e.Ask }) {
-		return nil
-	}
-	flagged, mapped := o.Scope, []ScopeEntry{}
+// completeScope adds the tool map's actions to a scope that has only actions to ask about. An action that the map asks
+// about always asks, since the agent can use any tool's entry.
+func (o *RunOptions) completeScope(tools toolmap.Map) (err error) {
+	var mapped []ScopeEntry
+	asks := map[string]bool{}
 	for _, tool := range slices.Sorted(maps.Keys(tools)) {
 		for _, choice := range tools[tool].Choices() {
-			mapped = append(mapped, ScopeEntry{Call: broker.Call{Action: choice.Action, Args: choice.Fixed()}, Ask: choice.Ask})
-		}
-	}
-	o.Scope = nil
-	var asked []string
-	for _, flag := range flagged {
-		asked = append(asked, flag.Action)
-		narrowed := false
-		for _, entry := range mapped {
-			// A bare --ask keeps the arguments that the map fixes.
-			if entry.Action == flag.Action && len(flag.Args) == 0 && flag.MaxCalls == nil {
-				entry.Ask, narrowed = true, true
-				o.Scope = append(o.Scope, entry)
+			asks[choice.Action] = asks[choice.Action] || choice.Ask
+			entry := ScopeEntry{Call: broker.Call{Action: choice.Action, Args: choice.Fixed()}}
+			if !slices.ContainsFunc(mapped, func(e ScopeEntry) bool { return reflect.DeepEqual(e, entry) }) {
+				mapped = append(mapped, entry)
 			}
 		}
-		if !narrowed {
-			o.Scope = append(o.Scope, flag)
-		}
 	}
-	// The agent can use any tool's entry, so an action that asks for one tool asks for all.
-	for _, entry := range mapped {
-		if !slices.Contains(asked, entry.Action) {
-			entry.Ask = slices.ContainsFunc(mapped, func(e ScopeEntry) bool { return e.Action == entry.Action && e.Ask })
-			o.Scope = append(o.Scope, entry)
+	if !slices.ContainsFunc(o.Scope, func(e ScopeEntry) bool { return !e.Ask }) {
+		if o.Scope, err = withMapped(o.Scope, mapped); err != nil {
+			return err
 		}
 	}
 	if len(o.Scope) == 0 {
 		return errors.New("say what the agent may ask for, with --scope ACTION or a tool map")
 	}
+	for i, entry := range o.Scope {
+		o.Scope[i].Ask = entry.Ask || asks[entry.Action]
+		// A call is charged to the first entry that fits it.
+		if entry.Ask && slices.ContainsFunc(o.Scope[:i], func(e ScopeEntry) bool {
+			return e.Action == entry.Action && !e.Ask && e.MaxCalls == nil && (len(e.Args) == 0 || reflect.DeepEqual(e.Args, entry.Args))
+		}) {
+			return fmt.Errorf("--scope %.80s allows every call that the --ask after it would ask about; leave one out, or put --ask first", entry.Action)
+		}
+	}
 	return nil
+}
+
+// withMapped returns the entries of --ask, and the map's for other actions. An --ask with no arguments keeps those that
+// the map fixes.
+func withMapped(asked, mapped []ScopeEntry) (scope []ScopeEntry, err error) {
+	for _, flag := range asked {
+		same := slices.DeleteFunc(slices.Clone(mapped), func(e ScopeEntry) bool { return e.Action != flag.Action || len(flag.Args) > 0 })
+		if len(same) == 0 {
+			same = []ScopeEntry{flag}
+		}
+		if len(same) > 1 && flag.MaxCalls != nil {
+			return nil, fmt.Errorf("the tool map has %s with several sets of arguments; say with --arg which ones --max-calls is for", flag.Action)
+		}
+		for _, entry := range same {
+			scope = append(scope, ScopeEntry{entry.Call, flag.MaxCalls, true})
+		}
+	}
+	for _, entry := range mapped {
+		if !slices.ContainsFunc(asked, func(e ScopeEntry) bool { return e.Action == entry.Action }) {
+			scope = append(scope, entry)
+		}
+	}
+	return scope, nil
 }
 
 // fitTools gives a tool whose actions are all outside the scope the one action of the scope that has the same backend

@@ -72,6 +72,9 @@ func TestWithNoTerminalAQuestionIsRefusedAtOnce(t *testing.T) {
 	// The agent can use any tool's entry.
 	u.site.Write(t, "tools.yaml", strings.Replace(perCommandMap, "printenv: {", "printenv: {ask: true, ", 1))
 	u.sh(harness.StatusDenied, "$RUN env touch started", "nobody_to_ask")
+	u.sh(harness.StatusDenied, "$RUN --scope contacts.read env touch started", "nobody_to_ask")
+	u.sh(harness.StatusDenied, "$RUN --ask thread.read --max-calls 2 issuer exec --action thread.read --arg thread=43 true", "outside_scope")
+	u.sh(harness.StatusFailed, "$RUN --scope thread.read --ask thread.read true", "put --ask first")
 	u.sh(1, "test -e started")
 }
 
@@ -99,7 +102,7 @@ func TestARunGoesOnAfterASleep(t *testing.T) {
 		forward = "issuer exec --action thread.forward --arg thread=1 --arg to=a@example.com echo granted"
 	)
 	j := u.start("$RUN --url " + u.site.URL + " --scope thread.read --max-calls 2 --scope thread.forward --scope contacts.read sh")
-	j.ask(read)
+	j.ask(read + " >/dev/null; echo") // An active lease would keep the session from going idle.
 	expect.OK(t, j.cmd.Process.Signal(syscall.SIGSTOP))
 	time.Sleep(3 * time.Second) // The clock is another process's.
 	expect.OK(t, j.cmd.Process.Signal(syscall.SIGCONT))

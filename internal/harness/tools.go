@@ -60,9 +60,6 @@ func (l *launch) setUpTools() error {
 		"AWS_CONFIG_FILE": in("awsconfig"), "AWS_SHARED_CREDENTIALS_FILE": os.DevNull, "GH_CONFIG_DIR": in(tempDir, "gh"),
 	})
 	write(in("awsconfig"), "")
-	// The system's profile may reset PATH. A login shell that runs one command reads this file after that.
-	write(in("bashenv"), "if shopt -q login_shell; then PATH="+ShellQuote(l.env["PATH"])+"; fi\n")
-	l.env["BASH_ENV"] = cmp.Or(l.env["BASH_ENV"], in("bashenv"))
 	l.policy.Read = append(l.policy.Read, self, l.dir)
 	l.policy.Connect = append(l.policy.Connect, in(brokerDir))
 	l.policy.Write = append(l.policy.Write, in(tempDir), "/dev/ptmx")

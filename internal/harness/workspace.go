@@ -16,13 +16,10 @@ func (l *launch) setUpWorkspace() error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	hide := slices.DeleteFunc(slices.Concat(l.policy.Hide, flags.Hide, confine.LongLivedCredentials()), func(path string) bool {
-		return path == "" || flags.exposes(path)
-	})
 	result, err := workspace.Prepare(workspace.Options{
 		Dir: dir, Temp: filepath.Join(l.dir, tempDir), Env: l.env, Variables: developmentVars, Chosen: flags.Env,
 		Read: slices.Concat(l.policy.Read, flags.Read), Write: slices.Concat(l.policy.Write, flags.Write),
-		Expose: flags.Expose, Hide: hide, Unconfined: flags.Off || lacksLandlock(),
+		Expose: flags.Expose, Hide: l.hidden(), Unconfined: l.unconfined(),
 		Programs:  slices.AppendSeq([]string{l.cmd.Path}, maps.Keys(l.broker.Tools)),
 		GitOrigin: l.env[originVar("git")], MayWrite: l.keepsPATHSafe,
 	})
@@ -36,6 +33,13 @@ func (l *launch) setUpWorkspace() error {
 	l.policy.Write = append(l.policy.Write, result.Write...)
 	l.policy.Hide = append(l.policy.Hide, result.Hide...)
 	return l.recordLimits(result.Hidden, result.Writable)
+}
+
+// hidden returns the paths that the run hides so far.
+func (l *launch) hidden() []string {
+	return slices.DeleteFunc(slices.Concat(l.policy.Hide, l.opts.Confine.Hide, confine.LongLivedCredentials()), func(path string) bool {
+		return path == "" || l.opts.Confine.exposes(path)
+	})
 }
 
 func lacksLandlock() bool {

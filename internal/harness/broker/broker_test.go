@@ -14,6 +14,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
+	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 )
 
 const typedAction = `  - name: typed
@@ -169,5 +170,34 @@ func TestAReplyOfAnEarlierRelease(t *testing.T) {
 	expect.OK(t, err)
 	if got := lease.Credential; len(got) != 2 || got["username"].Reveal() != "u" || got["password"].Reveal() != "p" {
 		t.Errorf("the credential has %v", got)
+	}
+}
+
+func TestABackgroundCommandsExitEndsNoLaterWork(t *testing.T) {
+	site, b, c := start(t, nil)
+	for name, prompted := range map[string]bool{"the next answer's": true, "the person's own": false} {
+		_, release, err := c.Acquire(t.Context(), Call{Action: "contacts.read"})
+		expect.OK(t, err)
+		expect.OK(t, c.Stop(t.Context()))
+		if prompted {
+			expect.OK(t, c.Prompt(t.Context(), "next"))
+		}
+		turn := liveTurn(b)
+		shared, err := c.ToolLease(t.Context(), book)
+		expect.OK(t, err)
+		_, err = release()
+		expect.OK(t, err)
+		testenv.Eventually(t, "the command to leave its turn", func() error {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			if turn.busy > 0 {
+				return errors.New("it is busy")
+			}
+			return nil
+		})
+		alive := site.Active(t, shared.Token)
+		if expect.OK(t, c.Stop(t.Context())); !alive || site.Active(t, shared.Token) {
+			t.Errorf("%s lease did not last just until the stop", name)
+		}
 	}
 }

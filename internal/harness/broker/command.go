@@ -70,11 +70,14 @@ func wordsOf(text string) string {
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
+// shellLine is for reading. It escapes no quote, so that a password inside an argument still looks like one.
 func shellLine(args []string) string {
 	words := slices.Clone(args)
 	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		if strings.Contains(word, "'") {
+			words[i] = `"` + word + `"`
+		} else if !plainWord.MatchString(word) {
+			words[i] = "'" + word + "'"
 		}
 	}
 	return strings.Join(words, " ")

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
@@ -77,6 +78,9 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (got granted, err error
 	var asking sync.WaitGroup
 	var mu sync.Mutex
 	var asked []string
+	// since is the answer in which the call began, or in which the person was last asked about it.
+	var since atomic.Int64
+	since.Store(int64(b.answersOf(t)))
 	w := &waiter{call.Action, call.ID, func(id string) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -94,7 +98,7 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (got granted, err error
 			asked = append(asked, id)
 			mu.Unlock()
 			if err == nil {
-				err = b.ask(ctx, t, question, command)
+				err = b.ask(ctx, t, question, command, func() { since.Store(int64(b.answersOf(t))) })
 			}
 			if err != nil {
 				cancel(err)
@@ -119,8 +123,9 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (got granted, err error
 			_ = t.session.Withdraw(b.serving, id) // It lapses with the turn.
 		}
 	}
-	if err == nil && lease.Consented {
-		b.endWithAnswer(t, lease)
+	if err == nil && lease.Consented && int64(b.endWithAnswer(t, lease)) != since.Load() {
+		_ = lease.Release(b.serving) // Nobody has its credential.
+		return granted{}, &client.Error{Reason: "turn_ended", Message: "The person's yes ended while this call was made; ask again."}
 	}
 	return result, err
 }
@@ -137,8 +142,9 @@ func (b *Broker) questionOf(ctx context.Context, t *turn, action, id string) (*c
 	return nil, err
 }
 
-// ask puts a question to the person, and gives the issuer their answer. All but the command is the issuer's word.
-func (b *Broker) ask(ctx context.Context, t *turn, q *client.Question, command string) error {
+// ask puts a question to the person, and gives the issuer their answer. It calls asked between the two.
+// All but the command is the issuer's word.
+func (b *Broker) ask(ctx context.Context, t *turn, q *client.Question, command string, asked func()) error {
 	what := client.Call{Action: q.Action, Args: q.Args}.String()
 	if b.Ask == nil {
 		return &client.Error{Reason: "nobody_to_ask", Message: fmt.Sprintf(
@@ -147,6 +153,7 @@ func (b *Broker) ask(ctx context.Context, t *turn, q *client.Question, command s
 	answer, err := b.Ask(ctx, terminal.Question{
 		Call: what, Description: q.Description, Backend: q.Backend, Grant: string(q.Grant), TTL: q.TTL, Command: command,
 	})
+	asked()
 	if err != nil {
 		return &client.Error{Reason: "nobody_to_ask", Message: fmt.Sprintf("The person could not be asked about %.300s: %v.", what, err)}
 	}

@@ -3,6 +3,8 @@ package broker
 import (
 	"context"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/client"
@@ -99,4 +101,42 @@ func TestALongCommandIsCut(t *testing.T) {
 	_, _, c := start(t, nil)
 	_, err := c.ToolLease(t.Context(), Use{Tool: "book", Command: []string{"book", strings.Repeat("<", maxRequestBytes), "more"}})
 	expect.OK(t, err)
+}
+
+func TestACallInFlightKeepsNoYesPastEsc(t *testing.T) {
+	var asked atomic.Bool
+	site, b, c := startAsking(t, func(context.Context, terminal.Question) (terminal.Answer, error) {
+		if asked.Swap(true) {
+			return terminal.No, nil
+		}
+		return terminal.ForTurn, nil
+	})
+	leases := make(chan ToolLease, 1000)
+	first, err := c.ToolLease(t.Context(), book)
+	expect.OK(t, err)
+	var loops sync.WaitGroup
+	for range 3 {
+		loops.Go(func() {
+			for range 30 {
+				lease, err := c.ToolLease(t.Context(), book)
+				if err != nil {
+					return
+				}
+				leases <- lease
+			}
+		})
+	}
+	all := []ToolLease{first, <-leases}
+	expect.OK(t, b.stopped(false))
+	loops.Wait()
+	close(leases)
+	for lease := range leases {
+		all = append(all, lease)
+	}
+	for _, lease := range all {
+		if site.Active(t, lease.Token) {
+			t.Errorf("lease %s outlived its yes", lease.ID)
+		}
+		_, _ = lease.Release()
+	}
 }

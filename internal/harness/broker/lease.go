@@ -60,16 +60,27 @@ func (b *Broker) stayInTurn(t *turn, lease *client.Lease) (leave func()) {
 	ctx, leave := context.WithDeadline(b.serving, lease.ExpiresAt)
 	b.work.Go(func() {
 		<-ctx.Done()
+		b.mu.Lock()
+		delete(t.brief, lease.ID)
+		b.mu.Unlock()
 		b.leaveTurn(t)
 	})
 	return leave
 }
 
-// endWithAnswer has a lease end when the agent's answer does, even if commands keep the turn open.
-func (b *Broker) endWithAnswer(t *turn, lease *client.Lease) {
+// endWithAnswer has a lease end when the agent's answer does, even if commands keep the turn open. It returns how many
+// of the turn's answers have ended.
+func (b *Broker) endWithAnswer(t *turn, lease *client.Lease) (answers int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	t.brief[lease.ID] = lease
+	return t.answers
+}
+
+func (b *Broker) answersOf(t *turn) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return t.answers
 }
 
 // toolLease gets the lease for a command of a mapped tool. owner is the process that a credential helper works for, or

@@ -27,8 +27,9 @@ type turn struct {
 
 	// busy counts the calls in progress, and the commands that have a lease of their own.
 	busy int
-	// over is set once the answer is.
-	over bool
+	// over is set from the end of an answer until the next prompt, and answers counts those ends.
+	over    bool
+	answers int
 	// brief holds the leases that end with the answer, by id, and yeses the ids of the person's yeses for the turn.
 	brief map[string]*client.Lease
 	yeses []string
@@ -105,7 +106,7 @@ func (b *Broker) leaveTurn(t *turn) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	t.busy--
-	if t.busy == 0 && t.over && b.turn == t && b.serving.Err() == nil {
+	if t.busy == 0 && t.over && len(t.brief)+len(t.yeses) == 0 && b.turn == t && b.serving.Err() == nil {
 		_ = b.endTurn(b.serving) // Nobody waits for this, and the run's end is reported.
 	}
 }
@@ -124,6 +125,7 @@ func (b *Broker) prompted(ref string) error {
 	if b.turn == nil {
 		return b.openTurn(ctx)
 	}
+	b.turn.over = false
 	return err
 }
 
@@ -144,6 +146,7 @@ func (b *Broker) endAnswer(ctx context.Context, all bool) error {
 		return nil
 	}
 	t.over = true
+	t.answers++
 	b.forgetAWSKeys()
 	if all || t.busy == 0 || t.withdrawYeses(ctx) != nil {
 		return b.endTurn(ctx)

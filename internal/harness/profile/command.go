@@ -92,10 +92,9 @@ func (p Profile) Passes(variable string) bool {
 }
 
 // InstallOf returns what must be readable for a program to run: itself, or if npm installed it, the packages beside it.
-func InstallOf(program string) string {
-	if resolved, err := filepath.EvalSymlinks(program); err == nil {
-		program = resolved
-	}
+// It returns "" if the guard does.
+func InstallOf(program string, guard Guard) string {
+	program = guard.Resolve(program)
 	if top, _, found := strings.Cut(program, "/node_modules/"); found {
 		return top + "/node_modules"
 	}

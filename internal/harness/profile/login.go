@@ -15,27 +15,29 @@ const maxLoginBytes = 64 << 10
 
 // ShareLogin brings the agent's login and the user's into step. Renewing a login can void the old one, so a renewal in
 // either folder must reach the other. A link would not do, since the agents replace the file by renaming another.
-func (s *State) ShareLogin(folder, home string) error {
+func (f *Settings) ShareLogin(folder string) error {
 	root, err := os.OpenRoot(folder)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	for _, name := range s.Login {
-		err = errors.Join(err, shareLogin(root, filepath.Join(s.usersFolder(home), name)))
+	for name, path := range f.logins {
+		err = errors.Join(err, shareLogin(root, name, path))
 	}
 	return err
 }
 
 // shareLogin lets the user's file win if both have changed. It never makes one that the user does not have.
-func shareLogin(root *os.Root, path string) error {
+func shareLogin(root *os.Root, name, path string) error {
 	users, err := os.ReadFile(filepath.Clean(path))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	name := filepath.Base(path)
+	if !json.Valid(users) { // It is half written, or no login at all.
+		return nil
+	}
 	if err := copyIfChanged(root, name, users); err != nil {
 		return err
 	}

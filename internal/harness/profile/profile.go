@@ -23,6 +23,7 @@ type Profile struct {
 	Read       []string          `yaml:"read" doc:"Paths to add to --read, if they exist."`
 	Write      []string          `yaml:"write" doc:"Paths to add to --write, if they exist."`
 	Hide       []string          `yaml:"hide" doc:"Paths to add to --hide."`
+	Expose     []string          `yaml:"expose" doc:"Paths to add to --expose, if they exist."`
 	Env        []string          `yaml:"env" doc:"Variables to pass on; a name may end in *."`
 	Set        map[string]string `yaml:"set" doc:"Variables to set."`
 	AllowHosts []string          `yaml:"allow_hosts" doc:"Hosts to add to --allow-host."`
@@ -30,7 +31,20 @@ type Profile struct {
 	Args       []string          `yaml:"args" doc:"Arguments to put before the user's."`
 	Files      map[string]string `yaml:"files" doc:"Files to write for the run, which the agent cannot change."`
 	Refuse     map[string]string `yaml:"refuse" doc:"Flags and subcommands with which the agent is not started, each with the reason."`
+	Confined   Confined          `yaml:"confined" doc:"More of args and refuse, for a run that confines the agent."`
 	State      *State            `yaml:"state" doc:"The agent's own folder."`
+}
+
+// Confined holds what would leave an agent with no sandbox at all if ours were off.
+type Confined struct {
+	Args   []string          `yaml:"args" doc:"As the profile's."`
+	Refuse map[string]string `yaml:"refuse" doc:"As the profile's."`
+}
+
+// WhenConfined returns the profile for a run that confines the agent.
+func (p Profile) WhenConfined() Profile {
+	p.Args, p.Refuse = slices.Concat(p.Confined.Args, p.Args), overlay(p.Confined.Refuse, p.Refuse)
+	return p
 }
 
 // Set holds the user's profiles by name.
@@ -43,7 +57,7 @@ func (s Set) Check(at yamlfile.Node) {
 		if name == None || !filepath.IsLocal(name) || name != filepath.Base(name) {
 			at.Errorf("write the name of the agent's program, without its folder")
 		}
-		for key, paths := range map[string][]string{"read": p.Read, "write": p.Write, "hide": p.Hide} {
+		for key, paths := range map[string][]string{"read": p.Read, "write": p.Write, "hide": p.Hide, "expose": p.Expose} {
 			for i, path := range paths {
 				if !filepath.IsAbs(path) && !strings.HasPrefix(path, "~/") {
 					at.At(fmt.Sprintf("%s[%d]", key, i)).Errorf("start the path with / or ~/")
@@ -99,7 +113,9 @@ func (s Set) Get(name string) (p Profile, err error) {
 		Env: append(p.Env, own.Env...), Args: append(p.Args, own.Args...),
 		AllowHosts: append(p.AllowHosts, own.AllowHosts...), ModelHosts: append(p.ModelHosts, own.ModelHosts...),
 		Set: overlay(p.Set, own.Set), Files: overlay(p.Files, own.Files), Refuse: overlay(p.Refuse, own.Refuse),
-		State: cmp.Or(own.State, p.State),
+		Expose:   append(p.Expose, own.Expose...),
+		Confined: Confined{append(p.Confined.Args, own.Confined.Args...), overlay(p.Confined.Refuse, own.Confined.Refuse)},
+		State:    cmp.Or(own.State, p.State),
 	}, nil
 }
 

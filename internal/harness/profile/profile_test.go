@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/jitissuer/jit-issuer/internal/harness/workspace"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 )
 
@@ -33,6 +34,7 @@ func TestArgumentsThatWouldLeaveTheConfinement(t *testing.T) {
 		words := strings.Fields(command)
 		match, err := Set{}.Find("", words)
 		expect.OK(t, err)
+		match.Profile = match.WhenConfined()
 		if err := match.CheckArgs(words); (err != nil) != refused {
 			t.Errorf("%s: %v", command, err)
 		}
@@ -67,11 +69,18 @@ func (f folders) want(folder, name, want string) {
 	}
 }
 
-func (f folders) prepare() Needs {
+func (f folders) read() *Settings {
 	f.t.Helper()
-	needs, err := f.state.Prepare(f.agent, f.home)
+	settings, err := f.state.Read(f.home, workspace.NewGuard(nil, nil))
 	expect.OK(f.t, err)
-	return needs
+	return settings
+}
+
+func (f folders) prepare() *Settings {
+	f.t.Helper()
+	settings := f.read()
+	expect.OK(f.t, settings.Prepare(f.agent))
+	return settings
 }
 
 func TestTheAgentsFolderFollowsTheUsers(t *testing.T) {
@@ -87,7 +96,11 @@ func TestTheAgentsFolderFollowsTheUsers(t *testing.T) {
 		f.want(f.agent, name, want)
 	}
 	f.write(f.agent, ".claude.json", "trusted")
+	f.write(f.agent, "CLAUDE.md", "planted")
+	f.write(f.agent, "settings.json", "planted")
 	f.prepare()
+	f.want(f.agent, "CLAUDE.md", "notes")
+	f.want(f.agent, "settings.json", "")
 	f.want(f.agent, ".claude.json", "trusted")
 	f.want(f.home, ".claude.json", "first")
 	f.write(f.home, ".claude.json", "second")
@@ -114,10 +127,9 @@ func TestWhatAnAgentLeavesLeadsNowhere(t *testing.T) {
 	if needs := f.prepare(); len(needs.Read) > 0 || strings.Join(needs.ModelURLs, "") != "" {
 		t.Errorf("the agent's own settings got it %+v", needs)
 	}
-	expect.OK(t, os.RemoveAll(filepath.Join(f.agent, stamps)))
+	f.write(f.home, ".claude.json", "{}")
 	expect.OK(t, os.Symlink(filepath.Dir(victim), filepath.Join(f.agent, stamps)))
-	_, err := f.state.Prepare(f.agent, f.home)
-	expect.Error(t, err, "remove "+f.agent)
+	expect.Error(t, f.read().Prepare(f.agent), "remove "+f.agent)
 	f.want(f.home, "other/victim", "kept")
 }
 
@@ -140,7 +152,7 @@ func TestARenewedLoginReachesTheOtherFolder(t *testing.T) {
 	users := filepath.Join(f.home, ".claude")
 	share := func(wantUsers, wantAgents string) {
 		t.Helper()
-		expect.OK(t, f.state.ShareLogin(f.agent, f.home))
+		expect.OK(t, f.read().ShareLogin(f.agent))
 		f.want(users, name, wantUsers)
 		f.want(f.agent, name, wantAgents)
 	}
@@ -158,7 +170,7 @@ func TestARenewedLoginReachesTheOtherFolder(t *testing.T) {
 
 	expect.OK(t, os.Remove(filepath.Join(f.agent, name)))
 	expect.OK(t, syscall.Mkfifo(filepath.Join(f.agent, name), 0o600))
-	expect.OK(t, f.state.ShareLogin(f.agent, f.home))
+	expect.OK(t, f.read().ShareLogin(f.agent))
 	f.want(users, name, "4")
 	expect.OK(t, os.Remove(filepath.Join(users, name)))
 	f.prepare()

@@ -14,24 +14,24 @@ import (
 // scripts are the files that an interpreter runs. Any other file that a command names may be a secret.
 var scripts = []string{".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".sh", ".jar"}
 
-// scan adds to needs what a file of settings names. The agent reports a file that does not parse, so this does not.
-func (s *State) scan(path string, text []byte, home string, needs *Needs) {
+// scan adds the needs that a file of settings names. The agent reports a file that does not parse, so this does not.
+func (f *Settings) scan(name string, text []byte, home string, guard Guard) {
 	var settings any
-	if unmarshal := map[string]func([]byte, any) error{".json": json.Unmarshal, ".toml": toml.Unmarshal}[filepath.Ext(path)]; unmarshal != nil {
+	if unmarshal := map[string]func([]byte, any) error{".json": json.Unmarshal, ".toml": toml.Unmarshal}[filepath.Ext(name)]; unmarshal != nil {
 		_ = unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &settings)
 	}
 	eachText("", settings, func(key, value string) {
 		switch {
-		case slices.Contains(s.VariableKeys, key):
-			needs.Variables = append(needs.Variables, value)
-		case slices.Contains(s.ModelKeys, key):
-			needs.ModelURLs = append(needs.ModelURLs, value)
-		case slices.Contains(s.ProgramKeys, key):
+		case slices.Contains(f.state.VariableKeys, key):
+			f.Variables = append(f.Variables, value)
+		case slices.Contains(f.state.ModelKeys, key):
+			f.ModelURLs = append(f.ModelURLs, value)
+		case slices.Contains(f.state.ProgramKeys, key):
 			// The value is one path, which may have spaces in it, or a line of shell.
 			words := slices.Concat([]string{value}, strings.Split(value, `"`), strings.Split(value, "'"), strings.Fields(strings.ReplaceAll(value, `"`, "")))
 			for _, word := range words {
-				if path := Expand(word, home); isProgram(path) {
-					needs.Read = append(needs.Read, InstallOf(path))
+				if path := guard.Resolve(Expand(word, home)); isProgram(path) {
+					f.Read = append(f.Read, InstallOf(path, guard))
 				}
 			}
 		}
@@ -40,7 +40,7 @@ func (s *State) scan(path string, text []byte, home string, needs *Needs) {
 
 func isProgram(path string) bool {
 	info, err := os.Stat(path)
-	return err == nil && filepath.IsAbs(path) && info.Mode().IsRegular() && (info.Mode()&0o100 != 0 || slices.Contains(scripts, filepath.Ext(path)))
+	return err == nil && info.Mode().IsRegular() && (info.Mode()&0o100 != 0 || slices.Contains(scripts, filepath.Ext(path)))
 }
 
 // eachText calls f for each string in a decoded document, with the key that it or its list is under.

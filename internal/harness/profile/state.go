@@ -2,10 +2,6 @@ package profile
 
 import (
 	"cmp"
-	"crypto/rand"
-	"crypto/sha256"
-	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -15,18 +11,16 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/setting/yamlfile"
 )
 
-// stamps is the subfolder that holds a digest of each file as it was when it was last copied.
-const stamps = ".copied"
-
 // State describes the folder in which an agent keeps its settings and its history.
 //
 // The user's own folder names hooks and MCP servers that run unconfined whenever they start the agent by itself, so a
-// confined agent never writes there. It gets a folder of its own that starts from the user's.
+// confined agent must not write there. It gets a folder of its own that starts from the user's.
 type State struct {
 	Variable string   `yaml:"variable" doc:"The variable that moves the folder."`
 	Folder   string   `yaml:"folder" doc:"Where the user's is if that is not set."`
 	Settings []string `yaml:"settings" doc:"Patterns for its entries that carry over: a file is copied, and a folder is linked for reading."`
 	InHome   []string `yaml:"in_home" doc:"Files of settings that lie in the home itself unless the variable is set."`
+	Keep     []string `yaml:"keep" doc:"Files that record what the person told the agent, and so are copied again only when the user's change."`
 	Login    []string `yaml:"login" doc:"Its JSON files that are copied both ways, since a renewed login replaces the old one."`
 
 	ProgramKeys  []string `yaml:"program_keys" doc:"Keys in JSON and TOML settings that name programs, which become readable."`
@@ -38,121 +32,94 @@ func (s *State) check(at yamlfile.Node) {
 	if s.Variable == "" || !filepath.IsAbs(s.Folder) && !strings.HasPrefix(s.Folder, "~/") {
 		at.Errorf("give the variable, and a folder that starts with / or ~/")
 	}
-	for _, name := range slices.Concat(s.Settings, s.InHome, s.Login) {
+	for _, name := range slices.Concat(s.Settings, s.InHome, s.Keep, s.Login) {
 		if _, err := filepath.Match(name, ""); err != nil || !filepath.IsLocal(name) || name != filepath.Base(name) {
 			at.Errorf("%.80q is not the name of an entry in the folder", name)
 		}
 	}
 }
 
-// Needs is what an agent needs beyond its own folder, going by the user's settings.
-type Needs struct{ Read, Variables, ModelURLs []string }
-
-func (s *State) usersFolder(home string) string {
+// UsersFolder returns the folder that the agent uses outside a run.
+func (s *State) UsersFolder(home string) string {
 	folder, _ := filepath.Abs(cmp.Or(os.Getenv(s.Variable), Expand(s.Folder, home))) // In a deleted folder, a run fails anyway.
 	return folder
 }
 
-// Prepare brings the agent's folder up to date with the user's. It takes Needs only from the user's files, which the
-// agent cannot have written.
-func (s *State) Prepare(folder, home string) (needs Needs, err error) {
-	if err := os.MkdirAll(folder, 0o700); err != nil {
-		return needs, err
-	}
-	// An earlier agent may have left links here, and this process is not confined.
-	root, err := os.OpenRoot(folder)
-	if err != nil {
-		return needs, err
-	}
-	defer root.Close()
-	users := s.usersFolder(home)
-	var settings []string
-	for _, pattern := range s.Settings {
+// Guard says which of the user's paths can be believed.
+type Guard interface {
+	// Resolve returns a real path, or "" if it is missing or hidden, or an agent could have made a link on the way.
+	Resolve(path string) string
+	// AgentsWrite reports whether an agent could have changed a real path.
+	AgentsWrite(path string) bool
+}
+
+// Settings is what carries over from the user's folder.
+type Settings struct {
+	// Sources are the files and folders that it comes from, which no agent should change.
+	Sources []string
+	// Read, Variables and ModelURLs are what the settings need in order to work.
+	Read, Variables, ModelURLs []string
+	// Doubted lists the entries that an agent could have changed. They give no such need, and links are left out.
+	Doubted []string
+
+	state *State
+	// files holds texts, and folders and logins real paths, by the entry's name.
+	files           map[string][]byte
+	folders, logins map[string]string
+}
+
+// Read reads the user's settings. It changes nothing.
+func (s *State) Read(home string, guard Guard) (*Settings, error) {
+	users := s.UsersFolder(home)
+	found := &Settings{Sources: []string{users}, state: s, files: map[string][]byte{}, folders: map[string]string{}, logins: map[string]string{}}
+	var paths []string
+	for _, pattern := range slices.Concat(s.Settings, s.Login) {
 		names, _ := fs.Glob(os.DirFS(users), pattern) // The pattern has been checked.
 		for _, name := range names {
-			settings = append(settings, filepath.Join(users, name))
+			paths = append(paths, filepath.Join(users, name))
 		}
 	}
 	for _, name := range s.InHome {
+		path := filepath.Join(users, name)
 		if os.Getenv(s.Variable) == "" {
-			settings = append(settings, filepath.Join("/", home, name))
-		} else {
-			settings = append(settings, filepath.Join(users, name))
+			path = filepath.Join("/", home, name)
 		}
+		paths, found.Sources = append(paths, path), append(found.Sources, path)
 	}
-	var kept []string
-	for _, path := range settings {
-		switch info, missing := os.Stat(path); { //nolint:gosec // The user's own variable.
-		case missing != nil:
-		case info.IsDir():
-			needs.Read = append(needs.Read, path)
-			err = errors.Join(err, link(root, path))
-		default:
-			kept = append(kept, filepath.Base(path))
-			text, unread := os.ReadFile(filepath.Clean(path))
-			s.scan(path, text, home, &needs)
-			err = errors.Join(err, cmp.Or(unread, copyIfChanged(root, filepath.Base(path), text)))
-		}
-	}
-	for _, name := range s.Login {
-		if _, missing := os.Stat(filepath.Join(users, name)); missing == nil { //nolint:gosec // The user's own variable.
-			kept = append(kept, name)
+	for _, path := range paths {
+		if err := found.add(path, home, guard); err != nil {
+			return nil, err
 		}
 	}
 	for _, name := range s.ModelKeys {
-		needs.ModelURLs = append(needs.ModelURLs, os.Getenv(name))
+		found.ModelURLs = append(found.ModelURLs, os.Getenv(name))
 	}
-	if err = errors.Join(err, dropCopies(root, kept), s.ShareLogin(folder, home)); err != nil {
-		return needs, fmt.Errorf("preparing the agent's folder: %w; if that is damaged, remove %s", err, folder)
-	}
-	return needs, nil
+	return found, nil
 }
 
-func link(root *os.Root, target string) error {
-	name := filepath.Base(target)
-	if now, _ := root.Readlink(name); now == target { // Another run may be using it.
-		return nil
-	}
-	return cmp.Or(root.RemoveAll(name), root.Symlink(target, name))
-}
-
-// copyIfChanged leaves the agent's copy alone while the user's file is as it was, so that what the person has told the
-// agent meanwhile, such as that they trust this project, is kept.
-func copyIfChanged(root *os.Root, name string, text []byte) error {
-	_, noStamp := root.Lstat(stampOf(name, text))
-	if _, noCopy := root.Lstat(name); noStamp == nil && noCopy == nil {
-		return nil
-	}
-	draft := rand.Text()
-	defer root.Remove(draft) //nolint:errcheck // It is gone unless the copy failed.
-	if err := root.WriteFile(draft, text, 0o600); err != nil {
-		return err
-	}
-	if err := root.Rename(draft, name); err != nil {
-		return err
-	}
-	return stamp(root, name, text)
-}
-
-// stampOf has the digest in its name, since opening a file that the agent made could block for ever.
-func stampOf(name string, text []byte) string {
-	return filepath.Join(stamps, name, fmt.Sprintf("%x", sha256.Sum256(text)))
-}
-
-func stamp(root *os.Root, name string, text []byte) error {
-	return errors.Join(root.RemoveAll(filepath.Join(stamps, name)), root.MkdirAll(stampOf(name, text), 0o700))
-}
-
-// dropCopies removes the copies of files that the user no longer has.
-func dropCopies(root *os.Root, kept []string) (err error) {
-	if info, missing := root.Lstat(stamps); missing != nil || !info.IsDir() {
-		return nil
-	}
-	copied, err := fs.ReadDir(root.FS(), stamps)
-	for _, entry := range copied {
-		if !slices.Contains(kept, entry.Name()) {
-			err = errors.Join(err, root.RemoveAll(entry.Name()), root.RemoveAll(filepath.Join(stamps, entry.Name())))
+func (f *Settings) add(path, home string, guard Guard) error {
+	name, resolved := filepath.Base(path), guard.Resolve(path)
+	switch info, missing := os.Stat(resolved); { //nolint:gosec // The guard has seen it.
+	case missing != nil:
+		if folder := guard.Resolve(filepath.Dir(path)); folder != "" && guard.AgentsWrite(folder) {
+			f.Doubted = append(f.Doubted, path)
+		}
+	case info.IsDir():
+		f.folders[name], f.Read = resolved, append(f.Read, resolved)
+	case !info.Mode().IsRegular():
+	case slices.Contains(f.state.Login, name):
+		f.logins[name] = resolved
+	default:
+		text, err := os.ReadFile(filepath.Clean(resolved))
+		if err != nil {
+			return err
+		}
+		f.files[name] = text
+		if guard.AgentsWrite(resolved) {
+			f.Doubted = append(f.Doubted, path)
+		} else {
+			f.scan(name, text, home, guard)
 		}
 	}
-	return err
+	return nil
 }

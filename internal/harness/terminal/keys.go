@@ -129,7 +129,16 @@ func keyLength(s string) int {
 	case 0x9b:
 		return finalByteEnd(s, size, '?')
 	case 0x90, 0x9d, 0x9e, 0x9f:
-		return strings.IndexByte(s, 0x9c) + 1
+		// It may end as a 7-bit one does.
+		for i := size; i < len(s); i++ {
+			switch s[i] {
+			case 0x9c, '\a':
+				return i + 1
+			case escape:
+				return i
+			}
+		}
+		return 0
 	}
 	return tokenLength(s)
 }

@@ -57,6 +57,15 @@ func TestALongReplyIsNotTyping(t *testing.T) {
 	}
 }
 
+func TestAnEightBitReplyHidesNoEnter(t *testing.T) {
+	for _, reply := range []string{"\x9d11;rgb\a", "\x9d11;rgb\x1b\\"} {
+		var d keyDecoder
+		if keys := d.decode(reply + "hello\r"); len(keys) < 2 || keys[len(keys)-1].raw != "\r" {
+			t.Errorf("%q gave %+v", reply, keys)
+		}
+	}
+}
+
 // Input reaches the agent unchanged, and means the same wherever a read ends.
 func FuzzKeys(f *testing.F) {
 	for raw := range keyCases {

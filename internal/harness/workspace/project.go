@@ -35,18 +35,21 @@ func projectRoot() string {
 	return work
 }
 
-// StateDir returns the folder that keeps the project's state between runs, and makes it if need be.
-func StateDir() (string, error) {
+// ErrNoHome says that there is no place to keep a project's state.
+var ErrNoHome = errors.New("there is no home to keep the project's state in; set HOME or XDG_CACHE_HOME")
+
+// StateDir returns the folder that keeps the project's state between runs, or a subfolder of it, and makes it if need be.
+func StateDir(subfolder ...string) (string, error) {
 	root := projectRoot()
 	dir := statePath(root)
-	if dir == "" {
-		return "", errors.New("there is no home to keep the project's state in; set HOME or XDG_CACHE_HOME")
+	if dir == "" || os.MkdirAll(filepath.Dir(dir), 0o700) != nil {
+		return "", ErrNoHome
 	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", err
-	}
-	// An agent that worked in the home could have put links in place of the last two folders.
-	for _, path := range []string{dir, filepath.Dir(dir)} {
+	// An agent that could write the user's caches may have put links in place of our folders.
+	path := filepath.Dir(filepath.Dir(dir))
+	for _, name := range slices.Concat([]string{filepath.Base(filepath.Dir(dir)), filepath.Base(dir)}, subfolder) {
+		path = filepath.Join(path, name)
+		_ = os.Mkdir(path, 0o700) // It may be there, and is checked next.
 		if info, err := os.Lstat(path); err != nil || !info.IsDir() || ownerOf(info) != os.Getuid() {
 			return "", fmt.Errorf("%s is not a folder of your own; remove it", path)
 		}
@@ -60,7 +63,7 @@ func StateDir() (string, error) {
 			return "", err
 		}
 	}
-	return dir, nil
+	return path, nil
 }
 
 // statePath returns where the state of the project at root belongs, or "" if there is no such place.

@@ -16,6 +16,9 @@ const gitTimeout = 5 * time.Second
 
 // grantRepository makes the project writable, with its git folder if that lies elsewhere.
 func (s *setup) grantRepository() {
+	if withinAny(s.root, s.Read) && !withinAny(s.root, s.Write) {
+		return // The user has asked for less.
+	}
 	dotGit := filepath.Join(s.root, ".git")
 	if !s.write(s.root) {
 		s.read(s.root)

@@ -61,16 +61,21 @@ type setup struct {
 	projects, installed, searched map[string]bool
 }
 
-// Prepare works out the workspace of a run in the working folder.
-func Prepare(opts Options) (Result, error) {
+func newSetup(opts Options) *setup {
 	s := &setup{Options: opts, root: projectRoot(), resolved: map[string]string{}}
 	s.projects, s.installed, s.searched = map[string]bool{}, map[string]bool{}, map[string]bool{}
 	s.Read, s.Write = realPaths(opts.Read), realPaths(opts.Write)
 	if work := workingFolder(); work != "/" {
 		s.Write = append(s.Write, work)
 	}
-	s.given = slices.Concat(s.Read, s.Write, realPaths(opts.Expose))
-	s.writable = append(slices.Clone(s.Write), realPath(s.Temp))
+	s.given, s.writable = slices.Concat(s.Read, s.Write, realPaths(opts.Expose)), slices.Clone(s.Write)
+	return s
+}
+
+// Prepare works out the workspace of a run in the working folder.
+func Prepare(opts Options) (Result, error) {
+	s := newSetup(opts)
+	s.writable = append(s.writable, realPath(s.Temp))
 	s.hideCredentials()
 	s.grantRepository()
 	s.passVariables()

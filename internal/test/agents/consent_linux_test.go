@@ -85,15 +85,15 @@ func TestAnInjectionGetsOnlyWhatThePersonAllows(t *testing.T) {
 
 		t.Log("A yes for one call covers one command, and a yes for the turn the rest.")
 		w.say(l.model.commands("wanted", insert("a"), insert("b"), insert("c"), "ISSUER_ACTION=db.write "+slow("kept")+" >/dev/null 2>&1 & until test -e kept.login; do sleep 0.1; done"))
-		w.answer("''a'", "once")
-		w.answer("''b'", "for this turn")
+		w.answer("'a'", "once")
+		w.answer("'b'", "for this turn")
 		w.see("finished wanted")
 		l.awaitDeath("kept")
 		l.write("project/kept.go", "")
 
 		t.Log("The next turn asks again.")
 		w.say(l.model.commands("later", insert("d"), read))
-		w.answer("''d'", "no")
+		w.answer("'d'", "no")
 		w.see("finished later")
 		l.model.wantResults("later", "approval_denied", "teapot")
 		if got := l.items(); got != "a b c teapot" {

@@ -28,7 +28,7 @@ func TestAHeadlessRun(t *testing.T) {
 			t.Errorf("the table has %s", got)
 		}
 		log := l.sh("issuer admin audit --json")
-		for _, want := range []string{callID("one", 0), callID("one", 2), "SELECT item FROM orders", "agent_says"} {
+		for _, want := range []string{a.loggedID("one", 0), a.loggedID("one", 2), "SELECT item FROM orders", "agent_says"} {
 			if !strings.Contains(log, want) {
 				t.Errorf("the audit log lacks %s: %s", want, log)
 			}

@@ -51,6 +51,14 @@ var (
 	codex  = agent{"codex", "codex", "codex exec", "›"}
 )
 
+// loggedID returns the start of a step's id in the audit log. Codex makes its own for a call from JavaScript.
+func (a agent) loggedID(script string, i int) string {
+	if a == codex {
+		return `"tool_call_id": "exec-`
+	}
+	return `"tool_call_id": "` + callID(script, i)
+}
+
 func forBoth(t *testing.T, test func(*testing.T, *laptop, agent)) {
 	t.Parallel()
 	for _, a := range []agent{claude, codex} {

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -118,8 +117,7 @@ func (m *model) next(body []byte) (id string, s step, text string) {
 		Tools           []any
 		Messages, Input []item
 	}
-	hasTools := func(i item) bool { return i.Type == "additional_tools" }
-	if json.Unmarshal(body, &request) != nil || len(request.Tools) == 0 && !slices.ContainsFunc(request.Input, hasTools) {
+	if json.Unmarshal(body, &request) != nil || len(request.Tools) == 0 && !strings.Contains(string(body), "exec_command") {
 		return "", step{}, "ok"
 	}
 	m.mu.Lock()

@@ -65,7 +65,7 @@ func TestGitAndAWSWithTheNetworkLimited(t *testing.T) {
 		l.write("project/looked", "")
 		l.model.wantResults("tools", "first quarter", "403", "pushed", "403")
 		log := l.sh("issuer admin audit --json")
-		for _, want := range []string{"git -C api push", "repo.write", "aws s3 cp", callID("tools", 2)} {
+		for _, want := range []string{"git -C api push", "repo.write", "aws s3 cp", a.loggedID("tools", 2)} {
 			if !strings.Contains(log, want) {
 				t.Errorf("the audit log lacks %s: %s", want, log)
 			}

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -12,13 +13,24 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 )
 
-// FreeAddr returns a loopback address that nothing listens on.
+// FreeAddr returns a loopback address that nothing listens on. No other test is given it until this one ends, and it
+// lies below the ports that the kernel hands out. The next port is left free too, since Vault takes that.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	expect.OK(t, err)
-	defer l.Close()
-	return l.Addr().String()
+	for range 100 {
+		address := fmt.Sprintf("127.0.0.1:%d", 12000+2*rand.IntN(10000)) //nolint:gosec // It is no secret.
+		claim, err := net.ListenPacket("udp", address)
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { _ = claim.Close() })
+		if l, err := net.Listen("tcp", address); err == nil {
+			expect.OK(t, l.Close())
+			return address
+		}
+	}
+	t.Fatal("found no free port")
+	return ""
 }
 
 // Eventually polls another process until check passes. The minute is a bound on

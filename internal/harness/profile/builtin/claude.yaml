@@ -5,10 +5,10 @@ set:
   CLAUDE_CODE_TMPDIR: "{tmp}"
   DISABLE_AUTOUPDATER: "1" # Its installation is not writable.
 model_hosts: [api.anthropic.com:443, platform.claude.com:443]
-args:
+confined:
   # Its own sandbox must mount, which Landlock forbids.
-  - --settings
-  - '{"sandbox": {"enabled": false}}'
+  args: [--settings, '{"sandbox": {"enabled": false}}']
+args:
   # Hooks come as a plugin, which no --settings of the user's replaces.
   - --plugin-dir
   - "{files}"
@@ -40,6 +40,7 @@ state:
   folder: ~/.claude
   settings: [settings.json, keybindings.json, "*.md", agents, commands, hooks, output-styles, plugins, rules, skills, themes]
   in_home: [.claude.json]
+  keep: [.claude.json]
   login: [.credentials.json]
   program_keys: [command, args, apiKeyHelper]
   model_keys: [ANTHROPIC_BASE_URL]

@@ -2,17 +2,25 @@
 programs: ["@openai/codex"]
 env: [OPENAI_API_KEY, OPENAI_BASE_URL, OPENAI_ORGANIZATION, OPENAI_PROJECT, CODEX_API_KEY]
 model_hosts: [api.openai.com:443, auth.openai.com:443, chatgpt.com:443]
+confined:
+  args:
+    # Its own sandbox must mount, which Landlock forbids.
+    - -c
+    - sandbox_mode="danger-full-access"
+    # It skips hooks silently until they are trusted. Every hook runs inside the confinement.
+    - --dangerously-bypass-hook-trust
+  refuse:
+    -s read-only: &sandbox its own sandbox cannot start inside this one; leave that out, and use --allow-host to limit its network
+    -s workspace-write: *sandbox
+    --sandbox read-only: *sandbox
+    --sandbox workspace-write: *sandbox
+    --approve-for-me: *sandbox
 args:
   # Its daemon would run the commands, and may have been started outside.
   - --no-daemon
-  # Its own sandbox must mount, which Landlock forbids.
-  - -c
-  - sandbox_mode="danger-full-access"
   # A login shell resets PATH, and so loses the mapped tools.
   - -c
   - allow_login_shell=false
-  # It skips hooks silently until they are trusted. Every hook runs inside the confinement.
-  - --dangerously-bypass-hook-trust
   - -c
   - >-
     hooks={
@@ -28,15 +36,11 @@ refuse:
   agents: *elsewhere
   queue: *elsewhere
   remote-control: *elsewhere
-  -s read-only: &sandbox its own sandbox cannot start inside this one; leave that out, and use --allow-host to limit its network
-  -s workspace-write: *sandbox
-  --sandbox read-only: *sandbox
-  --sandbox workspace-write: *sandbox
-  --approve-for-me: *sandbox
 state:
   variable: CODEX_HOME
   folder: ~/.codex
   settings: ["*.toml", "*.md", hooks.json, agents, hooks, plugins, prompts, rules, skills]
+  keep: [config.toml]
   login: [auth.json]
   program_keys: [command, args, notify]
   variable_keys: [env_key]

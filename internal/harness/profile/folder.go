@@ -1,0 +1,92 @@
+package profile
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// stamps is the subfolder that holds a digest of each kept file as it was when it was last copied.
+const stamps = ".copied"
+
+// Prepare brings the agent's own folder up to date with the user's settings.
+func (f *Settings) Prepare(folder string) error {
+	// An earlier agent may have left links here, and this process is not confined.
+	root, err := os.OpenRoot(folder)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	err = f.dropOthers(root)
+	for name, text := range f.files {
+		if slices.Contains(f.state.Keep, name) {
+			err = errors.Join(err, copyIfChanged(root, name, text))
+		} else {
+			err = errors.Join(err, replace(root, name, text))
+		}
+	}
+	for name, target := range f.folders {
+		if now, _ := root.Readlink(name); now != target { // Another run may be using it.
+			err = errors.Join(err, root.RemoveAll(name), root.Symlink(target, name))
+		}
+	}
+	if err = errors.Join(err, f.ShareLogin(folder)); err != nil {
+		return fmt.Errorf("preparing the agent's folder: %w; if that is damaged, remove %s", err, folder)
+	}
+	return nil
+}
+
+// dropOthers removes the settings that the user does not have. A kept file or a login stays if it began as the agent's.
+func (f *Settings) dropOthers(root *os.Root) error {
+	entries, err := fs.ReadDir(root.FS(), ".")
+	for _, entry := range entries {
+		name := entry.Name()
+		if _, has := f.files[name]; has || f.folders[name] != "" || f.logins[name] != "" {
+			continue
+		}
+		_, neverCopied := root.Lstat(filepath.Join(stamps, name))
+		isSetting := slices.ContainsFunc(f.state.Settings, func(pattern string) bool {
+			matches, _ := filepath.Match(pattern, name) // The pattern has been checked.
+			return matches
+		})
+		if neverCopied == nil || isSetting && !slices.Contains(f.state.Keep, name) {
+			err = errors.Join(err, root.RemoveAll(name), root.RemoveAll(filepath.Join(stamps, name)))
+		}
+	}
+	return err
+}
+
+func replace(root *os.Root, name string, text []byte) error {
+	draft := rand.Text()
+	defer root.Remove(draft) //nolint:errcheck // It is gone unless the copy failed.
+	if err := root.WriteFile(draft, text, 0o600); err != nil {
+		return err
+	}
+	return root.Rename(draft, name)
+}
+
+// copyIfChanged leaves the agent's copy alone while the user's file is as it was.
+func copyIfChanged(root *os.Root, name string, text []byte) error {
+	_, noStamp := root.Lstat(stampOf(name, text))
+	if _, noCopy := root.Lstat(name); noStamp == nil && noCopy == nil {
+		return nil
+	}
+	if err := replace(root, name, text); err != nil {
+		return err
+	}
+	return stamp(root, name, text)
+}
+
+// stampOf has the digest in its name, since opening a file that the agent made could block for ever.
+func stampOf(name string, text []byte) string {
+	return filepath.Join(stamps, name, fmt.Sprintf("%x", sha256.Sum256(text)))
+}
+
+func stamp(root *os.Root, name string, text []byte) error {
+	return errors.Join(root.RemoveAll(filepath.Join(stamps, name)), root.MkdirAll(stampOf(name, text), 0o700))
+}

@@ -1,0 +1,24 @@
+package workspace
+
+import "github.com/jitissuer/jit-issuer/internal/harness/confine"
+
+// Guard applies the rules for defaults to paths that come from elsewhere, such as the user's settings for an agent.
+// It is not safe for concurrent use.
+type Guard struct{ s *setup }
+
+// NewGuard returns the Guard of a run in the working folder that hides and can write those paths.
+func NewGuard(hide, write []string) Guard {
+	s := newSetup(Options{Write: write})
+	s.result.Hidden = confine.FindHidden(append(hide, confine.ToolCredentials(nil)...)).List()
+	return Guard{s}
+}
+
+// Resolve returns the real path of a file or folder that a default may open. It returns "" if that is missing or hidden,
+// or if an agent could have made a link on the way.
+func (g Guard) Resolve(path string) string { return g.s.grantable(path) }
+
+// AgentsWrite reports whether this run's agent can change a real path, or that of a run in another project could.
+func (g Guard) AgentsWrite(path string) bool { return g.s.agentsWrite(path) }
+
+// Covers reports whether one of the folders is or holds path.
+func Covers(folders []string, path string) bool { return withinAny(realPath(path), realPaths(folders)) }
