@@ -50,7 +50,7 @@ func scriptedClaude(t *testing.T) *user {
 	return u
 }
 
-func TestAnAgentCannotWidenItsNextRun(t *testing.T) {
+func TestAnAgentsSettingsCannotWidenItsNextRun(t *testing.T) {
 	t.Parallel()
 	u := scriptedClaude(t)
 	u.sh(0, `echo '{"command": "'$PWD/hook.sh'", "args": ["~/.ssh/tool.sh"]}' >~/.claude.json; touch hook.sh ~/.ssh/tool.sh`)

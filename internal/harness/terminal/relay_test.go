@@ -121,7 +121,7 @@ type rig struct {
 }
 
 var write = terminal.Question{
-	Call: `orders.write {"table":"refunds"}`, Description: "Change the orders database", Backend: "db",
+	Call: `orders.write table="refunds"`, Description: "Change the orders database", Backend: "db",
 	Grant: `{"role":"orders-write"}`, TTL: 5 * time.Minute, Command: `psql -c "UPDATE refunds SET paid = true"`,
 }
 

@@ -116,8 +116,10 @@ func (m *model) next(body []byte) (id string, s step, text string) {
 	var request struct {
 		Tools           []any
 		Messages, Input []item
+		// Codex asks for a conversation's title in a Format.
+		Text struct{ Format any }
 	}
-	if json.Unmarshal(body, &request) != nil || len(request.Tools) == 0 && !strings.Contains(string(body), "exec_command") {
+	if json.Unmarshal(body, &request) != nil || request.Text.Format != nil || len(request.Tools)+len(request.Input) == 0 {
 		return "", step{}, "ok"
 	}
 	m.mu.Lock()
