@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/claim"
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -49,7 +49,7 @@ type claimMatch struct {
 	Value string `yaml:"value" doc:"What the claim must equal or, if it is a list, hold."`
 }
 
-var trustDomainPattern = regexp.MustCompile(`^[a-z0-9._-]{1,255}$`)
+var trustDomainPattern = lazy.Regexp(`^[a-z0-9._-]{1,255}$`)
 
 // Validate checks the entry and fills in its defaults. It reads no file.
 func (c *ProviderConfig) Validate() error {
@@ -67,7 +67,7 @@ func (c *ProviderConfig) Validate() error {
 		return setting.Errorf("allow_bearer", "applies only to a provider for agents; remove it")
 	case len(c.Claims) > 0 && c.For != Principal:
 		return setting.Errorf("claims", "applies only to a provider for principals; remove it")
-	case c.TrustDomain != "" && !trustDomainPattern.MatchString(c.TrustDomain):
+	case c.TrustDomain != "" && !trustDomainPattern().MatchString(c.TrustDomain):
 		return setting.Errorf("trust_domain", "%.80q is not a trust domain; write it in lower case without spiffe://, as example.org", c.TrustDomain)
 	case c.Networks != nil && len(c.Networks) == 0:
 		return setting.Errorf("networks", "is empty; list some, or leave it out to allow any")

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -27,7 +28,7 @@ const (
 )
 
 var (
-	regionPattern     = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,62}$`)
+	regionPattern     = lazy.Regexp(`^[a-z0-9][a-z0-9-]{0,62}$`)
 	externalIDPattern = regexp.MustCompile(`^[\w+=,.@:/-]{2,}$`)
 )
 
@@ -67,7 +68,7 @@ func (c *Config) Validate() error {
 		return setting.Errorf("dialect", "%q is not a dialect; write aws or minio", c.Dialect)
 	case c.Region == "":
 		return setting.Errorf("region", "is missing; write one such as eu-west-1")
-	case !regionPattern.MatchString(c.Region) || c.Region == "aws-global":
+	case !regionPattern().MatchString(c.Region) || c.Region == "aws-global":
 		return setting.Errorf("region", "%q is not a region; write one such as eu-west-1", c.Region)
 	case c.Revocation != revokeByDeny && c.Revocation != revokeByDeadline:
 		return setting.Errorf("revocation", "%q is not a way to revoke; write deny or deadline", c.Revocation)

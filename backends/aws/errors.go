@@ -6,23 +6,23 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"regexp"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
 
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/printable"
 )
 
 var (
-	codePattern = regexp.MustCompile(`^[A-Za-z.]{1,64}$`)
+	codePattern = lazy.Regexp(`^[A-Za-z.]{1,64}$`)
 	errSilent   = errors.New("no reply came in time")
 )
 
 // errorCode returns the code of an error that AWS sent, or "".
 func errorCode(err error) string {
-	if api, ok := errors.AsType[smithy.APIError](err); ok && codePattern.MatchString(api.ErrorCode()) {
+	if api, ok := errors.AsType[smithy.APIError](err); ok && codePattern().MatchString(api.ErrorCode()) {
 		return api.ErrorCode()
 	}
 	return ""

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -19,7 +20,7 @@ import (
 const minioRole = "arn:aws:iam::000000000000:role/minio"
 
 var (
-	rolePattern     = regexp.MustCompile(`^arn:aws[a-z-]*:iam::\d{12}:role/([\w+=,.@-]+/)*[\w+=,.@-]{1,64}$`)
+	rolePattern     = lazy.Regexp(`^arn:aws[a-z-]*:iam::\d{12}:role/([\w+=,.@-]+/)*[\w+=,.@-]{1,64}$`)
 	actionPattern   = regexp.MustCompile(`^[A-Za-z0-9-]+:[A-Za-z0-9*?]+$`)
 	keyPattern      = regexp.MustCompile(`^[A-Za-z0-9-]+:[\pL\pN _.:/=+@-]+$`)
 	operatorPattern = regexp.MustCompile(`^(Null|(ForAllValues:|ForAnyValue:)?(String(Not)?(Equals(IgnoreCase)?|Like)|` +
@@ -65,7 +66,7 @@ func (g *roleGrant) Compile(action *binding.Action) ([]string, error) {
 	if g.config.Dialect == dialectMinIO {
 		g.RoleARN = cmp.Or(g.RoleARN, minioRole)
 	}
-	if !rolePattern.MatchString(g.RoleARN) {
+	if !rolePattern().MatchString(g.RoleARN) {
 		return nil, setting.Errorf("role_arn", "%q is not a role; write one such as arn:aws:iam::111122223333:role/agent, with no argument in it", g.RoleARN)
 	}
 	if len(g.Allow) == 0 {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/internal/initjob"
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 )
 
 const (
@@ -25,7 +26,7 @@ const (
 
 // These keep what init puts into YAML and IAM to plain names.
 var (
-	initBucket = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/\w[\w.=-]*)*$`)
+	initBucket = lazy.Regexp(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/\w[\w.=-]*)*$`)
 	initKey    = regexp.MustCompile(`^arn:aws[a-z-]*:kms:([a-z0-9-]+):\d{12}:key/[\w-]+$`)
 )
 
@@ -42,7 +43,7 @@ func (*Config) InitFlags() []backends.InitFlag {
 // Init implements backends.Initializer.
 func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	location := strings.TrimSuffix(strings.TrimPrefix(req.Values["bucket"], "s3://"), "/")
-	if !initBucket.MatchString(location) {
+	if !initBucket().MatchString(location) {
 		return s, fmt.Errorf("--bucket %q is not a bucket; write its name, or NAME/PREFIX", req.Values["bucket"])
 	}
 	key := initKey.FindStringSubmatch(req.Values["kms-key"])

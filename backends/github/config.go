@@ -12,18 +12,18 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strings"
 
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/keyfile"
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
-var appIDPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
+var appIDPattern = lazy.Regexp(`^[A-Za-z0-9._-]{1,64}$`)
 
 // Config is a backend of type github. It is a backends.Driver and a backends.Guide.
 type Config struct {
@@ -36,7 +36,7 @@ type Config struct {
 
 // Validate checks the section and fills in its defaults.
 func (c *Config) Validate() error {
-	if !appIDPattern.MatchString(c.AppID) {
+	if !appIDPattern().MatchString(c.AppID) {
 		return setting.Errorf("app_id", "is missing or malformed; copy the App ID or Client ID from the app's settings page")
 	}
 	if c.PrivateKeyFile == "" {

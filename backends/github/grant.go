@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -17,10 +18,10 @@ import (
 const maxRepositories = 500
 
 var (
-	repositoryPattern = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,38}/[a-z0-9._-]{1,100}$`)
+	repositoryPattern = lazy.Regexp(`^[a-z0-9][a-z0-9_-]{0,38}/[a-z0-9._-]{1,100}$`)
 	namePartPattern   = regexp.MustCompile(`^[a-z0-9._-]+$`)
 	// Only the form is checked: GitHub publishes no complete list of names.
-	permissionPattern = regexp.MustCompile(`^[a-z][a-z0-9_]{0,99}$`)
+	permissionPattern = lazy.Regexp(`^[a-z][a-z0-9_]{0,99}$`)
 )
 
 // permissions maps GitHub's permission names to read, write or admin.
@@ -93,7 +94,7 @@ func checkPermissions(p permissions) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(p)) {
 		switch {
-		case !permissionPattern.MatchString(name):
+		case !permissionPattern().MatchString(name):
 			return setting.Errorf("permissions", "%q is not a permission name; write it in lower case with underscores, such as pull_requests", name)
 		case rank(p[name]) == 0:
 			return setting.Errorf("permissions."+name, "%q is not a level; write read, write or admin", p[name])
@@ -146,7 +147,7 @@ func fixedOwner(t binding.Template) string {
 func encoder(t binding.Template) func(string) (string, error) {
 	return func(value string) (string, error) {
 		switch {
-		case isSinglePlaceholder(t) && !repositoryPattern.MatchString(value):
+		case isSinglePlaceholder(t) && !repositoryPattern().MatchString(value):
 			return "", errors.New("must be a repository, written owner/name in lower case")
 		case !isSinglePlaceholder(t) && !namePartPattern.MatchString(value):
 			return "", errors.New("must hold only lower-case letters, digits, '.', '_' and '-'")
@@ -203,7 +204,7 @@ func (s scope) check() error {
 
 func checkRepository(name string) error {
 	switch {
-	case !repositoryPattern.MatchString(name) || strings.HasSuffix(name, "/.") || strings.HasSuffix(name, "/.."):
+	case !repositoryPattern().MatchString(name) || strings.HasSuffix(name, "/.") || strings.HasSuffix(name, "/.."):
 		return fmt.Errorf("%.150q is not a repository; write owner/name", name)
 	case strings.HasSuffix(name, ".git"):
 		return fmt.Errorf("%s is not a repository's name; leave out .git", name)

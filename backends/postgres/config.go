@@ -26,13 +26,14 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/internal/libpq"
 	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
 var (
 	// accountPattern leaves room for the suffixes of the names made from it, and
 	// admits nothing that has a meaning inside quotes or in a regular expression.
-	accountPattern = regexp.MustCompile(`^[a-z][a-z0-9_]{0,31}$`)
+	accountPattern = lazy.Regexp(`^[a-z][a-z0-9_]{0,31}$`)
 	hostPattern    = regexp.MustCompile(`^[\w:][\w.:-]*$`)
 	sslModes       = []string{"disable", "require", "verify-ca", "verify-full"}
 )
@@ -105,7 +106,7 @@ func (c *Config) parseURL() error {
 		return fmt.Errorf("holds a password; move it to password_file, and %s", form)
 	case queryErr != nil || len(query) > 0:
 		return fmt.Errorf("takes no parameter but sslmode; %s?sslmode=MODE", form)
-	case !accountPattern.MatchString(string(c.account)) || strings.HasPrefix(string(c.account)+"_", "pg_"):
+	case !accountPattern().MatchString(string(c.account)) || strings.HasPrefix(string(c.account)+"_", "pg_"):
 		return fmt.Errorf("needs an account of up to 32 lower-case letters, digits and '_', such as jit_shop; %s", form)
 	case !isAddress(c.host, c.port):
 		return fmt.Errorf("needs one host, and a port from 1 to 65535; %s", form)

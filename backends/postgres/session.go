@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -21,7 +21,7 @@ const (
 )
 
 // settingPattern is the name of an application's own setting. PostgreSQL's have no dot.
-var settingPattern = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,62}(\.[a-z_][a-z0-9_]{0,62}){1,3}$`)
+var settingPattern = lazy.Regexp(`^[a-z_][a-z0-9_]{0,62}(\.[a-z_][a-z0-9_]{0,62}){1,3}$`)
 
 // compileSession checks what the login's connections start with.
 func (g *loginGrant) compileSession(action *binding.Action) (err error) {
@@ -47,7 +47,7 @@ func (g *loginGrant) compileSession(action *binding.Action) (err error) {
 	}
 	g.settings = map[string]binding.Template{}
 	for _, name := range slices.Sorted(maps.Keys(g.Settings)) {
-		if !settingPattern.MatchString(name) {
+		if !settingPattern().MatchString(name) {
 			return setting.Errorf("settings", "%.80q is not an application's setting; write it in lower case with a dot, as in app.tenant", name)
 		}
 		if g.settings[name], err = parseValue("settings."+name, g.Settings[name], action); err != nil {

@@ -10,16 +10,16 @@ package vault
 import (
 	"cmp"
 	"context"
-	"regexp"
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/vaultclient"
 )
 
 // namePattern is what Vault takes as the name of a role.
-var namePattern = regexp.MustCompile(`^\w([\w.-]{0,126}\w)?$`)
+var namePattern = lazy.Regexp(`^\w([\w.-]{0,126}\w)?$`)
 
 // Config is the settings of a backend of type vault.
 type Config struct {
@@ -47,7 +47,7 @@ func (c *Config) Validate() error {
 	if err := vaultclient.CleanPath("mount", &c.Mount, "database"); err != nil {
 		return err
 	}
-	if c.TokenRole != "" && !namePattern.MatchString(c.TokenRole) {
+	if c.TokenRole != "" && !namePattern().MatchString(c.TokenRole) {
 		return setting.Errorf("token_role", "%.80q is not a role's name; use letters, digits, '.', '_' and '-'", c.TokenRole)
 	}
 	e := engine(c.Engine)
@@ -66,10 +66,10 @@ func (c *Config) Validate() error {
 func (*Config) NewGrant() backends.Grant { return new(roleGrant) }
 
 // loginName matches the names that Vault makes up for logins where it is not told the lease.
-var loginName = regexp.MustCompile(`\b(jit|v)-[\w-]{20,59}`)
+var loginName = lazy.Regexp(`\b(jit|v)-[\w-]{20,59}`)
 
 // Traits implements backends.Describer.
-func (*Config) Traits() backends.Traits { return backends.Traits{NamePattern: loginName} }
+func (*Config) Traits() backends.Traits { return backends.Traits{NamePattern: loginName()} }
 
 // Open does not wait for Vault, which may be down or sealed.
 func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, error) {

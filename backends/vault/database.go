@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -20,7 +21,7 @@ const connectTimeout = 2 * time.Second
 var (
 	hostPattern = regexp.MustCompile(`^\w[\w.-]*$`)
 	// mysqlNamePattern admits nothing that has a meaning inside quotes, in SQL or in a client's option file.
-	mysqlNamePattern = regexp.MustCompile(`^[\pL\pN_$-]{0,64}$`)
+	mysqlNamePattern = lazy.Regexp(`^[\pL\pN_$-]{0,64}$`)
 	sslModes         = []string{"disable", "allow", "prefer", "require", "verify-ca", "verify-full"}
 )
 
@@ -53,7 +54,7 @@ func (d *database) validate(e engine) error {
 		return setting.Errorf("database.port", "%d is out of range; write 1 to 65535", d.Port)
 	case d.Name == "" && e.isPostgres():
 		return setting.Errorf("database.name", "is missing; name the database")
-	case e.isMySQL() && !mysqlNamePattern.MatchString(d.Name):
+	case e.isMySQL() && !mysqlNamePattern().MatchString(d.Name):
 		return setting.Errorf("database.name", "%.80q is not a name; use up to 64 letters, digits, '_', '$' and '-'", d.Name)
 	case !slices.Contains(sslModes, d.SSLMode):
 		return setting.Errorf("database.sslmode", "%.80q is not a mode; write one of %s", d.SSLMode, strings.Join(sslModes, ", "))

@@ -80,7 +80,7 @@ func (b *backend) learnEngine(ctx context.Context, role string) (engine, error) 
 		return "", err
 	}
 	var connection map[string]any
-	if name, _ := definition["db_name"].(string); namePattern.MatchString(name) {
+	if name, _ := definition["db_name"].(string); namePattern().MatchString(name) {
 		if connection, err = read("config/" + name); err != nil {
 			return "", err
 		}

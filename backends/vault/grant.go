@@ -119,7 +119,7 @@ func (g *roleGrant) roleFor(action *binding.Action, args binding.Args) (r role, 
 		}
 		return name, nil
 	}
-	if r.name, err = fill("role", g.Role, namePattern); err != nil {
+	if r.name, err = fill("role", g.Role, namePattern()); err != nil {
 		return r, err
 	}
 	if strings.EqualFold(r.name, guardRole) {

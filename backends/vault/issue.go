@@ -61,7 +61,7 @@ func (b *backend) isCached(cache *sync.Map, role string) bool {
 
 func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
 	var grant rendered
-	if err := json.Unmarshal(req.Grant, &grant); err != nil || !namePattern.MatchString(grant.Role) || grant.Role == guardRole {
+	if err := json.Unmarshal(req.Grant, &grant); err != nil || !namePattern().MatchString(grant.Role) || grant.Role == guardRole {
 		return backends.Credential{}, errors.New("the grant names no Vault role")
 	}
 	if err := b.mayRevoke(ctx, grant.Role); err != nil {

@@ -104,15 +104,15 @@ func (c *Config) checkHeaders() error {
 	if c.SecretScheme == "" && c.SecretHeader == "Authorization" {
 		c.SecretScheme = "Bearer"
 	}
-	if !headerName.MatchString(c.SecretHeader) || c.SecretHeader != "Authorization" && reserved(c.SecretHeader) {
+	if !headerName().MatchString(c.SecretHeader) || c.SecretHeader != "Authorization" && reserved(c.SecretHeader) {
 		return setting.Errorf("secret_header", "%.80q cannot carry a secret; write a name such as X-Api-Key", c.SecretHeader)
 	}
-	if c.SecretScheme != "" && !headerName.MatchString(c.SecretScheme) {
+	if c.SecretScheme != "" && !headerName().MatchString(c.SecretScheme) {
 		return setting.Errorf("secret_scheme", "must be one word, such as Bearer or Basic")
 	}
 	for i, name := range c.ReplyHeaders {
 		c.ReplyHeaders[i] = http.CanonicalHeaderKey(name)
-		if !headerName.MatchString(name) || reserved(c.ReplyHeaders[i]) {
+		if !headerName().MatchString(name) || reserved(c.ReplyHeaders[i]) {
 			return setting.Errorf("reply_headers", "%.80q is not a header that the gateway can pass on; remove it", name)
 		}
 	}

@@ -201,7 +201,7 @@ func (g *Grant) compileHeaders() error {
 // header returns a header's canonical name, if a grant may set it or leave it free.
 func (g *Grant) header(name string) (string, error) {
 	canonical := http.CanonicalHeaderKey(name)
-	if !headerName.MatchString(name) || reserved(canonical) || canonical == g.config.SecretHeader {
+	if !headerName().MatchString(name) || reserved(canonical) || canonical == g.config.SecretHeader {
 		return "", fmt.Errorf("%.80q is not a header that a grant can set or free; remove it", name)
 	}
 	return canonical, nil

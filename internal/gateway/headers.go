@@ -1,15 +1,16 @@
 package gateway
 
 import (
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 )
 
 const refusalHeader = "Gateway-Refusal"
 
 var (
-	headerName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9-]{0,99}$`)
+	headerName = lazy.Regexp(`^[A-Za-z][A-Za-z0-9-]{0,99}$`)
 
 	// requestHeaders are forwarded upstream under every grant, because none of them can change what a request does.
 	requestHeaders = []string{"Accept", "Accept-Language", "If-Match", "If-Modified-Since", "If-None-Match", "If-Unmodified-Since", "User-Agent"}

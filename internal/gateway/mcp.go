@@ -2,18 +2,18 @@ package gateway
 
 import (
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
 var (
-	toolName = regexp.MustCompile(`^[A-Za-z0-9_./-]{1,128}$`)
+	toolName = lazy.Regexp(`^[A-Za-z0-9_./-]{1,128}$`)
 	// handshakeMethods let a client connect and leave. None runs a tool or reads a resource.
 	handshakeMethods = []string{"initialize", "notifications/initialized", "notifications/cancelled", "server/discover", "ping", "tools/list"}
 	mcpHeaders       = []string{"header.Mcp-Protocol-Version", "header.Mcp-Session-Id"}
@@ -29,7 +29,7 @@ func (g *Grant) compileMCP() error {
 	switch {
 	case g.Method != "" || g.Body != nil || slices.Contains(g.Free, "path"):
 		return setting.Errorf("mcp", "takes the place of method and body, at one path; remove those")
-	case !toolName.MatchString(g.MCP.Tool):
+	case !toolName().MatchString(g.MCP.Tool):
 		return setting.Errorf("mcp.tool", "must be one tool's name, in letters, digits, '_', '-', '.' and '/'")
 	}
 	arguments, err := g.compileValue("mcp.arguments", g.MCP.Arguments)

@@ -1,6 +1,7 @@
 package harness_test
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"syscall"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/harness"
+	"github.com/jitissuer/jit-issuer/internal/harness/profile"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 )
@@ -130,13 +132,22 @@ func BenchmarkMappedCall(b *testing.B) {
 		}
 		return time.Since(start)
 	}
+	claude, err := profile.Set{}.Get("claude")
+	expect.OK(b, err)
+	var settings struct {
+		Hooks map[string][]struct{ Hooks []struct{ Command string } }
+	}
+	expect.OK(b, json.Unmarshal([]byte(claude.Files["hooks/hooks.json"]), &settings))
+	hook := func(name string) time.Duration {
+		return timed(`echo '{"hook_event_name": "` + name + `", "tool_input": {"command": "true"}}' | sh -c ` + harness.ShellQuote(settings.Hooks[name][0].Hooks[0].Command))
+	}
 	var added, hooks []time.Duration
 	for b.Loop() {
 		bare := timed("/bin/true")
 		added = append(added, timed("$ISSUER_BROKER/../bin/true")-bare)
-		hooks = append(hooks, timed(`echo '{"hook_event_name": "PreToolUse", "tool_input": {"command": "true"}}' | issuer hook`))
+		hooks = append(hooks, hook("PreToolUse")+hook("PostToolUse"))
 	}
-	for unit, times := range map[string][]time.Duration{"ms-added": added, "ms-per-hook": hooks} {
+	for unit, times := range map[string][]time.Duration{"ms-added": added, "ms-of-hooks": hooks} {
 		slices.Sort(times)
 		b.ReportMetric(times[len(times)/2].Seconds()*1000, unit)
 	}

@@ -4,10 +4,11 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 
 var (
 	// namePattern wants a letter at the start of the last label: resolvers read 127.1 and 0x7f000001 as addresses.
-	namePattern = regexp.MustCompile(`^([\w-]{1,63}\.)*[A-Za-z_][\w-]{0,62}$`)
+	namePattern = lazy.Regexp(`^([\w-]{1,63}\.)*[A-Za-z_][\w-]{0,62}$`)
 	// localhostAddresses are what localhost stands for.
 	localhostAddresses = []string{"127.0.0.1", "::1"}
 	// ec2Metadata is the one address of a cloud's metadata service over IPv6 that we know of. It is not link-local.
@@ -88,7 +89,7 @@ func canonical(host string) string {
 	}
 	// Check before changing case, which would turn the Kelvin sign into k.
 	host = strings.TrimSuffix(host, ".")
-	if len(host) > maxNameBytes || !namePattern.MatchString(host) {
+	if len(host) > maxNameBytes || !namePattern().MatchString(host) {
 		return ""
 	}
 	return strings.ToLower(host)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting/yamlfile"
 )
 
@@ -26,7 +27,7 @@ const (
 	leasePerCommand = "command"
 )
 
-var programPattern = regexp.MustCompile(`^\w[\w.+-]{0,63}$`)
+var programPattern = lazy.Regexp(`^\w[\w.+-]{0,63}$`)
 
 // Map holds an entry for each program, by the program's name.
 type Map map[string]Entry
@@ -76,7 +77,7 @@ func Read(path string) (file File, err error) {
 	file.Agents.Check(root.At("agents"))
 	for tool, entry := range file.Tools {
 		at := root.At("tools").At(tool)
-		if !programPattern.MatchString(tool) || tool == "issuer" {
+		if !programPattern().MatchString(tool) || tool == "issuer" {
 			at.Errorf("write the name of a program other than issuer, without its folder")
 		}
 		if entry.Lease != "" && entry.Lease != leasePerCommand && entry.Lease != "turn" {

@@ -8,7 +8,6 @@ import (
 	"crypto/elliptic"
 	"errors"
 	"fmt"
-	"regexp"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/jwks"
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
@@ -34,8 +34,8 @@ var (
 	algorithms      = []jose.SignatureAlgorithm{"Ed25519", jose.ES256}
 
 	// Both are printable ASCII, so a name cannot forge a line of a log.
-	agentSubject  = regexp.MustCompile(`^aauth:[!-?A-~]{1,255}@[!-?A-~]{1,250}$`)
-	personSubject = regexp.MustCompile(`^[!-~]{1,512}$`)
+	agentSubject  = lazy.Regexp(`^aauth:[!-?A-~]{1,255}@[!-?A-~]{1,250}$`)
+	personSubject = lazy.Regexp(`^[!-~]{1,512}$`)
 )
 
 // token is a verified agent token or person token.
@@ -119,9 +119,9 @@ func (c claims) check(typ, resource string, now time.Time) error {
 		return errorf(invalidJWT, "a person token may last one hour at most")
 	case person && c.Scope != nil:
 		return errorf(invalidJWT, "a person token must have no scope")
-	case person && !personSubject.MatchString(c.Subject):
+	case person && !personSubject().MatchString(c.Subject):
 		return errorf(invalidJWT, "the token's sub must be 1 to 512 characters of printable ASCII")
-	case !person && !agentSubject.MatchString(c.Subject):
+	case !person && !agentSubject().MatchString(c.Subject):
 		return errorf(invalidJWT, "the token's sub must have the form aauth:local@domain")
 	case c.ParentAgent != nil:
 		// A session of its own would put it outside its parent's limits and blocks.

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -85,7 +87,10 @@ func bareLaptop(t *testing.T) *laptop {
 	// Codex refuses a home in the temporary folder.
 	home, err := os.MkdirTemp("/var/tmp", "home")
 	expect.OK(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(home) })
+	t.Cleanup(func() {
+		endProcessesOf(home)
+		_ = os.RemoveAll(home)
+	})
 	l := &laptop{t: t, home: home, project: home + "/project", model: startModel(t), postgres: testenv.StartPostgresVersion(t, 18)}
 	l.postgres.Exec(t, "postgres", "CREATE DATABASE shop")
 	l.postgres.Exec(t, "shop", "CREATE TABLE orders (item text); INSERT INTO orders VALUES ('teapot')")
@@ -223,5 +228,16 @@ func (l *laptop) wantSettings(before map[string]string) {
 	l.t.Helper()
 	if diff := cmp.Diff(before, l.settings()); diff != "" {
 		l.t.Errorf("the person's files changed: %s", diff)
+	}
+}
+
+// endProcessesOf kills what a test has left running, such as an agent's daemon. Only its processes have its home.
+func endProcessesOf(home string) {
+	files, _ := filepath.Glob("/proc/[0-9]*/environ")
+	for _, file := range files {
+		env, _ := os.ReadFile(filepath.Clean(file))
+		if pid, err := strconv.Atoi(filepath.Base(filepath.Dir(file))); err == nil && slices.Contains(strings.Split(string(env), "\x00"), "HOME="+home) {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
 	}
 }

@@ -56,7 +56,6 @@ func TestCodexsDaemonRunsNoCommand(t *testing.T) {
 	t.Parallel()
 	l := newLaptop(t)
 	const peek = "cat ~/" + configDir + "issuer.yaml"
-	t.Cleanup(func() { l.sh("codex app-server daemon stop") })
 	alone := l.openShell("codex -s danger-full-access")
 	alone.see(codex.ready)
 	alone.play("alone", step{command: peek})

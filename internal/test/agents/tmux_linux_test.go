@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
@@ -33,12 +32,7 @@ func (l *laptop) openShell(command string) *window {
 		if l.t.Failed() {
 			l.t.Log("the screen:\n" + w.screen())
 		}
-		var group int
-		_, _ = fmt.Sscan(w.tmux("display-message", "-p", "#{pane_pid}"), &group)
 		w.tmux("kill-server")
-		if group > 0 {
-			_ = syscall.Kill(-group, syscall.SIGKILL)
-		}
 	})
 	return w
 }

@@ -14,12 +14,13 @@ args:
   - "{files}"
 files:
   .claude-plugin/plugin.json: '{"name": "issuer", "description": "Tells the credential issuer of turns and commands"}'
+  # After a command, the shell first looks for a refusal, which spares most commands a start of issuer.
   hooks/hooks.json: |
     {"hooks": {
       "SessionStart":       [{"hooks": [{"type": "command", "command": "issuer hook"}]}],
       "UserPromptSubmit":   [{"hooks": [{"type": "command", "command": "issuer hook"}]}],
       "PreToolUse":         [{"hooks": [{"type": "command", "command": "issuer hook"}], "matcher": "Bash"}],
-      "PostToolUse":        [{"hooks": [{"type": "command", "command": "issuer hook"}], "matcher": "Bash"}],
+      "PostToolUse":        [{"hooks": [{"type": "command", "command": "e=$(cat); case $e in *denied*|*EACCES*|*pty?devices*) printf %s \"$e\" | issuer hook;; esac"}], "matcher": "Bash"}],
       "PostToolUseFailure": [{"hooks": [{"type": "command", "command": "issuer hook"}]}],
       "Stop":               [{"hooks": [{"type": "command", "command": "issuer hook"}]}],
       "StopFailure":        [{"hooks": [{"type": "command", "command": "issuer hook"}]}],

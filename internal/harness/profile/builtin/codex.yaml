@@ -21,13 +21,14 @@ args:
   # A login shell resets PATH, and so loses the mapped tools.
   - -c
   - allow_login_shell=false
+  # After a command, the shell first looks for a refusal, which spares most commands a start of issuer.
   - -c
   - >-
     hooks={
     SessionStart=[{hooks=[{type="command", command="issuer hook"}]}],
     UserPromptSubmit=[{hooks=[{type="command", command="issuer hook"}]}],
     PreToolUse=[{hooks=[{type="command", command="issuer hook"}]}],
-    PostToolUse=[{hooks=[{type="command", command="issuer hook"}]}],
+    PostToolUse=[{hooks=[{type="command", command="e=$(cat); case $e in *denied*|*EACCES*|*pty?devices*) printf %s \"$e\" | issuer hook;; esac"}]}],
     Stop=[{hooks=[{type="command", command="issuer hook"}]}],
     Interrupt=[{hooks=[{type="command", command="issuer hook"}]}]}
 refuse:
