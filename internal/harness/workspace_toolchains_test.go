@@ -147,3 +147,10 @@ func TestARustProject(t *testing.T) {
 	u.agent("$RUN", "true", "move that to credentials.toml")
 	u.explained("", "cargo fetch --offline", "--read "+u.home+"/.cargo/config.toml")
 }
+
+func TestGoKeepsTheProxyOfItsInstallation(t *testing.T) {
+	t.Parallel()
+	u := mappedUser(t)
+	u.sh(0, `mkdir -p ~/sdk/go1/bin ~/go/pkg/mod/cache/download; cd ~/sdk/go1; touch bin/go; chmod +x bin/go; echo GOPROXY=https://go.example.com,direct >go.env`)
+	u.sh(0, `PATH=~/sdk/go1/bin:$PATH $RUN sh -c 'echo $GOPROXY'`, "https://go.example.com|file://"+u.home+"/go/pkg/mod/cache/download,direct")
+}

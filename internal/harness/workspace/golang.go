@@ -4,20 +4,28 @@ import (
 	"cmp"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 )
 
-// defaultGoProxy is Go's own default.
-const defaultGoProxy = "https://proxy.golang.org,direct"
-
 // goSettings returns what `go env -w` has saved.
 func (s *setup) goSettings() map[string]string {
-	values := map[string]string{}
 	if os.Getenv("GOENV") == "off" {
-		return values
+		return map[string]string{}
 	}
-	for line := range strings.Lines(s.settings("$GOENV")) {
+	return s.readGoEnv("$GOENV")
+}
+
+// defaultGoProxy returns the default of the Go on PATH. It is empty if that is a shim, whose installation is not known.
+func (s *setup) defaultGoProxy() string {
+	program, _ := exec.LookPath("go") // There may be none.
+	return s.readGoEnv(filepath.Join(s.resolve(program), "../../go.env"))["GOPROXY"]
+}
+
+func (s *setup) readGoEnv(path string) map[string]string {
+	values := map[string]string{}
+	for line := range strings.Lines(s.settings(path)) {
 		if name, value, _ := strings.Cut(strings.TrimSpace(line), "="); value != "" {
 			values[name] = value
 		}
@@ -42,8 +50,9 @@ func (s *setup) setUpGo() {
 	if modules == "" && len(paths) > 0 {
 		modules = filepath.Join(paths[0], "pkg", "mod")
 	}
-	if downloads := filepath.Join(modules, "cache", "download"); s.read(downloads) {
-		s.set("GOPROXY", withFallback(cmp.Or(s.Env["GOPROXY"], defaultGoProxy), (&url.URL{Scheme: "file", Path: downloads}).String()))
+	proxies := cmp.Or(s.Env["GOPROXY"], s.defaultGoProxy())
+	if downloads := filepath.Join(modules, "cache", "download"); proxies != "" && s.read(downloads) {
+		s.set("GOPROXY", withFallback(proxies, (&url.URL{Scheme: "file", Path: downloads}).String()))
 	}
 }
 
