@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
@@ -77,7 +78,8 @@ func (b *backend) sweepLogins(ctx context.Context) error {
 		}
 	}
 	for _, login := range left {
-		if err := b.drop(ctx, login, patientDrop); err != nil && !lostRace(err) {
+		// A login that is locked, as by another replica that is dropping it, is dead and can wait for the next sweep.
+		if err := b.drop(ctx, login, patientDrop); err != nil && !lostRace(err) && sqlState(err) != pgguard.LockTimeout {
 			failures = append(failures, fmt.Errorf("%s is disabled but not dropped; if it made objects in another database, run DROP OWNED for it there: %w", login, err))
 		}
 	}

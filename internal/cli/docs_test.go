@@ -75,10 +75,11 @@ func TestPagesRun(t *testing.T) {
 			var commands strings.Builder
 			var outputs []string
 			for _, block := range page.Blocks(t) {
-				switch block.Language {
-				case "sh":
+				switch {
+				case strings.Contains(block.Text, "issuer run -- claude"): // It needs a database and isolation, which internal/test/agents has.
+				case block.Language == "sh":
 					commands.WriteString(block.Text)
-				case "output":
+				case block.Language == "output":
 					commands.WriteString("printf '\\0'\n")
 					outputs = append(outputs, block.Text)
 				}
