@@ -171,7 +171,12 @@ func unrulyLogins(t *testing.T, server *testenv.Postgres) {
 		await(t, s, "SELECT to_regrole($1) IS NULL", cred.Name)
 		wantItems(t, sibling, "kettle teapot cups")
 		s.asOwner(t, "UPDATE "+string(s.config.account)+".logins SET valid_until = now()")
-		testenv.Eventually(t, "the sweep", func() error { return b.sweep(t.Context()) })
+		testenv.Eventually(t, "the sweep", func() error {
+			if err := b.sweep(t.Context()); err != nil || ask[bool](t, s, "SELECT EXISTS (SELECT FROM "+string(s.config.account)+".logins)") {
+				return errors.Join(err, errors.New("a login is left"))
+			}
+			return nil
+		})
 		await(t, s, "SELECT count(*) = 0 FROM pg_largeobject_metadata")
 		s.wantRoles(t, 0, 0)
 	})
