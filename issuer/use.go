@@ -28,6 +28,8 @@ const (
 type Use struct {
 	// Request describes it for the audit log, and holds no secret.
 	Request string
+	// Details, if there are any, each get an audit record in place of Request, once the request is allowed.
+	Details []string
 	// Refused is why the request is not served, if the caller has found a reason.
 	Refused *refusal.Error
 	Proof   binding.Proof
@@ -76,11 +78,30 @@ func (i *Issuer) Use(ctx context.Context, opened *store.Lease, use Use) (until t
 		if use.MaxUses > 0 || until.Sub(c.now) < servingLockLife-servingLockFresh {
 			until = c.extendServingLock(l, use.Hold)
 		}
-		c.summary.Detail = use.Request
-		c.record(audit.LeaseUsed, c.summary)
+		if len(use.Details) == 0 {
+			use.Details = []string{use.Request}
+		}
+		c.recordEach(audit.LeaseUsed, c.summary, use.Details)
 		return nil
 	})
 	return until, err
+}
+
+// RecordResult records what an upstream made of a request that Use allowed. The lease may have ended since.
+func (i *Issuer) RecordResult(ctx context.Context, opened *store.Lease, details []string) error {
+	return i.update(payerOfLease(opened).charged(ctx, store.ForEnd, opened.Session), func(c *change) error {
+		if _, err := nilIfNotFound(c.lockLease(opened.Session, opened.ID)); err != nil {
+			return err
+		}
+		c.recordEach(audit.LeaseResult, store.LeaseRecord(opened), details)
+		return nil
+	})
+}
+
+func (c *change) recordEach(event audit.Event, record audit.Record, details []string) {
+	for _, record.Detail = range details {
+		c.record(event, record)
+	}
 }
 
 // Renew extends the serving lock named hold, and returns when it now expires, or the zero time if the lease is no

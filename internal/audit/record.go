@@ -38,6 +38,8 @@ const (
 	LeaseRepeated  Event = "lease.repeated"
 	// LeaseUsed is a request that the gateway let through.
 	LeaseUsed Event = "lease.used"
+	// LeaseResult is what a forge did with one ref of a push.
+	LeaseResult Event = "lease.result"
 	// LeaseFailed is a lease whose credential was never handed over.
 	LeaseFailed   Event = "lease.failed"
 	LeaseReleased Event = "lease.released"
@@ -63,7 +65,7 @@ const (
 func Events() []Event {
 	return []Event{
 		SessionOpened, SessionEnded, TurnOpened, TurnEnded, Denied, ActionAllowed,
-		LeaseRequested, LeaseIssued, LeaseRepeated, LeaseUsed, LeaseFailed, LeaseReleased, LeaseStuck, LeaseEnded,
+		LeaseRequested, LeaseIssued, LeaseRepeated, LeaseUsed, LeaseResult, LeaseFailed, LeaseReleased, LeaseStuck, LeaseEnded,
 		AdminRevoked, BlockLifted, ApprovalRequested, ApprovalGiven, ApprovalDenied,
 		ConsentRequested, ConsentGiven, ConsentDenied, ConsentWithdrawn, StoreRestored, DamageAccepted,
 	}

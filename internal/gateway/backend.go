@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
 	"sync"
@@ -13,6 +12,8 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/gateway/git"
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/throttle"
@@ -28,6 +29,7 @@ const lockPollInterval = 100 * time.Millisecond
 type Leases interface {
 	OpenLease(ctx context.Context, accessToken string) (*store.Lease, []byte, error)
 	Use(ctx context.Context, l *store.Lease, use issuer.Use) (time.Time, error)
+	RecordResult(ctx context.Context, l *store.Lease, details []string) error
 	Renew(ctx context.Context, l *store.Lease, lock string) (time.Time, error)
 	LetGo(ctx context.Context, l *store.Lease, lock string) error
 	Holds(ctx context.Context, lease string) (map[string]time.Time, error)
@@ -44,6 +46,7 @@ type Backend struct {
 	// Exactly one of source and github is set.
 	source *secretSource
 	github backends.Backend
+	git    *git.Server
 	// replica is a random id of this instance. The names of its serving locks start with it.
 	replica string
 
@@ -85,13 +88,18 @@ func (b *Backend) url() string { return b.env.URL + Route(b.env.Name) }
 // Issue implements backends.Backend.
 func (b *Backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
 	h := handle{Upstream: b.config.Upstream, ExpiresAt: req.ExpiresAt, MintedBy: b.replica}
-	if err := json.Unmarshal(req.Grant, &h.Scope); err != nil || len(h.Scope.Paths) == 0 {
+	err := json.Unmarshal(req.Grant, &h.Scope)
+	scope, prefix := b.speaker(&h.Scope)
+	if err != nil || scope == nil {
 		return backends.Credential{}, &backends.RefusedError{Reason: "the grant is not one for a gateway"}
 	}
 	cred := backends.Credential{
-		Fields:     map[string]secret.Value{"token": secret.New("gw_" + rand.Text())},
+		Fields:     map[string]secret.Value{"token": secret.New(prefix + rand.Text())},
 		Connection: map[string]string{"url": b.url()},
 		Name:       req.Lease,
+	}
+	if connector, ok := scope.(protocol.Connector); ok {
+		connector.Connect(cred.Connection)
 	}
 	if h.Scope.DPoP {
 		cred.Connection["scheme"] = "DPoP"
@@ -106,7 +114,6 @@ func (b *Backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 			h.ExpiresAt = minted.ValidUntil
 		}
 	}
-	var err error
 	cred.ValidUntil = h.ExpiresAt
 	cred.Handle, err = encode(h)
 	return cred, err
@@ -186,23 +193,6 @@ func (b *Backend) endRequests(ctx context.Context, lease string, h handle) error
 		if !strings.HasPrefix(name, b.replica) && b.env.Now().Before(until) {
 			return wait
 		}
-	}
-	return nil
-}
-
-// Check implements backends.Checker. It sends the upstream nothing, as any request could have an effect.
-func (b *Backend) Check(ctx context.Context, actions []backends.Action) []backends.Finding {
-	if checker, ok := b.github.(backends.Checker); ok {
-		var inner []backends.Action
-		for _, action := range actions {
-			if g, ok := action.Grant.(*Grant); ok {
-				inner = append(inner, backends.Action{Action: action.Action, Grant: g.github})
-			}
-		}
-		return checker.Check(ctx, inner)
-	}
-	if _, err := b.source.get(ctx); err != nil {
-		return []backends.Finding{{Fatal: true, Message: fmt.Sprintf("cannot get the upstream's secret: %v", err)}}
 	}
 	return nil
 }

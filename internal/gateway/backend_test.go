@@ -83,6 +83,8 @@ func (r *record) Holds(_ context.Context, lease string) (map[string]time.Time, e
 
 func (*record) Throttled(_ string, refused *refusal.Error) *refusal.Error { return refused }
 
+func (*record) RecordResult(context.Context, *store.Lease, []string) error { return nil }
+
 func (*record) Draining() <-chan struct{} { return nil }
 
 type recorded struct {
@@ -117,7 +119,7 @@ func subject(t *testing.T, config *gateway.Config, at *gateway.GitHubGrant, leas
 	}
 	b, handler := openOne(t)
 	grant := config.NewGrant().(*gateway.Grant)
-	grant.Method, grant.Path, grant.GitHub = "GET", "/repos/acme/api/issues/1", at
+	grant.HTTP.Method, grant.HTTP.Path, grant.GitHub = "GET", "/repos/acme/api/issues/1", at
 	_, err := grant.Compile(&binding.Action{Name: "issue.read"})
 	expect.OK(t, err)
 	for _, finding := range b.Check(t.Context(), []backends.Action{{Action: binding.Action{Name: "issue.read"}, Grant: grant}}) {

@@ -1,10 +1,8 @@
-// Package gateway is a backend for APIs whose own tokens are too broad. It is a proxy: the agent gets a token that
+// Package gateway is a backend for services whose own tokens are too broad. It is a proxy: the agent gets a token that
 // works only at /gateway/NAME, and the issuer adds the upstream's real secret to exactly the requests that the
-// lease's grant describes.
+// lease's grant describes. This package is the core that all protocols share; see package protocol.
 //
 // It guarantees that:
-//   - the upstream request is built from the grant and the parts that the grant leaves free, and is never a copy
-//     of what the agent sent;
 //   - a request is recorded in the store before it is sent;
 //   - the upstream's secret is masked where a reply echoes it;
 //   - the memory that requests hold is bounded, for each agent and in all (see Budget);
@@ -22,6 +20,9 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/github"
+	"github.com/jitissuer/jit-issuer/internal/gateway/git"
+	"github.com/jitissuer/jit-issuer/internal/gateway/kubernetes"
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -46,6 +47,9 @@ type Config struct {
 	SecretHeader string   `yaml:"secret_header" doc:"The header that carries the secret upstream; Authorization by default."`
 	SecretScheme string   `yaml:"secret_scheme" doc:"The word before the secret; by default Bearer in Authorization, and none in another header."`
 	ReplyHeaders []string `yaml:"reply_headers" doc:"Further headers of the upstream's replies that the agent may see."`
+
+	Git        git.Config        `yaml:"git" doc:"Settings for grants of git."`
+	Kubernetes kubernetes.Config `yaml:"kubernetes" doc:"Settings for grants of kubernetes."`
 
 	MaxBodyBytes       int64 `yaml:"max_body_bytes" doc:"The largest body of a request; 1 MiB by default, and 64 MiB at most."`
 	ConcurrentRequests int   `yaml:"concurrent_requests" doc:"Requests in flight on one replica, of which one agent may have half; 256 by default."`
@@ -104,19 +108,27 @@ func (c *Config) checkHeaders() error {
 	if c.SecretScheme == "" && c.SecretHeader == "Authorization" {
 		c.SecretScheme = "Bearer"
 	}
-	if !headerName().MatchString(c.SecretHeader) || c.SecretHeader != "Authorization" && reserved(c.SecretHeader) {
+	if !protocol.IsHeaderName(c.SecretHeader) || c.SecretHeader != "Authorization" && protocol.IsReserved(c.SecretHeader) {
 		return setting.Errorf("secret_header", "%.80q cannot carry a secret; write a name such as X-Api-Key", c.SecretHeader)
 	}
-	if c.SecretScheme != "" && !headerName().MatchString(c.SecretScheme) {
+	if c.SecretScheme != "" && !protocol.IsHeaderName(c.SecretScheme) {
 		return setting.Errorf("secret_scheme", "must be one word, such as Bearer or Basic")
 	}
 	for i, name := range c.ReplyHeaders {
 		c.ReplyHeaders[i] = http.CanonicalHeaderKey(name)
-		if !headerName().MatchString(name) || reserved(c.ReplyHeaders[i]) {
+		if !protocol.IsHeaderName(name) || protocol.IsReserved(c.ReplyHeaders[i]) {
 			return setting.Errorf("reply_headers", "%.80q is not a header that the gateway can pass on; remove it", name)
 		}
 	}
 	return nil
+}
+
+// gitURL returns the address below which the upstream has its repositories.
+func (c *Config) gitURL() string {
+	if c.GitHub != nil {
+		return c.GitHub.Traits().GitOrigin
+	}
+	return cmp.Or(c.Git.URL, c.Upstream)
 }
 
 // NewGrant implements backends.Driver.
@@ -149,6 +161,7 @@ func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, 
 	if err != nil {
 		return nil, err
 	}
+	b.git = git.NewServer(b.config.Git, b.config.gitURL())
 	b.lifetime, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	return b, nil
 }

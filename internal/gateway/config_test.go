@@ -21,7 +21,7 @@ func TestTheDocs(t *testing.T) {
 	send(t, lease, "POST /threads/42/forward", `{"to":["legal@example.com"],"note":"See this."}`).is(t, 200, "")
 	for _, section := range []any{gateway.Config{}, gateway.Grant{}} {
 		for field := range reflect.TypeOf(section).Fields() {
-			if key := field.Tag.Get("yaml"); key != "" && !strings.Contains(page.Text(t), "| `"+key+"` |") {
+			if key := field.Tag.Get("yaml"); key != "" && key != ",inline" && !strings.Contains(page.Text(t), "| `"+key+"` |") {
 				t.Errorf("%s has no row", key)
 			}
 		}

@@ -5,87 +5,98 @@ import (
 	"cmp"
 	"compress/gzip"
 	"context"
+	"encoding/base64"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/secret"
 )
 
-// writeTimeout bounds each write to the agent. It replaces the server's deadline for the whole reply, which is too
-// short for a stream.
-const writeTimeout = 2 * time.Minute
+var errNoReply = errors.New("the connection closed, timed out, or did not carry the expected reply")
 
-var (
-	errLockLost = errors.New("the serving lock has ended")
-	errNoReply  = errors.New("the connection closed, timed out, or did not carry the expected reply")
-)
-
-// forward sends a recorded request upstream, and relays the reply for as long as the serving lock is valid.
-func (b *Backend) forward(w http.ResponseWriter, r *http.Request, c *call, lock *servingLock) error {
-	ctx, cancel := context.WithCancel(lock.ctx)
-	defer cancel()
-	defer context.AfterFunc(r.Context(), cancel)()
-	control := http.NewResponseController(w)
+// Send implements protocol.Core.
+func (c *call) Send(out protocol.Request) (*http.Response, error) {
+	b, control := c.backend, http.NewResponseController(c.Writer)
+	if c.lock == nil || !c.lock.valid() {
+		return nil, errCut()
+	}
 	// Clear the server's deadlines. That fails only for a writer that has none.
 	_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
-
-	reply, err := b.send(ctx, c, lock)
+	// A counted request must reach the upstream at most once.
+	out.Once = out.Once || c.counted
+	req, sent, err := b.upstreamRequest(c.ctx, out, c.secret)
+	var reply *http.Response
+	if err == nil {
+		c.sent = sent
+		reply, err = b.transport.RoundTrip(req)
+	}
 	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
 	if err == nil {
-		defer reply.Body.Close()
+		raw := reply.Body
+		c.cleanups = append(c.cleanups, func() { _ = raw.Close() })
 	}
 	switch {
-	case !lock.valid():
-		return refusal.New(upstreamFailed, "The request was cut, as its lease ended or the issuer is stopping; it may have taken effect.")
+	case !c.lock.valid():
+		return nil, errCut()
 	case err != nil:
-		if ctx.Err() == nil {
-			b.env.Log.Warn("the upstream did not answer", "lease", c.lease.ID, "error", describe(err))
+		if c.ctx.Err() == nil {
+			b.env.Log.Warn("the upstream did not answer", "lease", c.Lease.ID, "error", describe(err))
 		}
-		return refusal.New(upstreamFailed, "The upstream did not answer; the request may have taken effect.")
+		return nil, refusal.New(protocol.UpstreamFailed, "The upstream did not answer; the request may have taken effect.")
 	case reply.StatusCode == http.StatusUnauthorized && b.source != nil:
 		b.source.invalidate()
 	}
 	body, err := decoded(reply)
 	if err != nil {
-		return err
-	}
-	redactor := newRedactor(c.secret)
-	b.copyHeaders(w.Header(), reply, redactor)
-	w.WriteHeader(reply.StatusCode)
-	if relay(control, w, body, reply.ContentLength < 0, redactor, lock) != nil {
-		// A reply that was cut short must not look complete.
-		panic(http.ErrAbortHandler)
-	}
-	return nil
-}
-
-func (b *Backend) send(ctx context.Context, c *call, lock *servingLock) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, c.out.method, b.config.Upstream+c.out.path, bytes.NewReader(c.out.body)) //nolint:gosec // The host is the config's.
-	if err != nil {
 		return nil, err
 	}
-	req.URL.RawQuery, req.Header = c.out.query, c.out.header
+	reply.Body = struct {
+		io.Reader
+		io.Closer
+	}{body, reply.Body}
+	return reply, nil
+}
+
+func errCut() error {
+	return refusal.New(protocol.UpstreamFailed, "The request was cut, as its lease ended or the issuer is stopping; it may have taken effect.")
+}
+
+// upstreamRequest builds a request that carries the secret, and returns the form in which it does.
+func (b *Backend) upstreamRequest(ctx context.Context, out protocol.Request, value secret.Value) (_ *http.Request, sent secret.Value, err error) {
+	body := out.Stream
+	if body == nil {
+		body = bytes.NewReader(out.Body)
+	}
+	req, err := http.NewRequestWithContext(ctx, out.Method, cmp.Or(out.Base, b.config.Upstream)+out.Path, body) //nolint:gosec // The host is the config's.
+	if err != nil {
+		return nil, sent, err
+	}
+	req.URL.RawQuery = out.Query
+	maps.Copy(req.Header, out.Header)
 	req.Header.Set("Accept-Encoding", "identity")
-	if c.use.MaxUses > 0 {
-		// A counted request must reach the upstream at most once. net/http resends a request if a reused
-		// connection closes, so give it a body that it cannot rewind. The transfer encoding "identity" keeps an empty
-		// body from being sent as chunks.
-		req.Body, req.GetBody = io.NopCloser(bytes.NewReader(c.out.body)), nil
-		if len(c.out.body) == 0 {
+	if out.Once && out.Stream == nil {
+		// net/http resends a request if a reused connection closes, so give it a body that it cannot rewind. The
+		// transfer encoding "identity" keeps an empty body from being sent as chunks.
+		req.Body, req.GetBody = io.NopCloser(body), nil
+		if len(out.Body) == 0 {
 			req.TransferEncoding = []string{"identity"}
 		}
 	}
-	req.Header.Set(b.config.SecretHeader, strings.TrimSpace(b.config.SecretScheme+" "+c.secret.Reveal()))
-	if !lock.valid() {
-		return nil, errLockLost
+	if out.BasicUser != "" && !strings.EqualFold(b.config.SecretScheme, "Basic") {
+		sent = secret.New(base64.StdEncoding.EncodeToString([]byte(out.BasicUser + ":" + value.Reveal())))
+		req.Header.Set("Authorization", "Basic "+sent.Reveal())
+		return req, sent, nil
 	}
-	return b.transport.RoundTrip(req)
+	req.Header.Set(b.config.SecretHeader, strings.TrimSpace(b.config.SecretScheme+" "+value.Reveal()))
+	return req, value, nil
 }
 
 // describe says why a request got no reply, without quoting anything that the server sent.
@@ -102,7 +113,7 @@ var wideCharset = regexp.MustCompile(`(?i)charset\s*=\s*"?\s*(x-)?(cs)?(utf-?(7|
 func decoded(reply *http.Response) (io.Reader, error) {
 	switch encoding := strings.ToLower(strings.Join(reply.Header["Content-Encoding"], ",")); {
 	case reply.StatusCode < http.StatusOK || reply.StatusCode == http.StatusPartialContent:
-		return nil, refusal.New(upstreamFailed, "The upstream switched protocols or sent a range, which the gateway cannot redact.")
+		return nil, refusal.New(protocol.UpstreamFailed, "The upstream switched protocols or sent a range, which the gateway cannot redact.")
 	case wideCharset.MatchString(strings.Join(reply.Header["Content-Type"], ",")):
 	case encoding == "" || encoding == "identity":
 		return reply.Body, nil
@@ -115,61 +126,5 @@ func decoded(reply *http.Response) (io.Reader, error) {
 			return body, nil
 		}
 	}
-	return nil, refusal.New(upstreamFailed, "The upstream's reply is in an encoding that the gateway cannot redact.")
-}
-
-func (b *Backend) copyHeaders(to http.Header, reply *http.Response, redactor *redactor) {
-	for name, values := range reply.Header {
-		if !b.config.forwardsReplyHeader(name) {
-			continue
-		}
-		for _, value := range values {
-			value = string(redactor.mask([]byte(value)))
-			if name == "Link" || name == "Location" {
-				// Point links at the gateway, because an SDK that follows one sends its gateway token along.
-				value = strings.ReplaceAll(value, b.config.Upstream+"/", b.url()+"/")
-			}
-			to.Add(name, value)
-		}
-	}
-	if to["Content-Type"] == nil {
-		to["Content-Type"] = nil // Or net/http would guess one.
-	}
-	if reply.ContentLength > 0 {
-		to.Set("Content-Length", strconv.FormatInt(reply.ContentLength, 10))
-	}
-}
-
-// relay copies the reply's body to the agent through the redactor, and stops as soon as the serving lock ends.
-func relay(control *http.ResponseController, w io.Writer, body io.Reader, stream bool, redactor *redactor, lock *servingLock) error {
-	// A write that is blocked, because the agent has stopped reading, must also end with the lock. A deadline in the
-	// past interrupts it.
-	interrupted := make(chan struct{})
-	stop := context.AfterFunc(lock.ctx, func() {
-		_ = control.SetWriteDeadline(time.Unix(1, 0))
-		close(interrupted)
-	})
-	defer func() {
-		if !stop() {
-			<-interrupted
-		}
-	}()
-	write := func(p []byte) error {
-		// Set the deadline first and check the lock second: if this overwrites the interrupting deadline, the
-		// check sees that the lock has ended.
-		_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
-		if !lock.valid() {
-			return errLockLost
-		}
-		if _, err := w.Write(p); err != nil && len(p) > 0 {
-			return err
-		}
-		return control.Flush()
-	}
-	if stream {
-		if err := write(nil); err != nil {
-			return err
-		}
-	}
-	return redactor.copy(write, body)
+	return nil, refusal.New(protocol.UpstreamFailed, "The upstream's reply is in an encoding that the gateway cannot redact.")
 }

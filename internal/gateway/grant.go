@@ -1,44 +1,32 @@
 package gateway
 
 import (
-	"encoding/json"
+	stdjson "encoding/json"
 	"errors"
-	"fmt"
-	"net/http"
 	"slices"
-	"strconv"
-	"strings"
-	"unicode"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/gateway/git"
+	"github.com/jitissuer/jit-issuer/internal/gateway/kubernetes"
+	"github.com/jitissuer/jit-issuer/internal/gateway/rest"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
-// methods leaves out TRACE, which would echo the secret, and CONNECT, which opens a tunnel.
-var methods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
-
-// Grant is an action's grant in the config file.
+// Grant is an action's grant in the config file. It is for one protocol: HTTP, git or Kubernetes.
 type Grant struct {
-	Method  string            `yaml:"method" doc:"The one HTTP method."`
-	Path    string            `yaml:"path" doc:"The path below the upstream, not percent-encoded, with {placeholders} for arguments."`
-	Query   map[string]string `yaml:"query" doc:"The parameters that a request must have, with {placeholders} for arguments."`
-	Body    any               `yaml:"body" doc:"The JSON that a request must have, with {placeholders} for arguments."`
-	Headers map[string]string `yaml:"headers" doc:"Headers that the gateway adds, such as the API's version."`
-	Free    []string          `yaml:"free" doc:"What the agent may choose: query.NAME, body.MEMBER, header.NAME, body, or path for all below the path."`
-	MCP     *MCP              `yaml:"mcp" doc:"A call of one MCP tool, with the handshake, in place of method and body."`
-	GitHub  *GitHubGrant      `yaml:"github" doc:"What the lease's GitHub token may do, on a backend with github."`
-	MaxUses *int              `yaml:"max_uses" doc:"How many requests a lease allows; any number by default."`
-	DPoP    bool              `yaml:"dpop" doc:"Require a DPoP proof by the lease's holder with each request."`
+	HTTP       rest.Grant       `yaml:",inline"`
+	Git        *git.Grant       `yaml:"git" doc:"Fetching from one repository, and pushing to some of its refs."`
+	Kubernetes kubernetes.Rules `yaml:"kubernetes" doc:"Rules of verbs, resources, namespaces and names, as in a Kubernetes Role."`
+
+	GitHub  *GitHubGrant `yaml:"github" doc:"What the lease's GitHub token may do, on a backend with github."`
+	MaxUses *int         `yaml:"max_uses" doc:"How many requests a lease allows; any number by default."`
+	DPoP    bool         `yaml:"dpop" doc:"Require a DPoP proof by the lease's holder with each request."`
 
 	config *Config
-	action *binding.Action
-	used   []string
-	// fixed is the part of the rendered grant that no argument changes.
-	fixed  renderedGrant
-	path   binding.Template
-	query  map[string]binding.Template
-	body   any
 	github backends.Grant
 }
 
@@ -48,249 +36,91 @@ type GitHubGrant struct {
 	Permissions  map[string]string `yaml:"permissions" doc:"GitHub's permission names, each with read, write or admin."`
 }
 
-// wholeArg names an argument whose placeholder is a whole string of the body, as in "{ids}". It is replaced by the
-// argument's JSON value, so a number or a list keeps its type.
-type wholeArg string
+// renderedGrant is what one lease allows, with its arguments filled in. It is kept in the handle, so its JSON is a
+// stored format.
+type renderedGrant struct {
+	HTTP       rest.Scope        `json:",inline"`
+	Git        *git.Scope        `json:"git,omitzero"`
+	Kubernetes *kubernetes.Scope `json:"kubernetes,omitzero"`
+	MaxUses    int               `json:"max_uses,omitzero"`
+	DPoP       bool              `json:"dpop,omitzero"`
+	// GitHub is the rendered grant of the lease's GitHub token.
+	GitHub jsontext.Value `json:"github,omitzero"`
+}
+
+func encode(value any) ([]byte, error) { return json.Marshal(value, json.Deterministic(true)) }
 
 // Compile implements backends.Grant.
-func (g *Grant) Compile(action *binding.Action) ([]string, error) {
-	g.action, g.used, g.fixed = action, nil, renderedGrant{DPoP: g.DPoP}
-	g.fixed.Method = strings.ToUpper(g.Method)
-	if g.MaxUses != nil {
-		g.fixed.MaxUses = *g.MaxUses
-		if *g.MaxUses < 1 {
-			return nil, setting.Errorf("max_uses", "%d would allow nothing; write 1 or more, or remove it", *g.MaxUses)
-		}
-	}
-	for _, step := range []func() error{g.compileBody, g.compilePath, g.compileQuery, g.compileHeaders, g.compileFree, g.compileGitHub} {
-		if err := step(); err != nil {
-			return nil, err
-		}
-	}
-	switch method := g.fixed.Method; {
-	case !slices.Contains(methods, method):
-		return nil, setting.Errorf("method", "must be one of %s", strings.Join(methods, ", "))
-	case (method == http.MethodGet || method == http.MethodHead) && (g.body != nil || g.fixed.isFree("body")):
-		return nil, setting.Errorf("body", "is ignored in a %s by most servers, so it would only look like a limit; use query", method)
-	case g.fixed.Headers["Content-Type"] != "" && !g.fixed.isFree("body") && !isJSON(g.fixed.Headers["Content-Type"]):
-		return nil, setting.Errorf("headers", "a body that is not JSON cannot be matched; remove Content-Type, or write free: [body]")
-	case strings.Contains(strings.ToLower(g.fixed.Headers["Content-Type"]), "form-"):
-		return nil, setting.Errorf("headers", "a form's fields can override the method and the query, so a form cannot be free; use JSON or the query")
-	}
-	return g.used, nil
-}
-
-func (g *Grant) compilePath() (err error) {
-	if !strings.HasPrefix(g.Path, "/") {
-		return setting.Errorf("path", `must start with a slash; write it as "/threads/{thread}"`)
-	}
-	g.path, err = binding.ParseTemplate(g.Path, g.action)
-	if err == nil {
-		err = checkPath(strings.Join(g.path.Literals(), "x"))
+func (g *Grant) Compile(action *binding.Action) (used []string, err error) {
+	switch isGit, isKubernetes := g.Git != nil, g.Kubernetes != nil; {
+	case g.MaxUses != nil && *g.MaxUses < 1:
+		return nil, setting.Errorf("max_uses", "%d would allow nothing; write 1 or more, or remove it", *g.MaxUses)
+	case isGit && (isKubernetes || g.HTTP.Given()):
+		return nil, setting.Errorf("git", "is a grant by itself; put the other requests in another action")
+	case isKubernetes && g.HTTP.Given():
+		return nil, setting.Errorf("kubernetes", "is a grant by itself; put the other requests in another action")
+	case (isGit || isKubernetes) && g.DPoP:
+		return nil, setting.Errorf("dpop", "cannot be met by git or kubectl, which sign no proofs; remove it")
+	case isGit:
+		used, err = g.Git.Compile(action)
+		err = underKey("git", err)
+	case isKubernetes:
+		used, err = g.Kubernetes.Compile(action, g.config.Kubernetes)
+	default:
+		used, err = g.HTTP.Compile(action, g.config.SecretHeader)
 	}
 	if err != nil {
-		return setting.Errorf("path", "%v", err)
+		return nil, err
 	}
-	// Each segment is checked by itself, because one such as (Id='{id}') is an expression that the upstream parses.
-	for segment := range strings.SplitSeq(g.Path, "/") {
-		if _, err := g.compileText("path", segment); err != nil {
-			return err
-		}
-	}
-	return nil
+	usedAtGitHub, err := g.compileGitHub(action)
+	return slices.Concat(used, usedAtGitHub), err
 }
 
-func (g *Grant) compileQuery() (err error) {
-	g.query = map[string]binding.Template{}
-	for name, text := range g.Query {
-		if g.query[name], err = g.compileText("query."+name, text); err != nil {
-			return err
-		}
+func (g *Grant) compileGitHub(action *binding.Action) ([]string, error) {
+	wanted := g.GitHub
+	if wanted == nil && g.Git != nil && g.config.GitHub != nil {
+		wanted = &GitHubGrant{Repositories: []string{g.Git.Repo}, Permissions: g.Git.GitHubPermissions()}
 	}
-	return nil
-}
-
-// compileText parses a template. It refuses an argument of unrestricted text inside a longer value, because the
-// upstream may parse that value, as a search query for example, and we cannot escape text for a syntax that we do
-// not know.
-func (g *Grant) compileText(key, text string) (binding.Template, error) {
-	t, err := binding.ParseTemplate(text, g.action)
-	if err != nil {
-		return t, setting.Errorf(key, "%v", err)
+	if (wanted == nil) != (g.config.GitHub == nil) {
+		return nil, setting.Errorf("github", "is needed, with repositories and permissions, exactly when the backend has github")
 	}
-	for _, name := range t.Names() {
-		arg := g.action.Arg(name)
-		if text != "{"+name+"}" && arg.Pattern == "" && (arg.Type == binding.String || arg.Type == binding.Path) {
-			return t, setting.Errorf(key, "{%s} is part of a longer text, whose meaning it could change; give the argument a pattern, or place it by itself", name)
-		}
-	}
-	g.used = append(g.used, t.Names()...)
-	return t, nil
-}
-
-func (g *Grant) compileBody() (err error) {
-	g.body = nil
-	if g.MCP != nil {
-		return g.compileMCP()
-	}
-	if g.Body != nil {
-		g.body, err = g.compileValue("body", g.Body)
-	}
-	return err
-}
-
-// compileValue returns a copy of a JSON value, with a wholeArg or a binding.Template in place of each string.
-func (g *Grant) compileValue(key string, value any) (any, error) {
-	return mapLeaves(key, value, func(key string, leaf any) (any, error) {
-		text, isString := leaf.(string)
-		if !isString {
-			return leaf, nil
-		}
-		t, err := g.compileText(key, text)
-		for _, name := range t.Names() {
-			if text == "{"+name+"}" {
-				return wholeArg(name), err
-			}
-			if g.action.Arg(name).List {
-				return nil, setting.Errorf(key, "{%s} is a list, which cannot be part of a longer text; place it by itself", name)
-			}
-		}
-		return t, err
-	})
-}
-
-// mapLeaves copies a decoded JSON value, and passes everything in it that is neither an object nor a list through
-// convert. key names the value in the config file.
-func mapLeaves(key string, value any, convert func(key string, leaf any) (any, error)) (_ any, err error) {
-	switch v := value.(type) {
-	case map[string]any:
-		members := map[string]any{}
-		for name, member := range v {
-			if members[name], err = mapLeaves(key+"."+name, member, convert); err != nil {
-				return nil, err
-			}
-		}
-		return members, nil
-	case []any:
-		items := make([]any, len(v))
-		for i, item := range v {
-			if items[i], err = mapLeaves(fmt.Sprintf("%s[%d]", key, i), item, convert); err != nil {
-				return nil, err
-			}
-		}
-		return items, nil
-	}
-	return convert(key, value)
-}
-
-func (g *Grant) compileHeaders() error {
-	g.fixed.Headers = map[string]string{}
-	for name, value := range g.Headers {
-		canonical, err := g.header(name)
-		if err == nil && strings.ContainsFunc(value, func(r rune) bool { return unicode.IsControl(r) || r == '{' }) {
-			err = errors.New("must be one line of fixed text; arguments cannot be placed in a header")
-		}
-		if err != nil {
-			return setting.Errorf("headers."+name, "%v", err)
-		}
-		g.fixed.Headers[canonical] = value
-	}
-	return nil
-}
-
-// header returns a header's canonical name, if a grant may set it or leave it free.
-func (g *Grant) header(name string) (string, error) {
-	canonical := http.CanonicalHeaderKey(name)
-	if !headerName().MatchString(name) || reserved(canonical) || canonical == g.config.SecretHeader {
-		return "", fmt.Errorf("%.80q is not a header that a grant can set or free; remove it", name)
-	}
-	return canonical, nil
-}
-
-func (g *Grant) compileFree() error {
-	for i, part := range g.Free {
-		part, err := g.compileFreePart(part)
-		if err != nil {
-			return setting.Errorf(fmt.Sprintf("free[%d]", i), "%v", err)
-		}
-		g.fixed.Free = append(g.fixed.Free, part)
-	}
-	if g.body != nil && g.fixed.isFree("body") {
-		return setting.Errorf("free", "body cannot be both described and wholly free; free its members one by one, as body.NAME")
-	}
-	return nil
-}
-
-// compileFreePart checks one entry of Free, and returns its canonical form. Members and parameters are freed only by
-// name, never all the rest of them, because a server could take an unlisted name for a fixed one.
-func (g *Grant) compileFreePart(part string) (_ string, err error) {
-	kind, name, _ := strings.Cut(part, ".")
-	top, _ := g.body.(map[string]any)
-	switch {
-	case part == "path" || part == "body":
-	case name == "" || !slices.Contains([]string{"header", "query", "body"}, kind):
-		err = fmt.Errorf("%.80q is not a part of a request; write query.NAME, body.MEMBER, header.NAME, body or path", part)
-	case kind == "header":
-		name, err = g.header(name)
-		if name == "Content-Type" || g.fixed.Headers[name] != "" {
-			err = fmt.Errorf("the gateway sets %s; remove it from free", name)
-		}
-		part = "header." + name
-	case mayAliasDotted(name, g.query), kind == "query" && mayAliasDotted(name, top):
-		err = fmt.Errorf("a server could take %s for a part that is not free; remove it", part)
-	case kind == "body":
-		if g.body == nil {
-			g.body = map[string]any{}
-		}
-		err = addParents(g.body, strings.Split(name, "."))
-	}
-	return part, err
-}
-
-// mayAliasDotted is mayAlias for a name that may hold dots: a server may read a.b as a member of the fixed value a.
-func mayAliasDotted[V any](name string, fixed map[string]V) bool {
-	first, _, _ := strings.Cut(name, ".")
-	return mayAlias(name, fixed) || mayAlias(first, fixed)
-}
-
-// addParents adds to a compiled body the objects that enclose a free member. names is the path to that member.
-func addParents(value any, names []string) error {
-	name, last := names[0], len(names) == 1
-	switch v := value.(type) {
-	case map[string]any:
-		if name == "" || (last || v[name] == nil) && mayAlias(name, v) {
-			return fmt.Errorf("a server could take %q for a member that is not free; remove it", name)
-		}
-		if last {
-			return nil
-		}
-		if v[name] == nil {
-			v[name] = map[string]any{}
-		}
-		return addParents(v[name], names[1:])
-	case []any:
-		if i, err := strconv.Atoi(name); err == nil && i >= 0 && i < len(v) && !last {
-			return addParents(v[i], names[1:])
-		}
-	}
-	return fmt.Errorf("%q is not a member of an object in the body; write body.a.b, or body.list.0.b", name)
-}
-
-func (g *Grant) compileGitHub() error {
-	if (g.GitHub == nil) != (g.config.GitHub == nil) {
-		return setting.Errorf("github", "is needed, with repositories and permissions, exactly when the backend has github")
-	}
-	if g.GitHub == nil {
-		return nil
+	if wanted == nil {
+		return nil, nil
 	}
 	g.github = g.config.GitHub.NewGrant()
-	text, _ := json.Marshal(g.GitHub) // Strings always encode.
-	if err := json.Unmarshal(text, g.github); err != nil {
-		return err
+	text, _ := stdjson.Marshal(wanted) // Strings always encode.
+	if err := stdjson.Unmarshal(text, g.github); err != nil {
+		return nil, err
 	}
-	used, err := g.github.Compile(g.action)
-	g.used = append(g.used, used...)
-	return underKey("github", err)
+	used, err := g.github.Compile(action)
+	return used, underKey("github", err)
+}
+
+// Render implements backends.Grant.
+func (g *Grant) Render(args binding.Args) (_ stdjson.RawMessage, err error) {
+	s := renderedGrant{DPoP: g.DPoP}
+	if g.MaxUses != nil {
+		s.MaxUses = *g.MaxUses
+	}
+	switch {
+	case g.Git != nil:
+		s.Git, err = g.Git.Render(args)
+	case g.Kubernetes != nil:
+		s.Kubernetes, err = g.Kubernetes.Render(args, g.config.Kubernetes)
+	default:
+		s.HTTP, err = g.HTTP.Render(args)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if g.github != nil {
+		inner, err := g.github.Render(args)
+		if err != nil {
+			return nil, err
+		}
+		s.GitHub = []byte(inner)
+	}
+	return encode(s)
 }
 
 // underKey puts a section's key in front of the key of a *setting.Error from that section.

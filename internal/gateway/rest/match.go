@@ -1,4 +1,4 @@
-package gateway
+package rest
 
 import (
 	"errors"
@@ -14,25 +14,25 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 )
 
-// renderedGrant is the requests that one lease allows, with its arguments filled in. It is kept in the
-// handle, so its JSON is a stored format.
-type renderedGrant struct {
+// requestHeaders are forwarded upstream under every grant, because none of them can change what a request does.
+var requestHeaders = []string{"Accept", "Accept-Language", "If-Match", "If-Modified-Since", "If-None-Match", "If-Unmodified-Since", "User-Agent"}
+
+// Scope is the requests that one lease allows. It is a protocol.Scope.
+type Scope struct {
 	rule
 	// Tool is set if the rule is an MCP tools/call. The messages of MCP's handshake are then allowed too.
-	Tool    string `json:"mcp_tool,omitempty"`
-	MaxUses int    `json:"max_uses,omitzero"`
-	DPoP    bool   `json:"dpop,omitzero"`
-	// GitHub is the rendered grant of the lease's GitHub token.
-	GitHub jsontext.Value `json:"github,omitzero"`
+	Tool string `json:"mcp_tool,omitempty"`
 }
 
 // rule describes the allowed requests. Every part is fixed, except those that Free names, which the agent may
 // choose. Paths and each entry of Query list alternatives, which come from list arguments.
 type rule struct {
-	Method  string              `json:"method"`
-	Paths   []string            `json:"paths"`
+	Method  string              `json:"method,omitempty"`
+	Paths   []string            `json:"paths,omitempty"`
 	Query   map[string][]string `json:"query,omitempty"`
 	Headers map[string]string   `json:"headers,omitempty"`
 	Body    jsontext.Value      `json:"body,omitzero"`
@@ -50,7 +50,7 @@ func encode(value any) ([]byte, error) { return json.Marshal(value, json.Determi
 
 // match returns the request to send upstream, and whether it counts as a use. An
 // error goes into the audit log, so it quotes the grant and never the request.
-func (s *renderedGrant) match(in request) (out request, countsAsUse bool, err error) {
+func (s *Scope) match(in request) (out request, countsAsUse bool, err error) {
 	if s.Tool != "" {
 		return s.matchMCP(in)
 	}
@@ -156,7 +156,7 @@ func (r *rule) matchHeaders(in http.Header) (http.Header, error) {
 	out := http.Header{}
 	for name, values := range in {
 		switch {
-		case slices.Contains(overrideHeaders, name) || name == "Content-Encoding":
+		case protocol.IsOverride(name) || name == "Content-Encoding":
 			return nil, fmt.Errorf("the request must not have the header %s", name)
 		case slices.Contains(requestHeaders, name) || r.isFree("header."+name):
 			out.Set(name, strings.Join(values, ", "))

@@ -1,4 +1,4 @@
-package gateway
+package rest
 
 import (
 	"bytes"
@@ -13,7 +13,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"pgregory.net/rapid"
 
@@ -29,24 +28,20 @@ func seed(t *testing.T) {
 }
 
 // forwarding renders a grant that places an argument in the path, the query and the body.
-func forwarding(thread, text string) (s renderedGrant, err error) {
+func forwarding(thread, text string) (s Scope, err error) {
 	action := &binding.Action{Name: "forward", Args: []binding.Arg{{Name: "thread", Type: binding.String}, {Name: "text", Type: binding.String}}}
 	g := &Grant{
-		config: &Config{}, Method: "post", Path: "/threads/{thread}/forward", Query: map[string]string{"as": "{text}"},
+		Method: "post", Path: "/threads/{thread}/forward", Query: map[string]string{"as": "{text}"},
 		Body: map[string]any{"to": "{text}", "options": map[string]any{"copies": int64(1)}}, Free: []string{"query.page", "body.options.note"},
 	}
-	if _, err := g.Compile(action); err != nil {
+	if _, err := g.Compile(action, "Authorization"); err != nil {
 		panic(err)
 	}
 	args, err := action.Canonical(binding.Args{"thread": thread, "text": text})
 	if err != nil {
 		return s, err
 	}
-	rendered, err := g.Render(args)
-	if err == nil {
-		err = json.Unmarshal(rendered, &s)
-	}
-	return s, err
+	return g.Render(args)
 }
 
 // staysInside reads a forwarded request as a lenient server would.
@@ -214,12 +209,12 @@ func manyMembers() string {
 
 func TestMatchingABodyTakesMemoryInProportionToIt(t *testing.T) {
 	many := manyMembers()
-	fixed := renderedGrant{rule: rule{Method: "POST", Paths: []string{"/"}, Body: []byte(`{"to":["bob"]}`), Free: []string{"body.note"}}}
-	free := renderedGrant{rule: rule{Method: "POST", Paths: []string{"/"}, Free: []string{"body"}}}
+	fixed := Scope{rule: rule{Method: "POST", Paths: []string{"/"}, Body: []byte(`{"to":["bob"]}`), Free: []string{"body.note"}}}
+	free := Scope{rule: rule{Method: "POST", Paths: []string{"/"}, Free: []string{"body"}}}
 	tool := fixed
 	tool.Tool = "send"
 	for name, c := range map[string]struct {
-		grant   renderedGrant
+		grant   Scope
 		body    string
 		allowed bool
 		// times is how many times its own size the body may cost, garbage included.

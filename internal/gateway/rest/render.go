@@ -1,7 +1,6 @@
-package gateway
+package rest
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -10,16 +9,16 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 )
 
-// Render implements backends.Grant.
-func (g *Grant) Render(args binding.Args) (_ json.RawMessage, err error) {
-	s := g.fixed
+// Render fills in the arguments.
+func (g *Grant) Render(args binding.Args) (s Scope, err error) {
+	s = g.fixed
 	if s.Paths, err = g.renderPaths(args); err != nil {
-		return nil, err
+		return s, err
 	}
 	s.Query = map[string][]string{}
 	for name, t := range g.query {
 		if s.Query[name], err = t.Expand(args, asIs); err != nil {
-			return nil, err
+			return s, err
 		}
 	}
 	if g.body != nil {
@@ -28,17 +27,10 @@ func (g *Grant) Render(args binding.Args) (_ json.RawMessage, err error) {
 			s.Body, err = encode(body)
 		}
 		if err != nil {
-			return nil, err
+			return s, err
 		}
 	}
-	if g.github != nil {
-		inner, err := g.github.Render(args)
-		if err != nil {
-			return nil, err
-		}
-		s.GitHub = []byte(inner)
-	}
-	return encode(s)
+	return s, nil
 }
 
 // asIs is the encoder for arguments that need none yet: they are escaped later, when the upstream request is built.

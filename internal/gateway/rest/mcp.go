@@ -1,6 +1,7 @@
-package gateway
+package rest
 
 import (
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,7 +14,8 @@ import (
 )
 
 var (
-	toolName = lazy.Regexp(`^[A-Za-z0-9_./-]{1,128}$`)
+	errNoEventStream = errors.New("no event stream")
+	toolName         = lazy.Regexp(`^[A-Za-z0-9_./-]{1,128}$`)
 	// handshakeMethods let a client connect and leave. None runs a tool or reads a resource.
 	handshakeMethods = []string{"initialize", "notifications/initialized", "notifications/cancelled", "server/discover", "ping", "tools/list"}
 	mcpHeaders       = []string{"header.Mcp-Protocol-Version", "header.Mcp-Session-Id"}
@@ -41,7 +43,7 @@ func (g *Grant) compileMCP() error {
 
 // matchMCP is match for a grant of an MCP tool. Only the tool call counts as a use. The Mcp-Method and Mcp-Name
 // headers are set from the matched body, so that a server which routes by them acts on what was checked.
-func (s *renderedGrant) matchMCP(in request) (out request, countsAsUse bool, err error) {
+func (s *Scope) matchMCP(in request) (out request, countsAsUse bool, err error) {
 	var message struct {
 		Method string `json:"method"`
 	}

@@ -1,0 +1,208 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/internal/throttle"
+	"github.com/jitissuer/jit-issuer/issuer"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+// call is the state of one request whose token belongs to a lease. It is the protocol.Core of its own Call.
+type call struct {
+	protocol.Call
+	backend *Backend
+	memory  *throttle.Claim
+	proof   binding.Proof
+	maxUses int
+	secret  secret.Value
+	// sent is the form in which the secret last went upstream, and so the one to mask.
+	sent secret.Value
+	// recorded is set once the store has been asked to record the request, and counted if it is one of a limited number.
+	recorded, counted bool
+
+	// lock is set once the request may be served. ctx ends with it, or when the agent hangs up.
+	lock *servingLock
+	ctx  context.Context
+	// cleanups run in reverse when the request ends.
+	cleanups []func()
+}
+
+func (b *Backend) newCall(w http.ResponseWriter, r *http.Request, l *store.Lease) *call {
+	path := cmp.Or(strings.TrimPrefix(r.URL.EscapedPath(), Route(b.env.Name)), "/")
+	c := &call{backend: b}
+	c.Call = protocol.Call{
+		Core: c, Writer: w, Request: r, Path: path, Lease: l, URL: b.url(), Upstream: b.config.Upstream,
+		Summary: fmt.Sprintf("%.16s %.300s", r.Method, withoutTokens(path)),
+	}
+	return c
+}
+
+func (c *call) finish() {
+	for i := len(c.cleanups) - 1; i >= 0; i-- {
+		c.cleanups[i]()
+	}
+}
+
+// open reads the lease's handle, checks the request's proof, and returns what the lease allows.
+func (c *call) open(stored []byte, usesDPoP bool, token string) (_ protocol.Scope, why *refusal.Error) {
+	b := c.backend
+	var h handle
+	err := json.Unmarshal(stored, &h)
+	scope, _ := b.speaker(&h.Scope)
+	if c.Lease.Backend != b.env.Name || err != nil || scope == nil || h.Upstream != b.config.Upstream {
+		return nil, refusal.New(refusal.InvalidToken, "This token is not for %s.", b.url())
+	}
+	if usesDPoP || h.Scope.DPoP {
+		if c.proof, why = b.proof(c.Request, c.Lease, usesDPoP, token); why != nil {
+			return nil, why
+		}
+	}
+	// A lease has a secret of its own exactly when the backend has no shared one.
+	if (h.Secret == "") != (b.source != nil) {
+		return nil, refusal.New(refusal.InvalidToken, "The backend has changed since this token was minted; ask for a new one.")
+	}
+	c.maxUses, c.secret = h.Scope.MaxUses, secret.New(h.Secret)
+	return scope, nil
+}
+
+// ReadBody implements protocol.Core.
+func (c *call) ReadBody(inspect func(body []byte) error) error {
+	body, why := c.backend.readBody(c.Request)
+	if why != nil {
+		return why
+	}
+	c.memory.Shrink(requestBytes + int64(len(body)))
+	done, why := c.backend.budget.awaitParsing(c.Request.Context(), c.Lease.Agents[0], len(body))
+	if why != nil {
+		return why
+	}
+	defer done()
+	return inspect(body)
+}
+
+// prepare gets the upstream's secret and joins the lease's serving lock, unless it has done so.
+func (c *call) prepare() (why *refusal.Error) {
+	b := c.backend
+	if c.lock != nil {
+		return nil
+	}
+	if b.source != nil {
+		var err error
+		if c.secret, err = b.source.get(c.Request.Context()); err != nil {
+			b.env.Log.Warn("cannot get the upstream's secret", "error", err)
+			return refusal.New(refusal.BackendUnavailable, "The gateway cannot get the upstream's secret; try again shortly.").Retry(minFetchInterval)
+		}
+	}
+	if c.lock, why = b.acquireLock(c.Lease); why != nil {
+		return why
+	}
+	ctx, cancel := context.WithCancel(c.lock.ctx)
+	stop := context.AfterFunc(c.Request.Context(), cancel)
+	c.ctx = ctx
+	c.cleanups = append(c.cleanups, func() {
+		stop()
+		cancel()
+		b.releaseLock(c.lock)
+	})
+	return nil
+}
+
+// Hold implements protocol.Core.
+func (c *call) Hold() (context.Context, error) {
+	if why := c.prepare(); why != nil {
+		return nil, why
+	}
+	until, err := c.backend.leases.Renew(c.Request.Context(), c.Lease, c.lock.name)
+	if err != nil {
+		return nil, err
+	}
+	if until.IsZero() {
+		return nil, refusal.New(refusal.InvalidToken, "This token's lease has ended; ask for a new one.")
+	}
+	c.lock.extend(until)
+	control := http.NewResponseController(c.Writer)
+	// The lease bounds the request in place of the server's deadlines. Setting one fails only for a writer that has none.
+	_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
+	c.cleanups = append(c.cleanups, whenDone(c.lock.ctx, func() { _ = control.SetReadDeadline(longAgo) }))
+	return c.ctx, nil
+}
+
+// Record implements protocol.Core.
+func (c *call) Record(use protocol.Use) error {
+	if why := c.prepare(); why != nil {
+		return c.Deny(why)
+	}
+	charged := issuer.Use{Hold: c.lock.name}
+	for _, detail := range use.Details {
+		charged.Details = append(charged.Details, withoutTokens(detail))
+	}
+	if use.Counts {
+		charged.MaxUses = c.maxUses
+	}
+	c.counted = charged.MaxUses > 0
+	until, err := c.use(charged, c.counted && c.Lease.Uses >= charged.MaxUses)
+	if err == nil {
+		c.lock.extend(until)
+	}
+	return err
+}
+
+// Deny implements protocol.Core.
+func (c *call) Deny(why *refusal.Error) error {
+	why = refusal.New(why.Reason, "%s", withoutTokens(why.Message)).Retry(why.RetryAfter)
+	_, err := c.use(issuer.Use{Refused: why}, true)
+	return err
+}
+
+// use has the issuer decide and record the request. It returns an error for every refused request.
+func (c *call) use(use issuer.Use, willBeRefused bool) (until time.Time, err error) {
+	b, l := c.backend, c.Lease
+	c.recorded = true
+	// Every refusal is written to the audit log, so their rate is limited for each session.
+	if willBeRefused && !b.refusalRates.Allow(l.Session) {
+		return until, b.leases.Throttled(l.Agents[0], refusal.New(refusal.RateLimited, "This session has been refused too often; slow down.").Retry(time.Second))
+	}
+	use.Request, use.Proof = withoutTokens(c.Summary), c.proof
+	// The request is recorded even if the caller has hung up.
+	return b.leases.Use(context.WithoutCancel(c.Request.Context()), l, use)
+}
+
+// Result implements protocol.Core.
+func (c *call) Result(details []string) {
+	redactor := newRedactor(c.sent)
+	for i, detail := range details {
+		details[i] = withoutTokens(string(redactor.mask([]byte(detail))))
+	}
+	if err := c.backend.leases.RecordResult(context.WithoutCancel(c.Request.Context()), c.Lease, details); err != nil {
+		c.backend.env.Log.Error("cannot record what the upstream answered", "lease", c.Lease.ID, "error", err)
+	}
+}
+
+// longAgo is a deadline that interrupts a read or a write.
+var longAgo = time.Unix(1, 0)
+
+// whenDone calls f when ctx ends, unless stop has been called. Once stop has returned, f is not running.
+func whenDone(ctx context.Context, f func()) (stop func()) {
+	finished := make(chan struct{})
+	cancel := context.AfterFunc(ctx, func() {
+		f()
+		close(finished)
+	})
+	return func() {
+		if !cancel() {
+			<-finished
+		}
+	}
+}

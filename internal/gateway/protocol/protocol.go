@@ -1,0 +1,109 @@
+// Package protocol is the contract between the gateway's core and the protocols that it speaks. The core knows leases,
+// the upstream's secret, the audit log and how to cut a request. A protocol knows what a request means: it decides
+// whether the grant allows it, and builds the request that goes upstream. It never sees the secret.
+package protocol
+
+import (
+	"context"
+	"io"
+	"net/http"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+// The reasons for a refusal that only the gateway gives.
+const (
+	OutsideGrant   refusal.Reason = "outside_grant"
+	NoEventStream  refusal.Reason = "no_event_stream"
+	UpstreamFailed refusal.Reason = "upstream_failed"
+)
+
+// Scope is a grant with its arguments filled in: what one lease allows. Its JSON is kept with the lease, so that is a
+// stored format, to which fields are only ever added.
+type Scope interface {
+	// Serve answers one request. It returns an error only if it has written no reply. The core then answers with the
+	// refusal, and records it unless the request has been recorded.
+	Serve(call *Call) error
+}
+
+// Call is one request of an agent whose lease is alive.
+type Call struct {
+	Core
+	Writer  http.ResponseWriter
+	Request *http.Request
+	// Path is the request's path below the gateway's route, percent-encoded as it came.
+	Path  string
+	Lease *store.Lease
+	// URL is the gateway's address, and Upstream the base URL of the API behind it.
+	URL, Upstream string
+	// Summary names the request in the audit log and in refusals. It starts as the method and the path. A protocol
+	// may put in something better, which is short and holds no secret.
+	Summary string
+}
+
+// Outside returns the refusal of a request that the grant does not allow. why goes into the audit log.
+func (c *Call) Outside(why error) *refusal.Error {
+	return refusal.New(OutsideGrant, "This lease of %s does not allow that: %v.", c.Lease.Action, why)
+}
+
+// Core is what the core does for one request. The usual order is ReadBody, Record, Send and Relay.
+type Core interface {
+	Tunneler
+	// ReadBody reads the whole body, within max_body_bytes, and returns what inspect makes of it. Few large bodies
+	// are inspected at a time.
+	ReadBody(inspect func(body []byte) error) error
+	// Hold is for a request that takes long to check. It returns a context that ends with the lease, and from then
+	// on a revocation interrupts reads of the body. Send may be used after it, for reads that the check needs.
+	Hold() (context.Context, error)
+	// Record makes the request's audit record durable. An error means that the request is refused, and has been
+	// recorded as that.
+	Record(use Use) error
+	// Deny records a refusal that the protocol will answer in its own way. It returns the refusal to show.
+	Deny(why *refusal.Error) error
+	// Result records what the upstream made of a recorded request, even if the lease has ended since.
+	Result(details []string)
+	// Send adds the secret to a request and sends it, if the lease is still alive. The caller closes the reply's
+	// body, which is never compressed.
+	Send(out Request) (*http.Response, error)
+	// Relay passes a reply to the agent with the secret masked, until the lease ends. If adjust is not nil, it may
+	// change the headers that the agent gets; from is the upstream's, masked.
+	Relay(reply *http.Response, adjust func(to, from http.Header))
+}
+
+// Use is how a request is charged to its lease.
+type Use struct {
+	// Counts says that it is one of the grant's max_uses.
+	Counts bool
+	// Details, if there are any, each get an audit record, in place of the one for the call's Summary.
+	Details []string
+}
+
+// Request is a request for the upstream.
+type Request struct {
+	// Path and Query are percent-encoded. Path is below the upstream, or below Base if that is set.
+	Method, Base, Path, Query string
+	Header                    http.Header
+	// Body is sent with its length. Stream takes its place for a body that is too large to hold.
+	Body   []byte
+	Stream io.Reader
+	// Once keeps the request from being sent again when a connection that was reused closes.
+	Once bool
+	// BasicUser, if set, sends the secret as that user's password, and not as the config says.
+	BasicUser string
+}
+
+// Sender sends a request with the upstream's secret, outside any lease.
+type Sender func(ctx context.Context, out Request) (*http.Response, error)
+
+// Checker is a compiled grant that can try the upstream for `issuer check`, with requests that change nothing.
+type Checker interface {
+	Check(ctx context.Context, send Sender) []backends.Finding
+}
+
+// Connector is a Scope whose client needs more than the gateway's url.
+type Connector interface {
+	// Connect adds to a credential's connection, which has url.
+	Connect(connection map[string]string)
+}
