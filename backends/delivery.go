@@ -30,4 +30,12 @@ type Delivery struct {
 	// GitOrigin, such as https://github.com, is the one origin to which git may send the
 	// secret as its password. If it is set, Secrets has exactly one entry.
 	GitOrigin string `json:"git_origin,omitempty"`
+	// GitRoute is set if git is to reach a forge through GitOrigin.
+	GitRoute *GitRoute `json:"git_route,omitempty"`
+}
+
+// GitRoute sends git to a gateway in place of a forge. Each is the URL below which the repositories are.
+type GitRoute struct {
+	Forge   string `json:"forge"`
+	Gateway string `json:"gateway"`
 }

@@ -61,6 +61,8 @@ func (g *Grant) Compile(action *binding.Action) (used []string, err error) {
 		return nil, setting.Errorf("kubernetes", "is a grant by itself; put the other requests in another action")
 	case (isGit || isKubernetes) && g.DPoP:
 		return nil, setting.Errorf("dpop", "cannot be met by git or kubectl, which sign no proofs; remove it")
+	case isGit && g.MaxUses != nil && len(g.Git.Push) == 0:
+		return nil, setting.Errorf("max_uses", "counts only pushes, and this grant allows none; remove it")
 	case isGit:
 		used, err = g.Git.Compile(action)
 		err = underKey("git", err)
