@@ -39,6 +39,8 @@ type InitRequest struct {
 	Ask bool
 	// Existing is the backends of this type in the config that init adds to.
 	Existing []InitBackend
+	// Others names its backends of other types.
+	Others []string
 	// Command is how to run init again on the same config, for a step of ToDo.
 	Command string
 }

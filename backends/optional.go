@@ -51,6 +51,8 @@ type Traits struct {
 	RunsPrograms bool
 	// GitOrigin is that of every Delivery, so that git and gh ask for no lease in vain.
 	GitOrigin string
+	// GitForge is the Forge of every Delivery that has a GitRoute, so that a run can route git before any lease.
+	GitForge string
 }
 
 // Guide is a Driver that can say how to prepare its service for the backend's actions.

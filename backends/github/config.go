@@ -23,6 +23,8 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
+const publicAPI = "https://api.github.com"
+
 var appIDPattern = lazy.Regexp(`^[A-Za-z0-9._-]{1,64}$`)
 
 // Config is a backend of type github. It is a backends.Driver and a backends.Guide.
@@ -42,7 +44,7 @@ func (c *Config) Validate() error {
 	if c.PrivateKeyFile == "" {
 		return setting.Errorf("private_key_file", "is missing; generate a private key on the app's settings page and name the file")
 	}
-	c.APIURL = cmp.Or(c.APIURL, "https://api.github.com")
+	c.APIURL = cmp.Or(c.APIURL, publicAPI)
 	if err := setting.CheckURL("api_url", c.APIURL, c.AllowPlainHTTP); err != nil {
 		return err
 	}

@@ -33,6 +33,7 @@ var initRepo = regexp.MustCompile(`^[\w-]+/[\w.-]+$`)
 func (*Config) InitFlags() []backends.InitFlag {
 	return []backends.InitFlag{
 		{Name: "repo", Usage: "let git and gh use this GitHub repository, `owner/name`; repeat it for more", Repeats: true},
+		{Name: "push", Usage: "let git push only to this `branch`, such as 'agent/*', and never by force; repeat it for more", Repeats: true},
 		{Name: "app-id", Usage: "the GitHub App's `id`, if you have one", Alone: true},
 		{Name: "app-key", Usage: "the `file` of the GitHub App's private key, which is copied", Alone: true},
 	}
@@ -56,22 +57,41 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	if s, err = initApp(req, backend); err != nil || repos == nil {
 		return s, err
 	}
-	var rules []string
+	// Once git has a gateway, no token that the agent holds may push.
+	limited := req.Lists["push"] != nil || slices.Contains(req.Others, initGateway)
 	for _, action := range initjob.Actions(req, "repo") {
 		if backend.Grant(action) == nil {
-			s.Actions += initAction(action, backend.Name, repos[0])
+			s.Actions += initAction(action, backend.Name, repos[0], limited)
 		}
+	}
+	s.Policy = initPermits(initjob.Actions(req, "repo"), repos)
+	if s.ToDo == nil {
+		s.ToDo = []string{fmt.Sprintf("Install the GitHub App on %s. If it lacks a permission that the actions need, this names it:\nissuer check", strings.Join(repos, ", "))}
+	}
+	switch {
+	case req.Lists["push"] != nil:
+		err = initPush(&s, req, backend, repos)
+	case limited:
+		s.Policy += "\n" + initPermits(initjob.Actions(req, "git"), repos)
+	default:
+		s.Tools = initjob.Tool(req, "git", "repo", `{repo: "{repo}"}`, gitWrites)
+		if req.Write {
+			s.ToDo = append(s.ToDo, "The agent can push to any branch, also by force. To allow only some, remove the entry for git from tools.yaml, and run:\n"+
+				req.Command+" --repo "+repos[0]+" --push 'agent/*'")
+		}
+	}
+	s.Tools += initjob.Tool(req, "gh", "repo", `{repo: "{repo}"}`, ghWrites)
+	return s, err
+}
+
+func initPermits(actions, repos []string) string {
+	var rules []string
+	for _, action := range actions {
 		for _, repo := range repos {
 			rules = append(rules, initjob.Permit(action+" "+repo, action, fmt.Sprintf("\nwhen { context.args.repo == %q }", repo)))
 		}
 	}
-	s.Policy = strings.Join(rules, "\n")
-	s.Tools = initjob.Tool(req, "git", "repo", `{repo: "{repo}"}`, gitWrites) + initjob.Tool(req, "gh", "repo", `{repo: "{repo}"}`, ghWrites)
-	install := fmt.Sprintf("Install the GitHub App on %s. If it lacks a permission that the actions need, this names it:\nissuer check", strings.Join(repos, ", "))
-	if s.ToDo == nil {
-		s.ToDo = []string{install}
-	}
-	return s, nil
+	return strings.Join(rules, "\n")
 }
 
 // initApp returns the backend's entry, as far as it is new, and the steps to an app if there is none yet.
@@ -84,6 +104,9 @@ func initApp(req backends.InitRequest, backend backends.InitBackend) (s backends
 		s.Backends = fmt.Sprintf("  - name: github\n    type: github\n    app_id: %q\n    private_key_file: %s\n", cmp.Or(id, initAppID), initKeyFile)
 	case id != "":
 		s.Backends, s.Replaces = fmt.Sprintf("  - {name: %q, app_id: %q}\n", backend.Name, id), []string{initAppID}
+		if slices.Contains(req.Others, initGateway) {
+			s.Backends += fmt.Sprintf("  - {name: %s, github: {app_id: %q}}\n", initGateway, id)
+		}
 	}
 	var missing string
 	if cmp.Or(id, old.AppID) == initAppID {
@@ -116,10 +139,14 @@ func initApp(req backends.InitRequest, backend backends.InitBackend) (s backends
 	return s, nil
 }
 
-func initAction(name, backend, example string) string {
+func initAction(name, backend, example string, gitHasGateway bool) string {
 	level, description := "read", "Read a repository, with its issues and pull requests."
 	if name == "repo.write" {
 		level, description = "write", "Push to a repository, and write its issues and pull requests."
+	}
+	contents := level
+	if gitHasGateway && level == "write" {
+		contents, description = "read", "Write a repository's issues and pull requests."
 	}
 	return fmt.Sprintf(`  - name: repo.%s
     description: %s
@@ -128,6 +155,6 @@ func initAction(name, backend, example string) string {
     labels: [untrusted] # anyone may have written an issue
     grant:
       repositories: ["{repo}"]
-      permissions: {contents: %[1]s, issues: %[1]s, pull_requests: %[1]s}
-`, level, description, backend, example)
+      permissions: {contents: %[5]s, issues: %[1]s, pull_requests: %[1]s}
+`, level, description, backend, example, contents)
 }

@@ -85,7 +85,7 @@ func newProfile() *cobra.Command {
 // the git settings that `issuer run` writes all call it.
 func newHelper() *cobra.Command {
 	return &cobra.Command{
-		Use:                "helper aws | git OPERATION | shim TOOL [ARG...]",
+		Use:                "helper aws | git OPERATION | git-remote TRANSPORT FORGE ARG... | shim TOOL [ARG...]",
 		Short:              "Fetch a tool's credential from the broker of issuer run",
 		Example:            "  issuer helper shim psql -c 'SELECT 1'",
 		Hidden:             true,
@@ -96,6 +96,8 @@ func newHelper() *cobra.Command {
 				return harnessExit(harness.AWSCredentialProcess(cmd.Context(), cmd.OutOrStdout()))
 			case len(args) == 2 && args[0] == "git":
 				return harnessExit(harness.GitCredentialHelper(cmd.Context(), args[1], cmd.InOrStdin(), cmd.OutOrStdout()))
+			case len(args) > 3 && args[0] == "git-remote":
+				return harnessExit(harness.GitRemote(cmd.Context(), args[1], args[2], args[3:]))
 			case len(args) > 1 && args[0] == "shim":
 				return harnessExit(harness.Shim(cmd.Context(), args[1:]))
 			case len(args) > 0 && args[0] == "--help":

@@ -37,6 +37,7 @@ map for that job. Otherwise they hold a sample that needs no other server.
 If the folder has a config, the job is added to it, and its text is kept.`,
 		Example: `  issuer init --user --database postgres://localhost/shop --table orders
   issuer init --user --repo acme/api --write --bucket reports
+  issuer init --user --repo acme/api --push 'agent/*'
   issuer init my-issuer --listen 127.0.0.1:9400`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: opts.run,

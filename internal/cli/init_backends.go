@@ -50,6 +50,13 @@ func (b *initBackend) existing(cfg *config.Config) (found []backends.InitBackend
 // scaffolds returns what the backend writes, or nothing if the flags do not ask for it.
 func (b *initBackend) scaffolds(req backends.InitRequest, cfg *config.Config) ([]backends.Scaffold, error) {
 	req.Values, req.Lists, req.Existing = map[string]string{}, map[string][]string{}, b.existing(cfg)
+	if cfg != nil {
+		for _, backend := range cfg.Backends {
+			if backend.Type != b.kind {
+				req.Others = append(req.Others, backend.Name)
+			}
+		}
+	}
 	wanted := false
 	for i, flag := range b.flags {
 		switch values := b.given[i]; {

@@ -53,3 +53,6 @@ func (*Config) Deliver(cred backends.Credential) backends.Delivery {
 	}
 	return backends.Delivery{}
 }
+
+// Traits implements backends.Describer.
+func (c *Config) Traits() backends.Traits { return backends.Traits{GitForge: c.gitURL()} }

@@ -56,6 +56,9 @@ func deliveryOf(lease *client.Lease) (delivery, error) {
 	if d.GitOrigin != "" && (len(d.Secrets) != 1 || !gitOriginPattern.MatchString(d.GitOrigin)) {
 		return delivery{}, fmt.Errorf("the %.80q backend must give git exactly one secret, and an origin such as https://github.com", lease.BackendType)
 	}
+	if d.GitRoute != nil && (d.GitOrigin == "" || originOf(d.GitRoute.Gateway) != originOf(d.GitOrigin) || !strings.HasPrefix(d.GitRoute.Forge, "http")) {
+		return delivery{}, fmt.Errorf("the %.80q backend must route git from an http or https forge to its own origin", lease.BackendType)
+	}
 	return d, nil
 }
 
@@ -110,7 +113,7 @@ func (d delivery) setSecrets(env environment, dir string) error {
 	for name, value := range d.Secrets {
 		env[name] = value.Reveal()
 		if d.GitOrigin != "" {
-			maps.Copy(env, gitHelperConfig(d.GitOrigin, name))
+			maps.Copy(env, gitHelperConfig(d.GitOrigin, name, gitRouteConfig(d.GitRoute)...))
 		}
 	}
 	for name, text := range d.Files {

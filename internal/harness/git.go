@@ -97,14 +97,17 @@ func fetchForOrigin(ctx context.Context, use broker.Use, check func(origin strin
 	if d.GitOrigin == "" {
 		return delivery{}, fmt.Errorf("the tool map gives %s an action of a %s backend", use.Tool, d.backendType)
 	}
+	if d.GitRoute != nil {
+		return delivery{}, fmt.Errorf("%s's credential works only through its gateway; for git, the tool map's entry needs: forge: %.200s", use.Tool, d.GitRoute.Forge)
+	}
 	return d, check(d.GitOrigin)
 }
 
 // gitHelperConfig makes git take its password for origin from a variable, and from no other
-// helper. printf is built into the shell, so the secret is on no command line.
-func gitHelperConfig(origin, variable string) environment {
+// helper. printf is built into the shell, so the secret is on no command line. more has further settings.
+func gitHelperConfig(origin, variable string, more ...string) environment {
 	helper := `!f() { if [ "$1" = get ]; then printf 'username=` + gitUser + `\npassword=%s\n' "$` + variable + `"; fi; }; f`
-	return gitConfig("credential.helper", "", "credential."+origin+".helper", helper)
+	return gitConfig(append([]string{"credential.helper", "", "credential." + origin + ".helper", helper}, more...)...)
 }
 
 // gitConfig takes keys and values in alternation, and returns the variables that give git those settings. They override

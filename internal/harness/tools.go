@@ -78,7 +78,7 @@ func (l *launch) setUpTools() error {
 	if l.opts.URL == "" {
 		maps.Copy(l.env, toolOrigins(l.opts.Config, l.broker.Tools))
 	}
-	return err
+	return cmp.Or(err, l.routeGit(helper))
 }
 
 // ShellQuote quotes text so that sh reads it as one word.

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"maps"
 	"os"
 	"path/filepath"
@@ -21,7 +22,7 @@ func (l *launch) setUpWorkspace() error {
 		Read: slices.Concat(l.policy.Read, flags.Read), Write: slices.Concat(l.policy.Write, flags.Write),
 		Expose: flags.Expose, Hide: l.hidden(), Unconfined: l.unconfined(),
 		Programs:  slices.AppendSeq([]string{l.cmd.Path}, maps.Keys(l.broker.Tools)),
-		GitOrigin: l.env[originVar("git")], MayWrite: l.keepsPATHSafe,
+		GitOrigin: cmp.Or(l.gitForge(), l.env[originVar("git")]), GitHasGateway: l.gitForge() != "", MayWrite: l.keepsPATHSafe,
 	})
 	if err != nil {
 		return err

@@ -27,7 +27,10 @@ const (
 	leasePerCommand = "command"
 )
 
-var programPattern = lazy.Regexp(`^\w[\w.+-]{0,63}$`)
+var (
+	programPattern = lazy.Regexp(`^\w[\w.+-]{0,63}$`)
+	forgePattern   = lazy.Regexp(`^https?://[\w.:\[\]-]+(/[\w.~-]*)*$`)
+)
 
 // Map holds an entry for each program, by the program's name.
 type Map map[string]Entry
@@ -37,6 +40,7 @@ type Entry struct {
 	Choice `yaml:",inline"`
 	Lease  string        `yaml:"lease" doc:"command for a lease that ends with each command, or turn for one that a turn's commands share."`
 	Also   []Alternative `yaml:"also" doc:"Other actions of the tool. The first that fits a command is used."`
+	Forge  string        `yaml:"forge" doc:"For git through a gateway of an issuer at --url: the forge, such as https://github.com."`
 }
 
 // Choice is one call of a tool.
@@ -82,6 +86,9 @@ func Read(path string) (file File, err error) {
 		}
 		if entry.Lease != "" && entry.Lease != leasePerCommand && entry.Lease != "turn" {
 			at.At("lease").Errorf("write command or turn")
+		}
+		if entry.Forge != "" && (tool != "git" || !forgePattern().MatchString(entry.Forge)) {
+			at.At("forge").Errorf("is only for git, and is an address such as https://github.com")
 		}
 		entry.check(tool, at)
 		for i, other := range entry.Also {

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/lazy"
 )
 
 var (
@@ -18,6 +20,8 @@ var (
 		`|log|mailmap|merge|notes|pack|pretty|protocol|pull|push|rebase|rerere|safe|stash|status|submodule|tag|transfer|worktree)\..+)$`)
 	// droppedGitKeys matches those among them that need the user's keys, or a program that is outside confinement.
 	droppedGitKeys = regexp.MustCompile(`^core\.(sshcommand|askpass|gitproxy|fsmonitor)$|\.(gpgsign|forcesignannotated|verifysignatures|showsignature)$`)
+	// sshRemote matches an SSH address up to its path, and captures the host.
+	sshRemote = lazy.Regexp(`^(?:ssh://(?:[\w.-]+@)?([\w.-]+)(?::\d+)?/|[\w.-]+@([\w.-]+):)`)
 	// gitPathKeys name something that git must be able to read.
 	gitPathKeys = []string{
 		"core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir", "mailmap.file",
@@ -55,9 +59,13 @@ func (s *setup) setUpGit() error {
 		text.WriteString(gitLines(key, path))
 	}
 	var signing gitSetting
+	var remotes []string
 	for _, setting := range parseGitSettings(out) {
 		if setting.key == "commit.gpgsign" {
 			signing = setting
+		}
+		if strings.HasPrefix(setting.key, "remote.") && strings.HasSuffix(setting.key, "url") {
+			remotes = append(remotes, setting.value)
 		}
 		if setting.scope == "global" && s.carriesOver(setting) {
 			text.WriteString(gitLines(setting.key, setting.value))
@@ -76,14 +84,33 @@ func (s *setup) setUpGit() error {
 			return err
 		}
 		text.WriteString(gitLines("core.sshcommand", "'"+strings.ReplaceAll(script, "'", `'\''`)+"'"))
-		if origin, err := url.Parse(s.GitOrigin); err == nil && origin.Host != "" {
-			for _, form := range []string{"git@%s:", "ssh://git@%s/", "ssh://git@%s:22/", "ssh://git@ssh.%s:443/"} {
-				text.WriteString(gitLines("url."+s.GitOrigin+"/.insteadof", fmt.Sprintf(form, origin.Hostname())))
-			}
+	}
+	if !s.hasSSH() || s.GitHasGateway {
+		for _, prefix := range SSHPrefixes(s.GitOrigin, remotes...) {
+			text.WriteString(gitLines("url."+s.GitOrigin+"/.insteadof", prefix))
 		}
 	}
 	s.Env["GIT_CONFIG_GLOBAL"] = filepath.Join(s.Temp, "gitconfig")
 	return os.WriteFile(s.Env["GIT_CONFIG_GLOBAL"], []byte(text.String()), 0o600)
+}
+
+// SSHPrefixes returns what the SSH addresses of a forge's repositories start with: the usual forms, and those of the
+// given remotes that have its host with another user or port.
+func SSHPrefixes(forge string, remotes ...string) (prefixes []string) {
+	u, err := url.Parse(forge)
+	if err != nil || u.Host == "" {
+		return nil
+	}
+	for _, form := range []string{"git@%s:", "ssh://git@%s/", "ssh://git@%s:22/", "ssh://git@ssh.%s:443/"} {
+		prefixes = append(prefixes, fmt.Sprintf(form, u.Hostname()))
+	}
+	for _, remote := range remotes {
+		found := sshRemote().FindStringSubmatch(remote)
+		if found != nil && strings.EqualFold(found[1]+found[2], u.Hostname()) && !slices.Contains(prefixes, found[0]) {
+			prefixes = append(prefixes, found[0])
+		}
+	}
+	return prefixes
 }
 
 // hasSSH reports whether the user has left the agent a way to log in by SSH.

@@ -30,8 +30,10 @@ type Options struct {
 	Unconfined bool
 	// Programs are names on PATH, or paths, that must be able to run.
 	Programs []string
-	// GitOrigin, if set, is the scheme and host for which git is given credentials.
-	GitOrigin string
+	// GitOrigin, if set, is the address of the forge for which git is given credentials. With GitHasGateway, its SSH
+	// remotes lead there even if the agent has a key.
+	GitOrigin     string
+	GitHasGateway bool
 	// MayWrite can keep a folder from becoming writable.
 	MayWrite func(folder string) bool
 }

@@ -37,6 +37,8 @@ INSTALL_LOCK = true
 PASSWORD_HASH_ALGO = bcrypt
 [cron.update_checker]
 ENABLED = false
+[actions]
+ENABLED = false
 [log]
 LEVEL = Warn
 `

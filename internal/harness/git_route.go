@@ -1,0 +1,125 @@
+package harness
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/netip"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/harness/broker"
+	"github.com/jitissuer/jit-issuer/internal/harness/workspace"
+)
+
+// A run sends git through a gateway by standing in for git's HTTP transport, in a copy of git's folder of programs.
+// Git's own insteadOf would do less well: gh and others read the rewritten remotes and no longer know the forge, and
+// the forge's public repositories, which need no lease, could not be fetched.
+
+const gitProgramsDir = "git-core"
+
+// gitForge returns the address of the forge if git reaches it through a gateway, or else "".
+func (l *launch) gitForge() string {
+	entry := l.broker.Tools["git"]
+	forge := entry.Forge
+	for _, choice := range entry.Choices() {
+		if l.opts.URL == "" && l.opts.Config.Catalogue[choice.Action] != nil {
+			forge = cmp.Or(forge, traitsOf(l.opts.Config, l.opts.Config.Catalogue[choice.Action].Backend).GitForge)
+		}
+	}
+	return strings.TrimRight(forge, "/")
+}
+
+// routeGit has the agent's git start helper in place of its HTTP transport.
+func (l *launch) routeGit(helper string) error {
+	forge := l.gitForge()
+	if forge == "" {
+		return nil
+	}
+	ask := exec.Command("git", "--exec-path")
+	ask.Env = []string{}
+	out, err := ask.Output()
+	if err != nil {
+		notice("git is not sent through its gateway, since `git --exec-path` failed: %v", err)
+		return nil
+	}
+	original, dir := strings.TrimSpace(string(out)), filepath.Join(l.dir, gitProgramsDir)
+	programs, err := os.ReadDir(original)
+	err = cmp.Or(err, os.Mkdir(dir, 0o700))
+	for _, program := range programs {
+		from, to := filepath.Join(original, program.Name()), filepath.Join(dir, program.Name())
+		if name := program.Name(); name != "git-remote-http" && name != "git-remote-https" {
+			err = cmp.Or(err, os.Symlink(from, to))
+			continue
+		}
+		script := "#!/bin/sh\nexec " + helper + "git-remote " + ShellQuote(from) + " " + ShellQuote(forge) + " \"$@\"\n"
+		err = cmp.Or(err, os.WriteFile(to, []byte(script), 0o700)) //nolint:gosec // It is a script.
+	}
+	l.env["GIT_EXEC_PATH"] = dir
+	l.env[originVar("git")] = originOf(forge)
+	return err
+}
+
+func originOf(address string) string {
+	u, err := url.Parse(address)
+	if err != nil {
+		return ""
+	}
+	return origin(u.Scheme, u.Host)
+}
+
+// repoAt returns the repository that an address names at a forge, or "" if it is elsewhere.
+func repoAt(forge, address string) string {
+	at, err := url.Parse(forge)
+	u, addressErr := url.Parse(address)
+	if err != nil || addressErr != nil || originOf(address) != originOf(forge) {
+		return ""
+	}
+	repo, below := strings.CutPrefix(u.Path, at.Path+"/")
+	if !below {
+		return ""
+	}
+	return strings.TrimSuffix(strings.Trim(repo, "/"), ".git")
+}
+
+// GitRemote runs git's own HTTP transport for a remote's name and address, which are args. For a repository at the
+// forge it first gets a lease, and gives the transport the gateway's address and the lease's token.
+func GitRemote(ctx context.Context, transport, forge string, args []string) error {
+	env, last := inheritedEnv(), len(args)-1
+	if repo := repoAt(forge, args[last]); repo != "" {
+		d, err := fetch(ctx, broker.Use{Tool: "git", Repo: repo})
+		switch {
+		case err != nil:
+			notice("%s", strings.TrimSuffix(err.Error(), ".")+". Git goes on without a credential, which works only to fetch a public repository.")
+			maps.Copy(env, gitConfig("credential.helper", ""))
+			env["GIT_TERMINAL_PROMPT"] = "0"
+		case d.GitRoute != nil:
+			args[last] = d.GitRoute.Gateway + "/" + repo + ".git"
+			if err := d.setSecrets(env, filepath.Join(filepath.Dir(brokerFolder()), tempDir)); err != nil {
+				return err
+			}
+		}
+	}
+	return cannotRun(syscall.Exec(transport, append([]string{transport}, args...), env.list())) //nolint:gosec // The run named it.
+}
+
+// gitRouteConfig returns git's settings, as keys and values in alternation, that send all of a forge's addresses to a
+// gateway. They are for one command that holds the lease.
+func gitRouteConfig(route *backends.GitRoute) (pairs []string) {
+	if route == nil {
+		return nil
+	}
+	for _, prefix := range append(workspace.SSHPrefixes(route.Forge), route.Forge+"/") {
+		pairs = append(pairs, "url."+route.Gateway+"/.insteadOf", prefix)
+	}
+	// A proxy could not reach this machine's loopback, and must not see the token in plain text.
+	if host, err := netip.ParseAddr(hostInURL(route.Gateway)); err == nil && host.IsLoopback() || hostInURL(route.Gateway) == "localhost" {
+		pairs = append(pairs, "http."+route.Gateway+"/.proxy", "")
+	}
+	return pairs
+}
