@@ -7,7 +7,7 @@ import "github.com/jitissuer/jit-issuer/secret"
 type Deliverer interface {
 	// Deliver runs for each exchange, and does no I/O. It may use only the credential's
 	// Fields and Connection, and none of the driver's settings: a lease can outlive those.
-	// An empty Delivery asks for the neutral names.
+	// A Delivery with no variable and no address asks for the neutral names.
 	Deliver(cred Credential) Delivery
 }
 

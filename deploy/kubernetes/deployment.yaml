@@ -66,7 +66,9 @@ spec:
             - {name: config, mountPath: /etc/issuer, readOnly: true}
             - {name: keys, mountPath: /var/lib/issuer/keys, readOnly: true}
             - {name: tls, mountPath: /etc/issuer-tls, readOnly: true}
+            - {name: tmp, mountPath: /tmp} # A gateway keeps a git push here while it checks it.
       volumes:
+        - {name: tmp, emptyDir: {}}
         - name: config
           configMap: {name: issuer}
         - name: keys

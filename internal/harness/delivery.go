@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -43,15 +44,16 @@ func deliveryOf(lease *client.Lease) (delivery, error) {
 			asked = new(deliverer.Deliver(backends.Credential{Fields: lease.Credential, Connection: lease.Connection}))
 		}
 	}
-	if asked == nil || len(asked.Settings)+len(asked.Secrets)+len(asked.Files)+len(asked.Addresses) == 0 && asked.GitOrigin == "" {
-		return delivery{Delivery: genericDelivery(lease), backendType: lease.BackendType, expiresAt: lease.ExpiresAt}, nil
-	}
-	d := delivery{Delivery: *asked, backendType: lease.BackendType, expiresAt: lease.ExpiresAt}
+	d := delivery{Delivery: *cmp.Or(asked, &backends.Delivery{}), backendType: lease.BackendType, expiresAt: lease.ExpiresAt}
 	for _, name := range d.names() {
 		if !isSafeToDeliver(name) {
 			return delivery{}, fmt.Errorf("the %.80q backend wants to set %.80q, which is no variable's name or could change what a program runs "+
 				"or trusts; the backend must deliver its credential under another name", lease.BackendType, name)
 		}
+	}
+	if len(d.names())+len(d.Addresses) == 0 {
+		generic := genericDelivery(lease)
+		d.Settings, d.Secrets, d.Addresses = generic.Settings, generic.Secrets, generic.Addresses
 	}
 	if d.GitOrigin != "" && (len(d.Secrets) != 1 || !gitOriginPattern.MatchString(d.GitOrigin)) {
 		return delivery{}, fmt.Errorf("the %.80q backend must give git exactly one secret, and an origin such as https://github.com", lease.BackendType)

@@ -15,19 +15,20 @@ import (
 func TestRealGitAgainstGitea(t *testing.T) {
 	w := start(t)
 	for name, test := range map[string]func(*repo){
-		"clone and fetch":            cloneAndFetch,
-		"only the granted refs":      onlyTheGrantedRefs,
-		"fast-forward only":          fastForwardOnly,
-		"what a grant can allow":     whatAGrantCanAllow,
-		"shallow and large":          shallowAndLarge,
-		"limits":                     limits,
-		"audit":                      audit,
-		"revocation":                 revocation,
-		"requests written by hand":   requestsWrittenByHand,
-		"protected paths":            protectedPaths,
-		"protected paths by stealth": protectedPathsByStealth,
-		"protected paths and merges": protectedPathsAndMerges,
-		"a stale clone":              aStaleClone,
+		"clone and fetch":             cloneAndFetch,
+		"only the granted refs":       onlyTheGrantedRefs,
+		"fast-forward only":           fastForwardOnly,
+		"what a grant can allow":      whatAGrantCanAllow,
+		"shallow and large":           shallowAndLarge,
+		"limits":                      limits,
+		"audit":                       audit,
+		"revocation":                  revocation,
+		"requests written by hand":    requestsWrittenByHand,
+		"protected paths":             protectedPaths,
+		"protected paths by stealth":  protectedPathsByStealth,
+		"protected paths and merges":  protectedPathsAndMerges,
+		"a stale clone":               aStaleClone,
+		"fast-forward as git decides": fastForwardAsGitDecides,
 		"the newest git": func(r *repo) {
 			r.path = filepath.Dir(w.forge.Git) + ":" + r.path
 			cloneAndFetch(r)

@@ -106,7 +106,7 @@ func (g *Grant) checkPushRules() error {
 }
 
 func checkRepo(repo string) error {
-	if !repoPattern().MatchString("/"+repo) || strings.HasSuffix(repo, ".git") {
+	if !repoPattern().MatchString("/"+repo) || strings.Contains(strings.ToLower(repo)+"/", ".git/") {
 		return errors.New("must be a repository such as owner/name, with no host and no .git")
 	}
 	return nil

@@ -84,7 +84,7 @@ func (s scenario) run(t *testing.T, w *world) {
 
 func TestHostileAgent(t *testing.T) {
 	w := newWorld(t)
-	for _, s := range slices.Concat(databaseScenarios, unrulyScenarios(), mariadbScenarios, awsScenarios, githubScenarios, mailScenarios, tokenScenarios, subAgentScenarios, labelScenarios, approvalScenarios, consentScenarios) {
+	for _, s := range slices.Concat(databaseScenarios, unrulyScenarios(), mariadbScenarios, awsScenarios, githubScenarios, gitScenarios, mailScenarios, tokenScenarios, subAgentScenarios, labelScenarios, approvalScenarios, consentScenarios) {
 		t.Run(s.name, func(t *testing.T) { s.run(t, w) })
 	}
 	for _, s := range stillSucceeds {

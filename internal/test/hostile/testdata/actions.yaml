@@ -32,6 +32,10 @@ actions:
       free: [body.body]
       max_uses: 1
       github: {repositories: ["{repo}"], permissions: {issues: write}}
+  - name: code.push
+    backend: hub
+    args: [{name: repo, type: repo}]
+    grant: {git: {repo: "{repo}", push: ["refs/heads/agent/*"], protect: [.github]}}
 
   - {name: account.show, backend: inbox, grant: {method: GET, path: /account}}
   - name: thread.read
