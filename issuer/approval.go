@@ -92,7 +92,7 @@ func (c *change) checkApproval(s *store.Session, req *callRequest, decision poli
 		return terms, refusal.New(refusal.ApprovalDenied, "A person refused %.300s: %s", req.call, cmp.Or(a.Reason, "no reason was given."))
 	case !decision.Approval:
 		return terms, nil
-	case !a.Args.Equal(req.call.Args):
+	case !a.Args.Equal(req.call.Args) || !a.Tool.Same(req.ask.tool):
 		return terms, refusal.New(refusal.AlreadyUsed, "This call_id asked for approval with other arguments; use a new call_id for a new call.")
 	case a.Verdict == store.Cancelled:
 	case !c.now.Before(a.ExpiresAt):
@@ -118,6 +118,9 @@ func (c *change) checkApproval(s *store.Session, req *callRequest, decision poli
 
 // requestApproval files a request for approval, within the agent's limits, and refuses the call as pending.
 func (c *change) requestApproval(s *store.Session, req *callRequest, ttl time.Duration) error {
+	if err := checkReadable(req.ask.tool); err != nil {
+		return err
+	}
 	rules := req.rules.Approvals
 	recent, err := c.tx.Approvals(store.ApprovalFilter{Agent: s.Agents[0], CreatedSince: c.now.Add(-max(time.Hour, rules.Timeout))})
 	if err != nil {
@@ -139,7 +142,7 @@ func (c *change) requestApproval(s *store.Session, req *callRequest, ttl time.Du
 	a := &store.Approval{
 		ID: binding.NewID('a', c.now), CallKey: req.key, Principal: s.Principal, Agents: s.Agents, Task: s.Task,
 		Ref: s.Turn.Ref, Args: req.call.Args, Seen: c.summary.Seen, Rules: c.summary.Rules,
-		Backend: req.action.Backend, Grant: req.grant, TTLSeconds: ttl.Seconds(), AgentSays: c.summary.AgentSays,
+		Backend: req.action.Backend, Grant: req.grant, TTLSeconds: ttl.Seconds(), AgentSays: c.summary.AgentSays, Tool: req.ask.tool,
 		Verdict: store.Undecided, CreatedAt: c.now, ExpiresAt: earlier(c.now.Add(rules.Timeout), s.ExpiresAt),
 	}
 	if rules.Notify {
@@ -229,7 +232,7 @@ func (i *Issuer) Answer(ctx context.Context, id string, answer Answer) (a *store
 		c.summary = audit.Record{
 			By: answer.By, Approval: id, Principal: a.Principal, Agent: a.Agents[0], Parents: a.Agents[1:],
 			Session: a.Session, Turn: a.Turn, Ref: a.Ref, CallID: a.CallID, Action: a.Action, Args: a.Args,
-			Grant: a.Grant, AgentSays: c.lasting(a.AgentSays), Detail: answer.Reason,
+			Grant: a.Grant, AgentSays: c.lasting(a.AgentSays), Detail: answer.Reason, Tool: a.Tool.Name, InputHash: a.Tool.InputHash,
 		}
 		if !answer.Entitled(a) {
 			return refusal.New(refusal.Forbidden, "%s may not decide this request for %s.", answer.By, a.Action)

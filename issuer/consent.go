@@ -51,7 +51,7 @@ func (c *change) checkConsent(s, owner *store.Session, req *callRequest, needsAp
 // used once, because a call gets one lease.
 func (c *change) yesToQuestion(q *store.Question, owner *store.Session, req *callRequest, needsApproval bool) (_ *store.Question, err error) {
 	c.summary.Consent = q.ID
-	if !q.Args.Equal(req.call.Args) {
+	if !q.Args.Equal(req.call.Args) || !q.Tool.Same(req.ask.tool) {
 		return nil, refusal.New(refusal.AlreadyUsed, "This call_id asked for consent with other arguments; use a new call_id for a new call.")
 	}
 	if q.Verdict == store.Approved && q.Reply == store.Covered {
@@ -95,7 +95,7 @@ func (c *change) yesForTurn(owner *store.Session, req *callRequest) (*store.Ques
 		Verdict: store.Approved, Reply: store.YesForTurn, ExpiresAfter: c.now,
 	})
 	for _, yes := range given {
-		if !yes.Args.Equal(req.call.Args) {
+		if !yes.Args.Equal(req.call.Args) || !yes.Tool.Same(req.ask.tool) {
 			continue
 		}
 		if sameGrant(yes, req.action.Backend, req.grant) {
@@ -112,6 +112,9 @@ func sameGrant(q *store.Question, backend string, grant []byte) bool {
 
 // fileQuestion stores a question for the owner's front end, within its limits, and refuses the call as pending.
 func (c *change) fileQuestion(s, owner *store.Session, req *callRequest, ttl time.Duration) error {
+	if err := checkReadable(req.ask.tool); err != nil {
+		return err
+	}
 	waiting, err := c.tx.CountQuestions(waitingFor(owner.ID, c.now))
 	if err != nil {
 		return err
@@ -127,7 +130,7 @@ func (c *change) fileQuestion(s, owner *store.Session, req *callRequest, ttl tim
 	q := &store.Question{
 		ID: binding.NewID('q', c.now), CallKey: req.key, Owner: owner.ID, OwnerTurn: owner.Turn.N,
 		Principal: s.Principal, Agents: s.Agents, Ref: s.Turn.Ref, Args: req.call.Args, Description: req.action.Description,
-		Backend: req.action.Backend, Grant: req.grant, TTLSeconds: ttl.Seconds(), ToolCallID: req.says.ToolCallID,
+		Backend: req.action.Backend, Grant: req.grant, TTLSeconds: ttl.Seconds(), ToolCallID: req.says.ToolCallID, Tool: req.ask.tool,
 		Verdict: store.Undecided, CreatedAt: c.now, ExpiresAt: earlier(c.now.Add(req.rules.Approvals.Timeout), s.ExpiresAt),
 	}
 	if req.says.Command != "" {

@@ -35,6 +35,10 @@ type Ask struct {
 	WaitFor string
 	// BeforeWait, if set, is called when that wait begins, so that the caller can give up what others need.
 	BeforeWait func()
+
+	// BeginToolCall sets these.
+	tool      store.ToolCall
+	contained bool
 }
 
 // Exchange returns the credential for one call, to the holder of a turn or action token.
@@ -77,7 +81,7 @@ func (i *Issuer) Exchange(ctx context.Context, caller Caller, ask Ask) (*Issued,
 			return err
 		}
 		// 5. Store it: as active if its backend is local, and otherwise as pending.
-		if c.backends[lease.Backend].local {
+		if c.backends[lease.Backend].local || req.ask.contained {
 			issued, err = c.mintLocally(ctx, lineage.root(), lease, req)
 			return err
 		}
@@ -209,6 +213,7 @@ func (c *change) checkRequest(req *callRequest, kinds ...binding.Kind) (sessionL
 	lineage, authErr := c.authenticateLive(caller, caller.Token.Session, kinds...)
 	// The record of a denial names as much of the call as is valid.
 	c.summary.AgentSays = c.lasting(req.says)
+	c.describeTool(req.ask.tool)
 	if req.action != nil {
 		c.summary.Action = req.action.Name
 	}
@@ -271,6 +276,9 @@ func (c *change) newLease(s *store.Session, req *callRequest, terms leaseTerms) 
 		Agents: s.Agents, Args: req.call.Args, Labels: req.action.Labels, Ref: s.Turn.Ref,
 		Holder: req.caller.Proof.Key, Approval: terms.approval, Consent: terms.consent, State: store.Pending, Charges: terms.charges,
 		CreatedAt: c.now, ExpiresAt: expires, ValidUntil: expires, StopAt: expires, DueAt: c.now.Add(mintAbandonedAfter),
+	}
+	if req.ask.tool.Name != "" {
+		l.Tool, l.Holder = req.ask.tool.Name, ""
 	}
 	c.summary.Lease, c.summary.ExpiresAt = l.ID, expires
 	// Skip saving LastActive: a session with a live lease cannot go idle.

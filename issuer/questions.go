@@ -146,7 +146,7 @@ func (c *change) answerQuestion(q *store.Question, by string, reply store.Reply)
 	same.OwnerTurn, same.Action = q.OwnerTurn, q.Action
 	others, err := c.tx.Questions(same)
 	for _, other := range others {
-		if other.Args.Equal(q.Args) && sameGrant(other, q.Backend, q.Grant) {
+		if other.Args.Equal(q.Args) && other.Tool.Same(q.Tool) && sameGrant(other, q.Backend, q.Grant) {
 			other.Reply, other.CoveredBy, other.ExpiresAt = store.Covered, q.ID, q.ExpiresAt
 			other.Close(store.Approved, c.now)
 			c.tx.PutQuestion(other)

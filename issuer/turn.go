@@ -76,6 +76,9 @@ func (c *change) openTurn(lineage sessionLineage, req TurnRequest) error {
 	}
 	c.save(s)
 	s.Turn = store.Turn{N: s.Turn.N + 1, Open: true, Ref: req.Ref, Intent: store.Budget{Limits: req.Intent}, Request: digest[:]}
+	if s.Turn.Spent, err = c.spentEntries(lineage); err != nil {
+		return err
+	}
 	c.markSeen(lineage.root(), req.Seen)
 	r := store.SessionRecord(s)
 	r.Turn, r.Ref, r.Limits, r.Seen = s.Turn.N, req.Ref, req.Intent, req.Seen

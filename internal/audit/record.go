@@ -78,6 +78,8 @@ const ByIssuer = "issuer"
 const (
 	MaxCommandBytes    = 1024
 	MaxToolCallIDBytes = 200
+	// MaxInputBytes is how much of a tool call's input is recorded.
+	MaxInputBytes = 2048
 )
 
 // AgentSays is an agent's own account of a call. Nothing checks it, and it decides nothing.
@@ -108,6 +110,12 @@ type Record struct {
 	Args      binding.Args `json:"args,omitempty"`
 	Seen      []string     `json:"seen,omitempty"`
 	AgentSays AgentSays    `json:"agent_says,omitzero"`
+	// Tool names the MCP tool, if the issuer itself made the call. Input is the start of its free parts, as JSON, and
+	// InputHash the SHA-256 of them all, in hex. InputBytes is their length, if Input is cut.
+	Tool       string `json:"tool,omitempty"`
+	Input      string `json:"input,omitempty"`
+	InputHash  string `json:"input_hash,omitempty"`
+	InputBytes int    `json:"input_bytes,omitzero"`
 	// Policy is the policy's own verdict, where it was asked: allow, approval or deny.
 	Policy string   `json:"policy,omitempty"`
 	Rules  []string `json:"rules,omitempty"`

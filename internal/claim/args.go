@@ -40,6 +40,27 @@ func UsedBy(action *binding.Action) bool {
 // The error is a refusal if the claims stand in the way, and otherwise says how the call is malformed. With the
 // refusal of another value come the canonical arguments that were asked for, for the audit log.
 func Canonical(action *binding.Action, asked, claims binding.Args) (binding.Args, error) {
+	filled, err := Fill(action, claims)
+	if err != nil {
+		return nil, err
+	}
+	all := maps.Clone(filled)
+	maps.Copy(all, asked)
+	args, malformed := action.Canonical(all)
+	for _, arg := range action.Args {
+		if arg.FromClaim == "" {
+			continue
+		}
+		if value, err := canonical(arg, all[arg.Name]); err != nil || !reflect.DeepEqual(value, filled[arg.Name]) {
+			return args, refusal.New(refusal.ClaimMismatch,
+				"Argument %s of %s is the principal's own %s, and cannot have another value; leave it out.", arg.Name, action.Name, arg.FromClaim)
+		}
+	}
+	return args, malformed
+}
+
+// Fill returns the canonical arguments that come from a principal's claims. The error is a refusal.
+func Fill(action *binding.Action, claims binding.Args) (binding.Args, error) {
 	filled := binding.Args{}
 	for _, arg := range action.Args {
 		if arg.FromClaim == "" {
@@ -56,17 +77,5 @@ func Canonical(action *binding.Action, asked, claims binding.Args) (binding.Args
 				"The principal's claim %s does not fit argument %s of %s, which %v.", arg.FromClaim, arg.Name, action.Name, err)
 		}
 	}
-	all := maps.Clone(filled)
-	maps.Copy(all, asked)
-	args, malformed := action.Canonical(all)
-	for _, arg := range action.Args {
-		if arg.FromClaim == "" {
-			continue
-		}
-		if value, err := canonical(arg, all[arg.Name]); err != nil || !reflect.DeepEqual(value, filled[arg.Name]) {
-			return args, refusal.New(refusal.ClaimMismatch,
-				"Argument %s of %s is the principal's own %s, and cannot have another value; leave it out.", arg.Name, action.Name, arg.FromClaim)
-		}
-	}
-	return args, malformed
+	return filled, nil
 }

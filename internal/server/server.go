@@ -75,7 +75,7 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (_ *Server, err
 	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	for _, start := range []func(context.Context) error{
 		s.openState, s.startTelemetry, s.checkBackendTypes, s.openBackends, s.startIssuer, s.mountAPI,
-		s.startAudit, s.startApprovals, s.mountConsole, s.mountBackends, s.watchConfig,
+		s.startAudit, s.startApprovals, s.mountConsole, s.mountBackends, s.mountMCP, s.watchConfig,
 	} {
 		if err := start(ctx); err != nil {
 			return nil, errors.Join(err, s.Close())

@@ -17,7 +17,7 @@ const (
 	No         Reply = "no"
 	YesForCall Reply = "call"
 	YesForTurn Reply = "turn"
-	// Covered means that a yes for the turn was given to another question, about the same action and arguments.
+	// Covered means that a yes for the turn was given to another question, about the same action, arguments and input.
 	Covered Reply = "covered"
 )
 
@@ -41,8 +41,9 @@ type Question struct {
 	Grant      json.RawMessage `json:"grant"`
 	TTLSeconds float64         `json:"ttl_seconds"`
 	// SealedCommand is the agent's command, encrypted. It is erased when the question is closed.
-	SealedCommand []byte `json:"sealed_command,omitempty"`
-	ToolCallID    string `json:"tool_call_id,omitempty"`
+	SealedCommand []byte   `json:"sealed_command,omitempty"`
+	ToolCallID    string   `json:"tool_call_id,omitempty"`
+	Tool          ToolCall `json:"tool,omitzero"`
 
 	Verdict Verdict `json:"verdict"`
 	Reply   Reply   `json:"reply,omitempty"`
@@ -62,9 +63,9 @@ func (q *Question) Waiting(now time.Time) bool {
 	return q.Verdict == Undecided && now.Before(q.ExpiresAt)
 }
 
-// Close gives the question a verdict, and erases its command.
+// Close gives the question a verdict, and erases its command and its input.
 func (q *Question) Close(verdict Verdict, now time.Time) {
-	q.Verdict, q.ClosedAt, q.SealedCommand = verdict, cmp.Or(q.ClosedAt, now), nil
+	q.Verdict, q.ClosedAt, q.SealedCommand, q.Tool.Input = verdict, cmp.Or(q.ClosedAt, now), nil, ""
 }
 
 // Cancel closes a question, or ends a yes.
@@ -92,5 +93,6 @@ func QuestionRecord(q *Question) audit.Record {
 	return audit.Record{
 		Principal: q.Principal, Agent: q.Agents[0], Parents: q.Agents[1:], Session: q.Session, Turn: q.Turn, Ref: q.Ref,
 		CallID: q.CallID, Action: q.Action, Args: q.Args, Backend: q.Backend, Grant: q.Grant, Consent: q.ID,
+		Tool: q.Tool.Name, InputHash: q.Tool.InputHash,
 	}
 }

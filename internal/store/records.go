@@ -62,6 +62,8 @@ type Turn struct {
 	// Ref is the front end's link or id for the prompt behind the turn.
 	Ref    string `json:"ref,omitempty"`
 	Intent Budget `json:"intent,omitzero"`
+	// Spent lists the entries of the lineage's scopes and intents that had no call left when the turn opened.
+	Spent []Charge `json:"spent,omitempty"`
 	// Request is a digest of what opened the turn, to recognise a repeat.
 	Request []byte `json:"request,omitempty"`
 	// Children, Approvals and Questions count the child sessions, and the requests for approval and for consent, of
@@ -109,6 +111,8 @@ type Lease struct {
 	Approval string `json:"approval,omitempty"`
 	// Consent is the question whose yes the lease rests on.
 	Consent string `json:"consent,omitempty"`
+	// Tool names the MCP tool, if the issuer itself uses the credential.
+	Tool string `json:"tool,omitempty"`
 
 	State State `json:"-"`
 	// Issued is true once the lease has been active.
@@ -271,6 +275,7 @@ type Approval struct {
 	Grant      json.RawMessage `json:"grant"`
 	TTLSeconds float64         `json:"ttl_seconds"`
 	AgentSays  audit.AgentSays `json:"agent_says,omitzero"`
+	Tool       ToolCall        `json:"tool,omitzero"`
 
 	Verdict   Verdict   `json:"verdict"`
 	By        string    `json:"by,omitempty"`
@@ -300,6 +305,6 @@ func SessionRecord(s *Session) audit.Record {
 func LeaseRecord(l *Lease) audit.Record {
 	return audit.Record{
 		Principal: l.Principal, Agent: l.Agents[0], Parents: l.Agents[1:], Session: l.Session, Turn: l.Turn,
-		Ref: l.Ref, CallID: l.CallID, Action: l.Action, Lease: l.ID, Backend: l.Backend, Credential: l.Name,
+		Ref: l.Ref, CallID: l.CallID, Action: l.Action, Lease: l.ID, Backend: l.Backend, Credential: l.Name, Tool: l.Tool,
 	}
 }

@@ -26,6 +26,13 @@ type Runner interface {
 	Run(ctx context.Context, call Call) (*mcp.CallToolResult, error)
 }
 
+// Contained is a Runner whose leases can be cheap: they then take one commit to begin and one to end, and Revoke is
+// called only for a lease that something else stops.
+type Contained interface {
+	// Contained reports that Issue has no effect and does no I/O, and that nothing is left to revoke once Run returns.
+	Contained() bool
+}
+
 // Call is one call of a tool, whose lease is active.
 type Call struct {
 	Action backends.Action
@@ -34,6 +41,9 @@ type Call struct {
 	Lease *store.Lease
 	// Token is the lease's access token, which the client never sees.
 	Token secret.Value
+	// Fields and Connection are those of the lease's credential.
+	Fields     map[string]secret.Value
+	Connection map[string]string
 	// Input is a JSON object with the free parts, exactly as a person may have approved them. It names no member twice.
 	Input jsontext.Value
 	// Progress tells the client how far the call is. It is never nil.

@@ -111,6 +111,9 @@ func refuse(w http.ResponseWriter, r *http.Request, refused *refusal.Error) {
 	if !listed || r.URL.Path != tokenPath {
 		o, listed = outcomes[refused.Reason]
 	}
+	if r.URL.Path == MCPPath && (refused.Reason == refusal.TurnEnded || refused.Reason == refusal.SessionEnded) {
+		o = outcomes[refusal.InvalidToken] // A 401 is what makes an MCP client fetch a new token.
+	}
 	if !listed {
 		o = outcomes[refusal.InvalidRequest]
 	}
@@ -143,7 +146,11 @@ func challenge(r *http.Request, code string) string {
 	case strings.HasPrefix(r.URL.Path, "/v1/admin/"):
 		return `Bearer error="` + code + `"`
 	}
-	return `DPoP error="` + code + `", algs="` + strings.Join(tokens.ProofAlgorithms(), " ") + `"`
+	dpop := `DPoP error="` + code + `", algs="` + strings.Join(tokens.ProofAlgorithms(), " ") + `"`
+	if r.URL.Path == MCPPath {
+		return `Bearer error="invalid_token", ` + dpop
+	}
+	return dpop
 }
 
 // toPrintableASCII keeps to what RFC 6749 allows in error_description: printable ASCII

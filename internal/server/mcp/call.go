@@ -1,0 +1,210 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/gateway/tool"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/sleep"
+	"github.com/jitissuer/jit-issuer/issuer"
+)
+
+const (
+	// endWait is how long a result waits for its lease to end.
+	endWait = 5 * time.Second
+	// drainGrace is how long a call may run on once the issuer is shutting down.
+	drainGrace = 2 * time.Second
+)
+
+// Why a call is stopped, other than by the end of its lease.
+var (
+	errCancelled = refusal.New(refusal.Cancelled, "The client cancelled the call.")
+	errShutdown  = refusal.New(refusal.Unavailable, "The issuer is shutting down, so the call was stopped.")
+	errUnsure    = refusal.New(refusal.Unavailable, "The issuer could not confirm the call's lease, so the call was stopped.")
+)
+
+// call is one call of a tool. It runs apart from its request, which in the newer era ends when the user is asked.
+type call struct {
+	*Server
+	caller issuer.Caller
+	tool   string
+	action backends.Action
+	args   binding.Args
+	input  jsontext.Value
+	// asks are the ways in which its client can ask the user.
+	asks modes
+
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// decided is closed once the issuer has had the caller's token and proof, and has not refused the call.
+	decided   chan struct{}
+	notices   chan notice
+	questions chan question
+	// done is closed once result is set and the lease has been seen to. refused is set too if no lease was had.
+	done    chan struct{}
+	result  *sdk.CallToolResult
+	refused error
+}
+
+// callTool serves every tools/call.
+func (s *Server) callTool(ctx context.Context, r *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+	req, token := requestOf(ctx), requestOf(ctx).caller.Token
+	c := &call{Server: s, caller: req.caller, tool: req.tool, asks: req.session.Asks}
+	if req.newer {
+		c.asks = modesOf(r.ClientCapabilities())
+	}
+	var described *sdk.Tool
+	var listed bool
+	if c.action, listed = s.catalogue().byName[req.tool]; listed {
+		described = s.describe(req.ctx, token.Principal, c.action)[c.action.Name]
+	}
+	if described == nil {
+		why := refusal.New(refusal.InvalidDetails, "There is no tool %.128q; list the tools again.", req.tool)
+		req.refuseAsHTTP(s.Issuer.RefuseToolCall(req.ctx, req.caller, req.tool, why))
+		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: why.Message}
+	}
+	var err error
+	if c.args, c.input, err = freePartsOf(&c.action.Action, described).split(r.Params.Arguments); err != nil {
+		err = s.Issuer.RefuseToolCall(req.ctx, req.caller, req.tool, refusal.New(refusal.InvalidDetails, "Cannot call %s: %v.", req.tool, err))
+		req.refuseAsHTTP(err)
+		return c.failure(err), nil
+	}
+	v := &visit{req: req, ctx: ctx, session: r.Session, progressToken: r.Params.GetProgressToken(), reached: -1}
+	if r.Params.RequestState != "" {
+		return c.resume(v, r.Params), nil
+	}
+	c.ctx, c.cancel = context.WithCancelCause(s.life)
+	c.decided, c.done, c.notices, c.questions = make(chan struct{}), make(chan struct{}), make(chan notice, 64), make(chan question)
+	s.calls.Go(func() {
+		defer close(c.done)
+		defer c.cancel(nil)
+		c.result = c.perform(toolCallID(r.Params.Meta))
+	})
+	return c.attend(v), nil
+}
+
+// refuseAsHTTP takes what the issuer answered to a request. If that is about the token and not the call, it becomes the
+// reply, so that the client, and not its model, hears of it.
+func (req *request) refuseAsHTTP(err error) {
+	req.stream.checked()
+	if why := refusal.Of(err); why != nil {
+		switch why.Reason {
+		case refusal.InvalidToken, refusal.InvalidProof, refusal.TurnEnded, refusal.SessionEnded, refusal.RateLimited:
+			req.stream.refuse(why)
+		}
+	}
+}
+
+// toolCallID returns the id that the client's model gave the call, under the names that Claude Code and Codex use.
+func toolCallID(meta sdk.Meta) string {
+	id, _ := meta["claudecode/toolUseId"].(string)
+	other, _ := meta["callId"].(string)
+	id = cmp.Or(id, other)
+	return strings.ToValidUTF8(id[:min(len(id), audit.MaxToolCallIDBytes)], "")
+}
+
+// perform has the call decided, runs it, and ends its lease.
+func (c *call) perform(toolCallID string) *sdk.CallToolResult {
+	runner := c.Runners[c.action.Backend]
+	cheap, _ := runner.(tool.Contained)
+	contained := cheap != nil && cheap.Contained()
+	decided := sync.OnceFunc(func() { close(c.decided) })
+	issued, err := c.begin(issuer.Ask{Call: binding.Call{Type: c.action.Name, Args: c.args}, ToolCallID: toolCallID}, issuer.ToolCall{
+		Name: c.tool, Input: string(c.input), Contained: contained,
+		Waiting: func(pending *refusal.Error) {
+			decided()
+			whose := "a person's approval"
+			if pending.Consent {
+				whose = "the user's consent"
+			}
+			put(c.notices, notice{message: fmt.Sprintf("Waiting for %s (%s).", whose, pending.Approval), waiting: true})
+		},
+	})
+	if err != nil {
+		c.refused = err
+		return c.failure(cmp.Or(c.whyCancelled(), err))
+	}
+	decided()
+	put(c.notices, notice{})
+	result, err := c.run(runner, issued)
+	cancelled := c.whyCancelled()
+	lease, stopped, endErr := c.Issuer.EndToolCall(c.ctx, issued, contained, endWait)
+	if endErr != nil {
+		c.Log.Error("cannot end a tool call's lease", "lease", issued.Lease.ID, "error", endErr)
+	}
+	if stopped != nil {
+		cancelled = stopped
+	}
+	switch failed := err != nil || result.IsError; {
+	case failed && cancelled != nil:
+		why := refusal.Of(cancelled)
+		result = c.failure(refusal.New(why.Reason, "%s What it had done by then may have taken effect.", why.Message))
+	case err != nil:
+		result = c.failure(err)
+	}
+	return withReceipt(result, issued.Lease, lease, c.Store.Now())
+}
+
+func (c *call) begin(ask issuer.Ask, tool issuer.ToolCall) (_ *issuer.Issued, err error) {
+	defer c.recoverInto(&err)
+	return c.Issuer.BeginToolCall(c.ctx, c.caller, ask, tool)
+}
+
+func (c *call) run(runner tool.Runner, issued *issuer.Issued) (result *sdk.CallToolResult, err error) {
+	defer c.recoverInto(&err)
+	watching, stopWatching := context.WithCancel(c.ctx)
+	defer stopWatching()
+	go func() {
+		c.Issuer.AwaitStop(watching, issued)
+		if watching.Err() == nil {
+			c.cancel(errUnsure) // If the lease has been stopped, its end says why.
+		}
+	}()
+	go func() {
+		select {
+		case <-c.Issuer.Draining():
+			if sleep.For(watching, drainGrace) == nil {
+				c.cancel(errShutdown)
+			}
+		case <-watching.Done():
+		}
+	}()
+	if err := c.ctx.Err(); err != nil {
+		return nil, err
+	}
+	result, err = runner.Run(c.ctx, tool.Call{
+		Action: c.action, Tool: c.tool, Lease: issued.Lease, Token: issued.AccessToken, Fields: issued.Fields, Connection: issued.Connection,
+		Input: c.input, Elicit: c.elicit,
+		Progress: func(done, total float64, message string) {
+			put(c.notices, notice{done: done, total: total, message: message, counted: true})
+		},
+	})
+	if result == nil && err == nil {
+		err = errors.New("the backend gave no result")
+	}
+	return result, err
+}
+
+// whyCancelled returns the refusal that stopped the call, or nil.
+func (c *call) whyCancelled() error {
+	switch cause := context.Cause(c.ctx); {
+	case cause == nil:
+		return nil
+	case refusal.Of(cause) != nil:
+		return cause
+	}
+	return errShutdown
+}

@@ -1,0 +1,111 @@
+package mcp
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/issuer"
+)
+
+const sessionHeader = "Mcp-Session-Id"
+
+// session is all that is kept of a client of the older era. It travels sealed, as the session's id, so that sessions
+// take no memory and every replica serves them. The id opens only for turn tokens of the issuer's session that got it:
+// it outlives a turn, and ends with that session, whose idle time and number are bounded.
+type session struct {
+	// Name keeps apart the request ids of one session's clients.
+	Name string `json:"name"`
+	Asks modes  `json:"asks"`
+}
+
+// modes are the ways in which a client can ask its user.
+type modes struct {
+	Form bool `json:"form,omitzero"`
+	URL  bool `json:"url,omitzero"`
+}
+
+func modesOf(client *sdk.ClientCapabilities) modes {
+	if client == nil || client.Elicitation == nil {
+		return modes{}
+	}
+	// Clients from before there were modes name none, and mean forms.
+	return modes{Form: client.Elicitation.Form != nil || client.Elicitation.URL == nil, URL: client.Elicitation.URL != nil}
+}
+
+func (s *Server) openSession(req *request) (id string) {
+	var params struct {
+		Capabilities struct {
+			Elicitation *sdk.ElicitationCapabilities `json:"elicitation"`
+		} `json:"capabilities"`
+	}
+	_ = json.Unmarshal(req.Params, &params) // The SDK refuses what is malformed.
+	asks := modesOf(&sdk.ClientCapabilities{Elicitation: params.Capabilities.Elicitation})
+	return s.seal(session{Name: rand.Text(), Asks: asks}, "session", req.caller.Token.Session)
+}
+
+func (s *Server) findSession(caller issuer.Caller, id string) (found session, err error) {
+	if id != "" && !s.unseal(id, &found, "session", caller.Token.Session) {
+		return found, refusal.New(refusal.NotFound, "This %s is not one of this token's session; initialize again.", sessionHeader)
+	}
+	return found, nil
+}
+
+// cancelAddress is where the cancellation of a request of this session is sent.
+func (s session) cancelAddress(id jsontext.Value) string {
+	id = id.Clone()
+	_ = id.Canonicalize() // What is not JSON matches nothing.
+	return digest(s.Name, string(id))
+}
+
+// deliver passes an older client's cancellation, or its answer to a question, to the call that it is for. One that is
+// for no call is dropped, as the protocol asks.
+func (s *Server) deliver(req *request) error {
+	if req.session.Name == "" {
+		return nil
+	}
+	if req.Method != "" {
+		var params struct {
+			RequestID jsontext.Value `json:"requestId"`
+		}
+		_ = json.Unmarshal(req.Params, &params) // What is malformed matches nothing.
+		return s.mail.post(req.ctx, req.caller, req.session.cancelAddress(params.RequestID), letter{})
+	}
+	var id, address string
+	if json.Unmarshal(req.ID, &id) != nil || !s.unseal(id, &address, "question", req.session.Name) {
+		return nil
+	}
+	return s.mail.post(req.ctx, req.caller, address, letter{Answer: req.Result})
+}
+
+// seal returns a value as text that only unseal, given the same scope, can read.
+func (s *Server) seal(value any, scope ...string) string {
+	plain, _ := json.Marshal(value) // The callers' values always encode.
+	sealed, _ := s.Sealer.Seal(plain, "mcp "+digest(scope...))
+	return base64.RawURLEncoding.EncodeToString(sealed)
+}
+
+func (s *Server) unseal(text string, value any, scope ...string) bool {
+	sealed, err := base64.RawURLEncoding.DecodeString(text)
+	if err != nil {
+		return false
+	}
+	plain, err := s.Sealer.Unseal(sealed, "mcp "+digest(scope...))
+	return err == nil && json.Unmarshal(plain, value) == nil
+}
+
+// digest is a name for a list of texts that no other list has.
+func digest(parts ...string) string {
+	all := sha256.New()
+	for _, part := range parts {
+		one := sha256.Sum256([]byte(part))
+		all.Write(one[:])
+	}
+	return hex.EncodeToString(all.Sum(nil))
+}
