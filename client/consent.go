@@ -21,7 +21,7 @@ const (
 )
 
 // Question is a call that waits for the principal's consent, because its entry of the scope or the intent has Ask.
-// The agent chose Args, CallID, Command and ToolCallID, and they may hold control characters: escape them for display.
+// The agent chose Args, Input, CallID, Command and ToolCallID, and they may hold control characters: escape them for display.
 type Question struct {
 	ID string
 	// Agent made the call. It may be a sub-agent.
@@ -36,12 +36,21 @@ type Question struct {
 	TTL   time.Duration
 	// Command and ToolCallID are the agent's word. Nothing holds it to them.
 	Command, ToolCallID string
+	// Tool names the MCP tool, if the issuer itself makes the call and the agent gets no credential. Input is then the
+	// text of a JSON object with what the agent wrote for it, such as SQL. A yes covers only that input: show all of it.
+	Tool, Input string
 	// ExpiresAt is the deadline for an answer.
 	ExpiresAt time.Time
 }
 
-// String writes the call for a person: `thread.read thread="42"`.
-func (q Question) String() string { return binding.Call{Type: q.Action, Args: q.Args}.String() }
+// String writes the call for a person: `thread.read thread="42"`, or `orders.read with {"sql":"SELECT 1"}`.
+func (q Question) String() string {
+	call := binding.Call{Type: q.Action, Args: q.Args}.String()
+	if q.Input == "" || q.Input == "{}" {
+		return call
+	}
+	return call + " with " + q.Input
+}
 
 // Answer is what the principal says to a [Question].
 type Answer int
@@ -52,7 +61,7 @@ const (
 	No Answer = iota
 	// Once gives this call one lease.
 	Once
-	// ForTurn allows this action with these arguments until the turn ends, and for 15 minutes at most.
+	// ForTurn allows this action with these arguments and this input until the turn ends, and for 15 minutes at most.
 	ForTurn
 )
 
@@ -69,6 +78,7 @@ func (s *Session) Questions(ctx context.Context, wait time.Duration) ([]Question
 		questions = append(questions, Question{
 			ID: q.ID, Agent: q.Agent, CallID: q.CallID, Action: q.Action, Args: q.Args, Description: q.Description, Backend: q.Backend,
 			Grant: q.Grant, TTL: time.Duration(q.TTL), Command: q.AgentSays.Command, ToolCallID: q.AgentSays.ToolCallID, ExpiresAt: q.ExpiresAt,
+			Tool: q.Tool, Input: q.Input,
 		})
 	}
 	return questions, err

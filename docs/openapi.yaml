@@ -297,6 +297,38 @@ paths:
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
 
+  /mcp:
+    post:
+      operationId: mcp
+      summary: Send one message of the Model Context Protocol. The tools are the actions that a turn token could be allowed.
+      description: reference/mcp.md describes the tools and their results. GET and DELETE are answered with 405.
+      security: [token: []]
+      parameters:
+        - $ref: "#/components/parameters/proof"
+        - {name: MCP-Protocol-Version, in: header, schema: {type: string}}
+        - {name: Mcp-Session-Id, in: header, schema: {type: string}, description: "What initialize returned, before version 2026-07-28."}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, additionalProperties: true, description: One JSON-RPC message.}
+      responses:
+        "200":
+          description: Events that end with the JSON-RPC response.
+          headers:
+            Mcp-Session-Id: {schema: {type: string}, description: In the reply to initialize.}
+          content:
+            text/event-stream: {}
+        "202": {description: A notification or a response was taken.}
+        "400": {description: "The message is malformed, or breaks a rule of the protocol's version."}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {description: "The session id is another session's, or the method is unknown."}
+        "413": {$ref: "#/components/responses/Refused"}
+        "415": {description: The body is not application/json.}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+
   /oauth/token:
     post:
       operationId: exchange
@@ -813,6 +845,16 @@ components:
         command: {type: string}
         tool_call_id: {type: string}
 
+    Tool:
+      type: string
+      description: The name of the MCP tool, if the issuer itself makes the call. The agent then gets no credential.
+
+    Input:
+      type: string
+      description: >-
+        The text of a JSON object with a tool call's free parts, such as its SQL. The agent wrote it. A yes covers only this
+        input, so show all of it. A question has it only while it waits.
+
     Error:
       type: object
       additionalProperties: false
@@ -1011,6 +1053,8 @@ components:
         reason: {type: string}
         cause: {type: string, description: "Why it was cancelled. If by is set too, that person had said yes."}
         agent_says: {$ref: "#/components/schemas/AgentSays"}
+        tool: {$ref: "#/components/schemas/Tool"}
+        input: {$ref: "#/components/schemas/Input"}
         url: {type: string, description: Its page in the console.}
 
     Question:
@@ -1033,6 +1077,8 @@ components:
         grant: {description: "What the credential could do, in the backend's terms."}
         ttl: {$ref: "#/components/schemas/Duration"}
         agent_says: {$ref: "#/components/schemas/AgentSays"}
+        tool: {$ref: "#/components/schemas/Tool"}
+        input: {$ref: "#/components/schemas/Input"}
         created_at: {$ref: "#/components/schemas/Time"}
         expires_at: {$ref: "#/components/schemas/Time"}
         cause: {type: string, description: Why it was cancelled.}
@@ -1090,6 +1136,10 @@ components:
         how: {type: string}
         approval_id: {type: string}
         agent_says: {$ref: "#/components/schemas/AgentSays"}
+        tool: {$ref: "#/components/schemas/Tool"}
+        input: {type: string, description: "The first 2 KiB of a tool call's input, without its obvious secrets."}
+        input_hash: {type: string, description: "The SHA-256 of the whole input, in hex."}
+        input_bytes: {type: integer, description: "The length of the whole input, if input is cut."}
         consent_id: {type: string}
         consent_for: {type: string, enum: [call, turn]}
         block_id: {type: string}

@@ -30,6 +30,9 @@ type Approval struct {
 	Grant     json.RawMessage `json:"grant"`
 	TTL       Duration        `json:"ttl"`
 	AgentSays audit.AgentSays `json:"agent_says,omitzero"`
+	// Tool names the MCP tool, if the issuer itself makes the call. A yes then covers only Input, which is JSON.
+	Tool  string `json:"tool,omitempty"`
+	Input string `json:"input,omitempty"`
 
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is the deadline for a decision and, once the call is approved, for asking for its credential.

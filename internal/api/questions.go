@@ -28,6 +28,9 @@ type Question struct {
 	Grant     json.RawMessage `json:"grant"`
 	TTL       Duration        `json:"ttl"`
 	AgentSays audit.AgentSays `json:"agent_says,omitzero"`
+	// Tool and Input are as in an Approval. A question has its Input only while it waits.
+	Tool  string `json:"tool,omitempty"`
+	Input string `json:"input,omitempty"`
 
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is the deadline for an answer, and then for the use of a yes.

@@ -152,6 +152,7 @@ func (b *Broker) ask(ctx context.Context, t *turn, q *client.Question, command s
 	}
 	answer, err := b.Ask(ctx, terminal.Question{
 		Call: what, Description: q.Description, Backend: q.Backend, Grant: string(q.Grant), TTL: q.TTL, Command: command,
+		Tool: q.Tool, Input: q.Input,
 	})
 	asked()
 	if err != nil {

@@ -13,6 +13,8 @@ type Question struct {
 	TTL            time.Duration
 	// Command is what the agent says it runs. It may be empty.
 	Command string
+	// Tool names the MCP tool, if the issuer itself makes the call. Input is then the JSON that a yes covers.
+	Tool, Input string
 }
 
 // Answer is the person's decision.

@@ -101,7 +101,7 @@ func (a *API) ApprovalView(s *store.Approval) api.Approval {
 		Turn: s.Turn, Ref: s.Ref, CallID: s.CallID, Action: s.Action, Args: s.Args, Seen: s.Seen, Rules: s.Rules,
 		Backend: s.Backend, Grant: s.Grant, TTL: api.Duration(s.TTLSeconds * float64(time.Second)), AgentSays: s.AgentSays,
 		CreatedAt: s.CreatedAt, ExpiresAt: s.ExpiresAt, DecidedAt: s.DecidedAt, By: s.By, Reason: s.Reason, Cause: s.Cause,
-		URL: a.url + "/console/approvals/" + s.ID,
+		Tool: s.Tool.Name, Input: s.Tool.Input, URL: a.url + "/console/approvals/" + s.ID,
 	}
 	if s.Verdict == store.Undecided && !a.now().Before(s.ExpiresAt) {
 		v.State = "expired"

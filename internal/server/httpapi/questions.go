@@ -98,6 +98,7 @@ func (a *API) questionView(q *store.Question) api.Question {
 		ID: q.ID, State: string(q.Verdict), Agent: q.Agents[0], SessionID: q.Session, Turn: q.Turn, CallID: q.CallID,
 		Action: q.Action, Args: q.Args, Description: q.Description, Backend: q.Backend, Grant: q.Grant,
 		TTL: api.Duration(q.TTLSeconds * float64(time.Second)), CreatedAt: q.CreatedAt, ExpiresAt: q.ExpiresAt, Cause: q.Cause,
+		Tool: q.Tool.Name, Input: q.Tool.Input,
 	}
 	switch {
 	case q.Reply == store.YesForCall:
