@@ -3,17 +3,22 @@ package server
 import (
 	"context"
 
+	"github.com/jitissuer/jit-issuer/internal/database"
 	"github.com/jitissuer/jit-issuer/internal/gateway/tool"
 	"github.com/jitissuer/jit-issuer/internal/server/httpapi"
 	"github.com/jitissuer/jit-issuer/internal/server/mcp"
+	"github.com/jitissuer/jit-issuer/internal/server/mcp/sqltool"
 )
 
 // mountMCP offers the actions of each backend that the issuer can use itself as tools.
 func (s *Server) mountMCP(context.Context) error {
 	runners := map[string]tool.Runner{}
 	for name, b := range s.backends {
-		if runner, ok := b.(tool.Runner); ok {
-			runners[name] = runner
+		switch b := b.(type) {
+		case tool.Runner:
+			runners[name] = b
+		case database.Backend:
+			runners[name] = sqltool.Runner{Backend: b, Issuer: s.issuer}
 		}
 	}
 	server := mcp.New(mcp.Options{Config: s.config.Load, Issuer: s.issuer, Store: s.store, Sealer: s.keys, Runners: runners, Log: s.log})

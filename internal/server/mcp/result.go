@@ -22,10 +22,11 @@ const (
 // failure returns the result of a call that failed. Only a refusal's text reaches the client.
 func (c *call) failure(err error) *sdk.CallToolResult {
 	why := refusal.Of(err)
+	// An error that wraps a refusal has more to say to the operator.
+	if (why == nil || why.Message != err.Error()) && !store.IsFault(err) {
+		c.Log.Error("a tool call failed", "tool", c.tool, "session", c.caller.Token.Session, "error", err)
+	}
 	if why == nil {
-		if !store.IsFault(err) {
-			c.Log.Error("a tool call failed", "tool", c.tool, "session", c.caller.Token.Session, "error", err)
-		}
 		why = refusal.New(refusal.Unavailable, "The issuer could not carry out the call; its log says why.")
 	}
 	// The issuer's sentences are also for callers who name their own calls.
