@@ -56,6 +56,8 @@ func TestCanonical(t *testing.T) {
 	}{
 		{Arg{Type: String}, " é*", " é*", []any{5, "", nil, "a\nb", "a\x00", "a\u0085", "\xff", strings.Repeat("a", 1025), []any{"a"}}},
 		{Arg{Type: String, Pattern: "a|b"}, "b", "b", []any{"ax", "xb", "A"}},
+		{Arg{Type: Text}, "a\r\n\tb\n", "a\r\n\tb\n", []any{5, "", "a\rb", "a\x1b[2J", "a\u0085", "\xff", strings.Repeat("a", 16<<10+1)}},
+		{Arg{Type: Text, Pattern: "a"}, "a", "a", []any{"a\nb", "b\na"}},
 		{Arg{Type: Int}, 5, int64(5), []any{"5", 5.0, true, int64(1 << 53), int64(-1 << 53)}},
 		{Arg{Type: Int, Min: new(int64(1)), Max: new(int64(1))}, int64(1), int64(1), []any{0, 2}},
 		{Arg{Type: Bool}, false, false, []any{"true", 1}},
@@ -128,7 +130,7 @@ func TestValidateNamesTheKey(t *testing.T) {
 		entry interface{ Validate() error }
 	}{
 		{"name", &Arg{Name: "a-b", Type: String}},
-		{"type", &Arg{Name: "a", Type: "text"}},
+		{"type", &Arg{Name: "a", Type: "prose"}},
 		{"type", &Arg{Name: "a", Type: String, Min: new(int64(1))}},
 		{"values", &Arg{Name: "a", Type: Enum}},
 		{"values[1]", &Arg{Name: "a", Type: Enum, Values: []string{"a", ""}}},

@@ -16,7 +16,9 @@ import (
 
 const (
 	maxTextBytes = 1024
-	maxListItems = 100
+	// maxLinesBytes is for the type Text, and is less than a list of other texts may hold.
+	maxLinesBytes = 16 << 10
+	maxListItems  = 100
 	// Above maxInt, a JSON reader that uses floats would read two different integers as the same.
 	maxInt = 1<<53 - 1
 )
@@ -35,6 +37,8 @@ const (
 	Path ArgType = "path"
 	// Repo is owner/name, in lower case.
 	Repo ArgType = "repo"
+	// Text may have several lines, and tabs. No Template takes it, so a backend places it only where it says so.
+	Text ArgType = "text"
 )
 
 var (
@@ -45,7 +49,7 @@ var (
 // Arg declares one argument of an action.
 type Arg struct {
 	Name        string   `yaml:"name" doc:"The argument's name."`
-	Type        ArgType  `yaml:"type" doc:"string, int, bool, enum, path or repo."`
+	Type        ArgType  `yaml:"type" doc:"string, text, int, bool, enum, path or repo."`
 	Description string   `yaml:"description" doc:"A sentence for the model."`
 	List        bool     `yaml:"list" doc:"Take 1 to 100 values of the type, as a set."`
 	Values      []string `yaml:"values" doc:"The values of an enum."`
@@ -64,8 +68,10 @@ func (a *Arg) Validate() error {
 	switch {
 	case !argNamePattern.MatchString(a.Name):
 		return setting.Errorf("name", "%q is not an argument name; use letters, digits and '_', and start with a letter", a.Name)
-	case !slices.Contains([]ArgType{String, Int, Bool, Enum, Path, Repo}, a.Type):
-		return setting.Errorf("type", "%q is not a type; write string, int, bool, enum, path or repo, with list: true for a list", a.Type)
+	case !slices.Contains([]ArgType{String, Text, Int, Bool, Enum, Path, Repo}, a.Type):
+		return setting.Errorf("type", "%q is not a type; write string, text, int, bool, enum, path or repo, with list: true for a list", a.Type)
+	case a.Type == Text && a.List:
+		return setting.Errorf("list", "does not apply to text; use string, or several arguments")
 	case (a.Type == Enum) != (len(a.Values) > 0):
 		return setting.Errorf("values", "an enum needs values, and no other type takes them")
 	case a.Type != Int && (a.Min != nil || a.Max != nil):
@@ -187,8 +193,12 @@ func (a *Arg) canonicalText(value any) (any, error) {
 		return nil, errors.New("must be a string")
 	case s == "":
 		return nil, errors.New("must not be empty")
-	case len(s) > maxTextBytes:
-		return nil, fmt.Errorf("must be at most %d bytes", maxTextBytes)
+	case len(s) > a.maxBytes():
+		return nil, fmt.Errorf("must be at most %d bytes", a.maxBytes())
+	case a.Type == Text:
+		if !utf8.ValidString(s) || strings.ContainsFunc(strings.ReplaceAll(s, "\r\n", "\n"), isControlInText) {
+			return nil, errors.New("must be UTF-8 text, with no control characters but line breaks and tabs")
+		}
 	case !utf8.ValidString(s) || strings.ContainsFunc(s, unicode.IsControl):
 		return nil, errors.New("must be one line of UTF-8 text, with no control characters")
 	}
@@ -212,6 +222,15 @@ func (a *Arg) canonicalText(value any) (any, error) {
 	return s, err
 }
 
+func (a *Arg) maxBytes() int {
+	if a.Type == Text {
+		return maxLinesBytes
+	}
+	return maxTextBytes
+}
+
+func isControlInText(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }
+
 func checkPath(path string) error {
 	if strings.ContainsAny(path, `*?\`) || strings.Contains(path, "${") {
 		return errors.New("must be an exact path, without *, ?, ${ or a backslash")
@@ -225,7 +244,7 @@ func checkPath(path string) error {
 }
 
 func (a *Arg) schema() map[string]any {
-	s := map[string]any{"type": "string", "minLength": 1, "maxLength": maxTextBytes}
+	s := map[string]any{"type": "string", "minLength": 1, "maxLength": a.maxBytes()}
 	switch a.Type {
 	case Bool:
 		s = map[string]any{"type": "boolean"}

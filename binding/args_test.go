@@ -38,3 +38,9 @@ func FuzzArgsFromJSON(f *testing.F) {
 		}
 	})
 }
+
+func TestSeveralLinesAreShownLastAndAsOne(t *testing.T) {
+	if got, want := (Args{"body": "a\nrepo=\"x\"", "repo": "acme/api"}).String(), `repo="acme/api" body="a\nrepo=\"x\""`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}

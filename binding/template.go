@@ -14,7 +14,7 @@ type Template struct {
 	names    []string
 }
 
-// ParseTemplate reads text whose placeholders must all name arguments of action.
+// ParseTemplate reads text whose placeholders must all name arguments of action, and none of type Text.
 func ParseTemplate(text string, action *Action) (Template, error) {
 	var t Template
 	var literal strings.Builder
@@ -27,6 +27,9 @@ func ParseTemplate(text string, action *Action) (Template, error) {
 			name, after, closed := strings.Cut(rest[1:], "}")
 			if !closed || action.Arg(name) == nil {
 				return Template{}, fmt.Errorf("{%s} in %q is not an argument of %s; declare it, or write {{ and }} for literal braces", name, text, action.Name)
+			}
+			if action.Arg(name).Type == Text {
+				return Template{}, fmt.Errorf("{%s} may have several lines, so it can only be a whole value in a gateway's body or form; here, make it a string", name)
 			}
 			t.literals, t.names = append(t.literals, literal.String()), append(t.names, name)
 			literal.Reset()

@@ -95,3 +95,13 @@ func FuzzParseTemplate(f *testing.F) {
 		}
 	})
 }
+
+// Every backend places its arguments through a template, and none of their languages is safe from a line break.
+func TestNoTemplateTakesSeveralLines(t *testing.T) {
+	if _, err := ParseTemplate("{x}", taking(t, Arg{Type: Text})); err == nil {
+		t.Error("a text was placed")
+	}
+	if _, err := ParseTemplate("{x}", taking(t, Arg{Type: String})); err != nil {
+		t.Error(err)
+	}
+}

@@ -1,6 +1,7 @@
 package terminal
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
@@ -8,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/jitissuer/jit-issuer/internal/printable"
+
+	"github.com/jitissuer/jit-issuer/binding"
 )
 
 var keyCases = map[string]key{
@@ -162,5 +165,22 @@ func TestGrantsAreReadable(t *testing.T) {
 		if d, _ := time.ParseDuration(want); shortDuration(d) != want {
 			t.Errorf("%s is shown as %s", want, shortDuration(d))
 		}
+	}
+}
+
+func TestAnArgumentsLinesForgeNoRow(t *testing.T) {
+	const forged = "\n Allows        nothing"
+	call := binding.Call{Type: "comment", Args: binding.Args{"body": strings.Repeat(forged, 500), "repo": "acme/api"}}
+	grant, _ := json.Marshal(map[string]string{"body": forged})
+	p := prompt{Question: Question{Call: call.String(), Grant: string(grant)}}
+	rows := p.layout(size{80, 24})
+	labels := 0
+	for _, r := range rows {
+		if strings.HasPrefix(r.text, " Allows") || strings.Contains(r.text, "\n") {
+			labels++
+		}
+	}
+	if labels != 1 || len(rows) > 24 || !strings.Contains(rows[2].text, `repo="acme/api"`) {
+		t.Errorf("the screen has %q", rows)
 	}
 }

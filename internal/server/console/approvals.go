@@ -71,7 +71,7 @@ func (c *console) showApproval(v *visit, refused *refusal.Error) error {
 		Open, MayDecide, Hidden, Restored bool
 		Use                               approvalUse
 	}{Approval: a, Open: store.IsWaiting(a, v.now), MayDecide: v.mayApprove(a.Action),
-		Hidden: strings.ContainsFunc(argsLine(a.Args)+a.Task+a.Ref+a.AgentSays.Command+a.AgentSays.ToolCallID, printable.IsHidden)}
+		Hidden: strings.ContainsFunc(withoutLayout.Replace(argsLine(a.Args))+a.Task+a.Ref+a.AgentSays.Command+a.AgentSays.ToolCallID, printable.IsHidden)}
 	if action := v.cfg.Catalogue[a.Action]; action != nil {
 		data.Description = action.Description
 	}

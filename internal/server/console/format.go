@@ -18,10 +18,10 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
-// templateFuncs are the functions that templates may call. A template must print all untrusted text with text or
-// brief.
+// templateFuncs are the functions that templates may call. A template must print all untrusted text with text, lines
+// or brief.
 var templateFuncs = template.FuncMap{
-	"text": safeHTML, "brief": shortSafeHTML, "json": prettyJSON, "args": argsLine, "value": argValue, "limit": limitLine,
+	"text": safeHTML, "lines": safeLines, "brief": shortSafeHTML, "json": prettyJSON, "args": argsLine, "value": argValue, "limit": limitLine,
 	"stamp": formatTime, "relative": relativeTime, "span": formatDuration, "count": count, "number": number, "words": reasonInWords,
 	"seconds":    func(s float64) string { return formatDuration(time.Duration(s * float64(time.Second))) },
 	"leaseBadge": leaseBadge, "approvalBadge": approvalBadge, "eventTone": eventTone,

@@ -27,6 +27,18 @@ func safeHTML(s string) template.HTML {
 	return template.HTML(b.String()) //nolint:gosec // Every part of s was escaped.
 }
 
+// safeLines is safeHTML for an argument that is shown whole. It breaks the line where the text does, after a mark.
+func safeLines(s string) template.HTML {
+	var lines []string
+	for line := range strings.SplitSeq(strings.ReplaceAll(s, "\r\n", "\n"), "\n") {
+		lines = append(lines, string(safeHTML(line)))
+	}
+	return template.HTML(strings.Join(lines, `<mark title="A line break">↵</mark><br>`)) //nolint:gosec // Every line was escaped.
+}
+
+// withoutLayout removes the line breaks and tabs that an argument of type text may rightly hold.
+var withoutLayout = strings.NewReplacer("\r\n", "", "\n", "", "\t", "")
+
 // shortSafeHTML is safeHTML of the text's first shortTextRunes characters.
 func shortSafeHTML(s string) template.HTML {
 	if start := fmt.Sprintf("%.*s", shortTextRunes, s); start != s {

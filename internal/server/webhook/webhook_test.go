@@ -115,3 +115,10 @@ func TestAnAgentsWordsStayTextInSlack(t *testing.T) {
 		t.Error("the grant was cut without a word")
 	}
 }
+
+func TestALongTextHidesNoOtherArgumentInSlack(t *testing.T) {
+	text, err := json.Marshal(slackMessage(api.Approval{Args: binding.Args{"body": strings.Repeat("line\n", 3000), "repo": "acme/api"}}))
+	if err != nil || !strings.Contains(string(text), `Arguments: repo=\"acme/api\" body=\"line\\nline`) || !strings.Contains(string(text), "cut short") {
+		t.Errorf("%s: %v", text, err)
+	}
+}

@@ -1,0 +1,37 @@
+package console_test
+
+import (
+	"encoding/csv"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/test/servertest"
+)
+
+func TestSeveralLinesAreApprovedAsText(t *testing.T) {
+	const comment = "Thanks.\n=1+1 <script>"
+	s := start(t, servertest.Options{
+		YAML:   strings.Replace(servertest.Mail, "{name: to, type: string}", "{name: to, type: text}", 1),
+		Policy: `@approval permit (principal, action == Action::"thread.forward", resource) when { context.args.to like "Thanks.\n*" };`,
+	})
+	_, turn := s.Turn(t, nil)
+	if _, err := turn.Acquire(t.Context(), client.Call{Action: "thread.forward", Args: client.Args{"thread": "1", "to": "Thanks. No."}}); client.Reason(err) != "policy_denied" {
+		t.Errorf("the policy did not see the line break: %v", err)
+	}
+	id, outcome := s.ask(t, turn, client.Call{Action: "thread.forward", Args: client.Args{"thread": "1", "to": comment}})
+	v := s.onHost(t)
+	page := v.get("/console/approvals/"+id).wants(http.StatusOK, "Thanks.↵")
+	if strings.Contains(page.body, "<script>") || strings.Contains(page.body, "characters that do not show") || !strings.Contains(page.body, "↵</mark><br>") {
+		t.Errorf("the page is %s", page.body)
+	}
+	v.post("/console/approvals/"+id, "decision", "approve").wants(http.StatusOK, "Approved by")
+	_, err := outcome()
+	check(t, err)
+	rows := must(csv.NewReader(strings.NewReader(v.get("/console/audit/export?format=csv&event=approval.requested").body)).ReadAll())(t)
+	if args := rows[1][slices.Index(rows[0], "args")]; args != `thread="1" to="Thanks.<U+000A>=1+1 <script>"` {
+		t.Errorf("the CSV has %s", args)
+	}
+}
