@@ -23,6 +23,9 @@ func (s *Server) reach(token *Token, name, permission, level string) (*repositor
 
 func needs(permission, level string, handle func(*Server, *call, *repository) answer) func(*Server, *call) answer {
 	return func(s *Server, c *call) answer {
+		if moved := s.repositories[s.moved[c.repository()]]; moved != nil && s.repositories[c.repository()] == nil {
+			return s.redirect(c, moved)
+		}
 		repo, refusal := s.reach(c.token, c.repository(), permission, level)
 		if repo == nil {
 			return refusal
@@ -58,6 +61,7 @@ func (s *Server) getRepository(_ *call, repo *repository) answer {
 func (s *Server) listIssues(c *call, repo *repository) answer {
 	newestFirst := append([]object{}, repo.issues...)
 	slices.Reverse(newestFirst)
+	s.linkPages(c, repo, len(newestFirst))
 	return answer{http.StatusOK, page(c, newestFirst)}
 }
 
@@ -87,6 +91,30 @@ func (s *Server) getIssue(c *call, repo *repository) answer {
 	return notFound
 }
 
+func (s *Server) updateIssue(c *call, repo *repository) answer {
+	var changes object
+	issue := c.issue(repo)
+	switch {
+	case issue == nil:
+		return notFound
+	case json.Unmarshal(c.body, &changes) != nil:
+		return badJSON
+	}
+	for _, name := range []string{"title", "body", "state"} {
+		if value, given := changes[name]; given {
+			issue[name] = value
+		}
+	}
+	return answer{http.StatusOK, issue}
+}
+
+// Comments returns the comments on an issue of a repository, named in lower case.
+func (s *Server) Comments(repository string, issue int) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.repositories[repository].comments[issue])
+}
+
 func (s *Server) createComment(c *call, repo *repository) answer {
 	var req struct{ Body string }
 	issue := c.issue(repo)
@@ -99,6 +127,7 @@ func (s *Server) createComment(c *call, repo *repository) answer {
 		return failure(http.StatusUnprocessableEntity, `"body" wasn't supplied.`)
 	}
 	issue["comments"] = issue["comments"].(int) + 1
+	repo.comments[issue["number"].(int)] = append(repo.comments[issue["number"].(int)], req.Body)
 	id := s.newID()
 	return answer{http.StatusCreated, s.entity(id, fmt.Sprintf("%s/repos/%s/issues/comments/%d", s.URL, repo.fullName, id),
 		object{"body": req.Body, "issue_url": issue["url"], "user": s.userJSON("stand-in[bot]")}, "")}

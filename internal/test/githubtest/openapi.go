@@ -31,12 +31,16 @@ var (
 // It judges shape only: it accepts an empty list, and a misspelt member.
 type description struct{ *openapi3.T }
 
+// DescriptionFile returns the path of GitHub's whole OpenAPI description. It needs npm.
+func DescriptionFile(t testing.TB) string {
+	t.Helper()
+	return filepath.Join(testenv.NPM(t, "@octokit/openapi@24.0.0"), "node_modules/@octokit/openapi/generated/api.github.com.json")
+}
+
 func loadDescription(t testing.TB) *description {
 	t.Helper()
-	dir := testenv.NPM(t, "@octokit/openapi@24.0.0")
-	loadOnce.Do(func() {
-		loaded, errLoaded = readDescription(filepath.Join(dir, "node_modules/@octokit/openapi/generated/api.github.com.json"))
-	})
+	file := DescriptionFile(t)
+	loadOnce.Do(func() { loaded, errLoaded = readDescription(file) })
 	if errLoaded != nil {
 		t.Fatal(errLoaded)
 	}
@@ -75,7 +79,9 @@ func readDescription(path string) (*openapi3.T, error) {
 		}
 	}
 	for _, rt := range routes {
-		keep(whole.Paths, part.Paths, rt.path, strings.ToLower(rt.method))
+		if rt.path != graphQLPath {
+			keep(whole.Paths, part.Paths, rt.path, strings.ToLower(rt.method))
+		}
 	}
 	if data, err = json.Marshal(part); err != nil {
 		return nil, err

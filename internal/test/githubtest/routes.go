@@ -56,6 +56,9 @@ var routes = []route{
 	{"POST", "/repos/{owner}/{repo}/issues", false, needs("issues", "write", (*Server).createIssue)},
 	{"GET", "/repos/{owner}/{repo}/issues/{issue_number}", false, needs("issues", "read", (*Server).getIssue)},
 	{"POST", "/repos/{owner}/{repo}/issues/{issue_number}/comments", false, needs("issues", "write", (*Server).createComment)},
+	{"PATCH", "/repos/{owner}/{repo}/issues/{issue_number}", false, needs("issues", "write", (*Server).updateIssue)},
+	{"GET", "/repos/{owner}/{repo}/contents/{path}", false, needs("contents", "read", (*Server).getContent)},
+	{"POST", graphQLPath, false, (*Server).graphQL},
 }
 
 func (s *Server) handler() http.Handler {
@@ -65,19 +68,28 @@ func (s *Server) handler() http.Handler {
 	}
 	api := http.NewServeMux()
 	for _, rt := range routes {
-		api.HandleFunc(rt.method+" "+s.prefix()+rt.path, func(w http.ResponseWriter, r *http.Request) {
+		handle := func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(io.LimitReader(r.Body, 1<<20)) // A cut body fails to parse.
 			w.Header().Set("Content-Type", "application/json; charset=utf-8")
 			c := &call{Request: r, body: body, reply: w.Header()}
 			status, data := s.serve(rt, c)
-			if spec != nil {
+			if spec != nil && rt.path != graphQLPath {
 				if err := spec.check(rt, c, status, data); err != nil {
 					s.t.Errorf("%s %s departs from GitHub's OpenAPI description: %.2000v", rt.method, rt.path, err)
 				}
 			}
 			w.WriteHeader(status)
 			_, _ = io.Copy(w, bytes.NewReader(data)) // The client may have gone.
-		})
+		}
+		path := strings.Replace(rt.path, "{path}", "{path...}", 1)
+		api.HandleFunc(rt.method+" "+s.prefix()+path, handle)
+		// GitHub's links and redirects name a repository by its id.
+		if rest, ok := strings.CutPrefix(path, "/repos/{owner}/{repo}"); ok && !rt.asApp {
+			api.HandleFunc(rt.method+" "+s.prefix()+"/repositories/{id}"+rest, func(w http.ResponseWriter, r *http.Request) {
+				s.nameRepository(r)
+				handle(w, r)
+			})
+		}
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if match := gitPath.FindStringSubmatch(r.URL.Path); match != nil {
@@ -184,16 +196,4 @@ func (s *Server) limit(rt route, c *call) (answer, bool) {
 		}
 	}
 	return answer{}, true
-}
-
-// page returns the part of items that the query asks for.
-func page[T any](c *call, items []T) []T {
-	size, err := strconv.Atoi(c.URL.Query().Get("per_page"))
-	if err != nil || size < 1 {
-		size = 30
-	}
-	size = min(size, 100)
-	n, _ := strconv.Atoi(c.URL.Query().Get("page")) // Anything else is the first page.
-	start := min(len(items), (min(max(n, 1), len(items)+1)-1)*size)
-	return items[start:min(len(items), start+size)]
 }

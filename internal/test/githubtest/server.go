@@ -95,6 +95,8 @@ type repository struct {
 	id       int64
 	fullName string
 	issues   []object
+	comments map[int][]string
+	files    map[string]string
 }
 
 // New starts a stand-in until the test ends. It also returns the stand-in's entry
@@ -171,7 +173,7 @@ func (s *Server) Install(accepted map[string]string, repositories ...string) {
 	for _, fullName := range repositories {
 		key := strings.ToLower(fullName)
 		if s.repositories[key] == nil {
-			s.repositories[key] = &repository{id: s.newID(), fullName: fullName}
+			s.repositories[key] = &repository{id: s.newID(), fullName: fullName, comments: map[int][]string{}, files: map[string]string{}}
 		}
 		owner, _, _ := strings.Cut(fullName, "/")
 		inst := s.installationOf(owner)
@@ -210,6 +212,11 @@ func (s *Server) Rename(from, to string) {
 	delete(s.repositories, from)
 	repo.fullName, s.repositories[to], s.moved[from] = to, repo, to
 	inst.selected[slices.Index(inst.selected, from)] = to
+	for _, token := range s.tokens { // A token is for the repository, whatever its name.
+		if i := slices.Index(token.Repositories, from); i >= 0 {
+			token.Repositories[i] = to
+		}
+	}
 }
 
 // Tamper lets change alter each token as it is minted, so that it really has more
