@@ -1,0 +1,248 @@
+// Package openapi writes gateway actions for operations of an OpenAPI 3 or Swagger 2 description. It reads only the
+// one file, and of that only what the picked operations need, so a flaw elsewhere in it does no harm.
+package openapi
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/jitissuer/jit-issuer/internal/printable"
+)
+
+const (
+	// maxFileBytes is over twice the size of GitHub's description.
+	maxFileBytes = 32 << 20
+	// maxHops bounds a chain of references.
+	maxHops = 32
+)
+
+// object is a decoded JSON object. Its methods take a member of the wrong type for a missing one.
+type object map[string]any
+
+func asObject(value any) object {
+	members, _ := value.(map[string]any)
+	return members
+}
+
+func (o object) object(name string) object { return withMerged(asObject(o[name])) }
+
+func (o object) list(name string) []any {
+	items, _ := o[name].([]any)
+	return items
+}
+
+func (o object) text(name string) string {
+	text, _ := o[name].(string)
+	return text
+}
+
+func (o object) isTrue(name string) bool { return o[name] == true }
+
+func (o object) names() []string { return slices.Sorted(maps.Keys(o)) }
+
+// Description is a file that describes an API.
+type Description struct {
+	// Operations are in the order of their paths.
+	Operations []*Operation
+	root       object
+	schemes    []object
+}
+
+// Operation is one method of one path.
+type Operation struct {
+	ID      string `json:"id"`
+	Method  string `json:"method"`
+	Path    string `json:"path"`
+	Summary string `json:"summary"`
+
+	spec, pathItem object
+}
+
+// Request returns the method and the path.
+func (o *Operation) Request() string { return o.Method + " " + o.Path }
+
+// Read reads a description in JSON or YAML.
+func Read(path string) (*Description, error) {
+	if strings.Contains(path, "://") {
+		return nil, errors.New("nothing is fetched; download the description, and name the file")
+	}
+	file, err := os.Open(path) //nolint:gosec // The user names it.
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	d, err := parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return d, nil
+}
+
+func parse(data []byte) (*Description, error) {
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("it is larger than %d MiB; cut it down to the paths that you need", maxFileBytes>>20)
+	}
+	value, err := decode(bytes.TrimPrefix(data, []byte("\ufeff")))
+	if err != nil {
+		return nil, fmt.Errorf("it is neither JSON nor YAML: %.300v", err)
+	}
+	d := &Description{root: asObject(value)}
+	if !strings.HasPrefix(fmt.Sprint(d.root["openapi"]), "3") && !d.isSwagger() {
+		return nil, errors.New("it is neither OpenAPI 3 nor Swagger 2, which have the key openapi or swagger at the top")
+	}
+	d.schemes = d.securitySchemes()
+	paths := d.root.object("paths")
+	for _, path := range paths.names() {
+		// A path that is kept in another file has no operations here.
+		item, _ := d.resolve(paths[path])
+		for _, method := range []string{"get", "head", "post", "put", "patch", "delete", "options"} {
+			if spec := item.object(method); spec != nil && strings.HasPrefix(path, "/") {
+				d.Operations = append(d.Operations, &Operation{spec.text("operationId"), strings.ToUpper(method), path, sentence(spec.text("summary")), spec, item})
+			}
+		}
+	}
+	if len(d.Operations) == 0 {
+		return nil, errors.New("it has no operations; if its paths are in other files, bundle them into one")
+	}
+	return d, nil
+}
+
+func (d *Description) isSwagger() bool { return strings.HasPrefix(fmt.Sprint(d.root["swagger"]), "2") }
+
+func decode(data []byte) (value any, err error) {
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte(`{`)) {
+		err = json.Unmarshal(data, &value, jsontext.AllowDuplicateNames(true))
+		if err == nil {
+			return value, nil
+		}
+	}
+	var top yaml.Node
+	if yamlErr := yaml.Unmarshal(data, &top); yamlErr != nil {
+		return nil, errors.Join(err, yamlErr)
+	}
+	return fromYAML(&top, map[*yaml.Node]any{}), nil
+}
+
+// fromYAML converts a node as JSON would have it, with numbers as text. Aliases share their anchor's value, so they
+// cost nothing however they nest, and one inside its own anchor is null.
+func fromYAML(n *yaml.Node, anchors map[*yaml.Node]any) (value any) {
+	switch n.Kind {
+	case yaml.AliasNode:
+		return anchors[n.Alias]
+	case yaml.DocumentNode:
+		return fromYAML(n.Content[0], anchors)
+	case yaml.SequenceNode:
+		items := make([]any, len(n.Content))
+		for i, item := range n.Content {
+			items[i] = fromYAML(item, anchors)
+		}
+		value = items
+	case yaml.MappingNode:
+		members := map[string]any{}
+		for pair := range slices.Chunk(n.Content, 2) {
+			members[pair[0].Value] = fromYAML(pair[1], anchors)
+		}
+		value = members
+	case yaml.ScalarNode:
+		value = n.Value
+		if tag := n.ShortTag(); tag == "!!bool" {
+			value = strings.EqualFold(n.Value, "true")
+		} else if tag == "!!null" {
+			value = nil
+		}
+	}
+	if n.Anchor != "" {
+		anchors[n] = value
+	}
+	return value
+}
+
+// resolve returns the object that value is, or that it refers to within the file.
+func (d *Description) resolve(value any) (object, error) {
+	for range maxHops {
+		ref := asObject(value).text("$ref")
+		if ref == "" {
+			return withMerged(asObject(value)), nil
+		}
+		pointer, isLocal := strings.CutPrefix(ref, "#")
+		if !isLocal {
+			return nil, fmt.Errorf("it refers to %.200q, outside the file, and nothing is fetched; bundle the description into one file", ref)
+		}
+		pointer, _ = url.PathUnescape(pointer) // What cannot be decoded leads nowhere.
+		value = map[string]any(d.root)
+		for name := range jsontext.Pointer(pointer).Tokens() {
+			value = child(value, name)
+		}
+		if value == nil || pointer == "" {
+			return nil, fmt.Errorf("it refers to %.200q, which the file lacks", ref)
+		}
+	}
+	return nil, errors.New("its references go round in a circle")
+}
+
+func child(value any, name string) any {
+	if items, isList := value.([]any); isList {
+		if i, err := strconv.Atoi(name); err == nil && i >= 0 && i < len(items) {
+			return items[i]
+		}
+	}
+	return asObject(value)[name]
+}
+
+// withMerged applies an object's YAML merge key. Doing that only for what is used keeps reading linear.
+func withMerged(o object) object {
+	merged := o
+	pending := append(slices.Clone(o.list("<<")), o["<<"])
+	for i := 0; i < len(pending) && i < maxHops; i++ {
+		if source := asObject(pending[i]); source != nil {
+			own := merged
+			merged = maps.Clone(source)
+			maps.Copy(merged, own)
+			delete(merged, "<<")
+			pending = append(append(pending, source.list("<<")...), source["<<"])
+		}
+	}
+	return merged
+}
+
+// sentence returns the start of a description's text, on one line.
+func sentence(text string) string {
+	text, _, _ = strings.Cut(strings.TrimSpace(text), "\n")
+	if first, _, more := strings.Cut(text, ". "); more {
+		text = first + "."
+	}
+	return printable.Line(fmt.Sprintf("%.200s", strings.TrimSpace(text)))
+}
+
+// find returns the operation with an id, or with a method and a path.
+func (d *Description) find(name string) (*Operation, error) {
+	var ids []string
+	for _, o := range d.Operations {
+		if method, path, _ := strings.Cut(name, " "); name != "" && o.ID == name || strings.EqualFold(method, o.Method) && path == o.Path {
+			return o, nil
+		}
+		if strings.Contains(strings.ToLower(o.ID), strings.ToLower(name)) && len(ids) < 5 {
+			ids = append(ids, o.ID)
+		}
+	}
+	if len(ids) > 0 {
+		return nil, fmt.Errorf("the file has no operation %.80q; did you mean %.300s?", name, strings.Join(ids, " or "))
+	}
+	return nil, fmt.Errorf("the file has no operation %.80q; name the file alone to list them", name)
+}
