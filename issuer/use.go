@@ -35,6 +35,10 @@ type Use struct {
 	Proof   binding.Proof
 	// MaxUses, if not zero, is how many requests the lease may make, and makes this request count as one.
 	MaxUses int
+	// Quotas are the entries of the grant that allow the request. The first that has room is charged, and Charged, if
+	// it is not nil, is set to its Entry.
+	Quotas  []store.Quota
+	Charged *int
 	// Hold names the serving lock under which the request will be served.
 	Hold string
 }
@@ -68,14 +72,14 @@ func (i *Issuer) Use(ctx context.Context, opened *store.Lease, use Use) (until t
 			return err
 		case use.Refused != nil:
 			return refuse(use.Refused)
-		case use.MaxUses > 0 && l.Uses >= use.MaxUses:
-			return refuse(refusal.New(refusal.BudgetSpent, "This lease has had all the requests that it allows (%d); ask for a new one.", use.MaxUses))
-		case use.MaxUses > 0:
-			l.Uses++
+		}
+		counted, why := use.charge(l)
+		if why != nil {
+			return refuse(why)
 		}
 		// A fresh serving lock needs no write, unless the lease must be written anyway for its count of uses.
 		until = l.Holds[use.Hold]
-		if use.MaxUses > 0 || until.Sub(c.now) < servingLockLife-servingLockFresh {
+		if counted || until.Sub(c.now) < servingLockLife-servingLockFresh {
 			until = c.extendServingLock(l, use.Hold)
 		}
 		if len(use.Details) == 0 {
@@ -85,6 +89,30 @@ func (i *Issuer) Use(ctx context.Context, opened *store.Lease, use Use) (until t
 		return nil
 	})
 	return until, err
+}
+
+// charge counts the request against the lease's limits, against all or none, and reports whether the lease changed.
+func (use Use) charge(l *store.Lease) (counted bool, why *refusal.Error) {
+	quota, hasRoom := l.WithRoom(use.Quotas)
+	switch {
+	case use.MaxUses > 0 && l.Uses >= use.MaxUses:
+		return false, refusal.New(refusal.BudgetSpent, "This lease has had all the requests that it allows (%d); ask for a new one.", use.MaxUses)
+	case !hasRoom:
+		return false, refusal.New(refusal.BudgetSpent, "This lease has had this request as often as it allows (%d); ask for a new one.", use.Quotas[0].MaxUses)
+	}
+	if use.MaxUses > 0 {
+		l.Uses++
+	}
+	if quota.MaxUses > 0 {
+		if l.EntryUses == nil {
+			l.EntryUses = map[int]int{}
+		}
+		l.EntryUses[quota.Entry]++
+	}
+	if use.Charged != nil && len(use.Quotas) > 0 {
+		*use.Charged = quota.Entry
+	}
+	return use.MaxUses > 0 || quota.MaxUses > 0, nil
 }
 
 // RecordResult records what an upstream made of a request that Use allowed. The lease may have ended since.

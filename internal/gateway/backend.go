@@ -78,6 +78,8 @@ type handle struct {
 	// all leases share one secret.
 	Secret string `json:"secret,omitempty"`
 	GitHub []byte `json:"github,omitempty"`
+	// LinkKey signs the page links that the lease may follow.
+	LinkKey []byte `json:"link_key,omitempty"`
 }
 
 // Route returns the path at which the issuer serves the gateway with that name.
@@ -100,6 +102,9 @@ func (b *Backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	}
 	if connector, ok := scope.(protocol.Connector); ok {
 		connector.Connect(cred.Connection)
+	}
+	if h.Scope.HTTP.SignsLinks() {
+		h.LinkKey = []byte(rand.Text())
 	}
 	if h.Scope.DPoP {
 		cred.Connection["scheme"] = "DPoP"

@@ -44,7 +44,7 @@ func (b *Backend) newCall(w http.ResponseWriter, r *http.Request, l *store.Lease
 	c := &call{backend: b}
 	c.Call = protocol.Call{
 		Core: c, Writer: w, Request: r, Path: path, Lease: l, URL: b.url(), Upstream: b.config.Upstream,
-		Summary: fmt.Sprintf("%.16s %.300s", r.Method, withoutTokens(path)),
+		Summary: fmt.Sprintf("%.16s %.300s", r.Method, withoutTokens(path)), SecretParameter: b.config.SecretQuery,
 	}
 	return c
 }
@@ -73,7 +73,7 @@ func (c *call) open(stored []byte, usesDPoP bool, token string) (_ protocol.Scop
 	if (h.Secret == "") != (b.source != nil) {
 		return nil, refusal.New(refusal.InvalidToken, "The backend has changed since this token was minted; ask for a new one.")
 	}
-	c.maxUses, c.secret = h.Scope.MaxUses, secret.New(h.Secret)
+	c.maxUses, c.secret, c.LinkKey = h.Scope.MaxUses, secret.New(h.Secret), h.LinkKey
 	return scope, nil
 }
 
@@ -146,15 +146,20 @@ func (c *call) Record(use protocol.Use) error {
 	}
 	charged := issuer.Use{Hold: c.lock.name}
 	for _, detail := range use.Details {
+		if !c.sent.IsZero() { // The detail may quote an earlier reply.
+			detail = string(newRedactor(c.sent).mask([]byte(detail)))
+		}
 		charged.Details = append(charged.Details, withoutTokens(detail))
 	}
 	if use.Counts {
-		charged.MaxUses = c.maxUses
+		charged.MaxUses, charged.Quotas, charged.Charged = c.maxUses, use.Quotas, use.Charged
 	}
-	c.counted = charged.MaxUses > 0
-	until, err := c.use(charged, c.counted && c.Lease.Uses >= charged.MaxUses)
+	quota, hasRoom := c.Lease.WithRoom(charged.Quotas)
+	c.counted = c.counted || charged.MaxUses > 0 || quota.MaxUses > 0
+	until, err := c.use(charged, !hasRoom || charged.MaxUses > 0 && c.Lease.Uses >= charged.MaxUses)
 	if err == nil {
 		c.lock.extend(until)
+		c.proof = binding.Proof{} // It is used up, and a further record of this request needs none.
 	}
 	return err
 }

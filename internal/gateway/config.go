@@ -15,6 +15,7 @@ import (
 	"crypto/rand"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -45,7 +46,9 @@ type Config struct {
 	GitHub     *github.Config `yaml:"github" doc:"Mint a GitHub token for each lease, with the settings of a github backend."`
 
 	SecretHeader string   `yaml:"secret_header" doc:"The header that carries the secret upstream; Authorization by default."`
-	SecretScheme string   `yaml:"secret_scheme" doc:"The word before the secret; by default Bearer in Authorization, and none in another header."`
+	SecretScheme *string  `yaml:"secret_scheme" doc:"The word before the secret, or an empty text for none; by default Bearer in Authorization, and none in another header."`
+	SecretQuery  string   `yaml:"secret_query" doc:"The query parameter that carries the secret upstream, in place of a header."`
+	CheckPath    string   `yaml:"check_path" doc:"The path of a GET that needs the secret and changes nothing, for issuer check."`
 	ReplyHeaders []string `yaml:"reply_headers" doc:"Further headers of the upstream's replies that the agent may see."`
 
 	Git        git.Config        `yaml:"git" doc:"Settings for grants of git."`
@@ -78,7 +81,13 @@ func (c *Config) Validate() error {
 	case c.ConcurrentRequests < 0:
 		return setting.Errorf("concurrent_requests", "%d is too small; write 1 or more", c.ConcurrentRequests)
 	}
-	return c.checkHeaders()
+	if _, err := url.ParseRequestURI(c.CheckPath); c.CheckPath != "" && (err != nil || c.CheckPath[0] != '/' || strings.ContainsAny(c.CheckPath, "# ")) {
+		return setting.Errorf("check_path", "must be a percent-encoded path below upstream, such as /user")
+	}
+	if c.CheckPath != "" && c.GitHub != nil {
+		return setting.Errorf("check_path", "is not needed with github, whose app is checked; remove it")
+	}
+	return cmp.Or(c.checkSecretPlace(), c.checkReplyHeaders())
 }
 
 func (c *Config) checkSource() error {
@@ -103,17 +112,38 @@ func (c *Config) checkSource() error {
 	return nil
 }
 
-func (c *Config) checkHeaders() error {
-	c.SecretHeader = cmp.Or(http.CanonicalHeaderKey(c.SecretHeader), "Authorization")
-	if c.SecretScheme == "" && c.SecretHeader == "Authorization" {
-		c.SecretScheme = "Bearer"
+func (c *Config) checkSecretPlace() error {
+	switch {
+	case c.SecretQuery == "":
+	case c.SecretHeader != "" || c.SecretScheme != nil || c.GitHub != nil:
+		return setting.Errorf("secret_query", "takes the place of secret_header and secret_scheme, and does not suit github; remove one or the other")
+	case url.QueryEscape(c.SecretQuery) != c.SecretQuery:
+		return setting.Errorf("secret_query", "%.80q cannot carry a secret; write a name such as api_key", c.SecretQuery)
+	default:
+		return nil
 	}
+	c.SecretHeader = cmp.Or(http.CanonicalHeaderKey(c.SecretHeader), "Authorization")
 	if !protocol.IsHeaderName(c.SecretHeader) || c.SecretHeader != "Authorization" && protocol.IsReserved(c.SecretHeader) {
 		return setting.Errorf("secret_header", "%.80q cannot carry a secret; write a name such as X-Api-Key", c.SecretHeader)
 	}
-	if c.SecretScheme != "" && !protocol.IsHeaderName(c.SecretScheme) {
-		return setting.Errorf("secret_scheme", "must be one word, such as Bearer or Basic")
+	if c.scheme() != "" && !protocol.IsHeaderName(c.scheme()) {
+		return setting.Errorf("secret_scheme", `must be one word, such as Bearer or Basic, or "" for none`)
 	}
+	return nil
+}
+
+// scheme returns the word before the secret in its header, which may be none.
+func (c *Config) scheme() string {
+	switch {
+	case c.SecretScheme != nil:
+		return *c.SecretScheme
+	case c.SecretHeader == "Authorization":
+		return "Bearer"
+	}
+	return ""
+}
+
+func (c *Config) checkReplyHeaders() error {
 	for i, name := range c.ReplyHeaders {
 		c.ReplyHeaders[i] = http.CanonicalHeaderKey(name)
 		if !protocol.IsHeaderName(name) || protocol.IsReserved(c.ReplyHeaders[i]) {
@@ -133,6 +163,17 @@ func (c *Config) gitURL() string {
 
 // NewGrant implements backends.Driver.
 func (c *Config) NewGrant() backends.Grant { return &Grant{config: c} }
+
+// Validate keeps a grant off the query parameter that carries its backend's secret.
+func (g *Grant) Validate() error {
+	if g.config.SecretQuery == "" {
+		return nil
+	}
+	return g.HTTP.LeaveParameter(g.config.SecretQuery)
+}
+
+// API tells `issuer import` the upstream's base URL, and whether each grant needs a github section.
+func (c *Config) API() (upstream string, mintsAtGitHub bool) { return c.Upstream, c.GitHub != nil }
 
 // Open returns a *Backend. It reads the configured files, and does not contact the upstream.
 func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, error) {

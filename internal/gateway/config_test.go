@@ -7,20 +7,26 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/gateway"
+	"github.com/jitissuer/jit-issuer/internal/gateway/rest"
 	"github.com/jitissuer/jit-issuer/internal/test/docstest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 )
 
-const page = docstest.Page("backends/gateway.md")
+const (
+	page     = docstest.Page("backends/gateway.md")
+	httpPage = docstest.Page("backends/gateway-http.md")
+)
 
 func TestTheDocs(t *testing.T) {
 	w := start(t, page.Example(t, "thread.forward"), nil)
 	send(t, w.thread(t, "42"), "GET /threads/42", "").is(t, 200, "")
 	lease := acquire(t, w.turn, "thread.forward", client.Args{"thread": "42", "to": []string{"legal@example.com"}})
 	send(t, lease, "POST /threads/42/forward", `{"to":["legal@example.com"],"note":"See this."}`).is(t, 200, "")
-	for _, section := range []any{gateway.Config{}, gateway.Grant{}} {
-		for field := range reflect.TypeOf(section).Fields() {
+	for section, page := range map[any]docstest.Page{
+		&gateway.Config{}: page, &gateway.Grant{}: page, &rest.Grant{}: httpPage, &rest.Request{}: httpPage, &rest.Follow{}: httpPage,
+	} {
+		for field := range reflect.TypeOf(section).Elem().Fields() {
 			if key := field.Tag.Get("yaml"); key != "" && key != ",inline" && !strings.Contains(page.Text(t), "| `"+key+"` |") {
 				t.Errorf("%s has no row", key)
 			}
@@ -65,6 +71,33 @@ func TestFaultsInTheConfig(t *testing.T) {
 		{file, `method: POST, path: "/{a}", free: [body], headers: {Content-Type: application/x-www-form-urlencoded}`, "form cannot be free"},
 		{file, `method: POST, path: "/{a}", mcp: {tool: x}`, "takes the place"},
 		{file, `path: /mcp, mcp: {tool: "{a}"}`, "mcp.tool"},
+		{file + ", secret_query: key, secret_scheme: Bearer", "", "takes the place of secret_header"},
+		{file + `, secret_query: "a&b"`, "", "cannot carry a secret"},
+		{file + ", check_path: user", "", "check_path"},
+		{file + ", secret_query: key", `method: GET, path: "/{a}", free: [query.Key]`, "carries the backend's secret"},
+		{file + ", secret_query: key", `requests: [{method: GET, path: "/{a}", follow: {query: [key]}}]`, "requests[0].query: key carries"},
+		{file, `requests: []`, "write 1 to 64"},
+		{file, `method: GET, requests: [{method: GET, path: "/{a}"}]`, "move those into its entries"},
+		{file, `requests: [{method: GET, path: "/{a}"}, {method: GET, path: /x, max_uses: 0}]`, "requests[1].max_uses"},
+		{file, `requests: [{method: GET, path: /x}]`, "does not use a"},
+		{file, `method: POST, path: /x, body: {to: "{a}"}, ignore_empty: [body.to]`, "bound or free already"},
+		{file, `method: POST, path: "/{a}", ignore_empty: [body.x.y]`, "name the outer member"},
+		{file, `method: GET, path: "/{a}", repeat: [query.label]`, "repeat[0]"},
+		{file, `method: GET, path: "/{a}", any_case: [b]`, "any_case[0]"},
+		{file, `method: GET, path: "/{a}", one_segment: [b]`, "one_segment[0]"},
+		{file, `method: GET, path: "/{a}", path_escapes: '\'`, "path_escapes"},
+		{file, `method: GET, path: "/x%2F..%2F{a}"`, "only dots"},
+		{file, `method: GET, path: "/{a}", follow: {paths: ["/x*"]}`, "one whole segment"},
+		{file, `method: GET, path: /x, query: {to: "{a}"}, follow: {query: [To]}`, "could take"},
+		{file, `method: POST, path: "/{a}", follow: {query: [page]}`, "page links of a GET"},
+		{file, `method: POST, path: /x, form: {to: "{a}"}, free: [body.note]`, "is the whole body"},
+		{file, `method: POST, path: /x, form: {to: "{a}"}, free: [query.to]`, "could take"},
+		{file, `method: POST, path: /x, query: {to: "{a}"}, free: [file.to]`, "could take"},
+		{file, `method: POST, path: "/{a}", free: [form._method]`, "could take"},
+		{file, `path: /x, graphql: {query: "{me}", variables: {id: "{a}"}}`, "no variable $id"},
+		{file, `path: "/{a}", graphql: {query: "{me}", operation_name: Me}`, "no operation"},
+		{file, `path: "/{a}", graphql: {query: "{me}"}, free: [body.extensions]`, "could choose another query"},
+		{file, `path: "/{a}", graphql: {query: "{me}"}, free: [query.documentId]`, "could choose another query"},
 	} {
 		_, err := servertest.New(t, servertest.Options{YAML: "backends: [{name: b, type: gateway, " + c.backend + "}]\n" +
 			"actions: [{name: x, backend: b, args: [{name: a, type: string}], grant: {" + c.grant + "}}]\n"}).Load()

@@ -35,12 +35,7 @@ type upstream struct {
 
 func startUpstream(t testing.TB, handler http.HandlerFunc) *upstream {
 	t.Helper()
-	u := &upstream{}
-	u.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		u.mu.Lock()
-		u.arrivals = append(u.arrivals, arrival{r.Method + " " + r.RequestURI, string(body), r.Header})
-		u.mu.Unlock()
+	return startOpenUpstream(t, func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case r.Header.Get("Authorization") != "Bearer "+mailSecret:
 			w.WriteHeader(http.StatusUnauthorized)
@@ -49,6 +44,19 @@ func startUpstream(t testing.TB, handler http.HandlerFunc) *upstream {
 		default:
 			_, _ = io.WriteString(w, "ok")
 		}
+	})
+}
+
+// startOpenUpstream starts an API that leaves the secret to its handler.
+func startOpenUpstream(t testing.TB, handler http.HandlerFunc) *upstream {
+	t.Helper()
+	u := &upstream{}
+	u.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		u.mu.Lock()
+		u.arrivals = append(u.arrivals, arrival{r.Method + " " + r.RequestURI, string(body), r.Header})
+		u.mu.Unlock()
+		handler(w, r)
 	}))
 	t.Cleanup(u.Close)
 	return u

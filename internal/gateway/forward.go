@@ -10,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strings"
 	"time"
@@ -58,10 +59,7 @@ func (c *call) Send(out protocol.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	reply.Body = struct {
-		io.Reader
-		io.Closer
-	}{body, reply.Body}
+	reply.Body = closer{body, reply.Body.Close}
 	return reply, nil
 }
 
@@ -90,12 +88,18 @@ func (b *Backend) upstreamRequest(ctx context.Context, out protocol.Request, val
 			req.TransferEncoding = []string{"identity"}
 		}
 	}
-	if out.BasicUser != "" && !strings.EqualFold(b.config.SecretScheme, "Basic") {
-		sent = secret.New(base64.StdEncoding.EncodeToString([]byte(out.BasicUser + ":" + value.Reveal())))
-		req.Header.Set("Authorization", "Basic "+sent.Reveal())
-		return req, sent, nil
+	switch c := &b.config; {
+	case out.Anonymous:
+	case out.BasicUser != "" && !strings.EqualFold(c.scheme(), "Basic"):
+		value = secret.New(base64.StdEncoding.EncodeToString([]byte(out.BasicUser + ":" + value.Reveal())))
+		req.Header.Set("Authorization", "Basic "+value.Reveal())
+	case c.SecretQuery != "":
+		// It is added only here, after parsing, so that no error quotes it.
+		others := protocol.WithoutParameter(out.Query, c.SecretQuery)
+		req.URL.RawQuery = strings.TrimPrefix(others+"&"+c.SecretQuery+"="+url.QueryEscape(value.Reveal()), "&")
+	default:
+		req.Header.Set(c.SecretHeader, strings.TrimSpace(c.scheme()+" "+value.Reveal()))
 	}
-	req.Header.Set(b.config.SecretHeader, strings.TrimSpace(b.config.SecretScheme+" "+value.Reveal()))
 	return req, value, nil
 }
 

@@ -29,10 +29,8 @@ func (c *Config) forwardsReplyHeader(name string) bool {
 // Relay implements protocol.Core.
 func (c *call) Relay(reply *http.Response, adjust func(to, from http.Header)) {
 	redactor, to := newRedactor(c.sent), c.Writer.Header()
+	redactor.maskHeader(reply.Header)
 	for name, values := range reply.Header {
-		for i, value := range values {
-			values[i] = string(redactor.mask([]byte(value)))
-		}
 		if c.backend.config.forwardsReplyHeader(name) {
 			to[name] = append(to[name], values...)
 		}
@@ -50,6 +48,14 @@ func (c *call) Relay(reply *http.Response, adjust func(to, from http.Header)) {
 	if c.relayBody(reply, redactor) != nil {
 		// A reply that was cut short must not look complete.
 		panic(http.ErrAbortHandler)
+	}
+}
+
+func (r *redactor) maskHeader(header http.Header) {
+	for _, values := range header {
+		for i, value := range values {
+			values[i] = string(r.mask([]byte(value)))
+		}
 	}
 }
 

@@ -151,6 +151,8 @@ type Lease struct {
 	// name: until when each replica may go on serving the requests in flight.
 	Uses  int                  `json:"uses,omitzero"`
 	Holds map[string]time.Time `json:"holds,omitempty"`
+	// EntryUses counts the requests charged to each entry of its grant that has a Quota, by the entry's index.
+	EntryUses map[int]int `json:"entry_uses,omitempty"`
 	// StoredBytes is the size of the record as it was read, by which work and memory are bounded.
 	StoredBytes int `json:"-"`
 }
@@ -160,6 +162,19 @@ type Charge struct {
 	Session string `json:"session"`
 	Turn    int    `json:"turn,omitzero"`
 	Entry   int    `json:"entry"`
+}
+
+// Quota is how many requests one entry of a lease's grant allows. A MaxUses of zero is no bound.
+type Quota struct{ Entry, MaxUses int }
+
+// WithRoom returns the first of quotas that allows the lease another request. If there are none, nothing bounds it.
+func (l *Lease) WithRoom(quotas []Quota) (_ Quota, found bool) {
+	for _, quota := range quotas {
+		if quota.MaxUses == 0 || l.EntryUses[quota.Entry] < quota.MaxUses {
+			return quota, true
+		}
+	}
+	return Quota{}, len(quotas) == 0
 }
 
 // Alive reports whether the lease's credential may be used at now.

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"net/url"
 	"slices"
 	"strings"
 
@@ -30,6 +31,16 @@ func IsHeaderName(text string) bool { return headerName().MatchString(text) }
 
 // IsOverride reports whether a header could change a request's method or path. name must be in canonical form.
 func IsOverride(name string) bool { return slices.Contains(overrideHeaders, name) }
+
+// WithoutParameter removes a parameter from a percent-encoded query, in any letter case, and leaves the rest as it is
+// written.
+func WithoutParameter(query, name string) string {
+	return strings.Join(slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
+		written, _, _ := strings.Cut(pair, "=")
+		decoded, err := url.QueryUnescape(written)
+		return err == nil && strings.EqualFold(decoded, name)
+	}), "&")
+}
 
 // IsReserved reports whether a header is one that neither the config nor a grant may name. name must be in canonical
 // form.

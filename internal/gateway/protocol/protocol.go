@@ -41,6 +41,10 @@ type Call struct {
 	// Summary names the request in the audit log and in refusals. It starts as the method and the path. A protocol
 	// may put in something better, which is short and holds no secret.
 	Summary string
+	// LinkKey is the lease's key for signing links, if its scope signs any. All replicas have it, and the agent does not.
+	LinkKey []byte
+	// SecretParameter is the query parameter in which the core sends the secret, if it does.
+	SecretParameter string
 }
 
 // Outside returns the refusal of a request that the grant does not allow. why goes into the audit log.
@@ -78,7 +82,14 @@ type Use struct {
 	Counts bool
 	// Details, if there are any, each get an audit record, in place of the one for the call's Summary.
 	Details []string
+	// Quotas, for a use that counts, are the entries of the grant that allow it. The first that has room is charged,
+	// and Charged, if it is not nil, is set to its Entry.
+	Quotas  []Quota
+	Charged *int
 }
+
+// Quota is how many uses one entry of a grant has.
+type Quota = store.Quota
 
 // Request is a request for the upstream.
 type Request struct {
@@ -92,6 +103,8 @@ type Request struct {
 	Once bool
 	// BasicUser, if set, sends the secret as that user's password, and not as the config says.
 	BasicUser string
+	// Anonymous sends no secret. A check learns from it whether the upstream needs one.
+	Anonymous bool
 }
 
 // Sender sends a request with the upstream's secret, outside any lease.

@@ -58,7 +58,7 @@ func (r *rule) matchJSON(body jsontext.Value) ([]byte, error) {
 	// Some frameworks merge the body's members with the query's parameters.
 	for name := range members(body) {
 		if mayAlias(name, r.Query) {
-			return nil, errors.New("the body must not have a member named like a parameter of the query, or _method")
+			return nil, fmt.Errorf("the body must not have the member %+.40q, which is named like a parameter of the query, or _method", name)
 		}
 	}
 	return encodeBody(body)
@@ -79,7 +79,10 @@ func (r *rule) matchValue(location string, want, got jsontext.Value) (jsontext.V
 	case '[':
 		return r.matchList(location, want, got)
 	}
-	if scalar(want) != scalar(got) {
+	if r.GraphQL && location == "body.query" {
+		return want, matchGraphQL(want, got)
+	}
+	if scalar(want) != scalar(got) && scalar(want) != r.grantsSpelling(got) {
 		return nil, fmt.Errorf("%s must be %.200s", location, want)
 	}
 	return want, nil
@@ -94,10 +97,13 @@ func (r *rule) matchObject(location string, want, got jsontext.Value) (_ jsontex
 	// Only members that the grant names are kept, so the grant bounds this map, and the request does not.
 	given := object{}
 	for name, value := range members(got) {
-		if fixed[name] == nil && !r.isFree(memberLocation(location, name)) {
-			return nil, fmt.Errorf("%s may have only the members [%s]", location, r.names(location, names))
+		switch part := memberLocation(location, name); {
+		case slices.Contains(r.IgnoreEmpty, part) && isEmpty(value):
+		case fixed[name] == nil && !r.isFree(part):
+			return nil, r.unlisted(location, name, names)
+		default:
+			given[name] = value
 		}
-		given[name] = value
 	}
 	for _, name := range names {
 		if given[name], err = r.matchValue(memberLocation(location, name), fixed[name], given[name]); err != nil {
@@ -126,7 +132,8 @@ func (r *rule) matchList(location string, want, got jsontext.Value) (_ jsontext.
 		return nil, fmt.Errorf("%s must be %.200s", location, want)
 	}
 	if !slices.ContainsFunc(fixed, func(v jsontext.Value) bool { return v.Kind() == '{' || v.Kind() == '[' }) {
-		if !slices.Equal(sortedScalars(fixed), sortedScalars(given)) {
+		wanted := sortedTexts(fixed, scalar)
+		if !slices.Equal(wanted, sortedTexts(given, scalar)) && !slices.Equal(wanted, sortedTexts(given, r.grantsSpelling)) {
 			return nil, fmt.Errorf("%s must be %.200s", location, want)
 		}
 		return want, nil
@@ -149,10 +156,29 @@ func scalar(v jsontext.Value) string {
 	return string(v)
 }
 
-func sortedScalars(items []jsontext.Value) []string {
+// grantsSpelling is scalar, but for a string that is one of AnyCase in another letter case.
+func (r *rule) grantsSpelling(v jsontext.Value) string {
+	text := scalar(v)
+	for _, granted := range r.AnyCase {
+		if strings.EqualFold(text, `"`+granted) {
+			return `"` + granted
+		}
+	}
+	return text
+}
+
+// isEmpty reports whether v is what an SDK writes for a member that its caller has not set.
+func isEmpty(v jsontext.Value) bool {
+	if kind := v.Kind(); kind == '{' || kind == '[' {
+		return len(bytes.TrimSpace(v[1:])) == 1
+	}
+	return slices.Contains([]string{"null", `""`, "0", "false"}, string(v))
+}
+
+func sortedTexts(items []jsontext.Value, text func(jsontext.Value) string) []string {
 	texts := make([]string, len(items))
 	for i, item := range items {
-		texts[i] = scalar(item)
+		texts[i] = text(item)
 	}
 	slices.Sort(texts)
 	return texts

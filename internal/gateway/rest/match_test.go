@@ -30,10 +30,10 @@ func seed(t *testing.T) {
 // forwarding renders a grant that places an argument in the path, the query and the body.
 func forwarding(thread, text string) (s Scope, err error) {
 	action := &binding.Action{Name: "forward", Args: []binding.Arg{{Name: "thread", Type: binding.String}, {Name: "text", Type: binding.String}}}
-	g := &Grant{
+	g := &Grant{Request: Request{
 		Method: "post", Path: "/threads/{thread}/forward", Query: map[string]string{"as": "{text}"},
 		Body: map[string]any{"to": "{text}", "options": map[string]any{"copies": int64(1)}}, Free: []string{"query.page", "body.options.note"},
-	}
+	}}
 	if _, err := g.Compile(action, "Authorization"); err != nil {
 		panic(err)
 	}
@@ -92,7 +92,7 @@ var (
 
 func TestAmbiguityIsRefused(t *testing.T) {
 	s, _ := forwarding("42", "bob")
-	if out, _, err := s.match(request{"POST", goodPath, goodQuery + "&page=2", asJSON, []byte(" " + goodBody + "\r\n")}); err != nil || !staysInside(out, "42", "bob") {
+	if out, _, err := s.allow(request{"POST", goodPath, goodQuery + "&page=2", asJSON, []byte(" " + goodBody + "\r\n")}, nil); err != nil || !staysInside(out, "42", "bob") {
 		t.Fatal(out, err)
 	}
 	bad := []request{{"DELETE", goodPath, goodQuery, asJSON, []byte(goodBody)}, {"post", goodPath, goodQuery, asJSON, []byte(goodBody)}}
@@ -114,7 +114,7 @@ func TestAmbiguityIsRefused(t *testing.T) {
 		bad = append(bad, request{"POST", goodPath, goodQuery, header, []byte(goodBody)})
 	}
 	for _, in := range bad {
-		if _, _, err := s.match(in); err == nil || strings.Contains(err.Error(), "eve") {
+		if _, _, err := s.allow(in, nil); err == nil || strings.Contains(err.Error(), "eve") {
 			t.Errorf("%s %s?%s %v %s gave %v", in.method, in.path, in.query, in.header, in.body, err)
 		}
 	}
@@ -164,11 +164,11 @@ func TestNoArgumentWidensAGrant(t *testing.T) {
 			return
 		}
 		rendered++
-		if out, _, err := s.match(honest(thread, to)); err != nil || !staysInside(out, thread, to) {
+		if out, _, err := s.allow(honest(thread, to), nil); err != nil || !staysInside(out, thread, to) {
 			t.Fatalf("forwarded %s?%s %s, %v", out.path, out.query, out.body, err)
 		}
-		_, _, otherThread := s.match(honest(other, to))
-		_, _, otherText := s.match(honest(thread, other))
+		_, _, otherThread := s.allow(honest(other, to), nil)
+		_, _, otherText := s.allow(honest(thread, other), nil)
 		if (otherThread == nil) != (other == thread) || (otherText == nil) != (other == to) {
 			t.Fatalf("another call gave %v and %v", otherThread, otherText)
 		}
@@ -187,11 +187,11 @@ func FuzzMatch(f *testing.F) {
 	}
 	s, _ := forwarding("42", "bob")
 	f.Fuzz(func(t *testing.T, path, query, body string) {
-		out, _, err := s.match(request{"POST", path, query, asJSON, []byte(body)})
+		out, _, err := s.allow(request{"POST", path, query, asJSON, []byte(body)}, nil)
 		if err != nil {
 			return
 		}
-		again, _, err := s.match(out)
+		again, _, err := s.allow(out, nil)
 		if !staysInside(out, "42", "bob") || err != nil || again.query != out.query || !bytes.Equal(again.body, out.body) {
 			t.Errorf("forwarded %s?%s %s, and then %v", out.path, out.query, out.body, err)
 		}
@@ -230,7 +230,7 @@ func TestMatchingABodyTakesMemoryInProportionToIt(t *testing.T) {
 		in := request{"POST", "/", "", asJSON, []byte(c.body)}
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, _, err := c.grant.match(in)
+		_, _, err := c.grant.allow(in, nil)
 		runtime.ReadMemStats(&after)
 		times := float64(after.TotalAlloc-before.TotalAlloc) / float64(len(c.body))
 		t.Logf("%s: %.2f times the body", name, times)
@@ -256,7 +256,7 @@ func BenchmarkRefusingALargeBody(b *testing.B) {
 	in := request{"POST", goodPath, goodQuery, asJSON, []byte(`{"to":"bob"` + manyMembers() + `}`)}
 	b.ReportAllocs()
 	for b.Loop() {
-		if _, _, err := s.match(in); err == nil {
+		if _, _, err := s.allow(in, nil); err == nil {
 			b.Fatal("it was allowed")
 		}
 	}

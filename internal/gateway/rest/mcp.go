@@ -27,7 +27,7 @@ type MCP struct {
 	Arguments map[string]any `yaml:"arguments" doc:"The tool's arguments, with {placeholders} for the action's."`
 }
 
-func (g *Grant) compileMCP() error {
+func (g *Request) compileMCP() error {
 	switch {
 	case g.Method != "" || g.Body != nil || slices.Contains(g.Free, "path"):
 		return setting.Errorf("mcp", "takes the place of method and body, at one path; remove those")
@@ -43,32 +43,33 @@ func (g *Grant) compileMCP() error {
 
 // matchMCP is match for a grant of an MCP tool. Only the tool call counts as a use. The Mcp-Method and Mcp-Name
 // headers are set from the matched body, so that a server which routes by them acts on what was checked.
-func (s *Scope) matchMCP(in request) (out request, countsAsUse bool, err error) {
+func (r *rule) matchMCP(in request) (out request, countsAsUse bool, err error) {
 	var message struct {
 		Method string `json:"method"`
 	}
 	_ = json.Unmarshal(in.body, &message, jsontext.AllowDuplicateNames(true)) // Whatever is unreadable fails the match.
-	r := rule{Method: http.MethodPost, Paths: s.Paths, Query: s.Query, Headers: s.Headers}
-	r.Free = slices.DeleteFunc(slices.Clone(s.Free), func(part string) bool { return strings.HasPrefix(part, "body.") })
+	asked := *r
+	asked.Body = nil
+	asked.Free = slices.DeleteFunc(slices.Clone(r.Free), func(part string) bool { return strings.HasPrefix(part, "body.") })
 	switch {
 	case in.method == http.MethodGet:
 		return out, false, errNoEventStream
 	case in.method == http.MethodDelete && in.header.Get("Mcp-Session-Id") != "":
-		r.Method = http.MethodDelete
-		out, err = r.match(in)
+		asked.Method = http.MethodDelete
+		out, err = asked.match(in)
 		return out, false, err
 	case slices.Contains(handshakeMethods, message.Method):
-		r.Body, r.Free = []byte(`{"jsonrpc":"2.0","method":"`+message.Method+`"}`), append(r.Free, "body.id", "body.params")
+		asked.Body, asked.Free = []byte(`{"jsonrpc":"2.0","method":"`+message.Method+`"}`), append(asked.Free, "body.id", "body.params")
 	default:
-		r, countsAsUse = s.rule, true
+		asked, countsAsUse = *r, true
 	}
-	if out, err = r.match(in); err != nil {
+	if out, err = asked.match(in); err != nil {
 		return out, false, err
 	}
 	out.header.Set("Mcp-Method", message.Method)
 	out.header.Del("Mcp-Name")
 	if countsAsUse {
-		out.header.Set("Mcp-Name", s.Tool)
+		out.header.Set("Mcp-Name", r.Tool)
 	}
 	return out, countsAsUse, nil
 }

@@ -2,60 +2,69 @@ package rest
 
 import (
 	"fmt"
-	"strings"
-
-	"golang.org/x/text/unicode/norm"
 
 	"github.com/jitissuer/jit-issuer/binding"
 )
 
 // Render fills in the arguments.
 func (g *Grant) Render(args binding.Args) (s Scope, err error) {
-	s = g.fixed
-	if s.Paths, err = g.renderPaths(args); err != nil {
-		return s, err
-	}
-	s.Query = map[string][]string{}
-	for name, t := range g.query {
-		if s.Query[name], err = t.Expand(args, asIs); err != nil {
+	for i, request := range g.All() {
+		var e entry
+		if e.rule, err = request.render(args); err != nil {
 			return s, err
 		}
-	}
-	if g.body != nil {
-		body, err := mapLeaves("body", g.body, func(_ string, leaf any) (any, error) { return renderLeaf(leaf, args) })
-		if err == nil {
-			s.Body, err = encode(body)
+		if g.Requests == nil && !request.isExtended() {
+			return Scope{rule: e.rule}, nil
 		}
-		if err != nil {
-			return s, err
+		if g.Requests != nil && g.Requests[i].MaxUses != nil {
+			e.MaxUses = *g.Requests[i].MaxUses
 		}
+		s.Requests = append(s.Requests, e)
 	}
 	return s, nil
+}
+
+func (g *Request) render(args binding.Args) (r rule, err error) {
+	r = g.fixed
+	if r.Paths, err = g.renderPaths(args); err != nil {
+		return r, err
+	}
+	if r.Follow, err = g.renderFollow(args); err != nil {
+		return r, err
+	}
+	if r.Query, err = renderFields(g.query, args); err != nil {
+		return r, err
+	}
+	if r.Form, err = renderFields(g.form, args); err != nil {
+		return r, err
+	}
+	if r.Files, err = g.renderFiles(args); err != nil {
+		return r, err
+	}
+	for _, name := range g.AnyCase {
+		r.AnyCase = append(r.AnyCase, args.Texts(name)...)
+	}
+	if g.body == nil {
+		return r, nil
+	}
+	body, err := mapLeaves("body", g.body, func(_ string, leaf any) (any, error) { return renderLeaf(leaf, args) })
+	if err == nil {
+		r.Body, err = encode(body)
+	}
+	return r, err
 }
 
 // asIs is the encoder for arguments that need none yet: they are escaped later, when the upstream request is built.
 func asIs(text string) (string, error) { return text, nil }
 
-func (g *Grant) renderPaths(args binding.Args) ([]string, error) {
-	for _, name := range g.path.Names() {
-		arg := g.action.Arg(name)
-		for _, text := range args.Texts(name) {
-			switch {
-			case strings.Contains(text, "/") && arg.Type != binding.Path && arg.Type != binding.Repo:
-				return nil, fmt.Errorf("argument %s goes into a path, so it must not hold a slash", name)
-			case strings.Contains(norm.NFKC.String(text), ":") && arg.Pattern == "" && arg.Type != binding.Enum:
-				// In many APIs, /threads/42:delete is another operation than /threads/42.
-				return nil, fmt.Errorf("argument %s goes into a path, so it must not hold a colon", name)
-			}
+func renderFields(fields map[string]expander, args binding.Args) (_ map[string][]string, err error) {
+	rendered := map[string][]string{}
+	for name, expand := range fields {
+		if rendered[name], err = expand(args); err != nil {
+			return nil, err
 		}
 	}
-	paths, err := g.path.Expand(args, asIs)
-	for _, path := range paths {
-		if err := checkPath(path); err != nil {
-			return nil, fmt.Errorf("with these arguments the path %w", err)
-		}
-	}
-	return paths, err
+	return rendered, nil
 }
 
 // renderLeaf puts the arguments into one value of a compiled body.

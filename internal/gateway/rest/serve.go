@@ -2,20 +2,23 @@ package rest
 
 import (
 	"errors"
-	"net/http"
-	"strings"
+	"fmt"
 
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 )
 
+// maxMoves bounds the redirects that the gateway follows for one request.
+const maxMoves = 3
+
 // Serve implements protocol.Scope.
 func (s *Scope) Serve(call *protocol.Call) error {
-	var out request
-	var use protocol.Use
+	var in request
+	var m matched
 	err := call.ReadBody(func(body []byte) (err error) {
 		r := call.Request
-		out, use.Counts, err = s.match(request{r.Method, call.Path, r.URL.RawQuery, r.Header, body})
+		in = request{r.Method, call.Path, r.URL.RawQuery, r.Header, body}
+		m, err = s.match(in, call.LinkKey)
 		switch {
 		case errors.Is(err, errNoEventStream):
 			return refusal.New(protocol.NoEventStream, "The gateway offers no event stream apart from a call's own.")
@@ -27,24 +30,45 @@ func (s *Scope) Serve(call *protocol.Call) error {
 	if err != nil {
 		return err
 	}
+	entries, charged := s.entries(), m.entries[0]
+	use := protocol.Use{Counts: m.countsAsUse, Charged: &charged}
+	for _, i := range m.entries {
+		use.Quotas = append(use.Quotas, protocol.Quota{Entry: i, MaxUses: entries[i].MaxUses})
+	}
 	if err := call.Record(use); err != nil {
 		return err
 	}
-	reply, err := call.Send(protocol.Request{Method: out.method, Path: out.path, Query: out.query, Header: out.header, Body: out.body})
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	call.Relay(reply, func(to, _ http.Header) {
-		// Point links at the gateway, because an SDK that follows one sends its gateway token along.
-		for _, name := range []string{"Link", "Location"} {
-			for i, value := range to[name] {
-				to[name][i] = strings.ReplaceAll(value, call.Upstream+"/", call.URL+"/")
-			}
+	if charged != m.entries[0] {
+		if m.out, _, err = entries[charged].allow(in, call.LinkKey); err != nil {
+			return err
 		}
-	})
-	return nil
+	}
+	return entries[charged].forward(call, m.out)
 }
 
-// IsZero reports whether the scope allows nothing, as in the grant of another protocol.
-func (s *Scope) IsZero() bool { return len(s.Paths) == 0 }
+// forward sends a recorded request, follows it to where it has moved, and relays the answer. A move is part of the
+// same use, since the upstream did nothing else with the request.
+func (r *rule) forward(call *protocol.Call, out request) error {
+	l := &links{call: call, rule: r, sent: out, path: out.path}
+	for moves := 0; ; moves++ {
+		reply, err := call.Send(protocol.Request{Method: out.method, Path: l.path, Query: out.query, Header: out.header, Body: out.body})
+		if err != nil {
+			return err
+		}
+		var path string
+		moved := false
+		if location := reply.Header.Get("Location"); location != "" && moves < maxMoves {
+			path, moved = r.movedTo(out, reply.StatusCode, l.atUpstream(location))
+		}
+		if !moved || path == l.path {
+			defer reply.Body.Close()
+			call.Relay(reply, l.rewrite)
+			return nil
+		}
+		_ = reply.Body.Close() // Nothing of it is needed.
+		l.path = path
+		if err := call.Record(protocol.Use{Details: []string{fmt.Sprintf("%s, moved to %.300s", call.Summary, path)}}); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,133 @@
+package rest
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
+)
+
+// maxProbes bounds the grants' requests that a check tries.
+const maxProbes = 5
+
+// Trial is a protocol.Checker for all the HTTP grants of a backend, since they share one upstream and one secret.
+type Trial struct {
+	// Path is the backend's check_path. If it is set, nothing else is tried.
+	Path   string
+	Probes []protocol.Request
+}
+
+// Probes returns requests that try the upstream and change nothing: each GET without a limit on its uses whose
+// arguments have examples, and for GraphQL a query that asks for nothing.
+func (g *Grant) Probes(limited bool) (probes []protocol.Request) {
+	for i, request := range g.All() {
+		// Whoever limits a GET may know that it has an effect.
+		mayAct := limited || g.Requests != nil && g.Requests[i].MaxUses != nil
+		if request.GraphQL == nil && (request.fixed.Method != http.MethodGet || mayAct) {
+			continue
+		}
+		if probe, err := request.probe(); err == nil {
+			probes = append(probes, probe)
+		}
+	}
+	return probes
+}
+
+// Examples returns those of an action's arguments that have an example.
+func Examples(action *binding.Action) binding.Args {
+	args := binding.Args{}
+	for _, arg := range action.Args {
+		if value, err := arg.Parse(arg.Example); err == nil {
+			args[arg.Name] = value
+		}
+	}
+	return args
+}
+
+// probe fails if an argument that it needs has no example.
+func (g *Request) probe() (protocol.Request, error) {
+	args := Examples(g.action)
+	paths, err := g.renderPaths(args)
+	if err != nil {
+		return protocol.Request{}, err
+	}
+	choices, err := renderFields(g.query, args)
+	query := url.Values{}
+	for name, values := range choices {
+		query.Set(name, values[0])
+	}
+	probe := protocol.Request{Method: g.fixed.Method, Path: encodePath(paths[0]), Query: encodeQuery(query), Header: http.Header{}}
+	for name, value := range g.fixed.Headers {
+		probe.Header.Set(name, value)
+	}
+	if g.GraphQL != nil {
+		probe.Header.Set("Content-Type", "application/json")
+		probe.Body = []byte(`{"query":"{__typename}"}`)
+	}
+	return probe, err
+}
+
+// Check implements protocol.Checker. It finds nothing only if the upstream took the secret for a request that it
+// refuses without one: a page that anyone may read proves nothing.
+func (t Trial) Check(ctx context.Context, send protocol.Sender) []backends.Finding {
+	probes := append(slices.Clone(t.Probes[:min(len(t.Probes), maxProbes)]), protocol.Request{Method: http.MethodGet, Path: "/"})
+	if t.Path != "" {
+		path, query, _ := strings.Cut(t.Path, "?")
+		probes = []protocol.Request{{Method: http.MethodGet, Path: path, Query: query}}
+	}
+	fatal := func(format string, args ...any) []backends.Finding {
+		return []backends.Finding{{Fatal: true, Message: fmt.Sprintf(format, args...)}}
+	}
+	var seen []string
+	for _, probe := range probes {
+		line := probe.Method + " " + probe.Path
+		with, err := statusOf(ctx, send, probe)
+		switch {
+		case err != nil:
+			return fatal("the upstream did not answer %s: %v; check upstream, and that the service runs", line, err)
+		case with == http.StatusUnauthorized:
+			return fatal("the upstream refused the secret: %s got 401; check the secret, and how it is sent (secret_header, secret_scheme, secret_query)", line)
+		case with >= http.StatusBadGateway:
+			return fatal("the upstream is not serving: %s got %d; check that the service runs", line, with)
+		case t.Path != "" && !succeeded(with):
+			return fatal("%s got %d; check the secret and its rights, and check_path", line, with)
+		}
+		probe.Anonymous = true
+		without, err := statusOf(ctx, send, probe)
+		if err != nil {
+			return fatal("the upstream did not answer %s: %v; check upstream, and that the service runs", line, err)
+		}
+		if provesSecret(with, without) {
+			return nil
+		}
+		seen = append(seen, fmt.Sprintf("%s got %d with it and %d without", line, with, without))
+	}
+	return []backends.Finding{{Message: fmt.Sprintf("the upstream answers, but was not seen to accept the secret (%s); "+
+		"set check_path to a GET that needs it, such as /user", strings.Join(seen, "; "))}}
+}
+
+func succeeded(status int) bool {
+	return status >= http.StatusOK && status < http.StatusMultipleChoices
+}
+
+// provesSecret reports whether the statuses of one request, with the secret and without, show that it was accepted.
+// A 404 with it does not: many servers hide what a wrong secret may not see.
+func provesSecret(with, without int) bool {
+	refusals := []int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusFound, http.StatusSeeOther}
+	return succeeded(with) && slices.Contains(refusals, without)
+}
+
+func statusOf(ctx context.Context, send protocol.Sender, probe protocol.Request) (int, error) {
+	reply, err := send(ctx, probe)
+	if err != nil {
+		return 0, err
+	}
+	_ = reply.Body.Close() // Only the status matters.
+	return reply.StatusCode, nil
+}
