@@ -154,6 +154,16 @@ type Env struct {
 	// Use fails once a lease has been stopped, but cuts nothing: Revoke must see to the
 	// requests that are in flight.
 	Use func(ctx context.Context, token, request string) (handle []byte, err error)
+	// Sandbox is for a backend that starts programs of others. It may be nil.
+	Sandbox func() Sandbox
+}
+
+// Sandbox says where a program that a backend starts may keep its files, and what it must be kept from.
+type Sandbox struct {
+	// Homes is a folder that no confined agent can reach. A backend uses only the entry that has its name.
+	Homes string
+	// Hide is the issuer's own files, and Protect what the program must not change.
+	Hide, Protect []string
 }
 
 // Ledger is a backend's own durable memory, shared by all replicas. It is not

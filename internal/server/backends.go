@@ -50,6 +50,7 @@ func (s *Server) openBackends(ctx context.Context) error {
 		opened, err := b.Driver.Open(ctx, backends.Env{
 			Name: b.Name, URL: cfg.URL, Log: s.log.With("backend", b.Name), Now: s.store.Now, Ledger: backendLedger{s.store.Ledger(b.Name)},
 			Sign: s.keys.Sign, Ended: s.ended, Unwanted: s.unwanted, Use: s.useLease(b.Name),
+			Sandbox: func() backends.Sandbox { return Sandbox(s.config.Load()) },
 		})
 		if err != nil {
 			return fmt.Errorf("backend %s: %w", b.Name, err)

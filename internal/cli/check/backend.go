@@ -10,6 +10,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
@@ -45,7 +46,8 @@ func (c checker) backend(ctx context.Context, f *findings, configured config.Bac
 	}
 	b, err := configured.Driver.Open(ctx, backends.Env{
 		Name: configured.Name, URL: c.cfg.URL, Log: slog.New(slog.DiscardHandler), Now: time.Now, Ledger: noLedger{}, Sign: key.Sign,
-		Ended: func(context.Context, string, int) (bool, bool) { return false, false },
+		Ended:   func(context.Context, string, int) (bool, bool) { return false, false },
+		Sandbox: func() backends.Sandbox { return server.Sandbox(c.cfg) },
 	})
 	if err != nil {
 		f.add(Fatal, "%v", err)
