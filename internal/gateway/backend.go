@@ -13,6 +13,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/gateway/git"
+	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -46,6 +47,7 @@ type Backend struct {
 	// Exactly one of source and github is set.
 	source *secretSource
 	github backends.Backend
+	mcp    *mcpclient.Server
 	git    *git.Server
 	// replica is a random id of this instance. The names of its serving locks start with it.
 	replica string
@@ -163,6 +165,9 @@ func (b *Backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 			return "", err
 		}
 	}
+	if inFlight == nil {
+		inFlight = b.reportCutCall(ctx, &h.Scope, rev)
+	}
 	switch {
 	case inFlight != nil:
 		return "", inFlight
@@ -207,6 +212,7 @@ func (b *Backend) Close() error {
 	b.mu.Lock()
 	b.stop()
 	b.mu.Unlock()
+	b.mcp.Close()
 	b.work.Wait()
 	b.transport.CloseIdleConnections()
 	if b.github != nil {

@@ -36,7 +36,7 @@ func NewBudget(all map[string]backends.Backend) *Budget {
 	var share int64
 	for _, backend := range all {
 		if b, ok := backend.(*Backend); ok {
-			share = max(share, int64(b.config.requestsPerAgent())*requestBytes+max(bodiesPerAgent, b.config.MaxBodyBytes))
+			share = max(share, int64(b.config.requestsPerAgent())*requestBytes+max(bodiesPerAgent, b.config.MaxBodyBytes, b.config.maxResultBytes()))
 		}
 	}
 	return &Budget{memory: throttle.NewBudget(share, 2*share), parsers: throttle.NewBudget(1, parsersInAll)}

@@ -99,10 +99,8 @@ func (c *call) prepare() (why *refusal.Error) {
 		return nil
 	}
 	if b.source != nil {
-		var err error
-		if c.secret, err = b.source.get(c.Request.Context()); err != nil {
-			b.env.Log.Warn("cannot get the upstream's secret", "error", err)
-			return refusal.New(refusal.BackendUnavailable, "The gateway cannot get the upstream's secret; try again shortly.").Retry(minFetchInterval)
+		if c.secret, why = b.sharedSecret(c.Request.Context()); why != nil {
+			return why
 		}
 	}
 	if c.lock, why = b.acquireLock(c.Lease); why != nil {
@@ -117,6 +115,20 @@ func (c *call) prepare() (why *refusal.Error) {
 		b.releaseLock(c.lock)
 	})
 	return nil
+}
+
+// sharedSecret returns the secret that all the backend's leases share.
+func (b *Backend) sharedSecret(ctx context.Context) (secret.Value, *refusal.Error) {
+	value, err := b.source.get(ctx)
+	if err != nil {
+		return value, b.noSecret(err)
+	}
+	return value, nil
+}
+
+func (b *Backend) noSecret(cause error) *refusal.Error {
+	b.env.Log.Warn("cannot get the upstream's secret", "error", cause)
+	return refusal.New(refusal.BackendUnavailable, "The gateway cannot get the upstream's secret; try again shortly.").Retry(minFetchInterval)
 }
 
 // Hold implements protocol.Core.

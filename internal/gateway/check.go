@@ -27,6 +27,9 @@ const (
 
 // Check implements backends.Checker. It tries the upstream with the secret, by requests that change nothing.
 func (b *Backend) Check(ctx context.Context, actions []backends.Action) (findings []backends.Finding) {
+	if b.config.MCP != nil {
+		return b.checkMCP(ctx, actions)
+	}
 	if b.github != nil {
 		return b.checkGitHub(ctx, actions)
 	}

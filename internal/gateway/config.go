@@ -23,6 +23,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends/github"
 	"github.com/jitissuer/jit-issuer/internal/gateway/git"
 	"github.com/jitissuer/jit-issuer/internal/gateway/kubernetes"
+	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
@@ -53,6 +54,7 @@ type Config struct {
 
 	Git        git.Config        `yaml:"git" doc:"Settings for grants of git."`
 	Kubernetes kubernetes.Config `yaml:"kubernetes" doc:"Settings for grants of kubernetes."`
+	MCP        *mcpclient.Config `yaml:"mcp" doc:"Makes the upstream an MCP server, whose tools the issuer offers as its own."`
 
 	MaxBodyBytes       int64 `yaml:"max_body_bytes" doc:"The largest body of a request; 1 MiB by default, and 64 MiB at most."`
 	ConcurrentRequests int   `yaml:"concurrent_requests" doc:"Requests in flight on one replica, of which one agent may have half; 256 by default."`
@@ -60,13 +62,13 @@ type Config struct {
 
 // Validate checks the section and fills in its defaults.
 func (c *Config) Validate() error {
-	if err := c.checkSource(); err != nil {
+	if err := cmp.Or(c.checkMCP(), c.checkSource()); err != nil {
 		return err
 	}
 	if c.Upstream == "" {
 		return setting.Errorf("upstream", "is missing; write the API's base URL")
 	}
-	if err := setting.CheckURL("upstream", c.Upstream, c.AllowPlainHTTP); err != nil {
+	if err := setting.CheckURL("upstream", c.Upstream, c.AllowPlainHTTP); err != nil && !c.MCP.IsCommand() {
 		return err
 	}
 	if strings.ContainsAny(c.Upstream, "?#") {
@@ -98,7 +100,7 @@ func (c *Config) checkSource() error {
 		}
 	}
 	switch {
-	case sources != 1:
+	case sources > 1 || sources == 0 && c.MCP == nil:
 		return setting.Errorf("secret_file", "give exactly one of secret_file, vault, oauth and github, for the upstream's secret")
 	case c.OAuth != nil:
 		return setting.CheckURL("oauth.token_url", c.OAuth.TokenURL, c.AllowPlainHTTP)
@@ -193,6 +195,12 @@ func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, 
 	transport.ForceAttemptHTTP2, transport.DisableCompression = true, true
 	transport.MaxResponseHeaderBytes = 64 << 10
 	transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow, MaxReadFrameSize: 16 << 10}
+	if _, err := b.config.furtherSecrets(); err != nil {
+		return nil, err
+	}
+	if b.mcp, err = mcpclient.Open(c.MCP, env); err != nil {
+		return nil, setting.Errorf("mcp.pins", "%v", err)
+	}
 	if c.GitHub != nil {
 		b.github, err = c.GitHub.Open(ctx, env)
 		err = underKey("github", err)

@@ -12,15 +12,17 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/gateway/git"
 	"github.com/jitissuer/jit-issuer/internal/gateway/kubernetes"
+	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
 	"github.com/jitissuer/jit-issuer/internal/gateway/rest"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
-// Grant is an action's grant in the config file. It is for one protocol: HTTP, git or Kubernetes.
+// Grant is an action's grant in the config file. It is for one protocol: HTTP, git, Kubernetes or MCP.
 type Grant struct {
 	HTTP       rest.Grant       `yaml:",inline"`
 	Git        *git.Grant       `yaml:"git" doc:"Fetching from one repository, and pushing to some of its refs."`
 	Kubernetes kubernetes.Rules `yaml:"kubernetes" doc:"Rules of verbs, resources, namespaces and names, as in a Kubernetes Role."`
+	Tool       *mcpclient.Grant `yaml:"tool" doc:"One tool of a backend with mcp."`
 
 	GitHub  *GitHubGrant `yaml:"github" doc:"What the lease's GitHub token may do, on a backend with github."`
 	MaxUses *int         `yaml:"max_uses" doc:"How many requests a lease allows; any number by default."`
@@ -42,6 +44,7 @@ type renderedGrant struct {
 	HTTP       rest.Scope        `json:",inline"`
 	Git        *git.Scope        `json:"git,omitzero"`
 	Kubernetes *kubernetes.Scope `json:"kubernetes,omitzero"`
+	Tool       *mcpclient.Scope  `json:"tool,omitzero"`
 	MaxUses    int               `json:"max_uses,omitzero"`
 	DPoP       bool              `json:"dpop,omitzero"`
 	// GitHub is the rendered grant of the lease's GitHub token.
@@ -55,6 +58,13 @@ func (g *Grant) Compile(action *binding.Action) (used []string, err error) {
 	switch isGit, isKubernetes := g.Git != nil, g.Kubernetes != nil; {
 	case g.MaxUses != nil && *g.MaxUses < 1:
 		return nil, setting.Errorf("max_uses", "%d would allow nothing; write 1 or more, or remove it", *g.MaxUses)
+	case (g.Tool != nil) != (g.config.MCP != nil):
+		return nil, setting.Errorf("tool", "is needed, with the tool's name, exactly when the backend has mcp")
+	case g.Tool != nil && (isGit || isKubernetes || g.HTTP.Given() || g.DPoP):
+		return nil, setting.Errorf("tool", "is a grant by itself; put name, arguments and free inside it, and remove the other keys")
+	case g.Tool != nil:
+		used, err = g.Tool.Compile(action)
+		err = underKey("tool", err)
 	case isGit && (isKubernetes || g.HTTP.Given()):
 		return nil, setting.Errorf("git", "is a grant by itself; put the other requests in another action")
 	case isKubernetes && g.HTTP.Given():
@@ -105,6 +115,8 @@ func (g *Grant) Render(args binding.Args) (_ stdjson.RawMessage, err error) {
 		s.MaxUses = *g.MaxUses
 	}
 	switch {
+	case g.Tool != nil:
+		s.Tool, err = g.Tool.Render(args)
 	case g.Git != nil:
 		s.Git, err = g.Git.Render(args)
 	case g.Kubernetes != nil:

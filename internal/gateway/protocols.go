@@ -26,6 +26,8 @@ func (b *Backend) speaker(s *renderedGrant) (_ protocol.Scope, prefix string) {
 		return b.git.For(s.Git), gitPrefix
 	case s.Kubernetes != nil:
 		return s.Kubernetes, kubernetesPrefix
+	case s.Tool != nil:
+		return s.Tool, httpPrefix
 	case !s.HTTP.IsZero():
 		return &s.HTTP, httpPrefix
 	}

@@ -80,6 +80,8 @@ type secretSource struct {
 	fetch func(context.Context) (secret.Value, time.Duration, error)
 	close func() error
 	now   func() time.Time
+	// none is set if the upstream has no secret.
+	none bool
 
 	fetching singleflight.Group
 	mu       sync.Mutex
@@ -111,6 +113,8 @@ func (b *Backend) openSource() (*secretSource, error) {
 		}
 		client := &http.Client{Transport: b.transport, CheckRedirect: setting.NoRedirects}
 		s.fetch = func(ctx context.Context) (secret.Value, time.Duration, error) { return c.OAuth.token(ctx, client) }
+	case !c.hasSecret(): // An MCP server may need none.
+		s.none, s.fetch = true, func(context.Context) (secret.Value, time.Duration, error) { return secret.Value{}, time.Hour, nil }
 	default:
 		s.fetch = func(context.Context) (secret.Value, time.Duration, error) {
 			value, err := c.SecretFile.Secret()
@@ -151,7 +155,7 @@ func (s *secretSource) refresh(ctx context.Context) fetched {
 	defer cancel()
 	value, ttl, err := s.fetch(ctx)
 	text := value.Reveal()
-	if err == nil && (len(text) < shortestSecret || len(text) > longestSecret || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' })) {
+	if err == nil && !s.none && (len(text) < shortestSecret || len(text) > longestSecret || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' })) {
 		err = fmt.Errorf("the secret must be %d to %d characters of ASCII with no space; a word such as Bearer goes in secret_scheme", shortestSecret, longestSecret)
 	}
 	if err != nil {

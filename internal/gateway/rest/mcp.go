@@ -37,6 +37,7 @@ func (g *Request) compileMCP() error {
 	arguments, err := g.compileValue("mcp.arguments", g.MCP.Arguments)
 	g.body = map[string]any{"jsonrpc": "2.0", "method": "tools/call", "params": map[string]any{"name": g.MCP.Tool, "arguments": arguments}}
 	g.fixed.Method, g.fixed.Tool = http.MethodPost, g.MCP.Tool
+	g.input = inputOf(namesBelow(argumentsAt, g.Free))
 	g.fixed.Free = append([]string{"body.id", "body.params._meta"}, mcpHeaders...)
 	return err
 }

@@ -47,6 +47,8 @@ type Request struct {
 	aliases            []binding.Template
 	query, form, files map[string]expander
 	body               any
+	// input is the schema of what is free in an MCP tool's arguments.
+	input map[string]any
 }
 
 // expander returns the values that a text of the grant allows, for a call's arguments.

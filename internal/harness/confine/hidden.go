@@ -10,6 +10,10 @@ import (
 // maxWalk bounds the search of one hidden folder for links that lead out of it.
 const maxWalk = 2000
 
+// HomesFolder names the folder, inside a hidden one, that has the homes of confined servers. It is not searched: its
+// links are the servers' own, and lead to programs such as python, which must not be hidden with it.
+const HomesFolder = "server-homes"
+
 // hiddenSet is the set of paths to hide, each absolute and with its symbolic links resolved.
 type hiddenSet struct {
 	paths map[string]bool
@@ -60,6 +64,8 @@ func (h *hiddenSet) add(path string) {
 		}
 		switch {
 		case err != nil: // What we cannot list, the program cannot either.
+		case entry.IsDir() && entry.Name() == HomesFolder:
+			return filepath.SkipDir
 		case entry.Type()&fs.ModeSymlink != 0:
 			h.add(name)
 		case entry.Type().IsRegular():

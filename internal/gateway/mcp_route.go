@@ -1,0 +1,154 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
+	"github.com/jitissuer/jit-issuer/internal/gateway/stdio"
+	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+// shortestPart is the length from which a word inside a longer secret is masked by itself.
+const shortestPart = 16
+
+// sharedRoute returns a route with the backend's own secret, for what happens outside any lease.
+func (b *Backend) sharedRoute(ctx context.Context, principal string) (mcpclient.Route, error) {
+	value, err := b.source.get(ctx)
+	if err != nil {
+		return mcpclient.Route{}, err
+	}
+	return b.route(principal, value, b.config.endpoint())
+}
+
+// route returns a principal's way to the MCP server. value is the upstream's secret, if it has one.
+func (b *Backend) route(principal string, value secret.Value, endpoint protocol.Request) (mcpclient.Route, error) {
+	further, err := b.config.furtherSecrets()
+	if err != nil {
+		return mcpclient.Route{}, err
+	}
+	all := []secret.Value{value}
+	digest := sha256.New()
+	fmt.Fprintf(digest, "%q %q %q %q", value.Reveal(), endpoint.Path, endpoint.Query, endpoint.Header)
+	for _, name := range slices.Sorted(maps.Keys(further)) {
+		all = append(all, further[name])
+		fmt.Fprintf(digest, " %q", further[name].Reveal())
+	}
+	route := mcpclient.Route{Principal: principal, Fingerprint: [sha256.Size]byte(digest.Sum(nil)), NewMask: func() func([]byte) { return maskOf(all) }}
+	if !b.config.MCP.IsCommand() {
+		route.Send = func(req *http.Request) (*http.Response, error) { return b.sendMCP(req, endpoint, value, further) }
+		return route, nil
+	}
+	if name := b.config.MCP.SecretVariable; name != "" {
+		further[name] = value
+	}
+	route.Start = func() (*stdio.Process, error) { return b.startMCP(principal, further) }
+	return route, nil
+}
+
+// furtherSecrets reads the files of mcp.secret_env or mcp.secret_headers.
+func (c *Config) furtherSecrets() (map[string]secret.Value, error) {
+	values := map[string]secret.Value{}
+	if c.MCP == nil {
+		return values, nil
+	}
+	for key, files := range map[string]map[string]setting.File{"mcp.secret_env": c.MCP.SecretEnv, "mcp.secret_headers": c.MCP.SecretHeaders} {
+		for name, file := range files {
+			value, err := file.Secret()
+			if size := len(value.Reveal()); err == nil && (size < shortestSecret || size > longestSecret) {
+				err = fmt.Errorf("the secret in %s must be %d to %d bytes long, so that it can be redacted", file, shortestSecret, longestSecret)
+			}
+			if err != nil {
+				return nil, setting.Errorf(key+"."+name, "%v", err)
+			}
+			values[name] = value
+		}
+	}
+	return values, nil
+}
+
+// maskOf returns a function that masks secrets. A variable may hold a URL, a header or a key of several lines, so the
+// password and the long words in each are masked by themselves too.
+func maskOf(secrets []secret.Value) func([]byte) {
+	var texts []string
+	for _, value := range secrets {
+		text := value.Reveal()
+		texts = append(texts, text)
+		if address, err := url.Parse(text); err == nil {
+			password, _ := address.User.Password()
+			texts = append(texts, password)
+		}
+		for _, word := range strings.FieldsFunc(text, func(r rune) bool { return r <= ' ' || strings.ContainsRune(`"',;&?`, r) }) {
+			_, value, _ := strings.Cut(word, "=")
+			texts = append(texts, slices.DeleteFunc([]string{word, value}, func(part string) bool { return len(part) < shortestPart })...)
+		}
+	}
+	// The longest come first, or a part that has been masked would hide the whole.
+	slices.SortFunc(texts, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
+	var redactors []*redactor
+	for _, text := range slices.Compact(texts) {
+		if len(text) >= shortestSecret {
+			redactors = append(redactors, newRedactor(secret.New(text)))
+		}
+	}
+	return func(text []byte) {
+		for _, r := range redactors {
+			r.mask(text)
+		}
+	}
+}
+
+// sendMCP sends a request of the SDK to the endpoint, with the secrets. Its errors quote nothing of either.
+func (b *Backend) sendMCP(from *http.Request, out protocol.Request, value secret.Value, headers map[string]secret.Value) (*http.Response, error) {
+	fixed := out.Header
+	out.Method, out.Header, out.Anonymous = from.Method, from.Header.Clone(), value.Reveal() == ""
+	maps.Copy(out.Header, fixed)
+	for name, value := range headers {
+		out.Header.Set(name, value.Reveal())
+	}
+	if from.Body != nil {
+		out.Body, _ = io.ReadAll(from.Body) // It is in memory.
+		_ = from.Body.Close()
+	}
+	req, _, err := b.upstreamRequest(from.Context(), out, value)
+	var reply *http.Response
+	if err == nil {
+		reply, err = b.transport.RoundTrip(req)
+	}
+	if err != nil {
+		return nil, cmp.Or(from.Context().Err(), errors.New(describe(err)))
+	}
+	if reply.StatusCode == http.StatusUnauthorized && b.source != nil {
+		b.source.invalidate()
+	}
+	body, err := decoded(reply)
+	if err != nil {
+		return nil, errors.Join(err, reply.Body.Close())
+	}
+	reply.Body = closer{body, reply.Body.Close}
+	return reply, nil
+}
+
+// startMCP starts a principal's own process of the server, in a home that no other principal's has.
+func (b *Backend) startMCP(principal string, secrets map[string]secret.Value) (*stdio.Process, error) {
+	if b.env.Sandbox == nil {
+		return nil, errors.New("the issuer has not said what a server must be kept from")
+	}
+	c, sandbox, digest := b.config.MCP, b.env.Sandbox(), sha256.Sum256([]byte(principal))
+	return stdio.Start(stdio.Command{
+		Args: c.Command, Env: c.Env, Secrets: secrets, Home: filepath.Join(sandbox.Homes, b.env.Name, fmt.Sprintf("%x", digest[:16])),
+		Read: c.Read, Write: c.Write, Hide: sandbox.Hide, Protect: sandbox.Protect, AcceptGaps: c.AcceptGaps,
+	})
+}
