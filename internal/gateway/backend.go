@@ -13,6 +13,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/gateway/git"
+	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -46,6 +47,7 @@ type Backend struct {
 	// Exactly one of source and github is set.
 	source *secretSource
 	github backends.Backend
+	mcp    *mcpclient.Server
 	git    *git.Server
 	// replica is a random id of this instance. The names of its serving locks start with it.
 	replica string
@@ -78,6 +80,8 @@ type handle struct {
 	// all leases share one secret.
 	Secret string `json:"secret,omitempty"`
 	GitHub []byte `json:"github,omitempty"`
+	// LinkKey signs the page links that the lease may follow.
+	LinkKey []byte `json:"link_key,omitempty"`
 }
 
 // Route returns the path at which the issuer serves the gateway with that name.
@@ -100,6 +104,9 @@ func (b *Backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	}
 	if connector, ok := scope.(protocol.Connector); ok {
 		connector.Connect(cred.Connection)
+	}
+	if h.Scope.HTTP.SignsLinks() {
+		h.LinkKey = []byte(rand.Text())
 	}
 	if h.Scope.DPoP {
 		cred.Connection["scheme"] = "DPoP"
@@ -158,6 +165,9 @@ func (b *Backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 			return "", err
 		}
 	}
+	if inFlight == nil {
+		inFlight = b.reportCutCall(ctx, &h.Scope, rev)
+	}
 	switch {
 	case inFlight != nil:
 		return "", inFlight
@@ -202,6 +212,7 @@ func (b *Backend) Close() error {
 	b.mu.Lock()
 	b.stop()
 	b.mu.Unlock()
+	b.mcp.Close()
 	b.work.Wait()
 	b.transport.CloseIdleConnections()
 	if b.github != nil {
