@@ -38,4 +38,6 @@ type Delivery struct {
 type GitRoute struct {
 	Forge   string `json:"forge"`
 	Gateway string `json:"gateway"`
+	// Repositories are those that the lease is for.
+	Repositories []string `json:"repositories"`
 }

@@ -100,26 +100,39 @@ func GitRemote(ctx context.Context, transport, forge string, args []string) erro
 			env["GIT_TERMINAL_PROMPT"] = "0"
 		case d.GitRoute != nil:
 			args[last] = d.GitRoute.Gateway + "/" + repo + ".git"
-			if err := d.setSecrets(env, filepath.Join(filepath.Dir(brokerFolder()), tempDir)); err != nil {
-				return err
+			for name, token := range d.Secrets {
+				env[name] = token.Reveal()
+				maps.Copy(env, gitHelperConfig(d.GitOrigin, name, withoutProxy(d.GitRoute.Gateway)...))
 			}
 		}
 	}
 	return cannotRun(syscall.Exec(transport, append([]string{transport}, args...), env.list())) //nolint:gosec // The run named it.
 }
 
-// gitRouteConfig returns git's settings, as keys and values in alternation, that send all of a forge's addresses to a
-// gateway. They are for one command that holds the lease.
-func gitRouteConfig(route *backends.GitRoute) (pairs []string) {
+// gitRouteConfig returns git's settings, as keys and values in alternation, that send a forge's addresses to a gateway.
+// They are for one command that holds the lease.
+func gitRouteConfig(route *backends.GitRoute) []string {
 	if route == nil {
 		return nil
 	}
-	for _, prefix := range append(workspace.SSHPrefixes(route.Forge), route.Forge+"/") {
-		pairs = append(pairs, "url."+route.Gateway+"/.insteadOf", prefix)
-	}
-	// A proxy could not reach this machine's loopback, and must not see the token in plain text.
-	if host, err := netip.ParseAddr(hostInURL(route.Gateway)); err == nil && host.IsLoopback() || hostInURL(route.Gateway) == "localhost" {
-		pairs = append(pairs, "http."+route.Gateway+"/.proxy", "")
+	// An address that is missed must not be reached with the person's own key.
+	pairs := append(withoutProxy(route.Gateway), "protocol.ssh.allow", "never")
+	remotes, _ := exec.Command("git", "config", "--get-regexp", `^remote\..*url$`).Output() // It fails outside a repository.
+	for _, prefix := range append(workspace.SSHPrefixes(route.Forge, strings.Fields(string(remotes))...), route.Forge+"/") {
+		// The longest prefix wins, so those with a repository go before the person's own rules for the forge.
+		for _, repo := range append([]string{""}, route.Repositories...) {
+			key := "url." + route.Gateway + "/" + repo
+			pairs = append(pairs, key+".insteadOf", prefix+repo, key+".pushInsteadOf", prefix+repo)
+		}
 	}
 	return pairs
+}
+
+// withoutProxy returns git's setting to reach a gateway on loopback directly. A proxy could not, and would see the
+// token in plain text.
+func withoutProxy(gateway string) []string {
+	if host, err := netip.ParseAddr(hostInURL(gateway)); err == nil && host.IsLoopback() || hostInURL(gateway) == "localhost" {
+		return []string{"http." + gateway + "/.proxy", ""}
+	}
+	return nil
 }

@@ -52,6 +52,10 @@ func TestGitThroughAGatewayToGitea(t *testing.T) {
 	git := "http_proxy=http://127.0.0.1:1 issuer exec --action code.push --arg repo=acme/api git "
 	u.sh(0, git+"clone git@127.0.0.1:acme/api.git again; cd again; git remote set-url origin $FORGE/acme/api; git commit --allow-empty -m Two; "+git+"push origin HEAD:agent/b")
 	u.sh(1, "cd again; "+git+"push origin HEAD:main", refusal)
+	// The person's own rules, and other forms of SSH, do not lead round the gateway.
+	u.sh(1, `cd again; git config url.git@127.0.0.1:.insteadOf $FORGE/; git config url.git@127.0.0.1:.pushInsteadOf $FORGE/; `+git+"push origin HEAD:main", refusal)
+	u.sh(1, "cd api; "+git+"push origin HEAD:main", refusal)
+	u.sh(128, "cd again; "+git+"push other@127.0.0.1:acme/api HEAD:main", "transport 'ssh' not allowed")
 	u.sh(128, git+"clone $FORGE/acme/web", "the repository must be acme/api")
 
 	u.site.Stop()

@@ -2,12 +2,15 @@ package git
 
 import (
 	"net/url"
+	"strings"
 
 	"github.com/jitissuer/jit-issuer/backends"
 )
 
 // Connect implements protocol.Connector.
-func (l *lease) Connect(connection map[string]string) { connection["forge"] = l.config.URL }
+func (l *lease) Connect(connection map[string]string) {
+	connection["forge"], connection["repositories"] = l.config.URL, strings.Join(l.Repos, " ")
+}
 
 // Deliver sends git to the gateway in place of the forge. The token goes under the neutral names.
 func Deliver(cred backends.Credential) backends.Delivery {
@@ -18,6 +21,6 @@ func Deliver(cred backends.Credential) backends.Delivery {
 	}
 	return backends.Delivery{
 		GitOrigin: address.Scheme + "://" + address.Host,
-		GitRoute:  &backends.GitRoute{Forge: cred.Connection["forge"], Gateway: gateway},
+		GitRoute:  &backends.GitRoute{Forge: cred.Connection["forge"], Gateway: gateway, Repositories: strings.Fields(cred.Connection["repositories"])},
 	}
 }

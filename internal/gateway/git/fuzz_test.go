@@ -153,7 +153,7 @@ func FuzzLinks(f *testing.F) {
 			return
 		}
 		var links []objectID
-		if held.eachLink(plumbing.ComputeHash(kind, content), func(id objectID) { links = append(links, id) }) != nil {
+		if held.eachLink(plumbing.ComputeHash(kind, content), func(id objectID, _ plumbing.ObjectType) { links = append(links, id) }) != nil {
 			return
 		}
 		for _, id := range links {
@@ -177,7 +177,7 @@ func TestATreeBombIsComparedOnce(t *testing.T) {
 	expect.OK(t, err)
 	expect.OK(t, held.checkAllReachable([]objectID{id}))
 	for pattern, want := range map[string]string{"**/CODEOWNERS": "", "**/b/a/b/a": "b/a/b/a"} {
-		got, err := newPathRules([]string{pattern}).difference(newHistory(held, nil), id, objectID{})
+		got, err := newPathRules([]string{pattern}).difference(newHistory(held, nil), [2]objectID{id})
 		if err != nil || got != want || held.steps > 1000 {
 			t.Errorf("%s: got %q, %v after %d steps", pattern, got, err, held.steps)
 		}

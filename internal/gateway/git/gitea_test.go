@@ -61,6 +61,9 @@ func onlyTheGrantedRefs(r *repo) {
 		r.refused("push", "git push origin HEAD:"+ref, "may push only to refs/heads/agent/*")
 	}
 	r.refused("push", "git push origin HEAD:agent/d HEAD:main", "not sent, since refs/heads/main was refused", "may push only to")
+	r.refused("push", "git push origin HEAD:agent/gw_"+strings.Repeat("A", 26), "looks like a token")
+	r.with(r.lease("push"), 1, "git push origin $(seq -f HEAD:agent/many/%g 257)", "more than 256 refs")
+	r.allowed("push", "git push origin HEAD:agent/x-access-token; git ls-remote origin", "refs/heads/agent/x-access-token")
 	r.refused("push", "git push origin :agent/a", "may not delete")
 	r.refused("push", "git push -o repo.private=false origin HEAD:agent/d", `the push option "repo.private"`)
 	r.with(r.lease("push"), 1, "git push --signed origin HEAD:agent/d", "does not support --signed")
@@ -90,6 +93,7 @@ func whatAGrantCanAllow(r *repo) {
 	r.allowed("rewrite", "commit b; git push origin HEAD:work; git commit -q --amend -m Other; git push -f -o topic=x origin HEAD:work; git push origin :work", "[deleted]")
 	r.refused("rewrite", "git push -o other origin HEAD:work", "push option")
 	r.refused("rewrite", "git push -f origin $(git rev-list --max-parents=0 HEAD):main", `".github", which is protected`)
+	r.refused("rewrite", "git push origin :main", "may not delete the branch that holds")
 	r.allowed("tag", "git tag -am One v1; git tag v2 HEAD~1; git push origin v1 v2")
 	r.refused("tag", "commit b; git tag -f v2; git push -f origin v2", "may not move a tag")
 	r.refused("tag", "commit .github/x; git tag -am Three v3; git push origin v3", "protected")
@@ -121,13 +125,14 @@ func audit(r *repo) {
 	lease, first := r.lease("rewrite"), r.id("HEAD")
 	r.with(lease, 0, "git push origin HEAD:one; commit b; git push origin HEAD:one HEAD:two")
 	r.with(lease, 1, "git push origin HEAD:refs/tags/v1")
-	r.with(lease, 1, "git push origin :main") // Gitea keeps its default branch.
+	r.forge.API(r.t, http.MethodPost, "/repos/"+r.name+"/branch_protections", map[string]any{"rule_name": "main"}, nil)
+	r.with(lease, 1, "git push origin HEAD:main", "hook declined")
 	second, got := r.id("HEAD"), r.audit(r.t, lease)
 	for _, want := range []string{
 		fmt.Sprintf("lease.used push %s refs/heads/one %s..%s\n", r.name, first, second),
 		fmt.Sprintf("lease.used push %s refs/heads/two %s..%s\n", r.name, zero, second),
 		fmt.Sprintf("lease.result push %s refs/heads/two %s..%s: accepted by the forge\n", r.name, zero, second),
-		fmt.Sprintf("lease.result push %s refs/heads/main %s..%s: rejected by the forge: ", r.name, first, zero),
+		fmt.Sprintf("lease.result push %s refs/heads/main %s..%s: rejected by the forge: ", r.name, first, second),
 		fmt.Sprintf("denied push %s refs/tags/v1 %s..%s: ", r.name, zero, second),
 	} {
 		if !strings.Contains(got, want) {

@@ -101,7 +101,7 @@ func (h *history) peel(id objectID) (_ objectID, err error) {
 		if h.index[id].kind != plumbing.TagObject {
 			break
 		}
-		if id, err = h.tagTarget(id); err != nil {
+		if id, _, err = h.tagTarget(id); err != nil {
 			return id, err
 		}
 	}

@@ -167,18 +167,23 @@ func (o *objects) ended() error {
 }
 
 // checkAllReachable refuses a pack with an object that none of the tips leads to. The forge would store and serve it,
-// though no branch shows it and no rule was applied to it.
-func (o *objects) checkAllReachable(tips []objectID) error {
+// though no branch shows it and no rule was applied to it. A link to the wrong kind of object would hide one too.
+func (o *objects) checkAllReachable(tips []objectID) (wrongKind error) {
 	reached := make(map[objectID]struct{}, len(o.index))
 	var next []objectID
-	reach := func(id objectID) {
-		if _, seen := reached[id]; !seen && o.has(id) {
+	reach := func(id objectID, kind plumbing.ObjectType) {
+		_, seen := reached[id]
+		switch {
+		case !o.has(id):
+		case kind != plumbing.AnyObject && kind != o.index[id].kind:
+			wrongKind = fmt.Errorf("its pack has the %s %s in the place of a %s", o.index[id].kind, id, kind)
+		case !seen:
 			reached[id] = struct{}{}
 			next = append(next, id)
 		}
 	}
 	for _, tip := range tips {
-		reach(tip)
+		reach(tip, plumbing.AnyObject)
 	}
 	for len(next) > 0 {
 		id := next[len(next)-1]
@@ -187,30 +192,34 @@ func (o *objects) checkAllReachable(tips []objectID) error {
 			return err
 		}
 	}
-	if hidden := len(o.index) - len(reached); hidden > 0 {
+	if hidden := len(o.index) - len(reached); hidden > 0 && wrongKind == nil {
 		return fmt.Errorf("its pack has %d objects that belong to none of the pushed refs", hidden)
 	}
-	return nil
+	return wrongKind
 }
 
-// eachLink calls visit with every object that one refers to.
-func (o *objects) eachLink(id objectID, visit func(objectID)) error {
+// eachLink calls visit with every object that one refers to, and the kind that it must be.
+func (o *objects) eachLink(id objectID, visit func(objectID, plumbing.ObjectType)) error {
 	switch o.index[id].kind {
 	case plumbing.CommitObject:
 		c, err := o.commit(id)
-		for _, link := range append(c.parents, c.tree) {
-			visit(link)
+		visit(c.tree, plumbing.TreeObject)
+		for _, parent := range c.parents {
+			visit(parent, plumbing.CommitObject)
 		}
 		return err
 	case plumbing.TreeObject:
 		return o.eachEntry(id, func(e entry) {
-			if e.mode&modeType != modeSubmodule { // A submodule's commit is in another repository.
-				visit(e.id)
+			switch e.mode & modeType {
+			case modeFolder:
+				visit(e.id, plumbing.TreeObject)
+			case modeFile, modeLink: // A submodule's commit is in another repository.
+				visit(e.id, plumbing.BlobObject)
 			}
 		})
 	case plumbing.TagObject:
-		target, err := o.tagTarget(id)
-		visit(target)
+		target, kind, err := o.tagTarget(id)
+		visit(target, kind)
 		return err
 	}
 	return nil

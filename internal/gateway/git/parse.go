@@ -3,7 +3,9 @@ package git
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing"
 )
@@ -16,8 +18,12 @@ const (
 	modeType      = 0o170000
 	modeFolder    = 0o040000
 	modeFile      = 0o100000
+	modeLink      = 0o120000
 	modeSubmodule = 0o160000
 )
+
+// maxNameBytes is the longest name in a tree that git fsck takes.
+const maxNameBytes = 4096
 
 // parseID reads 40 hex digits in lower case.
 func parseID(text string) (objectID, bool) {
@@ -61,16 +67,19 @@ func (o *objects) commit(id objectID) (c commit, err error) {
 	return c, nil
 }
 
-func (o *objects) tagTarget(id objectID) (objectID, error) {
+// tagTarget returns the object that a tag names, and its kind.
+func (o *objects) tagTarget(id objectID) (target objectID, kind plumbing.ObjectType, err error) {
 	content, err := o.read(id, plumbing.TagObject)
 	if err != nil {
-		return objectID{}, err
+		return target, kind, err
 	}
-	target, _, ok := cutLink(content, "object")
-	if !ok {
-		return objectID{}, malformed("tag", id)
+	target, content, ok := cutLink(content, "object")
+	line, _, _ := bytes.Cut(content, []byte("\n"))
+	kind, err = plumbing.ParseObjectType(string(bytes.TrimPrefix(line, []byte("type "))))
+	if !ok || err != nil {
+		return target, kind, malformed("tag", id)
 	}
-	return target, nil
+	return target, kind, nil
 }
 
 // entry is one name in a tree.
@@ -78,6 +87,12 @@ type entry struct {
 	name string
 	mode uint64
 	id   objectID
+}
+
+// isValid refuses a mode that git would take for a submodule's, and a name that some tools would read as a path.
+func (e entry) isValid() bool {
+	return slices.Contains([]uint64{modeFolder, modeFile, modeLink, modeSubmodule}, e.mode&modeType) &&
+		e.name != "" && e.name != "." && e.name != ".." && len(e.name) <= maxNameBytes && !strings.Contains(e.name, "/")
 }
 
 // eachEntry reads a tree: for each entry, an octal mode, a space, the name, a zero byte and the id.
@@ -91,8 +106,7 @@ func (o *objects) eachEntry(tree objectID, visit func(entry)) error {
 		mode, name, _ := bytes.Cut(head, []byte(" "))
 		e := entry{name: string(name)}
 		e.mode, err = strconv.ParseUint(string(mode), 8, 16)
-		// Some tools would read a name with a slash as a path.
-		if err != nil || len(rest) < len(e.id) || e.name == "" || e.name == "." || e.name == ".." || bytes.Contains(name, []byte("/")) {
+		if err != nil || len(rest) < len(e.id) || !e.isValid() {
 			return malformed("tree", tree)
 		}
 		content = rest[copy(e.id[:], rest):]

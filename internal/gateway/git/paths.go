@@ -14,9 +14,11 @@ import (
 
 const (
 	anyFolders = "**"
-	// maxCompared bounds the pairs of trees that are remembered or waiting, and maxPathBytes how deep they lie.
-	maxCompared  = maxObjects
-	maxPathBytes = 4096
+	// maxComparedBytes bounds the memory of the folders that are being compared, of which each takes about placeBytes
+	// besides its name and patterns. maxPathBytes bounds how deep they lie.
+	maxComparedBytes = 24 << 20
+	placeBytes       = 200
+	maxPathBytes     = 4096
 )
 
 func checkPathPattern(pattern string) error {
@@ -85,7 +87,8 @@ type folders struct {
 type pathRules struct {
 	top patterns
 	// same has the pairs that are known not to differ. A small pack can name one tree in billions of places.
-	same map[folders]bool
+	same      map[folders]bool
+	sameBytes int
 }
 
 func newPathRules(protect []string) *pathRules {
@@ -115,17 +118,20 @@ func (p *place) path(name string) string {
 	return name
 }
 
-// difference returns a protected path in which two trees differ, or "". It goes down one level at a time, so that each
-// costs one request at most, and only into folders that differ.
-func (r *pathRules) difference(h *history, a, b objectID) (string, error) {
-	seen := map[folders]bool{}
+// difference returns a protected path in which some pair of trees differs, or "". It goes down all pairs together, one
+// level at a time and only into folders that differ, so that each level costs one request at most.
+func (r *pathRules) difference(h *history, pairs ...[2]objectID) (path string, _ error) {
+	seen, size := map[folders]bool{}, 0
 	var level []*place
 	visit := func(p *place) {
 		if p.a != p.b && p.patterns != "" && !r.same[p.folders] && !seen[p.folders] {
 			seen[p.folders], level = true, append(level, p)
+			size += placeBytes + len(p.name) + len(p.patterns)
 		}
 	}
-	visit(&place{folders: folders{a, b, r.top}})
+	for _, pair := range pairs {
+		visit(&place{folders: folders{pair[0], pair[1], r.top}})
+	}
 	for len(level) > 0 {
 		current := level
 		level = nil
@@ -137,16 +143,21 @@ func (r *pathRules) difference(h *history, a, b objectID) (string, error) {
 			return "", err
 		}
 		for _, p := range current {
-			if len(seen)+len(r.same) > maxCompared || p.length > maxPathBytes {
+			found, err := p.compare(h, visit)
+			if err != nil {
+				return "", err
+			}
+			if r.sameBytes+size > maxComparedBytes || p.length > maxPathBytes {
 				return "", errTooComplex
 			}
-			if path, err := p.compare(h, visit); path != "" || err != nil {
-				return path, err
-			}
+			path = cmp.Or(path, found)
 		}
 	}
-	maps.Copy(r.same, seen)
-	return "", nil
+	if path == "" {
+		maps.Copy(r.same, seen)
+		r.sameBytes += size
+	}
+	return path, nil
 }
 
 // compare returns a protected name in which the two folders differ, and gives visit their subfolders.

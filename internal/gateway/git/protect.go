@@ -37,7 +37,7 @@ func (g *guard) check(tip objectID, trusted []objectID) error {
 	if len(added.missing) > 0 {
 		return needCommits(append(added.missing, old.missing...))
 	}
-	if err := g.getTrees(added.held); err != nil {
+	if err := g.compareAll(added.held); err != nil {
 		return err
 	}
 	for _, id := range added.held {
@@ -56,17 +56,25 @@ func (g *guard) check(tip objectID, trusted []objectID) error {
 	return nil
 }
 
-// getTrees fetches, in one request, the top trees of the commits and of their parents.
-func (g *guard) getTrees(ids []objectID) error {
-	all := slices.Clone(ids)
+// compareAll compares each commit with its parents, all at once. That fetches the forge's trees in a few requests,
+// where checking one commit after another would take some for each.
+func (g *guard) compareAll(ids []objectID) error {
+	var sides []objectID
 	for _, id := range ids {
-		all = append(all, g.commits[id].parents...)
+		for _, parent := range g.commits[id].parents {
+			sides = append(sides, id, parent)
+		}
 	}
-	trees, err := g.treesOf(all...)
+	trees, err := g.treesOf(sides...)
 	if err != nil {
 		return err
 	}
-	return g.get(trees)
+	var pairs [][2]objectID
+	for pair := range slices.Chunk(trees, 2) {
+		pairs = append(pairs, [2]objectID(pair))
+	}
+	_, err = g.paths.difference(g.history, pairs...) // Whether a difference is allowed depends on the commit.
+	return err
 }
 
 func (g *guard) treesOf(ids ...objectID) (trees []objectID, err error) {
@@ -132,7 +140,7 @@ func (g *guard) checkSame(id, other objectID) error {
 		return err
 	}
 	trees = append(trees, objectID{})
-	path, err := g.paths.difference(g.history, trees[0], trees[1])
+	path, err := g.paths.difference(g.history, [2]objectID(trees))
 	if path != "" {
 		return &changeError{id, path}
 	}

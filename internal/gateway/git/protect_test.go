@@ -1,5 +1,7 @@
 package git_test
 
+import "strings"
+
 const changesCI = `changes ".github/workflows", which is protected`
 
 func protectedPaths(r *repo) {
@@ -19,6 +21,8 @@ func protectedPaths(r *repo) {
 		r.refused("guarded", "git reset -q --hard origin/agent/a; git clean -qfd; "+change+"; git push origin HEAD:agent/a HEAD:agent/new", want)
 	}
 	r.allowed("guarded", "git reset -q --hard origin/agent/a; git clean -qfd; ln -s src link; commit b; git push")
+	// Each of these commits needs other trees of the forge's.
+	r.allowed("guarded", "for round in 1 2; do for i in $(seq 40); do commit p$i/src/x/f; done; git push -q; done")
 }
 
 func protectedPathsByStealth(r *repo) {
@@ -36,6 +40,14 @@ func protectedPathsByStealth(r *repo) {
 		tree=$({ git cat-file tree origin/main; printf "$entry"; raw "$object"; } | git hash-object -w --literally -t tree --stdin)
 		git push origin $(git commit-tree -p origin/main -m Forged $tree):refs/heads/agent/forged`
 	r.refused("guarded", `entry='100644 .github/workflows/x.yml\0' object=origin/main:README.md; `+forged, "malformed")
+	// The commit that these would hide has a workflow.
+	const hide = `git checkout -q origin/main; commit .github/workflows/x.yml; object=HEAD; `
+	for mode, want := range map[string]string{"644": "malformed", "100644": "in the place of a blob", "40000": "in the place of a tree"} {
+		commit := r.local(`entry='` + mode + ` zz\0'; ` + hide + strings.Replace(forged, "git push origin", "echo", 1))[:len(zero)]
+		pack := r.local("git rev-parse " + commit + " " + commit + "^{tree} HEAD HEAD^{tree} HEAD:.github HEAD:.github/workflows HEAD:.github/workflows/x.yml | git pack-objects --stdout")
+		r.refusesByHand("guarded", update(zero, commit, "refs/heads/agent/forged")+pack, want)
+	}
+	r.refused("guarded", `entry="100644 $(printf %05000d 0)\0" object=origin/main:README.md; `+forged, "malformed")
 	r.refused("guarded", `entry='40000 .github\0' object=origin/stranger:.github; `+forged, "malformed")
 }
 

@@ -45,17 +45,22 @@ func (l *lease) servePush(call *protocol.Call, forge *forge) error {
 	}
 	body := bufio.NewReader(call.Request.Body)
 	request, err := readPushRequest(body)
-	if err != nil {
-		return call.Outside(fmt.Errorf("the push is not understood, as %w", err))
-	}
-	if len(request.updates) == 0 {
-		call.Writer.Header().Set("Content-Type", pushResult)
-		return nil
-	}
 	p := &push{lease: l, pushRequest: request, call: call, forge: forge}
 	call.Summary = p.summary()
-	if err := p.run(ctx, body); err != nil {
-		p.reject(err, body)
+	switch {
+	case err != nil:
+		why := call.Outside(fmt.Errorf("the push is not understood, as %w", err))
+		if !p.has("side-band-64k") {
+			return why
+		}
+		_ = call.Deny(why) // The push is refused whether or not that could be recorded.
+		p.answer(why, body, fatal("issuer: "+why.Message))
+	case len(p.updates) == 0:
+		call.Writer.Header().Set("Content-Type", pushResult)
+	default:
+		if err := p.run(ctx, body); err != nil {
+			p.reject(err, body)
+		}
 	}
 	return nil
 }
@@ -78,7 +83,7 @@ func (p *push) summary() string {
 	if more := len(p.updates) - len(refs); more > 0 {
 		refs = append(refs, fmt.Sprintf("%d more", more))
 	}
-	return "push " + p.forge.repo + " " + strings.Join(refs, ", ")
+	return strings.TrimSpace("push " + p.forge.repo + " " + strings.Join(refs, ", "))
 }
 
 // run returns an error only if it has not answered.
@@ -153,13 +158,8 @@ func (p *push) reject(err error, body io.Reader) {
 	if !p.recorded {
 		_ = p.call.Deny(why) // The push is refused whether or not that could be recorded.
 	}
-	// Git reads no answer until it has sent all.
-	_, _ = io.CopyN(io.Discard, body, p.config.MaxPackBytes)
 	culprit, _ := errors.AsType[*refError](err)
-	header := p.call.Writer.Header()
-	header.Set("Content-Type", pushResult)
-	header.Set(protocol.RefusalHeader, string(why.Reason))
-	_, _ = p.call.Writer.Write(p.rejection(func(u update) string { //nolint:gosec // It is no page. The write fails only if git has gone.
+	p.answer(why, body, p.rejection(func(u update) string {
 		switch {
 		case culprit == nil || refusal.Of(err) != nil:
 			return strings.TrimPrefix(why.Message, p.call.Summary+": ")
@@ -168,4 +168,13 @@ func (p *push) reject(err error, body io.Reader) {
 		}
 		return "issuer: not sent, since " + culprit.ref + " was refused"
 	}))
+}
+
+func (p *push) answer(why *refusal.Error, body io.Reader, reply []byte) {
+	// Git reads no answer until it has sent all.
+	_, _ = io.CopyN(io.Discard, body, p.config.MaxPackBytes)
+	header := p.call.Writer.Header()
+	header.Set("Content-Type", pushResult)
+	header.Set(protocol.RefusalHeader, string(why.Reason))
+	_, _ = p.call.Writer.Write(reply) //nolint:gosec // It is no page. The write fails only if git has gone.
 }

@@ -27,6 +27,13 @@ func (p *pushRequest) rejection(reason func(update) string) []byte {
 	return banded.Bytes()
 }
 
+// fatal returns a reply that makes git print text and give up, for a push whose refs are not all known.
+func fatal(text string) []byte {
+	var m message
+	m.section(string(rune(bandError)) + text)
+	return m.Bytes()
+}
+
 // outcomes reads the forge's reply, and says for each update what became of it.
 func (p *pushRequest) outcomes(reply []byte) []string {
 	var r io.Reader = bytes.NewReader(reply)

@@ -40,6 +40,7 @@ func (p *pushRequest) hasPack() bool {
 
 // readPushRequest reads up to the pack. It is stricter than git's own server, and skips no line that it does not know,
 // since a signed push has its commands inside such lines. A request with no update is git's probe before a large push.
+// With an error it returns as much as it has read.
 func readPushRequest(r io.Reader) (*pushRequest, error) {
 	p := &pushRequest{}
 	for shallow := 0; ; {
@@ -47,7 +48,7 @@ func readPushRequest(r io.Reader) (*pushRequest, error) {
 		line := next.line()
 		switch {
 		case err != nil || next.mark == delimiter || len(line) > maxLineBytes:
-			return nil, errPacket
+			return p, errPacket
 		case next.mark == flush:
 			return p, p.readOptions(r)
 		case strings.HasPrefix(line, "shallow ") && len(p.updates) == 0 && shallow < maxShallow:
@@ -56,7 +57,7 @@ func readPushRequest(r io.Reader) (*pushRequest, error) {
 			shallow++
 		default:
 			if err := p.addUpdate(line); err != nil {
-				return nil, err
+				return p, err
 			}
 		}
 	}

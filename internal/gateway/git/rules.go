@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 )
 
 // allowsCommands makes the checks that need no object, so that most refusals cost little.
@@ -14,6 +16,8 @@ func (s *Scope) allowsCommands(p *pushRequest) error {
 		switch {
 		case !matchesAny(s.Push, u.ref):
 			why = fmt.Errorf("this lease may push only to %.300s", strings.Join(s.Push, " or "))
+		case protocol.WithoutTokens(u.ref) != u.ref:
+			why = errors.New("the name looks like a token, so the audit log could not show it")
 		case u.new.IsZero() && !s.Delete:
 			why = errors.New("this lease may not delete a ref")
 		case strings.HasPrefix(u.ref, tags) && !u.old.IsZero() && !s.Force:
@@ -59,12 +63,15 @@ func (s *Scope) allowsObjects(updates []update, held *objects, forge *forge) err
 
 // allowsUpdate checks one update of a ref that is now at current. The forge checks again that it is still there.
 func (s *Scope) allowsUpdate(u update, current ref, base ref, h *history) error {
+	isBase := u.ref == s.Base || u.ref == base.target
 	switch {
 	case current.target != "":
 		return errors.New("the ref is symbolic at the forge, so the push would move another")
 	case current.id != u.old:
 		// A forge deletes a ref whatever old says, and the audit log must have the true one.
 		return errors.New("the ref has moved at the forge; fetch first")
+	case u.new.IsZero() && isBase:
+		return errors.New("this lease may not delete the branch that holds the protected paths")
 	case u.new.IsZero():
 		return nil
 	}
@@ -86,7 +93,7 @@ func (s *Scope) allowsUpdate(u update, current ref, base ref, h *history) error 
 	}
 	trusted = slices.DeleteFunc(trusted, objectID.IsZero)
 	guard := &guard{history: h, paths: newPathRules(s.Protect)}
-	if !u.old.IsZero() && (u.ref == s.Base || u.ref == base.target) && s.Force {
+	if !u.old.IsZero() && isBase && s.Force {
 		// The base's earlier commits are trusted, so without this it could be wound back to other protected files.
 		if err := h.prove(func() error { return guard.checkSame(tip, u.old) }); err != nil {
 			return err
