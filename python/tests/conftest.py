@@ -21,6 +21,7 @@ class Site:
         self.folder, self.url = folder, urls["issuer"]
         self._key, self.http = Key.load(folder / "key.pem"), httpx.Client(trust_env=False)
         self.stranger = urls["stranger"]  # It speaks TLS, and is no issuer.
+        self.bystander = urls["bystander"]  # Its /count says how many other requests it has had.
         self.approvals: list[Call] = []
 
     def agent(self, name: str = "mailbot") -> Secret:
