@@ -61,6 +61,10 @@ def test_the_manual(site: Site, client: Client) -> None:
     site.check_manual("OpenAI Agents SDK", client=client, model=Scripted(("read_thread", "a", {"thread": "42"})))
 
 
+def test_the_manual_on_gateways(site: Site, client: Client) -> None:
+    site.check_manual("Calling a gateway", client=client)
+
+
 def test_parallel_calls_get_a_lease_each_and_a_denial_is_a_sentence(site: Site, session: Session, turn: Turn) -> None:
     together = asyncio.Barrier(2)
 

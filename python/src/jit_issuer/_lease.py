@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+import httpx
+
 from . import _flows
 from ._flows import Flow, Json
 from ._secret import InMemoryOnly, Secret
+from ._service import Service
 from ._transport import Transport
 
 # How long the issuer may wait for a revocation before it answers: enough for a database login or a GitHub token.
@@ -66,6 +69,26 @@ class Lease(InMemoryOnly):
     async def arelease(self) -> None:
         await self._transport.aend(self._release())
 
+    def http_client(self, **options: Any) -> httpx.Client:
+        """Return a client for the service at `connection["url"]`, which is its base URL. `options` are httpx's.
+
+        It sends the token, with a new proof if the service is a gateway that has dpop set. A request
+        or a redirect that leads outside that URL raises ValueError, unsent. Close it after use.
+        """
+        service = self._service()
+        return httpx.Client(**service.client_options(options, service.sign))
+
+    def async_http_client(self, **options: Any) -> httpx.AsyncClient:
+        service = self._service()
+        return httpx.AsyncClient(**service.client_options(options, service.asign))
+
+    def headers(self, method: str, url: str) -> dict[str, str]:
+        """Return the headers of one request, for another HTTP library. Have that follow no redirect.
+
+        They hold the token. A URL outside `connection["url"]` raises ValueError.
+        """
+        return self._service().headers(method, httpx.URL(url))
+
     def __repr__(self) -> str:
         return f"<Lease {self.id} of a {self.backend_type} backend>"
 
@@ -73,6 +96,9 @@ class Lease(InMemoryOnly):
         reply = yield from _flows.end(_flows.REVOKE_PATH, form={"token": self._access_token, "wait": _RELEASE_WAIT})
         self.caveat = reply.get("caveat")
         return reply
+
+    def _service(self) -> Service:
+        return Service(self._transport, self.credential.get("token"), self.connection)
 
     def _secrets(self) -> list[Secret]:
         return [self._access_token, *(value for name, value in self.credential.items() if name not in _PUBLIC_FIELDS)]

@@ -50,14 +50,14 @@ class Transport:
             ssl_context = (
                 httpx.create_ssl_context() if parts.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             )
-        self._options: Json = {
+        self.options: Json = {
             "verify": ssl_context,
             "proxy": proxy,
             "trust_env": not local,
             # With a limit, calls that wait for approvals could hold a release up.
             "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
         }
-        self._pool = httpx.Client(**self._options)
+        self._pool = httpx.Client(**self.options)
         # A connection belongs to the event loop that opened it.
         self._async_pools: dict[asyncio.AbstractEventLoop, httpx.AsyncClient] = {}
         self._lock = threading.Lock()
@@ -140,7 +140,7 @@ class Transport:
         with self._lock:
             if loop not in self._async_pools:
                 self._async_pools = {other: pool for other, pool in self._async_pools.items() if not other.is_closed()}
-                self._async_pools[loop] = httpx.AsyncClient(**self._options)
+                self._async_pools[loop] = httpx.AsyncClient(**self.options)
             return self._async_pools[loop]
 
     def _send(self, request: Request) -> Json | IssuerError:
