@@ -20,6 +20,7 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/harness/signing"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
@@ -104,6 +105,8 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 	var deliveries []delivery
 	var releases []broker.Release
 	defer func() { releaseAll(releases) }()
+	var proxy signing.Proxy // A broker's leases need none: it has the key, and signs for them itself.
+	defer proxy.Close()
 	err = caught.interruptible(ctx, func(ctx context.Context) error {
 		for _, request := range opts.Requests {
 			request.Command = opts.Command
@@ -112,12 +115,16 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 				return err
 			}
 			releases = append(releases, release)
+			if lease, err = proxy.Front(lease); err != nil {
+				return fmt.Errorf("%s: %w", request.Action, err)
+			}
 			d, err := deliveryOf(lease)
 			if err != nil {
 				return err
 			}
 			deliveries = append(deliveries, d)
 			network.allowBackend(d)
+			d.bypassProxies(env)
 		}
 		return nil
 	})

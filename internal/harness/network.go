@@ -13,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/egress"
+	"github.com/jitissuer/jit-issuer/internal/harness/signing"
 )
 
 var (
@@ -133,6 +134,24 @@ func (o ConfineOptions) passOnProxies(env environment) (ports []uint16) {
 			"or use --allow-host, with which issuer logs in to the proxy for it", strings.Join(withheld, ","))
 	}
 	return ports
+}
+
+// bypassProxies keeps a tool from sending its requests for the signing proxy to the user's own, which would see the
+// secret and could not reach this machine's loopback.
+func (d delivery) bypassProxies(env environment) {
+	proxied := slices.ContainsFunc(proxyVars, func(name string) bool { return env[name] != "" })
+	if !proxied || !signing.IsSecret(d.Secrets["ISSUER_ACCESS_TOKEN"]) {
+		return
+	}
+	// Tools differ in which of the two they read first, so one that is new repeats the other.
+	either := cmp.Or(env["no_proxy"], env["NO_PROXY"])
+	for _, name := range noProxyVars {
+		list := cmp.Or(env[name], either)
+		if list != "*" && !slices.Contains(strings.Split(list, ","), signing.Host) {
+			list = strings.TrimPrefix(list+","+signing.Host, ",")
+		}
+		env[name] = list
+	}
 }
 
 // allowBackend lets the child reach a lease's backend, from now until the child ends.

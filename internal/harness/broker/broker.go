@@ -20,6 +20,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/process"
+	"github.com/jitissuer/jit-issuer/internal/harness/signing"
 	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 )
@@ -52,6 +53,8 @@ type Broker struct {
 	// folder is opened before the agent starts, so that no link of the agent's can lead a write out of it.
 	folder   *os.Root
 	password string
+	// proxy signs for the leases that need the session's key.
+	proxy signing.Proxy
 	// serving ends when the broker stops, which then waits for work.
 	serving context.Context
 	work    sync.WaitGroup
@@ -102,6 +105,7 @@ func (b *Broker) Start(ctx context.Context, session *client.Session, dir string)
 		cancel()
 		_ = listener.Close() // Nothing was written to it.
 		b.work.Wait()
+		b.proxy.Close()
 		_ = b.folder.Close() // It is only a handle.
 	}, nil
 }

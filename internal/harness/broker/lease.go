@@ -39,13 +39,24 @@ func (b *Broker) serveLease(c *caller) {
 		c.send(replyOf(nil, err))
 		return
 	}
-	if b.OnLease != nil {
-		b.OnLease(got.Lease)
-	}
-	c.send(reply{Lease: (*wireLease)(got.Lease), Action: got.call.Action, Held: !got.shared})
 	if !got.shared {
 		defer leave()
+	}
+	handed, err := b.proxy.Front(got.Lease)
+	if err != nil {
+		if !got.shared {
+			_ = got.Release(b.serving) // Nobody has its credential.
+		}
+		c.send(replyOf(nil, err))
+		return
+	}
+	if b.OnLease != nil {
+		b.OnLease(handed)
+	}
+	c.send(reply{Lease: (*wireLease)(handed), Action: got.call.Action, Held: !got.shared})
+	if !got.shared {
 		<-c.gone.Done()
+		b.proxy.Withdraw(got.Lease)
 		released := replyOf(nil, got.Release(b.serving))
 		released.Caveat = got.Caveat()
 		c.send(released)
