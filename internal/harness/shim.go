@@ -36,6 +36,7 @@ func Shim(ctx context.Context, args []string) error {
 		return err
 	}
 	maps.Copy(env, d.settings())
+	d.bypassProxies(env)
 	switch {
 	case d.release == nil && args[0] == "aws": // It needs only the region and endpoint: credential_process renews its keys.
 		env[toolmap.ActionVar] = d.action
