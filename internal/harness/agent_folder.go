@@ -25,7 +25,12 @@ func (l *launch) setUpAgentFolder(settings *profile.Settings) error {
 	if err != nil {
 		return err
 	}
-	if err := settings.Prepare(folder); err != nil {
+	root, err := os.OpenRoot(folder)
+	if err != nil {
+		return err
+	}
+	l.cleanups = append(l.cleanups, func() { _ = root.Close() }) // It is only a handle.
+	if err := settings.Prepare(root); err != nil {
 		return err
 	}
 	if len(settings.Doubted) > 0 {
@@ -39,13 +44,13 @@ func (l *launch) setUpAgentFolder(settings *profile.Settings) error {
 	var work sync.WaitGroup
 	work.Go(func() {
 		for sleep.For(ctx, shareLoginEvery) == nil {
-			_ = settings.ShareLogin(folder) // The last call reports.
+			_ = settings.ShareLogin(root) // The last call reports.
 		}
 	})
 	l.cleanups = append(l.cleanups, func() {
 		stop()
 		work.Wait()
-		if err := settings.ShareLogin(folder); err != nil {
+		if err := settings.ShareLogin(root); err != nil {
 			notice("if the agent renewed its login, yours is out of date: %v", err)
 		}
 	})

@@ -82,3 +82,13 @@ func TestReadKeepsARepositoryReadOnly(t *testing.T) {
 	u.sh(0, "git init -q; mkdir sub; cd sub; $RUN sh -c 'echo >../first'")
 	u.sh(2, "cd sub; $RUN --read .. sh -ec 'echo >here; echo >../second'", "second: Permission denied")
 }
+
+func TestALoginIsNotSharedThroughALinkInTheFoldersPlace(t *testing.T) {
+	t.Parallel()
+	u := scriptedClaude(t)
+	u.sh(0, `mkdir ~/.cache; echo '"login"' >~/.claude/.credentials.json; echo '"other"' >~/other/.credentials.json`)
+	u.sh(0, `$RUN --write ~/.cache claude 'echo 2 >$CLAUDE_CONFIG_DIR/.credentials.json; mv $CLAUDE_CONFIG_DIR ~/.cache/moved; ln -s ~/other $CLAUDE_CONFIG_DIR'`)
+	if got := u.sh(0, `cat ~/other/.credentials.json ~/.claude/.credentials.json; ls -A ~/other`); got != "\"other\"\n2\n.credentials.json\na.py\n" {
+		t.Errorf("the two logins, and the files where the link leads:\n%s", got)
+	}
+}

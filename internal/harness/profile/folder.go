@@ -14,15 +14,10 @@ import (
 // stamps is the subfolder that holds a digest of each kept file as it was when it was last copied.
 const stamps = ".copied"
 
-// Prepare brings the agent's own folder up to date with the user's settings.
-func (f *Settings) Prepare(folder string) error {
-	// An earlier agent may have left links here, and this process is not confined.
-	root, err := os.OpenRoot(folder)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	err = f.dropOthers(root)
+// Prepare brings the agent's own folder up to date with the user's settings. It takes a root, since an earlier agent
+// may have left links there, and this process is not confined.
+func (f *Settings) Prepare(root *os.Root) error {
+	err := f.dropOthers(root)
 	for name, text := range f.files {
 		if slices.Contains(f.state.Keep, name) {
 			err = errors.Join(err, copyIfChanged(root, name, text))
@@ -35,8 +30,8 @@ func (f *Settings) Prepare(folder string) error {
 			err = errors.Join(err, root.RemoveAll(name), root.Symlink(target, name))
 		}
 	}
-	if err = errors.Join(err, f.ShareLogin(folder)); err != nil {
-		return fmt.Errorf("preparing the agent's folder: %w; if that is damaged, remove %s", err, folder)
+	if err = errors.Join(err, f.ShareLogin(root)); err != nil {
+		return fmt.Errorf("preparing the agent's folder: %w; if that is damaged, remove %s", err, root.Name())
 	}
 	return nil
 }

@@ -15,12 +15,9 @@ const maxLoginBytes = 64 << 10
 
 // ShareLogin brings the agent's login and the user's into step. Renewing a login can void the old one, so a renewal in
 // either folder must reach the other. A link would not do, since the agents replace the file by renaming another.
-func (f *Settings) ShareLogin(folder string) error {
-	root, err := os.OpenRoot(folder)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
+//
+// root must have been opened before the agent started: one that can write above its folder can put a link in its place.
+func (f *Settings) ShareLogin(root *os.Root) (err error) {
 	for name, path := range f.logins {
 		err = errors.Join(err, shareLogin(root, name, path))
 	}

@@ -76,10 +76,18 @@ func (f folders) read() *Settings {
 	return settings
 }
 
+func (f folders) root() *os.Root {
+	f.t.Helper()
+	root, err := os.OpenRoot(f.agent)
+	expect.OK(f.t, err)
+	f.t.Cleanup(func() { _ = root.Close() })
+	return root
+}
+
 func (f folders) prepare() *Settings {
 	f.t.Helper()
 	settings := f.read()
-	expect.OK(f.t, settings.Prepare(f.agent))
+	expect.OK(f.t, settings.Prepare(f.root()))
 	return settings
 }
 
@@ -129,7 +137,7 @@ func TestWhatAnAgentLeavesLeadsNowhere(t *testing.T) {
 	}
 	f.write(f.home, ".claude.json", "{}")
 	expect.OK(t, os.Symlink(filepath.Dir(victim), filepath.Join(f.agent, stamps)))
-	expect.Error(t, f.read().Prepare(f.agent), "remove "+f.agent)
+	expect.Error(t, f.read().Prepare(f.root()), "remove "+f.agent)
 	f.want(f.home, "other/victim", "kept")
 }
 
@@ -152,7 +160,7 @@ func TestARenewedLoginReachesTheOtherFolder(t *testing.T) {
 	users := filepath.Join(f.home, ".claude")
 	share := func(wantUsers, wantAgents string) {
 		t.Helper()
-		expect.OK(t, f.read().ShareLogin(f.agent))
+		expect.OK(t, f.read().ShareLogin(f.root()))
 		f.want(users, name, wantUsers)
 		f.want(f.agent, name, wantAgents)
 	}
@@ -170,7 +178,7 @@ func TestARenewedLoginReachesTheOtherFolder(t *testing.T) {
 
 	expect.OK(t, os.Remove(filepath.Join(f.agent, name)))
 	expect.OK(t, syscall.Mkfifo(filepath.Join(f.agent, name), 0o600))
-	expect.OK(t, f.read().ShareLogin(f.agent))
+	expect.OK(t, f.read().ShareLogin(f.root()))
 	f.want(users, name, "4")
 	expect.OK(t, os.Remove(filepath.Join(users, name)))
 	f.prepare()
