@@ -23,6 +23,18 @@ func TestGitInASubfolderAWorktreeAndASubmodule(t *testing.T) {
 	u.denied("git init -q ~; mkdir ~/plain; cd ~/plain; $RUN", "cat ~/.gitconfig", "cat ~/.git/HEAD")
 }
 
+func TestReadKeepsTheGitFolderOfAWorktreeOrASubmoduleReadOnly(t *testing.T) {
+	t.Parallel()
+	u := developer(t)
+	u.sh(0, `git init -q ~/lib; git -C ~/lib commit -q --allow-empty -m Lib; git init -q; mkdir sub; touch sub/a top
+		git -c protocol.file.allow=always submodule -q add ~/lib; git add -A; git commit -qm First; git worktree add -q ~/code/tree; mkdir lib/sub`)
+	const inWorktree, inSubmodule = "cd ~/code/tree/sub; $RUN --read ..", "cd lib/sub; $RUN --read .."
+	u.agent(inWorktree, "git status; git log --oneline", "First")
+	u.denied(inWorktree, "git branch new", "echo >../top", "cat ~/code/app/top")
+	u.agent(inSubmodule, "git log --oneline", "Lib")
+	u.denied(inSubmodule, "git branch new", "cat ~/code/app/.git/HEAD")
+}
+
 func TestGitSettingsCarryOverWithoutSecrets(t *testing.T) {
 	t.Parallel()
 	u := developer(t)

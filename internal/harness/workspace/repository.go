@@ -14,13 +14,15 @@ import (
 // gitTimeout bounds a git that waits for ever, as for a named pipe in the place of .git/config.
 const gitTimeout = 5 * time.Second
 
-// grantRepository makes the project writable, with its git folder if that lies elsewhere.
+// grantRepository makes the project writable, with its git folder if that lies elsewhere. If the user has made the
+// project only readable, so is that folder.
 func (s *setup) grantRepository() {
-	if withinAny(s.root, s.Read) && !withinAny(s.root, s.Write) {
-		return // The user has asked for less.
-	}
 	dotGit := filepath.Join(s.root, ".git")
-	if !s.write(s.root) {
+	readOnly := withinAny(s.root, s.Read) && !withinAny(s.root, s.Write)
+	grant := s.write
+	if readOnly {
+		grant = s.read
+	} else if !s.write(s.root) {
 		s.read(s.root)
 		s.write(dotGit)
 	}
@@ -29,7 +31,7 @@ func (s *setup) grantRepository() {
 		return
 	}
 	gitDir := s.resolve(under(s.root, target))
-	if gitDir == "" || withinAny(gitDir, s.writable) {
+	if gitDir == "" || withinAny(gitDir, s.writable) || readOnly && withinAny(gitDir, s.Read) {
 		return
 	}
 	// The agent can write the .git file, so the folder that it names must name this project in turn. The commondir
@@ -38,9 +40,9 @@ func (s *setup) grantRepository() {
 	switch {
 	case filepath.Base(filepath.Dir(gitDir)) == "worktrees" && isGitDir(common) &&
 		s.resolve(under(gitDir, readText(filepath.Join(gitDir, "gitdir")))) == dotGit:
-		s.write(common)
+		grant(common)
 	case isGitDir(gitDir) && s.resolve(under(gitDir, s.workTreeOf(gitDir))) == s.root:
-		s.write(gitDir)
+		grant(gitDir)
 	case !s.Unconfined:
 		s.notice(fmt.Sprintf("git will not work: .git leads to %s, which does not lead back here; "+
 			"run git worktree repair, or if it is this project's, add it with --write", gitDir))
