@@ -148,7 +148,7 @@ func prepare(policy Policy, abi int) (*Plan, error) {
 // Writable reports whether path, or a folder on the way to it, lies in the policy's Write.
 func (p *Plan) Writable(path string) bool {
 	for path = absolute(path); ; path = filepath.Dir(path) {
-		if slices.ContainsFunc(p.policy.Write, func(folder string) bool { return within(resolve(path), resolve(folder)) }) {
+		if slices.ContainsFunc(p.policy.Write, func(folder string) bool { return Within(resolve(path), resolve(folder)) }) {
 			return true
 		} else if path == "/" {
 			return false
@@ -160,11 +160,12 @@ func (p *Plan) Writable(path string) bool {
 func (p *Plan) exposed(path string) bool {
 	return slices.ContainsFunc(p.policy.Expose, func(part string) bool {
 		part = resolve(part)
-		return p.hidden.covering(part) != "" && within(path, part)
+		return p.hidden.covering(part) != "" && Within(path, part)
 	})
 }
 
-func within(path, folder string) bool {
+// Within reports whether path is folder or lies under it. It compares their text, and follows no link.
+func Within(path, folder string) bool {
 	return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
 }
 
@@ -182,7 +183,7 @@ func (p *Plan) standardStream(path string) []string {
 
 // grant gives access to path. If something under it is hidden, it grants the other entries one by one instead.
 func (p *Plan) grant(path string, a access) {
-	if slices.ContainsFunc(p.readOnly, func(kept string) bool { return within(path, kept) }) {
+	if slices.ContainsFunc(p.readOnly, func(kept string) bool { return Within(path, kept) }) {
 		a = min(a, read)
 	}
 	switch {

@@ -51,10 +51,10 @@ func Explain(output, folder string, limits func() Limits) (sentences []string) {
 
 func explain(path string, wanted intent, limits func() Limits) string {
 	existing, missing := nearest(path)
-	if existing == "" || within(existing, "/proc") || within(existing, "/sys") {
+	if existing == "" || confine.Within(existing, "/proc") || confine.Within(existing, "/sys") {
 		return "" // No flag helps with another process's files.
 	}
-	if within(existing, "/dev/pts") {
+	if confine.Within(existing, "/dev/pts") {
 		if !refused("/dev/pts", unix.R_OK, unix.O_RDONLY) {
 			return ""
 		}
@@ -71,10 +71,10 @@ func explain(path string, wanted intent, limits func() Limits) string {
 func sentence(path, missing string, reading bool, limits Limits) string {
 	const start = "issuer's confinement "
 	in := func(folders []string) bool {
-		return slices.ContainsFunc(folders, func(folder string) bool { return within(path, folder) })
+		return slices.ContainsFunc(folders, func(folder string) bool { return confine.Within(path, folder) })
 	}
 	word, target := shellWord(path), filepath.Join(path, missing)
-	secret := slices.IndexFunc(limits.Hidden, func(hidden string) bool { return within(hidden, path) })
+	secret := slices.IndexFunc(limits.Hidden, func(hidden string) bool { return confine.Within(hidden, path) })
 	switch {
 	case in(limits.Hidden):
 		flags := "--expose " + word
@@ -142,10 +142,6 @@ func refusesWrite(path string) bool {
 		_ = os.Remove(probe)
 	}
 	return errors.Is(err, unix.EACCES)
-}
-
-func within(path, folder string) bool {
-	return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
 }
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:./-]+$`)

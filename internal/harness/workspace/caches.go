@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 )
 
 // cache is a variable that moves a tool's cache, the usual place of the user's, and the name of the agent's.
@@ -62,6 +64,6 @@ func (s *setup) keepsUsersCache(path string) bool {
 	state := filepath.Dir(filepath.Dir(realPath(s.cache)))
 	return exists(path) && (withinAny(path, s.Write) || s.named(path)) || slices.ContainsFunc(s.given, func(given string) bool {
 		info, err := os.Stat(given)
-		return err == nil && info.IsDir() && within(given, path) && !within(given, state) && !within(given, s.root) && filepath.Base(given) != "bin"
+		return err == nil && info.IsDir() && confine.Within(given, path) && !confine.Within(given, state) && !confine.Within(given, s.root) && filepath.Base(given) != "bin"
 	})
 }

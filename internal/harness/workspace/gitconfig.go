@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 )
 
 var (
@@ -91,7 +93,7 @@ func (s *setup) hasSSH() bool {
 	keys := realPath(userPath("~/.ssh"))
 	return s.passes("SSH_AUTH_SOCK") || s.passes("GIT_SSH") || s.passes("GIT_SSH_COMMAND") || exists(keys) && (s.Unconfined ||
 		slices.ContainsFunc(realPaths(s.Expose), func(exposed string) bool {
-			return within(keys, exposed) || within(exposed, keys) && !strings.HasPrefix(filepath.Base(exposed), "known_hosts")
+			return confine.Within(keys, exposed) || confine.Within(exposed, keys) && !strings.HasPrefix(filepath.Base(exposed), "known_hosts")
 		}))
 }
 

@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 )
 
 // goSettings returns what `go env -w` has saved.
@@ -35,7 +37,7 @@ func (s *setup) readGoEnv(path string) map[string]string {
 
 // setUpGo lets Go read the user's modules, if it has been given a module cache of its own.
 func (s *setup) setUpGo() {
-	if !within(s.Env["GOMODCACHE"], s.cache) {
+	if !confine.Within(s.Env["GOMODCACHE"], s.cache) {
 		return
 	}
 	// Otherwise the cache is read-only, and not even its owner can remove it.

@@ -39,7 +39,7 @@ func (s *setup) hide(path string) {
 func (s *setup) named(path string) bool {
 	home := realPath(userPath("~"))
 	return slices.ContainsFunc(s.given, func(given string) bool {
-		return !within(home, given) && (within(realPath(path), given) || within(path, given))
+		return !confine.Within(home, given) && (confine.Within(realPath(path), given) || confine.Within(path, given))
 	})
 }
 
@@ -53,7 +53,7 @@ func (s *setup) isHidden(path string) bool { return withinAny(path, s.result.Hid
 // grantable returns the real path to grant for path, or "" if no default may grant it.
 func (s *setup) grantable(path string) string {
 	path = s.resolve(path)
-	if path == "" || s.isHidden(path) || slices.ContainsFunc(s.unhideable, func(secret string) bool { return within(secret, path) }) {
+	if path == "" || s.isHidden(path) || slices.ContainsFunc(s.unhideable, func(secret string) bool { return confine.Within(secret, path) }) {
 		return ""
 	}
 	if info, err := os.Stat(path); err != nil || info.IsDir() && isShared(path) { //nolint:gosec // The user's own variables.
