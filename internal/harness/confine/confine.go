@@ -114,15 +114,15 @@ func Prepare(policy Policy) (*Plan, error) { return prepare(policy, kernelABI())
 func prepare(policy Policy, abi int) (*Plan, error) {
 	p := &Plan{policy: policy, abi: abi, hidden: findHidden(policy.Hide)}
 	for _, path := range slices.Concat(policy.Read, policy.Write) {
-		if secret := p.hidden.covering(resolve(path)); secret != "" && !p.exposed(resolve(path)) {
+		if secret := p.hidden.covering(RealPath(path)); secret != "" && !p.exposed(RealPath(path)) {
 			return nil, fmt.Errorf("%s cannot be both given to the command and hidden from it, as part of %s", path, secret)
 		}
 	}
 	for _, path := range policy.Protect {
 		if p.Writable(path) {
 			p.hidden.protectSymlinks(path)
-			p.hidden.restrictParents(resolve(path))
-			p.readOnly = append(p.readOnly, resolve(path))
+			p.hidden.restrictParents(RealPath(path))
+			p.readOnly = append(p.readOnly, RealPath(path))
 		}
 	}
 	p.findGaps()
@@ -130,13 +130,13 @@ func prepare(policy Policy, abi int) (*Plan, error) {
 		return p, nil
 	}
 	for _, path := range slices.Concat(systemRead, policy.Read, p.standardStream("/dev/stdin")) {
-		p.grant(resolve(path), read)
+		p.grant(RealPath(path), read)
 	}
 	for _, path := range policy.Connect {
-		p.grant(resolve(path), useSockets)
+		p.grant(RealPath(path), useSockets)
 	}
 	for _, path := range slices.Concat(systemWrite, policy.Write, p.standardStream("/dev/stdout"), p.standardStream("/dev/stderr")) {
-		path = resolve(path)
+		path = RealPath(path)
 		if secret := p.hidden.under[path]; secret != "" {
 			p.Restricted = append(p.Restricted, RestrictedFolder{Folder: path, Contains: secret})
 		}
@@ -148,7 +148,7 @@ func prepare(policy Policy, abi int) (*Plan, error) {
 // Writable reports whether path, or a folder on the way to it, lies in the policy's Write.
 func (p *Plan) Writable(path string) bool {
 	for path = absolute(path); ; path = filepath.Dir(path) {
-		if slices.ContainsFunc(p.policy.Write, func(folder string) bool { return Within(resolve(path), resolve(folder)) }) {
+		if slices.ContainsFunc(p.policy.Write, func(folder string) bool { return Within(RealPath(path), RealPath(folder)) }) {
 			return true
 		} else if path == "/" {
 			return false
@@ -159,7 +159,7 @@ func (p *Plan) Writable(path string) bool {
 // exposed reports whether path lies in a part of something hidden that Expose names.
 func (p *Plan) exposed(path string) bool {
 	return slices.ContainsFunc(p.policy.Expose, func(part string) bool {
-		part = resolve(part)
+		part = RealPath(part)
 		return p.hidden.covering(part) != "" && Within(path, part)
 	})
 }

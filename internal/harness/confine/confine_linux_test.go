@@ -52,7 +52,7 @@ func connect(network, address string) error {
 // tree makes files, each holding its name, in a new working folder.
 func tree(t *testing.T, names ...string) string {
 	t.Helper()
-	dir := resolve(t.TempDir())
+	dir := RealPath(t.TempDir())
 	t.Chdir(dir)
 	for _, name := range names {
 		expect.OK(t, os.MkdirAll(filepath.Dir(name), 0o700))

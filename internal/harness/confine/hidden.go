@@ -32,7 +32,7 @@ func findHidden(paths []string) hiddenSet {
 func (h *hiddenSet) protectSymlinks(path string) {
 	for p := absolute(path); p != "/"; p = filepath.Dir(p) {
 		if info, err := os.Lstat(p); err == nil && info.Mode()&fs.ModeSymlink != 0 {
-			h.restrictParents(filepath.Join(resolve(filepath.Dir(p)), filepath.Base(p)))
+			h.restrictParents(filepath.Join(RealPath(filepath.Dir(p)), filepath.Base(p)))
 		}
 	}
 }
@@ -40,7 +40,7 @@ func (h *hiddenSet) protectSymlinks(path string) {
 // add hides path, and the targets of the symbolic links under it.
 func (h *hiddenSet) add(path string) {
 	h.protectSymlinks(path)
-	path = resolve(path)
+	path = RealPath(path)
 	info, err := os.Stat(path)
 	// A device is never hidden: users often turn a config file off by setting its path to /dev/null.
 	if h.covering(path) != "" || err == nil && info.Mode()&fs.ModeDevice != 0 {
@@ -91,13 +91,14 @@ func (h *hiddenSet) covering(path string) string {
 	return path
 }
 
-// resolve returns an absolute path without symbolic links, as far as it exists.
-func resolve(path string) string {
+// RealPath returns an absolute path without symbolic links, as far as it exists. It takes ".." by the text, as
+// [filepath.Clean] does, even after a link.
+func RealPath(path string) string {
 	path = absolute(path)
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		return resolved
 	}
-	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
+	return filepath.Join(RealPath(filepath.Dir(path)), filepath.Base(path))
 }
 
 // absolute is like filepath.Abs, but asks the kernel for the working folder. $PWD may contain a symbolic link, and ".."

@@ -12,7 +12,7 @@ type HiddenPaths struct{ set hiddenSet }
 func FindHidden(paths []string) HiddenPaths { return HiddenPaths{findHidden(paths)} }
 
 // Covers reports whether path is hidden, or lies in a hidden folder.
-func (h HiddenPaths) Covers(path string) bool { return h.set.covering(resolve(path)) != "" }
+func (h HiddenPaths) Covers(path string) bool { return h.set.covering(RealPath(path)) != "" }
 
 // Linked reports whether a hidden file has another hard link, which is a Gap.
 func (h HiddenPaths) Linked() bool { return len(h.set.linked) > 0 }

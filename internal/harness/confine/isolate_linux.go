@@ -151,8 +151,8 @@ func receiveNetwork(control *os.File) (*Network, error) {
 func (p *Plan) filesToReplace() map[string]string {
 	files := map[string]string{}
 	replace := func(path, text string) {
-		if info, err := os.Stat(path); err == nil && !info.IsDir() && p.hidden.covering(resolve(path)) == "" {
-			files[resolve(path)] = text
+		if info, err := os.Stat(path); err == nil && !info.IsDir() && p.hidden.covering(RealPath(path)) == "" {
+			files[RealPath(path)] = text
 		}
 	}
 	// Every name but localhost is to be asked of Network.DNS, as it was written.

@@ -60,8 +60,8 @@ func (s *setup) keepsUsersCache(path string) bool {
 	if path == "" {
 		return false
 	}
-	path = realPath(path)
-	state := filepath.Dir(filepath.Dir(realPath(s.cache)))
+	path = confine.RealPath(path)
+	state := filepath.Dir(filepath.Dir(confine.RealPath(s.cache)))
 	return exists(path) && (withinAny(path, s.Write) || s.named(path)) || slices.ContainsFunc(s.given, func(given string) bool {
 		info, err := os.Stat(given)
 		return err == nil && info.IsDir() && confine.Within(given, path) && !confine.Within(given, state) && !confine.Within(given, s.root) && filepath.Base(given) != "bin"

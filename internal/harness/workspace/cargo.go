@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 )
 
 // setUpCargo lets cargo read the user's settings. It looks for them in every folder above the project, and fails if it
@@ -20,8 +22,8 @@ func (s *setup) setUpCargo() error {
 		if path == "" {
 			continue
 		}
-		above = append(above, realPath(path))
-		if !s.readIfPublic(path) && !withinAny(realPath(path), s.given) && exists(filepath.Join(s.root, "Cargo.toml")) {
+		above = append(above, confine.RealPath(path))
+		if !s.readIfPublic(path) && !withinAny(confine.RealPath(path), s.given) && exists(filepath.Join(s.root, "Cargo.toml")) {
 			s.notice(fmt.Sprintf("cargo will fail, since %s may hold a secret; move that to credentials.toml, or add --read %[1]s", path))
 		}
 	}
@@ -39,7 +41,7 @@ func (s *setup) setUpCargo() error {
 	if build["rustc-wrapper"] != nil {
 		s.set("RUSTC_WRAPPER", "") // sccache would compile in its server, outside confinement, into the user's cache.
 	}
-	if path == "" || slices.Contains(above, realPath(path)) {
+	if path == "" || slices.Contains(above, confine.RealPath(path)) {
 		clear(settings)
 	}
 	removeSecrets(settings)

@@ -90,7 +90,7 @@ func (s *setup) setUpGit() error {
 
 // hasSSH reports whether the user has left the agent a way to log in by SSH.
 func (s *setup) hasSSH() bool {
-	keys := realPath(userPath("~/.ssh"))
+	keys := confine.RealPath(userPath("~/.ssh"))
 	return s.passes("SSH_AUTH_SOCK") || s.passes("GIT_SSH") || s.passes("GIT_SSH_COMMAND") || exists(keys) && (s.Unconfined ||
 		slices.ContainsFunc(realPaths(s.Expose), func(exposed string) bool {
 			return confine.Within(keys, exposed) || confine.Within(exposed, keys) && !strings.HasPrefix(filepath.Base(exposed), "known_hosts")
@@ -116,7 +116,7 @@ func (s *setup) readForGit(setting gitSetting) bool {
 	if strings.HasPrefix(setting.value, "$") || !exists(path) || path == os.DevNull || s.Unconfined {
 		return true // It is relative to the repository, or there is nothing to read.
 	}
-	if target := realPath(path); !s.isHidden(target) && withinAny(target, slices.Concat(s.given, s.writable)) {
+	if target := confine.RealPath(path); !s.isHidden(target) && withinAny(target, slices.Concat(s.given, s.writable)) {
 		return true
 	}
 	if (setting.file == "" || s.isUsersOwn(setting.file)) && s.read(path) {

@@ -29,7 +29,7 @@ func (s *setup) hide(path string) {
 	switch hidden := confine.FindHidden([]string{path}); {
 	case s.named(path) || slices.ContainsFunc(hidden.List(), s.named) || slices.ContainsFunc(s.given, hidden.Covers):
 	case hidden.Linked():
-		s.unhideable = append(s.unhideable, realPath(path))
+		s.unhideable = append(s.unhideable, confine.RealPath(path))
 	default:
 		s.result.Hide, s.result.Hidden = append(s.result.Hide, path), append(s.result.Hidden, hidden.List()...)
 	}
@@ -37,9 +37,9 @@ func (s *setup) hide(path string) {
 
 // named reports whether the user granted path, by itself or with a folder that is less than the whole home.
 func (s *setup) named(path string) bool {
-	home := realPath(userPath("~"))
+	home := confine.RealPath(userPath("~"))
 	return slices.ContainsFunc(s.given, func(given string) bool {
-		return !confine.Within(home, given) && (confine.Within(realPath(path), given) || confine.Within(path, given))
+		return !confine.Within(home, given) && (confine.Within(confine.RealPath(path), given) || confine.Within(path, given))
 	})
 }
 

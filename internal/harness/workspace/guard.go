@@ -21,4 +21,6 @@ func (g Guard) Resolve(path string) string { return g.s.grantable(path) }
 func (g Guard) AgentsWrite(path string) bool { return g.s.agentsWrite(path) }
 
 // Covers reports whether one of the folders is or holds path.
-func Covers(folders []string, path string) bool { return withinAny(realPath(path), realPaths(folders)) }
+func Covers(folders []string, path string) bool {
+	return withinAny(confine.RealPath(path), realPaths(folders))
+}

@@ -46,17 +46,6 @@ func userPath(path string) string {
 	return filepath.Join(first, rest)
 }
 
-// realPath returns path without symbolic links, as far as it exists.
-func realPath(path string) string {
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(workingFolder(), path)
-	}
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	return filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))
-}
-
 func withinAny(path string, folders []string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool { return confine.Within(path, folder) })
 }

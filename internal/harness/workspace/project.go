@@ -81,7 +81,7 @@ func isShared(dir string) bool {
 	return isPublic(dir) || slices.ContainsFunc([]string{
 		"/", confine.HomeDir(), os.TempDir(),
 		userPath("$XDG_CONFIG_HOME"), userPath("$XDG_CACHE_HOME"), userPath("$XDG_DATA_HOME"), userPath("~/.local/state"),
-	}, func(shared string) bool { return shared != "" && confine.Within(realPath(shared), dir) })
+	}, func(shared string) bool { return shared != "" && confine.Within(confine.RealPath(shared), dir) })
 }
 
 // isPublic reports whether dir is one, like /tmp, in which anyone can leave a file.

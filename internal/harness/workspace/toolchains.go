@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 )
 
 // managers are the folders of version managers, with the parts of each that hold programs. A part that is a pattern
@@ -208,7 +210,7 @@ func (s *setup) installation(prefix string) {
 	s.installed[prefix] = true
 	in := func(name string) string { return filepath.Join(prefix, name) }
 	switch {
-	case prefix == realPath(userPath("~/.local")):
+	case prefix == confine.RealPath(userPath("~/.local")):
 		// Its share holds every program's data.
 		for _, name := range []string{"lib", "lib64", "libexec", "include"} {
 			s.read(in(name))

@@ -75,7 +75,7 @@ func newSetup(opts Options) *setup {
 // Prepare works out the workspace of a run in the working folder.
 func Prepare(opts Options) (Result, error) {
 	s := newSetup(opts)
-	s.writable = append(s.writable, realPath(s.Temp))
+	s.writable = append(s.writable, confine.RealPath(s.Temp))
 	s.hideCredentials()
 	s.grantRepository()
 	s.passVariables()
@@ -91,7 +91,7 @@ func Prepare(opts Options) (Result, error) {
 
 func realPaths(paths []string) (resolved []string) {
 	for _, path := range paths {
-		resolved = append(resolved, realPath(path))
+		resolved = append(resolved, confine.RealPath(path))
 	}
 	return resolved
 }
