@@ -83,14 +83,19 @@ func (o ConfineOptions) prepare(policy confine.Policy) (confinement, error) {
 	if !sameFile(".", "/") {
 		policy.Write = append(policy.Write, ".")
 	}
-	policy.Hide = slices.DeleteFunc(slices.Concat(policy.Hide, o.Hide, confine.LongLivedCredentials()), func(path string) bool {
-		return path == "" || o.exposes(path)
-	})
+	policy.Hide = o.hidden(policy.Hide)
 	plan, err := confine.Prepare(policy)
 	if err != nil {
 		return confinement{}, &ExitError{StatusUnconfined, fmt.Errorf("%w; work elsewhere, or leave that reachable with --expose", err)}
 	}
 	return confinement{plan}, o.refuseGaps(plan.Gaps...)
+}
+
+// hidden returns paths, those of --hide and the user's long-lived credentials, but for what --expose names.
+func (o ConfineOptions) hidden(paths []string) []string {
+	return slices.DeleteFunc(slices.Concat(paths, o.Hide, confine.LongLivedCredentials()), func(path string) bool {
+		return path == "" || o.exposes(path)
+	})
 }
 
 // refuseGaps returns an error that names those of gaps that the user has not accepted, if there are any.

@@ -36,11 +36,7 @@ func (l *launch) setUpWorkspace() error {
 }
 
 // hidden returns the paths that the run hides so far.
-func (l *launch) hidden() []string {
-	return slices.DeleteFunc(slices.Concat(l.policy.Hide, l.opts.Confine.Hide, confine.LongLivedCredentials()), func(path string) bool {
-		return path == "" || l.opts.Confine.exposes(path)
-	})
-}
+func (l *launch) hidden() []string { return l.opts.Confine.hidden(l.policy.Hide) }
 
 func lacksLandlock() bool {
 	plan, err := confine.Prepare(confine.Policy{})
