@@ -153,7 +153,15 @@ func (c confinement) start(cmd *exec.Cmd) (err error) {
 		return nil
 	case errors.Is(err, confine.ErrIsolation):
 		return &ExitError{StatusUnconfined, err}
-	case c.plan != nil && errors.Is(err, fs.ErrPermission):
+	case c.plan != nil:
+		return cannotRunConfined(err)
+	}
+	return cannotRun(err)
+}
+
+// cannotRunConfined is cannotRun for a program that confinement may have kept from starting.
+func cannotRunConfined(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
 		err = fmt.Errorf("%w; if its interpreter lies outside the system's folders, add that one's with --read", err)
 	}
 	return cannotRun(err)

@@ -1,9 +1,6 @@
 package harness
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"syscall"
@@ -58,10 +55,8 @@ func lead(agent *exec.Cmd) error {
 	caught, stops := catchSignals(), catchStops()
 	syscall.CloseOnExec(leaderTerminal)
 	agent.SysProcAttr = &syscall.SysProcAttr{Foreground: true, Ctty: leaderTerminal}
-	if err := agent.Start(); errors.Is(err, fs.ErrPermission) {
-		return cannotRun(fmt.Errorf("%w; if its interpreter lies outside the system's folders, add that one's with --read", err))
-	} else if err != nil {
-		return cannotRun(err)
+	if err := agent.Start(); err != nil {
+		return cannotRunConfined(err)
 	}
 	return caught.waitFor(job{cmd: agent, stops: stops, led: true})
 }
