@@ -73,7 +73,7 @@ func (l *launch) findAgent() (err error) {
 	return err
 }
 
-func (l *launch) unconfined() bool { return l.opts.Confine.Off || lacksLandlock() }
+func (l *launch) unconfined() bool { return l.opts.Confine.Off || !confine.HasLandlock() }
 
 func (l *launch) fillIn(text string) string {
 	return strings.NewReplacer("{files}", filepath.Join(l.dir, profileDir), "{tmp}", filepath.Join(l.dir, tempDir)).Replace(text)

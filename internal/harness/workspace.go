@@ -38,11 +38,6 @@ func (l *launch) setUpWorkspace() error {
 // hidden returns the paths that the run hides so far.
 func (l *launch) hidden() []string { return l.opts.Confine.hidden(l.policy.Hide) }
 
-func lacksLandlock() bool {
-	plan, err := confine.Prepare(confine.Policy{})
-	return err == nil && slices.ContainsFunc(plan.Gaps, func(gap confine.Gap) bool { return gap.Name == "files" })
-}
-
 // keepsPATHSafe reports whether the run would pass checkPATH with folder writable.
 func (l *launch) keepsPATHSafe(folder string) bool {
 	plan, err := confine.Prepare(confine.Policy{Write: []string{folder}})

@@ -108,6 +108,9 @@ type grant struct {
 	access access
 }
 
+// HasLandlock reports whether this system can confine a program at all.
+func HasLandlock() bool { return kernelABI() > 0 }
+
 // Prepare works out how to enforce policy.
 func Prepare(policy Policy) (*Plan, error) { return prepare(policy, kernelABI()) }
 
