@@ -52,7 +52,10 @@ func (s *setup) setUpGo() {
 	if modules == "" && len(paths) > 0 {
 		modules = filepath.Join(paths[0], "pkg", "mod")
 	}
-	proxies := cmp.Or(s.Env["GOPROXY"], s.defaultGoProxy())
+	proxies := s.Env["GOPROXY"]
+	if proxies == "" {
+		proxies = s.defaultGoProxy()
+	}
 	if downloads := filepath.Join(modules, "cache", "download"); proxies != "" && s.read(downloads) {
 		s.set("GOPROXY", withFallback(proxies, (&url.URL{Scheme: "file", Path: downloads}).String()))
 	}
