@@ -39,14 +39,10 @@ func (l *launch) setUpNetwork() error {
 		return err
 	}
 	l.cleanups = append(l.cleanups, network.close)
-	earlier := l.broker.OnLease
 	l.broker.OnLease = func(lease *client.Lease) {
 		// The tool's helper reports a delivery that cannot be used.
 		if d, err := deliveryOf(lease); err == nil {
 			network.allowBackend(d)
-		}
-		if earlier != nil {
-			earlier(lease)
 		}
 	}
 	// Git asks for a credential only once the server has asked for one, so its origin cannot wait for a lease.
