@@ -18,10 +18,6 @@ func (l *launch) setUpTerminal() error {
 	if !l.opts.mayAsk() {
 		return nil
 	}
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
 	relay, err := terminal.Open()
 	if errors.Is(err, terminal.ErrNoTerminal) {
 		return nil
@@ -30,7 +26,7 @@ func (l *launch) setUpTerminal() error {
 	}
 	l.cleanups = append(l.cleanups, relay.Close)
 	l.relay, l.broker.Ask = relay, relay.Ask
-	l.policy.Terminal, l.policy.Read = relay.Pty.Name(), append(l.policy.Read, self)
+	l.policy.Terminal = relay.Pty.Name()
 	return nil
 }
 
