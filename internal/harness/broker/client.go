@@ -93,7 +93,7 @@ func (c Client) Interrupt(ctx context.Context) error {
 
 // ToolCall reports that the agent is about to run a shell command.
 func (c Client) ToolCall(ctx context.Context, id, command string) error {
-	_, err := c.roundTrip(ctx, request{Op: opToolCall, Ref: id, Text: command[:min(len(command), MaxCommandBytes)]})
+	_, err := c.roundTrip(ctx, request{Op: opToolCall, Ref: id, Text: command[:min(len(command), maxCommandBytes)]})
 	return err
 }
 
@@ -123,7 +123,7 @@ func (conn *connection) release() (caveat string, err error) {
 
 // shorten returns the start of a command that is too long to send.
 func shorten(command []string) []string {
-	room := MaxCommandBytes
+	room := maxCommandBytes
 	for i, arg := range command {
 		if len(arg) >= room {
 			return append(slices.Clone(command[:i]), arg[:max(0, room)]+"…")

@@ -13,8 +13,8 @@ import (
 const (
 	// keptToolCalls covers the calls that an agent and its sub-agents make at once.
 	keptToolCalls = 64
-	// MaxCommandBytes bounds what a caller sends of a command.
-	MaxCommandBytes = 16 << 10
+	// maxCommandBytes bounds what a caller sends of a command.
+	maxCommandBytes = 16 << 10
 )
 
 // toolCalls remembers the agent's latest shell commands, to tell which of them a lease is for. No agent passes a
