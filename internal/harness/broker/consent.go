@@ -69,7 +69,7 @@ func (b *Broker) acquire(c *caller, t *turn, call Call) (granted, error) {
 }
 
 // exchange asks the issuer for a lease, and meanwhile puts any question about it to the person.
-func (b *Broker) exchange(c *caller, t *turn, call Call) (got granted, err error) {
+func (b *Broker) exchange(c *caller, t *turn, call Call) (granted, error) {
 	command := call.text
 	if b.OmitCommands {
 		call.text = ""
@@ -78,13 +78,14 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (got granted, err error
 	var asking sync.WaitGroup
 	var mu sync.Mutex
 	var asked []string
+	var waited bool
 	// since is the answer in which the call began, or in which the person was last asked about it.
 	var since atomic.Int64
 	since.Store(int64(b.answersOf(t)))
 	w := &waiter{call.Action, call.ID, func(id string) {
 		mu.Lock()
 		defer mu.Unlock()
-		got.approved = true
+		waited = true
 		if ctx.Err() != nil {
 			return
 		}
@@ -113,8 +114,7 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (got granted, err error
 	}
 	mu.Lock()
 	cancel(nil)
-	got.Lease, got.call = lease, typed
-	result := got
+	got := granted{Lease: lease, call: typed, approved: waited}
 	mu.Unlock()
 	asking.Wait()
 	if err != nil && client.Reason(err) != "approval_denied" {
@@ -127,7 +127,7 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (got granted, err error
 		_ = lease.Release(b.serving) // Nobody has its credential.
 		return granted{}, &client.Error{Reason: "turn_ended", Message: "The person's yes ended while this call was made; ask again."}
 	}
-	return result, err
+	return got, err
 }
 
 // questionOf returns the question with that id, or nil if it is for an approver.
