@@ -55,7 +55,7 @@ func init() {
 func TestInitMapsWritesToTheWriteAction(t *testing.T) {
 	dir := t.TempDir()
 	runShell(t, dir, testenv.FreeAddr(t), "issuer init --ask --repo acme/api --bucket reports --database postgres://db.example.com/shop --table orders")
-	tools, err := toolmap.Load(filepath.Join(dir, toolmap.FileName))
+	file, err := toolmap.Read(filepath.Join(dir, toolmap.FileName))
 	expect.OK(t, err)
 	for level, commands := range map[string][]string{
 		"read": {
@@ -77,9 +77,9 @@ func TestInitMapsWritesToTheWriteAction(t *testing.T) {
 	} {
 		for _, command := range commands {
 			args := strings.Split(command, " ")
-			choice, err := tools[args[0]].Choose("", args[1:], func(string) bool { return true })
+			choice, err := file.Tools[args[0]].Choose("", args[1:], func(string) bool { return true })
 			expect.OK(t, err)
-			if !strings.HasSuffix(choice.Action, level) || choice.Ask != (level == "write") || !tools[args[0]].PerCommand() {
+			if !strings.HasSuffix(choice.Action, level) || choice.Ask != (level == "write") || !file.Tools[args[0]].PerCommand() {
 				t.Errorf("%q gets %+v, want to %s with a lease of its own", command, choice, level)
 			}
 		}

@@ -91,7 +91,7 @@ func (a *addition) merge(parts []backends.Scaffold) error {
 		}
 	}
 	if a.tools.info != nil {
-		if _, err := toolmap.Load(a.tools.path); err != nil {
+		if _, err := toolmap.Read(a.tools.path); err != nil {
 			return err
 		}
 	}
@@ -133,7 +133,7 @@ func (a *addition) check() (_ *config.Config, err error) {
 	}
 	cfg, err := config.Load(drafts[0], config.Options{Drivers: a.drivers, Overrides: map[string]string{"policy": drafts[1]}})
 	if err == nil {
-		_, err = toolmap.Load(drafts[2])
+		_, err = toolmap.Read(drafts[2])
 	}
 	if err != nil {
 		return nil, errors.New(strings.NewReplacer(renames...).Replace(err.Error()))

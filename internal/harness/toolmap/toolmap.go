@@ -59,12 +59,6 @@ type File struct {
 	Agents profile.Set `yaml:"agents" doc:"A profile for each agent, or what to add to a built-in one."`
 }
 
-// Load reads only the tools of the file at path.
-func Load(path string) (Map, error) {
-	file, err := Read(path)
-	return file.Tools, err
-}
-
 // Read reads the file at path. Its error has a line for each fault.
 func Read(path string) (file File, err error) {
 	root, err := yamlfile.Read(path)

@@ -16,7 +16,8 @@ func load(t *testing.T, text string) (Map, error) {
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return Load(path)
+	file, err := Read(path)
+	return file.Tools, err
 }
 
 func TestTheRepositoryIsPlaced(t *testing.T) {
