@@ -37,16 +37,7 @@ func (l *launch) setUpWorkspace() error {
 }
 
 // hidden returns the paths that the run hides so far.
-func (l *launch) hidden() []string {
-	return slices.DeleteFunc(slices.Concat(l.policy.Hide, l.opts.Confine.Hide, confine.LongLivedCredentials()), func(path string) bool {
-		return path == "" || l.opts.Confine.exposes(path)
-	})
-}
-
-func lacksLandlock() bool {
-	plan, err := confine.Prepare(confine.Policy{})
-	return err == nil && slices.ContainsFunc(plan.Gaps, func(gap confine.Gap) bool { return gap.Name == "files" })
-}
+func (l *launch) hidden() []string { return l.opts.Confine.hidden(l.policy.Hide) }
 
 // keepsPATHSafe reports whether the run would pass checkPATH with folder writable.
 func (l *launch) keepsPATHSafe(folder string) bool {
