@@ -29,7 +29,7 @@ func (s *setup) hide(path string) {
 	switch hidden := confine.FindHidden([]string{path}); {
 	case s.named(path) || slices.ContainsFunc(hidden.List(), s.named) || slices.ContainsFunc(s.given, hidden.Covers):
 	case hidden.Linked():
-		s.unhideable = append(s.unhideable, realPath(path))
+		s.unhideable = append(s.unhideable, confine.RealPath(path))
 	default:
 		s.result.Hide, s.result.Hidden = append(s.result.Hide, path), append(s.result.Hidden, hidden.List()...)
 	}
@@ -37,9 +37,9 @@ func (s *setup) hide(path string) {
 
 // named reports whether the user granted path, by itself or with a folder that is less than the whole home.
 func (s *setup) named(path string) bool {
-	home := realPath(userPath("~"))
+	home := confine.RealPath(userPath("~"))
 	return slices.ContainsFunc(s.given, func(given string) bool {
-		return !within(home, given) && (within(realPath(path), given) || within(path, given))
+		return !confine.Within(home, given) && (confine.Within(confine.RealPath(path), given) || confine.Within(path, given))
 	})
 }
 
@@ -53,7 +53,7 @@ func (s *setup) isHidden(path string) bool { return withinAny(path, s.result.Hid
 // grantable returns the real path to grant for path, or "" if no default may grant it.
 func (s *setup) grantable(path string) string {
 	path = s.resolve(path)
-	if path == "" || s.isHidden(path) || slices.ContainsFunc(s.unhideable, func(secret string) bool { return within(secret, path) }) {
+	if path == "" || s.isHidden(path) || slices.ContainsFunc(s.unhideable, func(secret string) bool { return confine.Within(secret, path) }) {
 		return ""
 	}
 	if info, err := os.Stat(path); err != nil || info.IsDir() && isShared(path) { //nolint:gosec // The user's own variables.
