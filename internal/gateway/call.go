@@ -64,6 +64,9 @@ func (c *call) open(stored []byte, usesDPoP bool, token string) (_ protocol.Scop
 	if c.Lease.Backend != b.env.Name || err != nil || scope == nil || h.Upstream != b.config.Upstream {
 		return nil, refusal.New(refusal.InvalidToken, "This token is not for %s.", b.url())
 	}
+	if own, isOwn := c.Request.Context().Value(ownRequestKey{}).(*ownRequest); isOwn {
+		h.LinkKey, h.Scope.DPoP = own.linkKey, false
+	}
 	if usesDPoP || h.Scope.DPoP {
 		if c.proof, why = b.proof(c.Request, c.Lease, usesDPoP, token); why != nil {
 			return nil, why

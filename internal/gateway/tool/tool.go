@@ -51,4 +51,8 @@ type Call struct {
 	// Elicit asks the client's user, and waits for the answer. It fails at once if the client cannot be asked in
 	// that way. It is never nil.
 	Elicit func(ctx context.Context, question *mcp.ElicitParams) (*mcp.ElicitResult, error)
+	// Seal turns a JSON value into text that the client can neither read nor change. Unseal opens it in a later call of
+	// the same session, action and arguments that gives the same scope, on any replica. Neither is nil.
+	Seal   func(value any, scope string) string
+	Unseal func(text string, value any, scope string) bool
 }

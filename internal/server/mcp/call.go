@@ -185,12 +185,15 @@ func (c *call) run(runner tool.Runner, issued *issuer.Issued) (result *sdk.CallT
 	if err := c.ctx.Err(); err != nil {
 		return nil, err
 	}
+	same := issued.Lease.Session + " " + binding.Call{Type: c.action.Name, Args: issued.Lease.Args}.String()
 	result, err = runner.Run(c.ctx, tool.Call{
 		Action: c.action, Tool: c.tool, Lease: issued.Lease, Token: issued.AccessToken, Fields: issued.Fields, Connection: issued.Connection,
 		Input: c.input, Elicit: c.elicit,
 		Progress: func(done, total float64, message string) {
 			put(c.notices, notice{done: done, total: total, message: message, counted: true})
 		},
+		Seal:   func(value any, scope string) string { return c.seal(value, "tool", same, scope) },
+		Unseal: func(text string, value any, scope string) bool { return c.unseal(text, value, "tool", same, scope) },
 	})
 	if result == nil && err == nil {
 		err = errors.New("the backend gave no result")
