@@ -46,6 +46,8 @@ type call struct {
 	input  jsontext.Value
 	// asks are the ways in which its client can ask the user.
 	asks modes
+	// lingers is set if the runner says that the call may go on at the backend.
+	lingers bool
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -141,7 +143,7 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 	put(c.notices, notice{})
 	result, err := c.run(runner, issued)
 	cancelled := c.whyCancelled()
-	lease, stopped, endErr := c.Issuer.EndToolCall(c.ctx, issued, contained, endWait)
+	lease, stopped, endErr := c.Issuer.EndToolCall(c.ctx, issued, contained && !c.lingers, endWait)
 	if endErr != nil {
 		c.Log.Error("cannot end a tool call's lease", "lease", issued.Lease.ID, "error", endErr)
 	}
@@ -187,7 +189,7 @@ func (c *call) run(runner tool.Runner, issued *issuer.Issued) (result *sdk.CallT
 	}
 	result, err = runner.Run(c.ctx, tool.Call{
 		Action: c.action, Tool: c.tool, Lease: issued.Lease, Token: issued.AccessToken, Fields: issued.Fields, Connection: issued.Connection,
-		Input: c.input, Elicit: c.elicit,
+		Input: c.input, Elicit: c.elicit, Lingers: func() { c.lingers = true },
 		Progress: func(done, total float64, message string) {
 			put(c.notices, notice{done: done, total: total, message: message, counted: true})
 		},
