@@ -85,6 +85,7 @@ func (r *toolRun) recordResult(ctx context.Context, detail string) {
 
 // leaveCaveat stores a sentence for the lease's receipt. The serving lock is still held, so no revocation has missed it.
 func (r *toolRun) leaveCaveat(ctx context.Context, caveat string) {
+	r.Lingers()
 	env := r.backend.env
 	if err := env.Ledger.Put(context.WithoutCancel(ctx), caveatKey+r.Lease.ID, []byte(caveat), env.Now().Add(caveatLife)); err != nil {
 		env.Log.Error("cannot store a receipt's caveat", "lease", r.Lease.ID, "caveat", caveat, "error", err)

@@ -13,6 +13,9 @@ import (
 // short for a stream.
 const writeTimeout = 2 * time.Minute
 
+// farewellWait is how long an agent has to take the last words of a reply that is cut.
+const farewellWait = 200 * time.Millisecond
+
 var errLockLost = errors.New("the serving lock has ended")
 
 // replyHeaders are passed on to the agent, as are the headers about rate limits.
@@ -45,10 +48,21 @@ func (c *call) Relay(reply *http.Response, adjust func(to, from http.Header)) {
 		adjust(to, reply.Header)
 	}
 	c.Writer.WriteHeader(reply.StatusCode)
-	if c.relayBody(reply, redactor) != nil {
+	if c.relayBody(reply, redactor) != nil && !c.sayFarewell() {
 		// A reply that was cut short must not look complete.
 		panic(http.ErrAbortHandler)
 	}
+}
+
+// sayFarewell reports whether a reply that was cut has been ended with the call's Farewell.
+func (c *call) sayFarewell() bool {
+	if c.Farewell == nil {
+		return false
+	}
+	control := http.NewResponseController(c.Writer)
+	_ = control.SetWriteDeadline(time.Now().Add(farewellWait))
+	_, err := c.Writer.Write(c.Farewell)
+	return err == nil && control.Flush() == nil
 }
 
 func (r *redactor) maskHeader(header http.Header) {
@@ -63,7 +77,11 @@ func (r *redactor) maskHeader(header http.Header) {
 func (c *call) relayBody(reply *http.Response, redactor *redactor) error {
 	control := http.NewResponseController(c.Writer)
 	// A write that is blocked, because the agent has stopped reading, must also end with the lock.
-	defer whenDone(c.lock.ctx, func() { _ = control.SetWriteDeadline(longAgo) })()
+	var grace time.Duration
+	if c.Farewell != nil {
+		grace = farewellWait // A deadline that has passed would reset an HTTP/2 stream.
+	}
+	defer whenDone(c.lock.ctx, func() { _ = control.SetWriteDeadline(time.Now().Add(grace)) })()
 	write := func(p []byte) error {
 		// Set the deadline first and check the lock second: if this overwrites the interrupting deadline, the
 		// check sees that the lock has ended.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/throttle"
@@ -93,7 +94,8 @@ func (b *Backend) serve(w http.ResponseWriter, r *http.Request, scheme, token st
 		return c.Deny(why)
 	}
 	err = scope.Serve(&c.Call)
-	if why := refusal.Of(err); why != nil && !c.recorded {
+	// Every healthy MCP client asks for an event stream.
+	if why := refusal.Of(err); why != nil && !c.recorded && why.Reason != protocol.NoEventStream {
 		return c.Deny(why)
 	}
 	return err

@@ -45,6 +45,9 @@ func (b *Backend) Describe(_ context.Context, principal string, actions []backen
 	return tools
 }
 
+// Contained implements tool.Contained. A GitHub token has to be minted and revoked.
+func (b *Backend) Contained() bool { return b.github == nil }
+
 // Run implements tool.Runner.
 func (b *Backend) Run(ctx context.Context, call tool.Call) (*mcp.CallToolResult, error) {
 	g, _ := call.Action.Grant.(*Grant)

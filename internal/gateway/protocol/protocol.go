@@ -45,6 +45,9 @@ type Call struct {
 	LinkKey []byte
 	// SecretParameter is the query parameter in which the core sends the secret, if it does.
 	SecretParameter string
+	// Farewell, while it is set, ends a relayed reply that is cut, in place of a broken connection. It tells the client
+	// so in its protocol's terms.
+	Farewell []byte
 }
 
 // Outside returns the refusal of a request that the grant does not allow. why goes into the audit log.

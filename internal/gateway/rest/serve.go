@@ -3,6 +3,7 @@ package rest
 import (
 	"errors"
 	"fmt"
+	"net/http"
 
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
@@ -31,6 +32,9 @@ func (s *Scope) Serve(call *protocol.Call) error {
 		return err
 	}
 	entries, charged := s.entries(), m.entries[0]
+	if entries[charged].Tool != "" {
+		call.Summary = mcpSummary(call.Summary, m.out)
+	}
 	use := protocol.Use{Counts: m.countsAsUse, Charged: &charged}
 	for _, i := range m.entries {
 		use.Quotas = append(use.Quotas, protocol.Quota{Entry: i, MaxUses: entries[i].MaxUses})
@@ -43,12 +47,16 @@ func (s *Scope) Serve(call *protocol.Call) error {
 			return err
 		}
 	}
-	return entries[charged].forward(call, m.out)
+	if entries[charged].Tool != "" {
+		x := s.newMCPExchange(call, m.out)
+		return entries[charged].forward(call, x.out, x.edit)
+	}
+	return entries[charged].forward(call, m.out, func(*http.Response) {})
 }
 
 // forward sends a recorded request, follows it to where it has moved, and relays the answer. A move is part of the
-// same use, since the upstream did nothing else with the request.
-func (r *rule) forward(call *protocol.Call, out request) error {
+// same use, since the upstream did nothing else with the request. edit may change the answer first.
+func (r *rule) forward(call *protocol.Call, out request, edit func(*http.Response)) error {
 	l := &links{call: call, rule: r, sent: out, path: out.path}
 	for moves := 0; ; moves++ {
 		reply, err := call.Send(protocol.Request{Method: out.method, Path: l.path, Query: out.query, Header: out.header, Body: out.body})
@@ -61,6 +69,7 @@ func (r *rule) forward(call *protocol.Call, out request) error {
 			path, moved = r.movedTo(out, reply.StatusCode, l.atUpstream(location))
 		}
 		if !moved || path == l.path {
+			edit(reply)
 			defer reply.Body.Close()
 			call.Relay(reply, l.rewrite)
 			return nil
