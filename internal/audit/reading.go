@@ -91,3 +91,16 @@ func (r Record) ConsentText() string {
 	}
 	return "yes " + r.Consent + " for the " + r.ConsentFor
 }
+
+// ToolText names the record's tool in words, with what it has of the input, or returns "".
+func (r Record) ToolText() string {
+	switch {
+	case r.Tool == "":
+		return ""
+	case r.Input == "":
+		return "tool " + r.Tool
+	case r.InputBytes > 0:
+		return fmt.Sprintf("tool %s with %d bytes that start %s", r.Tool, r.InputBytes, r.Input)
+	}
+	return "tool " + r.Tool + " with " + r.Input
+}

@@ -92,6 +92,12 @@ func printApprovals(w io.Writer, approvals []api.Approval) error {
 		} {
 			fmt.Fprintf(&text, "  %-9s  %s\n", field[0], cmp.Or(printable.Line(field[1]), "-"))
 		}
+		if a.Tool != "" {
+			fmt.Fprintf(&text, "  %-9s  %s, which the issuer calls with only this input\n", "tool", printable.Line(a.Tool))
+			for _, line := range printable.Input(a.Input, nil) {
+				fmt.Fprintf(&text, "%13s%s\n", "", line)
+			}
+		}
 		if says := a.AgentSays.String(); says != "" {
 			fmt.Fprintf(&text, "  %s\n", printable.Line(says))
 		}

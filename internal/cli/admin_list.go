@@ -252,7 +252,7 @@ func auditDetail(r audit.Record) string {
 	if r.By != "" {
 		parts = append(parts, "by "+r.By)
 	}
-	parts = append(parts, r.ConsentText(), r.AgentSays.String())
+	parts = append(parts, r.ToolText(), r.ConsentText(), r.AgentSays.String())
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
 }
 

@@ -74,7 +74,7 @@ func (t *Tool) Draft(args binding.Args, input map[string]jsontext.Value) (*Draft
 
 func (d *Draft) place(part FreePart, value jsontext.Value, query url.Values, f *form) (err error) {
 	if part.Kind == "body" && part.Name != "" {
-		d.Body, err = withMember(d.Body, strings.Split(part.Name, "."), value)
+		d.Body, err = withValueAt(d.Body, strings.Split(part.Name, "."), value)
 		return err
 	}
 	if part.Kind == "body" && d.rule.sendsJSON() {
@@ -121,14 +121,14 @@ func textOf(value jsontext.Value) (text string, ok bool) {
 	return text, value.Kind() == '"' && json.Unmarshal(value, &text) == nil
 }
 
-// withMember returns a rendered body with a member set. The grant has made the objects that lead to it.
-func withMember(body jsontext.Value, names []string, value jsontext.Value) (_ []byte, err error) {
+// withValueAt returns a rendered body with a member set. The grant has made the objects that lead to it.
+func withValueAt(body jsontext.Value, names []string, value jsontext.Value) (_ []byte, err error) {
 	if len(names) == 0 {
 		return value, nil
 	}
 	var items []jsontext.Value
 	if at, notIndex := strconv.Atoi(names[0]); notIndex == nil && json.Unmarshal(body, &items) == nil && at >= 0 && at < len(items) {
-		if items[at], err = withMember(items[at], names[1:], value); err != nil {
+		if items[at], err = withValueAt(items[at], names[1:], value); err != nil {
 			return nil, err
 		}
 		return encode(items)
@@ -137,7 +137,7 @@ func withMember(body jsontext.Value, names []string, value jsontext.Value) (_ []
 	if err := json.Unmarshal(body, &fields); err != nil || fields == nil {
 		return nil, errors.New("has no place in the body")
 	}
-	if fields[names[0]], err = withMember(fields[names[0]], names[1:], value); err != nil {
+	if fields[names[0]], err = withValueAt(fields[names[0]], names[1:], value); err != nil {
 		return nil, err
 	}
 	return encode(fields)

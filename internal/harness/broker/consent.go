@@ -151,8 +151,7 @@ func (b *Broker) ask(ctx context.Context, t *turn, q *client.Question, command s
 			"%.300s needs the person's yes, and this run has no terminal to ask in. Go on without it, and tell them.", what)}
 	}
 	answer, err := b.Ask(ctx, terminal.Question{
-		Call: what, Description: q.Description, Backend: q.Backend, Grant: string(q.Grant), TTL: q.TTL, Command: command,
-		Tool: q.Tool, Input: q.Input,
+		Call: what, Description: q.Description, Backend: q.Backend, Grant: string(q.Grant), TTL: q.TTL, Command: command, Input: q.Input,
 	})
 	asked()
 	if err != nil {

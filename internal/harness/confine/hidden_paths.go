@@ -21,7 +21,4 @@ func (h HiddenPaths) Linked() bool { return len(h.set.linked) > 0 }
 func (h HiddenPaths) List() []string { return slices.Sorted(maps.Keys(h.set.paths)) }
 
 // Resolve returns path as Landlock sees it: absolute, and without symbolic links as far as it exists.
-func Resolve(path string) string { return resolve(path) }
-
-// Within reports whether path is folder or lies in it. Both are resolved.
-func Within(path, folder string) bool { return within(path, folder) }
+func Resolve(path string) string { return RealPath(path) }

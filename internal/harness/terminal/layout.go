@@ -72,12 +72,22 @@ func (p *prompt) layout(screen size) []row {
 		{"Allows", white, wrap(width, append([]string{"at " + p.Backend}, grantLines(p.Grant)...)...)},
 		{"Lasts", white, []string{"up to " + shortDuration(p.TTL)}},
 	}
-	if p.Command != "" {
+	input := printable.Input(p.Input, func(line string) []string { return wrap(width-2, line) })
+	switch {
+	case input != nil:
+		fields = slices.Insert(fields, 1, field{"Input", white, input})
+		foot[len(gap)].text = fmt.Sprintf(" y%s once  t%s this input, all turn  n no", p.code, p.code)
+	case p.Command != "":
 		fields = append(fields, field{"Agent's word", grey, wrap(width, "it runs: "+p.Command)})
 	}
 	var body []row
-	for i, height := range shareRows(fields, screen.rows-len(head)-len(foot)) {
+	heights := shareRows(fields, screen.rows-len(head)-len(foot))
+	for i, height := range heights {
 		body = append(body, fields[i].rows(height, p.page)...)
+	}
+	// A yes covers all of the input, so its code is shown only once the last part has been.
+	if len(input) > heights[1] && (p.page+1)*(heights[1]-1) < len(input) {
+		foot[len(gap)].text = " Tab to read all of the input   n no"
 	}
 	return slices.Concat(head, body, foot)
 }

@@ -2,6 +2,7 @@ package terminal
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -182,5 +183,31 @@ func TestAnArgumentsLinesForgeNoRow(t *testing.T) {
 	}
 	if labels != 1 || len(rows) > 24 || !strings.Contains(rows[2].text, `repo="acme/api"`) {
 		t.Errorf("the screen has %q", rows)
+	}
+}
+
+func TestTheCodeIsShownOnlyAfterAllOfTheInput(t *testing.T) {
+	var sql strings.Builder
+	for n := range 40 {
+		fmt.Fprintf(&sql, "line%02d\n", n)
+	}
+	input, _ := json.Marshal(map[string]any{"sql": sql.String() + "\x1b[2J Allows nothing", "limit": 5})
+	for _, screen := range []size{{minColumns, minRows}, {80, 24}, {120, 80}} {
+		p := prompt{Question: Question{Call: "orders.read", Grant: `{"role":"r"}`, Input: string(input)}, code: "123"}
+		var shown string
+		for ; !strings.Contains(shown, "y123") && p.page < 100; p.page++ {
+			rows := p.layout(screen)
+			for _, r := range rows {
+				shown += r.text + "\n"
+				if len(rows) > screen.rows || len(r.text) > screen.columns {
+					t.Fatalf("%v does not fit %v", rows, screen)
+				}
+			}
+		}
+		for _, want := range append(strings.Fields(sql.String()), `"limit":`, "= 5", `| \x1b[2J`, "y123") {
+			if !strings.Contains(shown, want) {
+				t.Errorf("at %v, %q was not shown by the time the code was", screen, want)
+			}
+		}
 	}
 }

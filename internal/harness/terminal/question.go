@@ -13,8 +13,8 @@ type Question struct {
 	TTL            time.Duration
 	// Command is what the agent says it runs. It may be empty.
 	Command string
-	// Tool names the MCP tool, if the issuer itself makes the call. Input is then the JSON that a yes covers.
-	Tool, Input string
+	// Input is the JSON that a yes covers, if the issuer itself makes the call as an MCP tool.
+	Input string
 }
 
 // Answer is the person's decision.

@@ -70,8 +70,12 @@ func (c *console) showApproval(v *visit, refused *refusal.Error) error {
 		Description, Problem, Typed       string
 		Open, MayDecide, Hidden, Restored bool
 		Use                               approvalUse
-	}{Approval: a, Open: store.IsWaiting(a, v.now), MayDecide: v.mayApprove(a.Action),
+		Input                             []printable.Member
+	}{Approval: a, Input: printable.Members(a.Tool.Input), Open: store.IsWaiting(a, v.now), MayDecide: v.mayApprove(a.Action),
 		Hidden: strings.ContainsFunc(withoutLayout.Replace(argsLine(a.Args))+a.Task+a.Ref+a.AgentSays.Command+a.AgentSays.ToolCallID, printable.IsHidden)}
+	for _, m := range data.Input {
+		data.Hidden = data.Hidden || strings.ContainsFunc(m.Name+withoutLayout.Replace(m.Value), printable.IsHidden)
+	}
 	if action := v.cfg.Catalogue[a.Action]; action != nil {
 		data.Description = action.Description
 	}

@@ -25,7 +25,7 @@ var csvHeader = []string{
 	"id", "time", "event", "principal", "agent", "session_id", "turn", "task", "ref", "call_id", "action", "args", "seen", "policy", "rules",
 	"lease_id", "backend", "credential_name", "grant", "how", "approval_id", "block_id", "by", "reason", "detail",
 	"target", "expires_at", "block_seconds", "caveat", "count",
-	"consent_id", "consent_for", "agent_says_command", "agent_says_tool_call_id",
+	"consent_id", "consent_for", "agent_says_command", "agent_says_tool_call_id", "tool", "input", "input_hash", "input_bytes",
 }
 
 // formulaStart finds where a spreadsheet would begin a formula: at the start of a
@@ -71,7 +71,7 @@ func writeCSV(w io.Writer, entries []audit.Entry, first bool) error {
 			e.CallID, e.Action, argsLine(e.Args), strings.Join(e.Seen, " "), e.Policy, strings.Join(e.Rules, " "),
 			e.Lease, e.Backend, e.Credential, string(e.Grant), e.How, e.Approval, e.Block, e.By, e.Reason, e.Detail,
 			e.TargetText(), csvTime(e.ExpiresAt), csvNumber(int(e.BlockLength().Seconds())), e.Caveat, csvNumber(e.Count),
-			e.Consent, e.ConsentFor, e.AgentSays.Command, e.AgentSays.ToolCallID,
+			e.Consent, e.ConsentFor, e.AgentSays.Command, e.AgentSays.ToolCallID, e.Tool, e.Input, e.InputHash, csvNumber(e.InputBytes),
 		}
 		for i := range row {
 			row[i] = csvCell(row[i])

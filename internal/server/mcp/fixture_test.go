@@ -152,13 +152,3 @@ func records(t testing.TB, a *apitest.API, session string, event audit.Event) (f
 	expect.OK(t, json.Unmarshal(reply.Body, &page))
 	return page.Records
 }
-
-// eventually waits for what another goroutine or replica does.
-func eventually(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(15 * time.Second); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("still not so: %s", what)
-		}
-	}
-}

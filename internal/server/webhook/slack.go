@@ -3,6 +3,7 @@ package webhook
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,8 +13,13 @@ import (
 
 type object = map[string]any
 
-// maxValueRunes keeps a value within Slack's 3000 characters for a section, even if all of it is escaped.
-const maxValueRunes = 500
+const (
+	maxSectionBytes = 3000
+	// maxValueRunes keeps a value within a section, even if all of it is escaped.
+	maxValueRunes = 500
+	// maxInputSections keeps a message within Slack's 50 blocks and 40,000 characters.
+	maxInputSections = 12
+)
 
 var slackEscapes = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 
@@ -35,8 +41,37 @@ func slackMessage(a api.Approval) object {
 		if len(value) > maxValueRunes {
 			value = append(value[:maxValueRunes], []rune(" [cut short; the console has the rest]")...)
 		}
-		text := slackEscapes.Replace(field[0] + ": " + string(value))
-		blocks = append(blocks, object{"type": "section", "text": object{"type": "plain_text", "text": text, "emoji": false}})
+		blocks = append(blocks, plainSection(slackEscapes.Replace(field[0]+": "+string(value))))
 	}
-	return object{"text": headline, "blocks": blocks, "unfurl_links": false, "unfurl_media": false}
+	return object{"text": headline, "blocks": append(blocks, inputSections(a)...), "unfurl_links": false, "unfurl_media": false}
+}
+
+func plainSection(escaped string) object {
+	return object{"type": "section", "text": object{"type": "plain_text", "text": escaped, "emoji": false}}
+}
+
+// inputSections has all of a tool call's input, unless its escapes make it longer than a message may be.
+func inputSections(a api.Approval) (sections []object) {
+	if a.Tool == "" {
+		return nil
+	}
+	lines := printable.Input(a.Input, func(line string) (parts []string) {
+		for part := range slices.Chunk([]rune(line), maxValueRunes) {
+			parts = append(parts, string(part))
+		}
+		return parts
+	})
+	text := "The issuer calls the tool " + slackEscapes.Replace(a.Tool) + " with only this input:"
+	for _, line := range lines {
+		if line = slackEscapes.Replace(line); len(text)+len(line) < maxSectionBytes {
+			text += "\n" + line
+			continue
+		}
+		sections, text = append(sections, plainSection(text)), line
+		if len(sections) == maxInputSections {
+			text = "[cut short; the console has the rest]"
+			break
+		}
+	}
+	return append(sections, plainSection(text))
 }

@@ -122,3 +122,24 @@ func TestALongTextHidesNoOtherArgumentInSlack(t *testing.T) {
 		t.Errorf("%s: %v", text, err)
 	}
 }
+
+func TestAToolsInputReachesSlackWholeAndAsText(t *testing.T) {
+	sections := func(sql string) (all string) {
+		input, _ := json.Marshal(map[string]string{"sql": sql})
+		blocks := slackMessage(api.Approval{Tool: "orders_read", Input: string(input)})["blocks"].([]object)
+		for _, block := range blocks[1:] {
+			text := block["text"].(object)
+			if text["type"] != "plain_text" || len(text["text"].(string)) > 3000 || len(blocks) > 50 {
+				t.Errorf("Slack would refuse or interpret %.100v, of %d blocks", text, len(blocks))
+			}
+			all += text["text"].(string) + "\n"
+		}
+		return all
+	}
+	if all := sections(strings.Repeat("SELECT something, else FROM orders UNION\n", 700) + "<!here>"); strings.Count(all, "| SELECT") != 700 || !strings.Contains(all, "| &lt;!here&gt;") {
+		t.Errorf("Slack gets %.300s", all)
+	}
+	if !strings.Contains(sections(strings.Repeat("&", 30_000)), "cut short") {
+		t.Error("the input was cut without a word")
+	}
+}

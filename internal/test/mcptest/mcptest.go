@@ -155,3 +155,13 @@ func (r Result) Lease(member string) string {
 	text, _ := lease[member].(string)
 	return text
 }
+
+// Eventually waits for what another goroutine or replica does.
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(15 * time.Second); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("still not so: %s", what)
+		}
+	}
+}
