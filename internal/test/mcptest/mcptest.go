@@ -97,11 +97,14 @@ func (c *Client) Call(tool, arguments string) Result {
 func (c *Client) Start(tool, arguments string) <-chan Result {
 	done := make(chan Result, 1)
 	params := &sdk.CallToolParams{Name: tool, Arguments: json.RawMessage(arguments), Meta: sdk.Meta{"progressToken": tool}}
-	go func() {
-		result, err := c.CallTool(c.t.Context(), params)
-		done <- Result{result, err, c.t}
-	}()
+	go func() { done <- c.Send(params) }()
 	return done
+}
+
+// Send makes a call as it is written.
+func (c *Client) Send(params *sdk.CallToolParams) Result {
+	result, err := c.CallTool(c.t.Context(), params)
+	return Result{result, err, c.t}
 }
 
 // Result is what a call came to.
