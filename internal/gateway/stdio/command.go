@@ -81,10 +81,21 @@ func (c Command) job() (*job, error) {
 	for name, value := range c.Secrets {
 		env[name] = value.Reveal()
 	}
+	j.Read, j.Hide, j.Protect = absolute(j.Read), absolute(j.Hide), absolute(j.Protect)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		j.Env = append(j.Env, name+"="+env[name])
 	}
 	return j, nil
+}
+
+// absolute leaves out the settings that are not given, and makes the rest mean the same in the supervisor's folder.
+func absolute(paths []string) (all []string) {
+	for _, path := range paths {
+		if full, err := filepath.Abs(path); err == nil && path != "" {
+			all = append(all, full)
+		}
+	}
+	return all
 }
 
 // makeHome makes the home, with a package.json at which npm's search for a project ends.
