@@ -85,7 +85,7 @@ func TestABareSecretAndOneInTheQuery(t *testing.T) {
 	u = startOpenUpstream(t, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Link", "<"+u.URL+r.RequestURI+"&after=1>; rel=next")
 		w.Header().Set("Location", "https://files.example.com/a?"+r.URL.RawQuery+"#top")
-		_, _ = io.WriteString(w, r.RequestURI)
+		_, _ = io.WriteString(w, r.RequestURI) //nolint:gosec // No browser reads it.
 	})
 	w := &world{upstream: u, Site: servertest.Start(t, options(u.URL, `backends:
   - {name: bare, type: gateway, upstream: https://mail.example.com, secret_file: mail-token, secret_scheme: ""}

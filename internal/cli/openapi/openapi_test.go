@@ -40,7 +40,7 @@ func TestWhatIsWritten(t *testing.T) {
 }
 
 func TestHowTheSecretIsSent(t *testing.T) {
-	for schemes, want := range map[string]string{
+	for schemes, want := range map[string]string{ //nolint:gosec // Names of keys.
 		`{a: {type: apiKey, in: query, name: key}}`:                                             "secret_query: key",
 		`{a: {type: apiKey, in: query, name: key}, b: {type: apiKey, in: header, name: X-Key}}`: "secret_header: X-Key",
 		`{a: {type: apiKey, in: header, name: Authorization}}`:                                  `secret_scheme: ""`,

@@ -100,7 +100,7 @@ func parse(data []byte) (*Description, error) {
 	}
 	value, err := decode(bytes.TrimPrefix(data, []byte("\ufeff")))
 	if err != nil {
-		return nil, fmt.Errorf("it is neither JSON nor YAML: %.300v", err)
+		return nil, fmt.Errorf("it is neither JSON nor YAML: %.300s", err.Error())
 	}
 	d := &Description{root: asObject(value)}
 	if !strings.HasPrefix(fmt.Sprint(d.root["openapi"]), "3") && !d.isSwagger() {
