@@ -46,23 +46,8 @@ func userPath(path string) string {
 	return filepath.Join(first, rest)
 }
 
-// realPath returns path without symbolic links, as far as it exists.
-func realPath(path string) string {
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(workingFolder(), path)
-	}
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	return filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))
-}
-
-func within(path, folder string) bool {
-	return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
-}
-
 func withinAny(path string, folders []string) bool {
-	return slices.ContainsFunc(folders, func(folder string) bool { return within(path, folder) })
+	return slices.ContainsFunc(folders, func(folder string) bool { return confine.Within(path, folder) })
 }
 
 func exists(path string) bool {
