@@ -53,6 +53,9 @@ type Traits struct {
 	GitOrigin string
 	// GitForge is the Forge of every Delivery that has a GitRoute, so that a run can route git before any lease.
 	GitForge string
+	// Account names the backend's account at its service, if backends of other names may have the same. Check and
+	// Setup then get the actions of all those backends, since the account needs the rights of all.
+	Account string
 }
 
 // Guide is a Driver that can say how to prepare its service for the backend's actions.

@@ -875,6 +875,14 @@ components:
             files: {type: object, additionalProperties: {type: string}, description: The texts of private files. Each variable is set to its file's path.}
             addresses: {type: array, items: {type: string}, description: "URLs, or HOST:PORT, that the tool connects to."}
             git_origin: {type: string, description: The one origin to which git may send the secret as its password.}
+            git_route:
+              type: object
+              description: Git is to reach the repositories below `forge` through the URL `gateway`.
+              required: [forge, gateway, repositories]
+              properties:
+                forge: {type: string}
+                gateway: {type: string}
+                repositories: {type: array, items: {type: string}, description: Those that the lease is for.}
         credential:
           type: object
           description: The built-in backends use these fields. Others may add their own.

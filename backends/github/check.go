@@ -66,7 +66,8 @@ func (c *checker) run(ctx context.Context, actions []backends.Action) error {
 		return err
 	}
 	for _, action := range actions {
-		if err := c.action(ctx, action.Name, action.Grant.(*grant), app.Permissions, installed); err != nil {
+		g, _ := grantOf(action) // neededPermissions has refused any other.
+		if err := c.action(ctx, action.Name, g, app.Permissions, installed); err != nil {
 			c.report(action.Name, true, "%v", err)
 		}
 	}

@@ -69,11 +69,20 @@ func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 func neededPermissions(actions []backends.Action) (permissions, error) {
 	needed := permissions{"metadata": "read"}
 	for _, action := range actions {
-		g, ok := action.Grant.(*grant)
+		g, ok := grantOf(action)
 		if !ok {
 			return nil, errors.New(action.Name + " is not an action of a github backend")
 		}
 		maps.Copy(needed, permissions(g.Permissions).beyond(needed))
 	}
 	return needed, nil
+}
+
+// grantOf returns an action's grant at GitHub. A gateway's action has one inside its own.
+func grantOf(action backends.Action) (*grant, bool) {
+	if outer, ok := action.Grant.(interface{ Inner() backends.Grant }); ok {
+		action.Grant = outer.Inner()
+	}
+	g, ok := action.Grant.(*grant)
+	return g, ok
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/cli/check"
 	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
 	"github.com/jitissuer/jit-issuer/internal/printable"
 )
@@ -84,7 +85,7 @@ func setupSteps(cfg *config.Config, nameOrType string, remove, withPassword bool
 	if err != nil {
 		return nil, err
 	}
-	actions := actionsOf(cfg, backend)
+	actions := check.AccountActions(cfg, backend)
 	guide, isGuide := backend.Driver.(backends.Guide)
 	remover, isRemover := backend.Driver.(backends.Remover)
 	setter, setsPassword := backend.Driver.(passwordGuide)

@@ -32,6 +32,8 @@ type call struct {
 	// recorded is set once the store has been asked to record the request, and counted if it is one of a limited number.
 	recorded, counted bool
 
+	// held is set once Hold has taken over the connection's deadlines.
+	held bool
 	// lock is set once the request may be served. ctx ends with it, or when the agent hangs up.
 	lock *servingLock
 	ctx  context.Context
@@ -44,7 +46,7 @@ func (b *Backend) newCall(w http.ResponseWriter, r *http.Request, l *store.Lease
 	c := &call{backend: b}
 	c.Call = protocol.Call{
 		Core: c, Writer: w, Request: r, Path: path, Lease: l, URL: b.url(), Upstream: b.config.Upstream,
-		Summary: fmt.Sprintf("%.16s %.300s", r.Method, withoutTokens(path)), SecretParameter: b.config.SecretQuery,
+		Summary: fmt.Sprintf("%.16s %.300s", r.Method, protocol.WithoutTokens(path)), SecretParameter: b.config.SecretQuery,
 	}
 	return c
 }
@@ -119,26 +121,6 @@ func (c *call) prepare() (why *refusal.Error) {
 	return nil
 }
 
-// Hold implements protocol.Core.
-func (c *call) Hold() (context.Context, error) {
-	if why := c.prepare(); why != nil {
-		return nil, why
-	}
-	until, err := c.backend.leases.Renew(c.Request.Context(), c.Lease, c.lock.name)
-	if err != nil {
-		return nil, err
-	}
-	if until.IsZero() {
-		return nil, refusal.New(refusal.InvalidToken, "This token's lease has ended; ask for a new one.")
-	}
-	c.lock.extend(until)
-	control := http.NewResponseController(c.Writer)
-	// The lease bounds the request in place of the server's deadlines. Setting one fails only for a writer that has none.
-	_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
-	c.cleanups = append(c.cleanups, whenDone(c.lock.ctx, func() { _ = control.SetReadDeadline(longAgo) }))
-	return c.ctx, nil
-}
-
 // Record implements protocol.Core.
 func (c *call) Record(use protocol.Use) error {
 	if why := c.prepare(); why != nil {
@@ -147,9 +129,9 @@ func (c *call) Record(use protocol.Use) error {
 	charged := issuer.Use{Hold: c.lock.name}
 	for _, detail := range use.Details {
 		if !c.sent.IsZero() { // The detail may quote an earlier reply.
-			detail = string(newRedactor(c.sent).mask([]byte(detail)))
+			detail = string(c.backend.redactor(c.sent).mask([]byte(detail)))
 		}
-		charged.Details = append(charged.Details, withoutTokens(detail))
+		charged.Details = append(charged.Details, protocol.WithoutTokens(detail))
 	}
 	if use.Counts {
 		charged.MaxUses, charged.Quotas, charged.Charged = c.maxUses, use.Quotas, use.Charged
@@ -166,7 +148,7 @@ func (c *call) Record(use protocol.Use) error {
 
 // Deny implements protocol.Core.
 func (c *call) Deny(why *refusal.Error) error {
-	why = refusal.New(why.Reason, "%s", withoutTokens(why.Message)).Retry(why.RetryAfter)
+	why = refusal.New(why.Reason, "%s", protocol.WithoutTokens(why.Message)).Retry(why.RetryAfter)
 	_, err := c.use(issuer.Use{Refused: why}, true)
 	return err
 }
@@ -179,35 +161,18 @@ func (c *call) use(use issuer.Use, willBeRefused bool) (until time.Time, err err
 	if willBeRefused && !b.refusalRates.Allow(l.Session) {
 		return until, b.leases.Throttled(l.Agents[0], refusal.New(refusal.RateLimited, "This session has been refused too often; slow down.").Retry(time.Second))
 	}
-	use.Request, use.Proof = withoutTokens(c.Summary), c.proof
+	use.Request, use.Proof = protocol.WithoutTokens(c.Summary), c.proof
 	// The request is recorded even if the caller has hung up.
 	return b.leases.Use(context.WithoutCancel(c.Request.Context()), l, use)
 }
 
 // Result implements protocol.Core.
 func (c *call) Result(details []string) {
-	redactor := newRedactor(c.sent)
+	redactor := c.backend.redactor(c.sent)
 	for i, detail := range details {
-		details[i] = withoutTokens(string(redactor.mask([]byte(detail))))
+		details[i] = protocol.WithoutTokens(string(redactor.mask([]byte(detail))))
 	}
 	if err := c.backend.leases.RecordResult(context.WithoutCancel(c.Request.Context()), c.Lease, details); err != nil {
 		c.backend.env.Log.Error("cannot record what the upstream answered", "lease", c.Lease.ID, "error", err)
-	}
-}
-
-// longAgo is a deadline that interrupts a read or a write.
-var longAgo = time.Unix(1, 0)
-
-// whenDone calls f when ctx ends, unless stop has been called. Once stop has returned, f is not running.
-func whenDone(ctx context.Context, f func()) (stop func()) {
-	finished := make(chan struct{})
-	cancel := context.AfterFunc(ctx, func() {
-		f()
-		close(finished)
-	})
-	return func() {
-		if !cancel() {
-			<-finished
-		}
 	}
 }

@@ -43,7 +43,7 @@ func (b *Backend) Check(ctx context.Context, actions []backends.Action) (finding
 		case g.HTTP.Given():
 			hasHTTP, trial.Probes = true, append(trial.Probes, g.HTTP.Probes(g.MaxUses != nil)...)
 		default:
-			findings = append(findings, checkGrant(ctx, action.Name, g.checker(), send)...)
+			findings = append(findings, checkGrant(ctx, action.Name, b.checker(g), send)...)
 		}
 	}
 	if hasHTTP {
@@ -52,20 +52,16 @@ func (b *Backend) Check(ctx context.Context, actions []backends.Action) (finding
 	return findings
 }
 
-// checker returns what tries the upstream for a grant of git or Kubernetes, or nil.
-func (g *Grant) checker() protocol.Checker {
-	var compiled any = &g.Kubernetes
+// checker returns what tries the upstream for a grant of git or Kubernetes.
+func (b *Backend) checker(g *Grant) protocol.Checker {
 	if g.Git != nil {
-		compiled = g.Git
+		return b.git.Checker(g.Git)
 	}
-	checker, _ := compiled.(protocol.Checker)
+	checker, _ := any(&g.Kubernetes).(protocol.Checker)
 	return checker
 }
 
 func checkGrant(ctx context.Context, action string, checker protocol.Checker, send protocol.Sender) []backends.Finding {
-	if checker == nil {
-		return []backends.Finding{{Action: action, Message: "the upstream was not tried for this kind of grant"}}
-	}
 	findings := checker.Check(ctx, send)
 	for i := range findings {
 		findings[i].Action = cmp.Or(findings[i].Action, action)
@@ -76,9 +72,6 @@ func checkGrant(ctx context.Context, action string, checker protocol.Checker, se
 // sender returns a protocol.Sender. Neither its errors nor the headers and bodies of its replies hold the secret.
 func (b *Backend) sender(value secret.Value) protocol.Sender {
 	return func(ctx context.Context, out protocol.Request) (*http.Response, error) {
-		if out.BasicUser != "" && out.Base == "" {
-			out.Base = b.config.gitURL()
-		}
 		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		req, sent, err := b.upstreamRequest(ctx, out, value)
 		var reply *http.Response
@@ -89,7 +82,7 @@ func (b *Backend) sender(value secret.Value) protocol.Sender {
 			cancel()
 			return nil, errors.New(describe(err))
 		}
-		redactor := newRedactor(sent)
+		redactor := b.redactor(sent)
 		redactor.maskHeader(reply.Header)
 		raw := reply.Body
 		body, err := decoded(reply)
@@ -118,14 +111,8 @@ func (c closer) Close() error { return c.close() }
 // checkGitHub has the github backend try the API with the app's key. git is served from another address, so each grant
 // of git is tried as well, with a token of its own.
 func (b *Backend) checkGitHub(ctx context.Context, actions []backends.Action) (findings []backends.Finding) {
-	var inner []backends.Action
-	for _, action := range actions {
-		if g, ok := action.Grant.(*Grant); ok {
-			inner = append(inner, backends.Action{Action: action.Action, Grant: g.github})
-		}
-	}
 	if checker, ok := b.github.(backends.Checker); ok {
-		findings = checker.Check(ctx, inner)
+		findings = checker.Check(ctx, actions)
 	}
 	for _, finding := range findings {
 		if finding.Fatal {
@@ -133,8 +120,8 @@ func (b *Backend) checkGitHub(ctx context.Context, actions []backends.Action) (f
 		}
 	}
 	for _, action := range actions {
-		if g, ok := action.Grant.(*Grant); ok && g.Git != nil {
-			findings = append(findings, b.checkWithToken(ctx, action.Action, g.github, g.checker())...)
+		if g, ok := action.Grant.(*Grant); ok && g.Git != nil && action.Backend == b.env.Name {
+			findings = append(findings, b.checkWithToken(ctx, action.Action, g.github, b.checker(g))...)
 		}
 	}
 	return findings

@@ -87,7 +87,10 @@ func (c *Config) Validate() error {
 	if c.CheckPath != "" && c.GitHub != nil {
 		return setting.Errorf("check_path", "is not needed with github, whose app is checked; remove it")
 	}
-	return cmp.Or(c.checkSecretPlace(), c.checkReplyHeaders())
+	if c.Git.URL != "" && c.GitHub != nil {
+		return setting.Errorf("git.url", "is not needed with github, whose tokens go nowhere else; remove it")
+	}
+	return cmp.Or(setting.CheckURL("git.url", c.gitURL(), c.AllowPlainHTTP), c.checkSecretPlace(), c.checkReplyHeaders())
 }
 
 func (c *Config) checkSource() error {

@@ -29,8 +29,11 @@ func (c *call) Send(out protocol.Request) (*http.Response, error) {
 	if c.lock == nil || !c.lock.valid() {
 		return nil, errCut()
 	}
-	// Clear the server's deadlines. That fails only for a writer that has none.
-	_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
+	if !c.held {
+		// Clear the server's deadlines while the upstream works. That fails only for a writer that has none.
+		_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
+		defer func() { _ = control.SetWriteDeadline(time.Now().Add(writeTimeout)) }()
+	}
 	// A counted request must reach the upstream at most once.
 	out.Once = out.Once || c.counted
 	req, sent, err := b.upstreamRequest(c.ctx, out, c.secret)
@@ -39,7 +42,6 @@ func (c *call) Send(out protocol.Request) (*http.Response, error) {
 		c.sent = sent
 		reply, err = b.transport.RoundTrip(req)
 	}
-	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
 	if err == nil {
 		raw := reply.Body
 		c.cleanups = append(c.cleanups, func() { _ = raw.Close() })

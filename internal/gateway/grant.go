@@ -98,6 +98,9 @@ func (g *Grant) compileGitHub(action *binding.Action) ([]string, error) {
 	return used, underKey("github", err)
 }
 
+// Inner returns the grant of the lease's GitHub token, for the github backend's checks and setup.
+func (g *Grant) Inner() backends.Grant { return g.github }
+
 // Render implements backends.Grant.
 func (g *Grant) Render(args binding.Args) (_ stdjson.RawMessage, err error) {
 	s := renderedGrant{DPoP: g.DPoP}

@@ -55,4 +55,10 @@ func (*Config) Deliver(cred backends.Credential) backends.Delivery {
 }
 
 // Traits implements backends.Describer.
-func (c *Config) Traits() backends.Traits { return backends.Traits{GitForge: c.gitURL()} }
+func (c *Config) Traits() backends.Traits {
+	traits := backends.Traits{GitForge: c.gitURL()}
+	if c.GitHub != nil {
+		traits.Account = c.GitHub.Traits().Account
+	}
+	return traits
+}

@@ -37,10 +37,15 @@ type redactor struct {
 	ends, nextEnds []int
 }
 
-// newRedactor takes a secret of two characters or more.
-func newRedactor(value secret.Value) *redactor {
+// redactor returns the redactor for the secret as it was sent. The user that the gateway adds for git is no secret,
+// and masking it would damage a ref or a pack that has that text.
+func (b *Backend) redactor(sent secret.Value) *redactor { return newRedactor(sent, b.config.Git.User) }
+
+// newRedactor takes a secret of two characters or more, and those of its parts that are public.
+func newRedactor(value secret.Value, public ...string) *redactor {
 	r := &redactor{}
-	for _, text := range append(basicParts(value.Reveal()), value.Reveal()) {
+	parts := slices.DeleteFunc(basicParts(value.Reveal()), func(part string) bool { return slices.Contains(public, part) })
+	for _, text := range append(parts, value.Reveal()) {
 		r.forms = append(r.forms, text, base64.RawStdEncoding.EncodeToString([]byte(text)), base64.RawURLEncoding.EncodeToString([]byte(text)))
 	}
 	r.forms = slices.Compact(r.forms)

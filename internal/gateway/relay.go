@@ -28,7 +28,7 @@ func (c *Config) forwardsReplyHeader(name string) bool {
 
 // Relay implements protocol.Core.
 func (c *call) Relay(reply *http.Response, adjust func(to, from http.Header)) {
-	redactor, to := newRedactor(c.sent), c.Writer.Header()
+	redactor, to := c.backend.redactor(c.sent), c.Writer.Header()
 	redactor.maskHeader(reply.Header)
 	for name, values := range reply.Header {
 		if c.backend.config.forwardsReplyHeader(name) {

@@ -2,21 +2,15 @@ package gateway
 
 import (
 	"net/http"
-	"regexp"
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/throttle"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
-
-var gatewayTokenPattern = regexp.MustCompile(`gw_(?:git_|k8s_)?[A-Z2-7]{26,}`)
-
-func withoutTokens(text string) string {
-	return gatewayTokenPattern.ReplaceAllString(text, "[redacted]")
-}
 
 // Serve returns the handler for the backend's route. It allows each agent up to perSecond requests a second, within
 // the budget that it shares with the other gateways. Call it once.
@@ -110,7 +104,7 @@ func (b *Backend) proof(r *http.Request, l *store.Lease, usesDPoP bool, token st
 	proof, err := tokens.VerifyProof(r.Header.Get("Dpop"), r.Method, b.env.URL+r.URL.EscapedPath(), token, b.env.Now())
 	switch {
 	case err != nil:
-		return binding.Proof{}, refusal.New(refusal.InvalidProof, "The DPoP proof is not valid: %.400s.", withoutTokens(err.Error()))
+		return binding.Proof{}, refusal.New(refusal.InvalidProof, "The DPoP proof is not valid: %.400s.", protocol.WithoutTokens(err.Error()))
 	case proof.Key != l.Holder:
 		return binding.Proof{}, refusal.New(refusal.InvalidProof, "This token is bound to another key than the one that made the DPoP proof.")
 	}

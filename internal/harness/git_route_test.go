@@ -73,7 +73,7 @@ func TestInitLimitsPushesToGitHub(t *testing.T) {
 	u.sh(0, gitIdentity+strings.TrimSpace(gitPage.Example(t, "issuer init"))+" --write --listen "+testenv.FreeAddr(t)+`
 		issuer init --user --app-id `+githubtest.ClientID+" --app-key "+hub.KeyFile+`
 		sed -i 's,^\( *\)private_key_file: .*,&\n\1api_url: `+hub.URL+`,' ~/.config/jit-issuer/issuer.yaml
-		issuer check; issuer setup github --step register.txt`, "contents=write")
+		issuer check; issuer setup github --step register.txt`, "0 fatal, 0 warnings", "contents=write")
 	u.sh(0, `issuer run --env GH_HOST sh -ec 'git clone git@127.0.0.1:acme/api.git; cd api; git commit --allow-empty -m One; git push origin HEAD:agent/a
 		gh api repos/{owner}/{repo}/issues
 		git commit --allow-empty --amend -m Other; ! git push -f origin HEAD:agent/a

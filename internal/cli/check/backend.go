@@ -25,6 +25,21 @@ const (
 	caveatWarning = "its receipts will have a caveat: %s"
 )
 
+// AccountActions returns the actions of a backend, and of the others that have its account at the service.
+func AccountActions(cfg *config.Config, of config.Backend) []backends.Action {
+	account := func(b config.Backend) string {
+		if describer, ok := b.Driver.(backends.Describer); ok {
+			return describer.Traits().Account
+		}
+		return ""
+	}
+	sharing := map[string]bool{}
+	for _, b := range cfg.Backends {
+		sharing[b.Name] = b.Name == of.Name || account(b) != "" && account(b) == account(of)
+	}
+	return slices.DeleteFunc(slices.Clone(cfg.Actions), func(a backends.Action) bool { return !sharing[a.Backend] })
+}
+
 // backend opens a backend, runs its own checks, and then mints and revokes one trial credential.
 func (c checker) backend(ctx context.Context, f *findings, configured config.Backend) {
 	actions := slices.DeleteFunc(slices.Clone(c.cfg.Actions), func(a backends.Action) bool { return a.Backend != configured.Name })
@@ -53,7 +68,7 @@ func (c checker) backend(ctx context.Context, f *findings, configured config.Bac
 	}
 	defer b.Close()
 	if checker, ok := b.(backends.Checker); ok {
-		for _, finding := range checker.Check(ctx, actions) {
+		for _, finding := range checker.Check(ctx, AccountActions(c.cfg, configured)) {
 			level, message := Warning, finding.Message
 			if finding.Fatal {
 				level = Fatal

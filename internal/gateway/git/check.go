@@ -9,8 +9,16 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 )
 
-// Check tries the grant's repository, or its example's, for `issuer check`. It changes nothing.
-func (s *Server) Check(ctx context.Context, g *Grant, send protocol.Sender) []backends.Finding {
+// Checker returns what tries the grant's repository, or its example's, for `issuer check`.
+func (s *Server) Checker(g *Grant) protocol.Checker { return checker{s, g} }
+
+type checker struct {
+	server *Server
+	grant  *Grant
+}
+
+func (c checker) Check(ctx context.Context, send protocol.Sender) []backends.Finding {
+	s, g := c.server, c.grant
 	repos, err := g.repos(g.example)
 	if err != nil {
 		return []backends.Finding{{Message: "the forge was not tried; give the arguments of git.repo an example"}}
