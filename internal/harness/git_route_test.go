@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/internal/test/docstest"
@@ -32,7 +33,7 @@ func TestGitThroughAGatewayToGitea(t *testing.T) {
 	refusal := strings.TrimSpace(gitPage.Example(t, "remote rejected"))
 
 	u.sh(0, gitIdentity+`$RUN sh -ec 'git clone '$FORGE'/Acme/api; cd api; git commit --allow-empty -m One; git push origin HEAD:agent/a
-		git remote -v; ! git push origin HEAD:main; ! cat '$SITE'/forge-token'`, "[new branch]", "origin\t"+forge.URL+"/Acme/api (fetch)", refusal)
+		git remote -v; ! git push origin HEAD:main; ! cat '$SITE'/forge-token'`, "[new branch]", "origin\t"+forge.URL+"/Acme/api (fetch)", refusal, "forge-token: Permission denied")
 	// What the policy does not give is fetched without a credential, if it is public.
 	u.sh(0, "$RUN git clone $FORGE/acme/library.git; test -e library/README.md", "No rule of the policy permits")
 	u.sh(128, "$RUN git clone $FORGE/acme/web.git", "No rule of the policy permits")
@@ -63,6 +64,7 @@ func TestGitThroughAGatewayToGitea(t *testing.T) {
 	u.sh(1, "issuer check -c $SITE/issuer.yaml", "401")
 }
 
+// The stand-in cannot filter a fetch, so this also covers the checks against a forge that sends everything.
 func TestInitLimitsPushesToGitHub(t *testing.T) {
 	t.Parallel()
 	hub, _ := githubtest.New(t, githubtest.Options{Enterprise: true, TLS: true})
@@ -74,8 +76,16 @@ func TestInitLimitsPushesToGitHub(t *testing.T) {
 		issuer init --user --app-id `+githubtest.ClientID+" --app-key "+hub.KeyFile+`
 		sed -i 's,^\( *\)private_key_file: .*,&\n\1api_url: `+hub.URL+`,' ~/.config/jit-issuer/issuer.yaml
 		issuer check; issuer setup github --step register.txt`, "0 fatal, 0 warnings", "contents=write")
+	// A new token may not have reached all of GitHub yet.
+	var refusedOnce atomic.Bool
+	hub.Intercept(func(w http.ResponseWriter, r *http.Request, github http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/info/refs") && refusedOnce.CompareAndSwap(false, true) {
+			r.Header.Del("Authorization")
+		}
+		github.ServeHTTP(w, r)
+	})
 	u.sh(0, `issuer run --env GH_HOST sh -ec 'git clone git@127.0.0.1:acme/api.git; cd api; git commit --allow-empty -m One; git push origin HEAD:agent/a
-		gh api repos/{owner}/{repo}/issues
+		gh api repos/acme/api/issues
 		git commit --allow-empty --amend -m Other; ! git push -f origin HEAD:agent/a
 		mkdir -p .github/workflows; echo >.github/workflows/x.yml; git add .; git commit -m CI; ! git push origin HEAD:agent/b'`,
 		"[new branch]", "The build is red", "may not force-push", `".github", which is protected`)

@@ -1,12 +1,15 @@
 package git
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
 // Git is offered only the capabilities that the gateway understands. Those left out include signed pushes, which hide
@@ -15,6 +18,12 @@ var (
 	pushCapabilities  = []string{"report-status", "report-status-v2", "delete-refs", "side-band-64k", "quiet", "atomic", "ofs-delta", "push-options", "object-format", "agent"}
 	fetchCapabilities = []string{"ls-refs", "fetch", "object-format", "agent"}
 	fetchFeatures     = []string{"shallow", "filter", "wait-for-done", "ref-in-want", "sideband-all"}
+)
+
+// GitHub may refuse a new token for tokenSpread. Its SDKs try again meanwhile, and git does not.
+const (
+	tokenSpread = 5 * time.Second
+	spreadPause = 250 * time.Millisecond
 )
 
 // capabilityName returns the name in name or name=value.
@@ -39,7 +48,11 @@ func serveAdvertisement(call *protocol.Call, forge *forge, service string) error
 	if err := call.Record(protocol.Use{}); err != nil {
 		return err
 	}
-	reply, err := forge.advertisement(service, service == uploadPack && asksVersion2(call.Request))
+	version2 := service == uploadPack && asksVersion2(call.Request)
+	reply, err := forge.advertisement(service, version2)
+	for errors.Is(err, errUnauthorized) && time.Since(call.Lease.CreatedAt) < tokenSpread && sleep.For(call.Request.Context(), spreadPause) == nil {
+		reply, err = forge.advertisement(service, version2)
+	}
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,8 @@ func (s *Server) forge(repo string, send func(protocol.Request) (*http.Response,
 	return &forge{config: s.config, repo: repo, send: send}
 }
 
+var errUnauthorized = forgeFailed("it answered 401 to the gateway's secret, which may be wrong or expired")
+
 // forgeFailed is a refusal for a reply that cannot be used. It never quotes the forge.
 func forgeFailed(format string, args ...any) *refusal.Error {
 	return refusal.New(protocol.UpstreamFailed, "The forge failed: "+format+".", args...)
@@ -66,7 +68,7 @@ func (f *forge) do(out protocol.Request, version2 bool, contentType string) (*ht
 	_ = reply.Body.Close() // Nothing more is read.
 	switch {
 	case status == http.StatusUnauthorized:
-		return nil, forgeFailed("it answered 401 to the gateway's secret, which may be wrong or expired")
+		return nil, errUnauthorized
 	case status == http.StatusForbidden || status == http.StatusNotFound:
 		return nil, forgeFailed("it answered %d, so %s does not exist or the gateway's secret lacks the right", status, f.repo)
 	case status >= http.StatusMultipleChoices && status < http.StatusBadRequest:
