@@ -875,6 +875,14 @@ components:
             files: {type: object, additionalProperties: {type: string}, description: The texts of private files. Each variable is set to its file's path.}
             addresses: {type: array, items: {type: string}, description: "URLs, or HOST:PORT, that the tool connects to."}
             git_origin: {type: string, description: The one origin to which git may send the secret as its password.}
+            git_route:
+              type: object
+              description: Sends git to a gateway in place of a forge. Each is the URL below which the repositories are.
+              additionalProperties: false
+              required: [forge, gateway]
+              properties:
+                forge: {type: string}
+                gateway: {type: string}
         credential:
           type: object
           description: The built-in backends use these fields. Others may add their own.

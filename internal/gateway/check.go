@@ -11,6 +11,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/gateway/git"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/gateway/rest"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
@@ -43,7 +44,7 @@ func (b *Backend) Check(ctx context.Context, actions []backends.Action) (finding
 		case g.HTTP.Given():
 			hasHTTP, trial.Probes = true, append(trial.Probes, g.HTTP.Probes(g.MaxUses != nil)...)
 		default:
-			findings = append(findings, checkGrant(ctx, action.Name, g.checker(), send)...)
+			findings = append(findings, checkGrant(ctx, action.Name, b.checker(g), send)...)
 		}
 	}
 	if hasHTTP {
@@ -53,13 +54,31 @@ func (b *Backend) Check(ctx context.Context, actions []backends.Action) (finding
 }
 
 // checker returns what tries the upstream for a grant of git or Kubernetes, or nil.
-func (g *Grant) checker() protocol.Checker {
+func (b *Backend) checker(g *Grant) protocol.Checker {
 	var compiled any = &g.Kubernetes
 	if g.Git != nil {
 		compiled = g.Git
+		if server, ok := any(b.git).(gitChecker); ok {
+			compiled = gitTrial{server, g.Git}
+		}
 	}
 	checker, _ := compiled.(protocol.Checker)
 	return checker
+}
+
+// gitChecker tries a grant of git with the backend's settings for git.
+type gitChecker interface {
+	Check(ctx context.Context, g *git.Grant, send protocol.Sender) []backends.Finding
+}
+
+// gitTrial is the protocol.Checker of one grant of git.
+type gitTrial struct {
+	server gitChecker
+	grant  *git.Grant
+}
+
+func (t gitTrial) Check(ctx context.Context, send protocol.Sender) []backends.Finding {
+	return t.server.Check(ctx, t.grant, send)
 }
 
 func checkGrant(ctx context.Context, action string, checker protocol.Checker, send protocol.Sender) []backends.Finding {
@@ -134,7 +153,7 @@ func (b *Backend) checkGitHub(ctx context.Context, actions []backends.Action) (f
 	}
 	for _, action := range actions {
 		if g, ok := action.Grant.(*Grant); ok && g.Git != nil {
-			findings = append(findings, b.checkWithToken(ctx, action.Action, g.github, g.checker())...)
+			findings = append(findings, b.checkWithToken(ctx, action.Action, g.github, b.checker(g))...)
 		}
 	}
 	return findings
