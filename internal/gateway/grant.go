@@ -39,7 +39,7 @@ type GitHubGrant struct {
 // renderedGrant is what one lease allows, with its arguments filled in. It is kept in the handle, so its JSON is a
 // stored format.
 type renderedGrant struct {
-	HTTP       rest.Scope        `json:",inline"`
+	HTTP       rest.Scope        `json:",embed"` //nolint:staticcheck // This JSON package says embed, and ignores inline.
 	Git        *git.Scope        `json:"git,omitzero"`
 	Kubernetes *kubernetes.Scope `json:"kubernetes,omitzero"`
 	MaxUses    int               `json:"max_uses,omitzero"`

@@ -20,6 +20,9 @@ func (b *Backend) Serve(leases Leases, perSecond int, budget *Budget) http.Handl
 	b.leases, b.budget, b.rates, b.refusalRates = leases, budget, throttle.New(perSecond), throttle.ForMisuse()
 	return Isolate(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, token := credentials(r)
+		if scheme == "" {
+			scheme, token = b.config.takeTokenAsSecret(r)
+		}
 		if err := b.serve(w, r, scheme, token); err != nil {
 			b.refuse(w, r, token, err)
 		}
