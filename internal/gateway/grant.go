@@ -41,7 +41,7 @@ type GitHubGrant struct {
 // renderedGrant is what one lease allows, with its arguments filled in. It is kept in the handle, so its JSON is a
 // stored format.
 type renderedGrant struct {
-	HTTP       rest.Scope        `json:",inline"`
+	HTTP       rest.Scope        `json:",embed"` //nolint:staticcheck // This JSON package says embed, and ignores inline.
 	Git        *git.Scope        `json:"git,omitzero"`
 	Kubernetes *kubernetes.Scope `json:"kubernetes,omitzero"`
 	Tool       *mcpclient.Scope  `json:"tool,omitzero"`
@@ -107,6 +107,9 @@ func (g *Grant) compileGitHub(action *binding.Action) ([]string, error) {
 	used, err := g.github.Compile(action)
 	return used, underKey("github", err)
 }
+
+// Inner returns the grant of the lease's GitHub token, for the github backend's checks and setup.
+func (g *Grant) Inner() backends.Grant { return g.github }
 
 // Render implements backends.Grant.
 func (g *Grant) Render(args binding.Args) (_ stdjson.RawMessage, err error) {

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"net/http"
-	"regexp"
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/binding"
@@ -13,12 +12,6 @@ import (
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
-var gatewayTokenPattern = regexp.MustCompile(`gw_(?:git_|k8s_)?[A-Z2-7]{26,}`)
-
-func withoutTokens(text string) string {
-	return gatewayTokenPattern.ReplaceAllString(text, "[redacted]")
-}
-
 // Serve returns the handler for the backend's route. It allows each agent up to perSecond requests a second, within
 // the budget that it shares with the other gateways. Call it once.
 func (b *Backend) Serve(leases Leases, perSecond int, budget *Budget) http.Handler {
@@ -27,6 +20,9 @@ func (b *Backend) Serve(leases Leases, perSecond int, budget *Budget) http.Handl
 	b.leases, b.budget, b.rates, b.refusalRates = leases, budget, throttle.New(perSecond), throttle.ForMisuse()
 	return Isolate(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, token := credentials(r)
+		if scheme == "" {
+			scheme, token = b.config.takeTokenAsSecret(r)
+		}
 		if err := b.serve(w, r, scheme, token); err != nil {
 			b.refuse(w, r, token, err)
 		}
@@ -112,7 +108,7 @@ func (b *Backend) proof(r *http.Request, l *store.Lease, usesDPoP bool, token st
 	proof, err := tokens.VerifyProof(r.Header.Get("Dpop"), r.Method, b.env.URL+r.URL.EscapedPath(), token, b.env.Now())
 	switch {
 	case err != nil:
-		return binding.Proof{}, refusal.New(refusal.InvalidProof, "The DPoP proof is not valid: %.400s.", withoutTokens(err.Error()))
+		return binding.Proof{}, refusal.New(refusal.InvalidProof, "The DPoP proof is not valid: %.400s.", protocol.WithoutTokens(err.Error()))
 	case proof.Key != l.Holder:
 		return binding.Proof{}, refusal.New(refusal.InvalidProof, "This token is bound to another key than the one that made the DPoP proof.")
 	}
