@@ -59,8 +59,8 @@ func TestEveryMessageNeedsATurnTokenAndANewProof(t *testing.T) {
 		t.Errorf("%d calls ran", ran)
 	}
 
-	unbound := a.Do(apitest.Holder{}, http.MethodPost, "/v1/sessions", a.SessionBody(object{"agent_token": a.JWT("open:editor")})).Session(nil)
-	mcptest.Connect(t, a.URL, a.OpenTurn(unbound, nil), mcptest.Newer, nil).Call("note_read", `{"note":"7"}`).OK()
+	_, unbound := bearerTurn(a)
+	mcptest.Connect(t, a.URL, unbound, mcptest.Newer, nil).Call("note_read", `{"note":"7"}`).OK()
 }
 
 func TestMalformedMessages(t *testing.T) {

@@ -144,6 +144,12 @@ func turnOf(a *apitest.API, intent string) (session, turn apitest.Holder) {
 	return session, a.OpenTurn(session, `{"intent":`+intent+`}`)
 }
 
+// bearerTurn is turnOf for an agent that has no key.
+func bearerTurn(a *apitest.API) (session, turn apitest.Holder) {
+	session = a.Do(apitest.Holder{}, http.MethodPost, "/v1/sessions", a.SessionBody(object{"agent_token": a.JWT("open:editor")})).Session(nil)
+	return session, a.OpenTurn(session, nil)
+}
+
 // records returns a session's audit records of one event.
 func records(t testing.TB, a *apitest.API, session string, event audit.Event) (found []audit.Record) {
 	t.Helper()

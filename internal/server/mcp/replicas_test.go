@@ -60,8 +60,7 @@ func TestNoClientNeedsToStayWithOneReplica(t *testing.T) {
 
 	t.Run("a cancellation", func(t *testing.T) {
 		a := apitest.On(t, site.Site)
-		unbound := a.Do(apitest.Holder{}, http.MethodPost, "/v1/sessions", a.SessionBody(object{"agent_token": a.JWT("open:editor")})).Session(nil)
-		turn := a.OpenTurn(unbound, nil)
+		_, turn := bearerTurn(a)
 		id, reply := http.Header{"Mcp-Session-Id": {post(a, turn, initialize).Header.Get("Mcp-Session-Id")}}, make(chan string)
 		go func() { reply <- string(post(a, turn, callOf("note_read", hang), id).Body) }()
 		<-backend.started

@@ -57,18 +57,23 @@ func Connect(t testing.TB, url string, turn apitest.Holder, version string, opts
 // Hold replaces the token that later requests carry.
 func (c *Client) Hold(turn apitest.Holder) { c.holder.Store(&turn) }
 
-// RoundTrip sends a request with the token, and with a proof if the token has a key.
+// Authorize gives a request the token, and a proof if the token has a key.
+func Authorize(r *http.Request, as apitest.Holder) error {
+	if as.Key == nil {
+		r.Header.Set("Authorization", "Bearer "+as.Token)
+		return nil
+	}
+	proof, err := as.Key.Proof(r.Method, r.URL.String(), as.Token, time.Now())
+	r.Header.Set("Authorization", "DPoP "+as.Token)
+	r.Header.Set("DPoP", proof)
+	return err
+}
+
+// RoundTrip implements http.RoundTripper.
 func (c *Client) RoundTrip(r *http.Request) (*http.Response, error) {
-	as := c.holder.Load()
 	r = r.Clone(r.Context())
-	r.Header.Set("Authorization", "Bearer "+as.Token)
-	if as.Key != nil {
-		proof, err := as.Key.Proof(r.Method, r.URL.String(), as.Token, time.Now())
-		if err != nil {
-			return nil, err
-		}
-		r.Header.Set("Authorization", "DPoP "+as.Token)
-		r.Header.Set("DPoP", proof)
+	if err := Authorize(r, *c.holder.Load()); err != nil {
+		return nil, err
 	}
 	if via := c.Via.Load(); via != nil {
 		(*via)(r)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/test/apitest"
+	"github.com/jitissuer/jit-issuer/internal/test/docstest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/mcptest"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
@@ -171,6 +172,8 @@ func testPostgres(t *testing.T, site *servertest.Site) {
 		!strings.Contains(read.Description, "Reads orders. Runs one PostgreSQL statement") || !strings.Contains(read.Description, "public.orders (select)") {
 		t.Errorf("the tools are %v, with %+v", tools, read)
 	}
+	const page docstest.Page = "reference/mcp.md"
+	c.Call("crm_read", sql("SELECT id, item FROM orders WHERE id < 3 ORDER BY id")).OK(strings.TrimSpace(page.Example(t, `"columns"`)))
 	c.Call("crm_read", sql("SELECT true, 1.5::float8, 'NaN'::float8, 9007199254740993, 1.50, '', '\\x00ff'::bytea")).
 		OK(`[[true,1.5,"NaN","9007199254740993","1.50","","\\x00ff"]]`, `"type":"bool"`)
 	c.Call("crm_read", sql("SELECT itm FROM orders")).Failed("SQLSTATE 42703", "at character 8", "HINT: Perhaps you meant")
