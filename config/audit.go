@@ -11,7 +11,7 @@ type auditSection struct {
 	Stream          setting.File  `yaml:"stream" doc:"A file to append every record to as a JSON line, or - for standard output."`
 	CheckpointEvery time.Duration `yaml:"checkpoint_every" doc:"How often the log is signed, if it has changed; 1m by default."`
 	CheckpointFile  setting.File  `yaml:"checkpoint_file" doc:"A file to append each signed checkpoint to."`
-	OmitCommands    bool          `yaml:"omit_commands" doc:"Keep the commands that agents report out of the log and of approvals. A question for consent still shows its command."`
+	OmitCommands    bool          `yaml:"omit_commands" doc:"Keep the commands that agents report out of the log and of approvals, and the input of tools out of the log. A question for consent still shows its command."`
 	Retention       time.Duration `yaml:"retention" doc:"How long records and ended sessions are kept; 2160h (90 days) by default."`
 }
 

@@ -36,9 +36,10 @@ type Ask struct {
 	// BeforeWait, if set, is called when that wait begins, so that the caller can give up what others need.
 	BeforeWait func()
 
-	// BeginToolCall sets these.
-	tool      store.ToolCall
-	contained bool
+	// BeginToolCall sets these. recordedInput is cut, and without its obvious secrets.
+	recordedInput string
+	tool          store.ToolCall
+	contained     bool
 }
 
 // Exchange returns the credential for one call, to the holder of a turn or action token.
@@ -213,7 +214,7 @@ func (c *change) checkRequest(req *callRequest, kinds ...binding.Kind) (sessionL
 	lineage, authErr := c.authenticateLive(caller, caller.Token.Session, kinds...)
 	// The record of a denial names as much of the call as is valid.
 	c.summary.AgentSays = c.lasting(req.says)
-	c.describeTool(req.ask.tool)
+	c.describeTool(req.ask)
 	if req.action != nil {
 		c.summary.Action = req.action.Name
 	}

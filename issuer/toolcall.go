@@ -46,6 +46,9 @@ func (i *Issuer) BeginToolCall(ctx context.Context, caller Caller, ask Ask, tool
 	hash := sha256.Sum256([]byte(tool.Input))
 	ask.CallID = "mcp-" + strings.ToLower(rand.Text())
 	ask.tool, ask.contained = store.ToolCall{Name: tool.Name, Input: tool.Input, InputHash: hex.EncodeToString(hash[:])}, tool.Contained
+	if !i.opts.OmitCommands && tool.Input != "{}" {
+		ask.recordedInput = cutText(redact(cutText(tool.Input, audit.MaxInputBytes)), audit.MaxInputBytes)
+	}
 	for {
 		waited := false
 		ask.BeforeWait = func() { waited = true }
@@ -67,7 +70,7 @@ func (i *Issuer) BeginToolCall(ctx context.Context, caller Caller, ask Ask, tool
 		default:
 			err = refusal.New(refusal.LimitReached, "This agent has too many calls that wait; make this one again later.")
 		}
-		if ask.WaitFor != "" || ctx.Err() != nil {
+		if ask.WaitFor != "" || ctx.Err() != nil || i.isDraining() {
 			i.abandonToolCall(ctx, caller, ask)
 		}
 		return nil, err
@@ -105,15 +108,11 @@ func (i *Issuer) abandonToolCall(ctx context.Context, caller Caller, ask Ask) {
 	i.logFailure(err, "cannot withdraw what a tool call had asked", "session", token.Session)
 }
 
-// describeTool adds a tool call to the record of its decision. The input is cut, and loses its obvious secrets.
-func (c *change) describeTool(tool store.ToolCall) {
-	c.summary.Tool, c.summary.InputHash = tool.Name, tool.InputHash
-	if c.opts.OmitCommands || tool.Input == "{}" {
-		return
-	}
-	c.summary.Input = cutText(redact(cutText(tool.Input, audit.MaxInputBytes)), audit.MaxInputBytes)
-	if len(tool.Input) > audit.MaxInputBytes {
-		c.summary.InputBytes = len(tool.Input)
+// describeTool adds a tool call, if ask is one, to the record of its decision.
+func (c *change) describeTool(ask Ask) {
+	c.summary.Tool, c.summary.InputHash, c.summary.Input = ask.tool.Name, ask.tool.InputHash, ask.recordedInput
+	if ask.recordedInput != "" && len(ask.tool.Input) > audit.MaxInputBytes {
+		c.summary.InputBytes = len(ask.tool.Input)
 	}
 }
 

@@ -79,8 +79,11 @@ func (c *change) spentEntries(lineage sessionLineage) (spent []store.Charge, err
 
 // Choices reports whether some call of the action could be allowed. If so, it returns the values that could be, for
 // each argument that the caller chooses and of which only some values could. For a list they are its items.
-func (o *Outlook) Choices(action *binding.Action) (choices map[string][]any, possible bool) {
-	s := o.session
+func (o *Outlook) Choices(name string) (choices map[string][]any, possible bool) {
+	s, action := o.session, o.rules.Catalogue[name]
+	if action == nil {
+		return nil, false
+	}
 	fixed, err := claim.Fill(action, s.Claims)
 	if err != nil {
 		return nil, false

@@ -60,6 +60,10 @@ const (
 	Unavailable Reason = "unavailable"
 )
 
+// ExcessiveDelay slows down a caller who is refused again and again, and whose signatures others' requests would
+// otherwise queue behind. The request holds no slot meanwhile.
+const ExcessiveDelay = 250 * time.Millisecond
+
 // Error is a refusal.
 type Error struct {
 	Reason  Reason

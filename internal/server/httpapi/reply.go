@@ -18,10 +18,6 @@ import (
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
-// excessiveDelay slows down a caller who is refused again and again, and whose signatures others' requests would
-// otherwise queue behind. The request holds no slot meanwhile.
-const excessiveDelay = 250 * time.Millisecond
-
 type handler func(http.ResponseWriter, *http.Request) error
 
 func (a *API) handle(h handler) http.HandlerFunc { return a.handleWith(h, refuse) }
@@ -42,7 +38,7 @@ func (a *API) handleWith(h handler, refuse func(http.ResponseWriter, *http.Reque
 			refused = refusal.New(refusal.Unavailable, "The issuer could not record this request, so it is refused; try again shortly.").Retry(time.Second)
 		}
 		if refused.Excessive {
-			_ = sleep.For(r.Context(), excessiveDelay) // A caller who has left needs no slowing down.
+			_ = sleep.For(r.Context(), refusal.ExcessiveDelay) // A caller who has left needs no slowing down.
 		}
 		refuse(w, r, refused)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -65,6 +66,9 @@ func TestACallWaitsForBothPeopleAndNeverAsksItsOwnClient(t *testing.T) {
 		first := <-notices
 		answer(a, session, nextQuestion(a, session).Has(shown...), `{"decision":"approve"}`)
 		second := <-notices
+		if waiting, _ := first.Meta["jit-issuer/waiting"].(object); waiting["consent"] != true || !strings.Contains(first.Message, fmt.Sprint(waiting["approval_id"])) {
+			t.Errorf("the notice %q has %v", first.Message, first.Meta)
+		}
 		if !strings.Contains(first.Message, "consent") || !strings.Contains(second.Message, "approval") || second.Progress <= first.Progress {
 			t.Errorf("the notices are %+v and %+v", first, second)
 		}
@@ -183,5 +187,23 @@ func TestInputIsShownWholeAndRecordedInPart(t *testing.T) {
 	mcptest.Connect(t, quiet.URL, turn, mcptest.Older, nil).Call("note_send", hello).OK()
 	if issued := records(t, quiet, turn.Session, audit.LeaseIssued)[0]; issued.Input != "" || issued.InputHash == "" {
 		t.Errorf("with omit_commands the record is %+v", issued)
+	}
+}
+
+func TestAWaitingCallIsNeverSilent(t *testing.T) {
+	t.Parallel()
+	a, _ := start(t, servertest.Options{})
+	_, turn := turnOf(a, asksToSend)
+	// This client asks for no progress, and its message has a byte order mark.
+	r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, a.URL+"/mcp", strings.NewReader("\ufeff"+callOf("note_send", hello)))
+	expect.OK(t, err)
+	r.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"*/*"}}
+	expect.OK(t, mcptest.Authorize(r, turn))
+	reply, err := http.DefaultClient.Do(r) //nolint:gosec // The test's own server.
+	expect.OK(t, err)
+	defer reply.Body.Close()
+	const want = ": working\n\n: working\n\n"
+	if got, err := io.ReadAll(io.LimitReader(reply.Body, int64(len(want)))); string(got) != want {
+		t.Errorf("the reply starts %q: %v", got, err)
 	}
 }

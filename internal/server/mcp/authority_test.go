@@ -66,7 +66,7 @@ func TestEveryMessageNeedsATurnTokenAndANewProof(t *testing.T) {
 func TestMalformedMessages(t *testing.T) {
 	a, _ := start(t, servertest.Options{})
 	_, turn := turnOf(a, "")
-	post(a, turn, "\ufeff"+list+"\r\n").Want(http.StatusOK)
+	post(a, turn, "\r\n"+list+"\r\n").Want(http.StatusOK)
 	post(a, turn, "["+list+"]").Refused(http.StatusBadRequest, "invalid_request", "not a batch")
 	post(a, turn, `{}`).Refused(http.StatusBadRequest, "invalid_request")
 	post(a, turn, callOf("note_read", `{"note":"7","note":"8"}`)).Refused(http.StatusBadRequest, "invalid_request", "twice")

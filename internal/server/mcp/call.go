@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -102,11 +103,14 @@ func (s *Server) callTool(ctx context.Context, r *sdk.CallToolRequest) (*sdk.Cal
 // reply, so that the client, and not its model, hears of it.
 func (req *request) refuseAsHTTP(err error) {
 	req.stream.checked()
-	if why := refusal.Of(err); why != nil {
-		switch why.Reason {
-		case refusal.InvalidToken, refusal.InvalidProof, refusal.TurnEnded, refusal.SessionEnded, refusal.RateLimited:
-			req.stream.refuse(why)
-		}
+	why := refusal.Of(err)
+	switch {
+	case why == nil:
+	case slices.Contains([]refusal.Reason{refusal.InvalidToken, refusal.InvalidProof, refusal.TurnEnded, refusal.SessionEnded, refusal.RateLimited}, why.Reason):
+		req.stream.refuse(why)
+	case why.Excessive:
+		req.freeSlot()
+		_ = sleep.For(req.ctx, refusal.ExcessiveDelay) // A caller who has left needs no slowing down.
 	}
 }
 
@@ -132,7 +136,7 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 			if pending.Consent {
 				whose = "the user's consent"
 			}
-			put(c.notices, notice{message: fmt.Sprintf("Waiting for %s (%s).", whose, pending.Approval), waiting: true})
+			put(c.notices, notice{message: fmt.Sprintf("Waiting for %s (%s).", whose, pending.Approval), waitsFor: pending})
 		},
 	})
 	if err != nil {
@@ -149,6 +153,9 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 	}
 	if stopped != nil {
 		cancelled = stopped
+	}
+	if result != nil {
+		result = withoutOwnMeta(result)
 	}
 	switch failed := err != nil || result.IsError; {
 	case failed && cancelled != nil:

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -40,8 +41,10 @@ type question struct {
 // elicit implements tool.Call.Elicit.
 func (c *call) elicit(ctx context.Context, params *sdk.ElicitParams) (*sdk.ElicitResult, error) {
 	asked := *params
-	if asked.Mode = "form"; params.Mode == "url" || params.URL != "" {
-		asked.Mode = "url"
+	asked.Mode = "form"
+	if params.Mode == "url" || params.URL != "" {
+		// An older client needs an id, which a newer server does not send.
+		asked.Mode, asked.ElicitationID = "url", cmp.Or(params.ElicitationID, rand.Text())
 	}
 	if asked.Mode == "form" && !c.asks.Form || asked.Mode == "url" && !c.asks.URL {
 		return nil, refusal.New(refusal.InvalidRequest, "The tool must ask the user something, and this client does not offer %s elicitation.", asked.Mode)

@@ -40,7 +40,7 @@ func (s *Server) listTools(req *request, params *sdk.ListToolsParams) (sdk.Resul
 		var choices []map[string][]any
 		for ; len(rest) > 0 && len(page.Tools)+len(names) <= pageSize; rest = rest[1:] {
 			action := c.byName[rest[0]]
-			if allowed, possible := outlook.Choices(&action.Action); possible {
+			if allowed, possible := outlook.Choices(action.Name); possible {
 				names, actions, choices = append(names, rest[0]), append(actions, action), append(choices, allowed)
 			}
 		}

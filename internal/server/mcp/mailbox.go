@@ -1,10 +1,8 @@
 package mcp
 
 import (
+	"bytes"
 	"context"
-	"crypto/rand"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -70,19 +68,17 @@ func (m *mailboxes) listen(caller issuer.Caller, address string) (_ <-chan lette
 }
 
 func (m *mailboxes) poll(ctx context.Context, address string, box chan letter) {
-	for read := map[string]bool{}; ctx.Err() == nil; _ = sleep.For(ctx, mailPoll) {
+	for read := []byte(nil); ctx.Err() == nil; _ = sleep.For(ctx, mailPoll) {
 		// If the store fails, the call's lease cannot be confirmed either, and that ends it.
-		stored, _ := m.opts.Store.Ledger(mailLedger).List(ctx, address+"/")
-		for _, key := range slices.Sorted(maps.Keys(stored)) {
-			if read[key] {
-				continue
-			}
-			read[key] = true
-			var l letter
-			plain, err := m.opts.Sealer.Unseal(stored[key], mailLedger+key)
-			if err == nil && json.Unmarshal(plain, &l) == nil {
-				put(box, l)
-			}
+		stored, _ := m.opts.Store.Ledger(mailLedger).List(ctx, address)
+		if stored[address] == nil || bytes.Equal(stored[address], read) {
+			continue
+		}
+		read = stored[address]
+		var l letter
+		plain, err := m.opts.Sealer.Unseal(read, mailLedger+address)
+		if err == nil && json.Unmarshal(plain, &l) == nil {
+			put(box, l)
 		}
 	}
 }
@@ -94,7 +90,8 @@ func (m *mailboxes) handOver(address string, l letter) bool {
 	return put(m.open[address], l)
 }
 
-// post sends a letter to whichever replica listens at the address, if any does.
+// post sends a letter to whichever replica listens at the address, if any does. The store keeps only the latest for an
+// address, so repeating a message cannot fill it.
 func (m *mailboxes) post(ctx context.Context, caller issuer.Caller, address string, l letter) error {
 	if m.handOver(address, l) {
 		return nil
@@ -103,10 +100,8 @@ func (m *mailboxes) post(ctx context.Context, caller issuer.Caller, address stri
 	if err != nil {
 		return err
 	}
-	now := m.opts.Store.Now()
-	key := address + "/" + now.UTC().Format("20060102150405.000") + rand.Text()
-	sealed, _ := m.opts.Sealer.Seal(plain, mailLedger+key)
-	return m.opts.Store.Ledger(mailLedger).Put(charged(ctx, caller), key, sealed, now.Add(mailLife))
+	sealed, _ := m.opts.Sealer.Seal(plain, mailLedger+address)
+	return m.opts.Store.Ledger(mailLedger).Put(charged(ctx, caller), address, sealed, m.opts.Store.Now().Add(mailLife))
 }
 
 // put sends a value if the channel has room for it, and reports whether it had.

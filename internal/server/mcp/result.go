@@ -13,10 +13,11 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
-// The members of a result's _meta. They are for programs; a model reads the content.
+// The members of the _meta of a result, and of a progress notice. They are for programs; a model reads the content.
 const (
-	reasonKey = "jit-issuer/reason"
-	leaseKey  = "jit-issuer/lease"
+	reasonKey  = "jit-issuer/reason"
+	leaseKey   = "jit-issuer/lease"
+	waitingKey = "jit-issuer/waiting"
 )
 
 // failure returns the result of a call that failed. Only a refusal's text reaches the client.
@@ -37,11 +38,17 @@ func (c *call) failure(err error) *sdk.CallToolResult {
 	}
 }
 
-// withReceipt adds what has become of a call's lease to its result. last is nil if that could not be read.
-func withReceipt(from *sdk.CallToolResult, issued, last *store.Lease, now time.Time) *sdk.CallToolResult {
+// withoutOwnMeta copies a runner's result, without what a server behind the issuer could pass off as the issuer's word.
+func withoutOwnMeta(from *sdk.CallToolResult) *sdk.CallToolResult {
 	result := &sdk.CallToolResult{Meta: sdk.Meta{}, Content: slices.Clip(from.Content), StructuredContent: from.StructuredContent, IsError: from.IsError}
 	maps.Copy(result.Meta, from.Meta)
-	delete(result.Meta, sdk.MetaKeyServerInfo) // It would be that of a server behind the issuer.
+	delete(result.Meta, sdk.MetaKeyServerInfo)
+	delete(result.Meta, reasonKey)
+	return result
+}
+
+// withReceipt adds what has become of a call's lease to its result. last is nil if that could not be read.
+func withReceipt(result *sdk.CallToolResult, issued, last *store.Lease, now time.Time) *sdk.CallToolResult {
 	receipt := map[string]any{"lease_id": issued.ID, "state": store.Revoking}
 	result.Meta[leaseKey] = receipt
 	if last == nil || last.State != store.Ended {

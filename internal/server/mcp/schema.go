@@ -53,7 +53,10 @@ func toolOf(name string, action *binding.Action, described *sdk.Tool, choices ma
 	own, free := action.Schema(), freePartsOf(action, described)
 	properties, required := own["properties"].(map[string]any), own["required"].([]string)
 	for arg, values := range choices {
-		narrow(properties[arg].(map[string]any), values)
+		// A reload may have changed the arguments since the choices were made.
+		if schema, exists := properties[arg].(map[string]any); exists {
+			narrow(schema, values)
+		}
 	}
 	for part, schema := range free.properties {
 		properties[free.shown(part)] = schema

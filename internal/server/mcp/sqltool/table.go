@@ -81,7 +81,8 @@ func (t *table) addRow(values [][]byte) {
 		size += len(row[i]) + 1
 	}
 	encoded, err := json.Marshal(row)
-	if t.full = err != nil || len(t.Rows) == maxRows || t.bytes+size > maxResultBytes; t.full {
+	t.full = err != nil || len(t.Rows) == maxRows || t.bytes+size > maxResultBytes
+	if t.full {
 		t.Truncated = fmt.Sprintf("Only the first %d rows are here, since a result holds %d rows and %d KiB at most; "+
 			"select less, or page with LIMIT and OFFSET.", len(t.Rows), maxRows, maxResultBytes>>10)
 		return
