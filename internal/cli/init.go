@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -84,7 +83,7 @@ func (o *initOptions) run(cmd *cobra.Command, args []string) error {
 	for _, part := range parts {
 		toDo = append(toDo, part.ToDo...)
 	}
-	if tree := gitWorkTree(dir); tree != "" && slices.ContainsFunc(files, func(f scaffold.File) bool { return f.Private }) {
+	if tree := scaffold.GitWorkTree(dir); tree != "" && slices.ContainsFunc(files, func(f scaffold.File) bool { return f.Private }) {
 		printWarning(cmd, fmt.Sprintf("this put secrets inside the git work tree %s, where only .gitignore keeps them out of a commit; "+
 			"for an agent that works there, keep the config outside it, as issuer init --user does", tree))
 	}
@@ -144,16 +143,4 @@ func (o *initOptions) add(cmd *cobra.Command, path string, req backends.InitRequ
 		printWarning(cmd, warning)
 	}
 	return parts, added.Files, err
-}
-
-// gitWorkTree returns the top of the git work tree that dir is in, or "".
-func gitWorkTree(dir string) string {
-	dir, _ = filepath.Abs(dir) // On failure there is nothing to search.
-	dir, _ = filepath.EvalSymlinks(dir)
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
-			return dir
-		}
-	}
-	return ""
 }

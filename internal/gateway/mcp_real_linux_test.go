@@ -53,8 +53,10 @@ prototype.listen = function (port, ready) { return listen.call(this, port, "127.
 func TestServerEverything(t *testing.T) {
 	t.Parallel()
 	for name, backend := range map[string]func(*testing.T) string{
-		"stdio": func(t *testing.T) string { return overStdio(fmt.Sprintf("[node, %q]", referenceServer(t, "everything")), "") },
-		"http":  func(t *testing.T) string { return overHTTP(everythingOverHTTP(t), "") },
+		"stdio": func(t *testing.T) string {
+			return overStdio(fmt.Sprintf("[node, %q]", referenceServer(t, "everything")), "")
+		},
+		"http": func(t *testing.T) string { return overHTTP(everythingOverHTTP(t), "") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -114,8 +116,8 @@ func TestServerFilesystem(t *testing.T) {
 
 func TestServerThroughUvx(t *testing.T) {
 	t.Parallel()
-	uvx := testenv.Tool(t, "uvx", "uv=UVVERSION")
-	command := fmt.Sprintf("[%q, --system-certs, --no-python-downloads, mcp-server-time==TIMEVERSION]", uvx)
+	uvx := testenv.Tool(t, "uvx", "uv=0.12.21")
+	command := fmt.Sprintf("[%q, --system-certs, --no-python-downloads, mcp-server-time==2026.10.19]", uvx)
 	// It needs no secret.
 	b := startBehind(t, withTools(fmt.Sprintf("{name: up, type: gateway, mcp: {pins: pins.json, command: %s, %s}}", command, anyGaps), "get_current_time"))
 	b.connect(t, "alice", mcptest.Newer).Call("get_current_time", `{"timezone":"Asia/Tokyo"}`).OK("+09:00")

@@ -37,7 +37,7 @@ func TestInFrontOfAnMCPServer(t *testing.T) {
 				handler.ServeHTTP(w, r)
 			}))
 			t.Cleanup(u.Close)
-			_, turn := servertest.Start(t, options(u.URL, httpPage.Example(t, "read_thread"))).Turn(t, nil)
+			_, turn := servertest.Start(t, options(u.URL, mcpPage.Example(t, "read_thread"))).Turn(t, nil)
 			lease := acquire(t, turn, "thread.read", client.Args{"thread": "42"})
 
 			call := func(tool string, arguments map[string]any) (string, error) {

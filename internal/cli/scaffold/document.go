@@ -87,6 +87,16 @@ func (d *document) replace(content []byte) error {
 	return nil
 }
 
+// Replace gives a file new content in one step, and keeps its mode, its owner and any symbolic link to it. If there is no
+// such file, it makes one.
+func Replace(path string, content []byte) (err error) {
+	d := &document{path: path}
+	if d.info, err = os.Stat(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return d.replace(content)
+}
+
 // restore undoes replace.
 func (d *document) restore() error {
 	if d.info == nil {

@@ -87,17 +87,28 @@ func firstChange(path []*yaml.Node, want *yaml.Node, place, key string) *change 
 			}
 		}
 	case want.Kind == yaml.SequenceNode:
+		// New items are added together, and found by their keys, since an import may have hundreds.
+		var missing []*yaml.Node
 		for _, item := range want.Content {
-			if slices.ContainsFunc(have.Content, func(old *yaml.Node) bool { return sameValue(old, item) }) {
-				continue
+			old, id := itemWith(have.Content, itemKeys[key], item), member(item, itemKeys[key])
+			same := func(other *yaml.Node) bool { return sameValue(other, item) }
+			switch {
+			case old == nil && id != nil:
+				// One whose key is taken by an earlier new item is merged into that in the next round.
+				if itemWith(missing, itemKeys[key], item) == nil {
+					missing = append(missing, item)
+				}
+			case old != nil && same(old), slices.ContainsFunc(have.Content, same), slices.ContainsFunc(missing, same):
+			case old == nil:
+				missing = append(missing, item)
+			default:
+				if c := inside(old, item, id.Value); c != nil {
+					return c
+				}
 			}
-			old := itemWith(have.Content, itemKeys[key], item)
-			if old == nil {
-				return adding(item)
-			}
-			if c := inside(old, item, member(item, itemKeys[key]).Value); c != nil {
-				return c
-			}
+		}
+		if missing != nil {
+			return adding(missing...)
 		}
 	}
 	return nil

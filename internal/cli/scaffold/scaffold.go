@@ -203,3 +203,15 @@ func appendTo(path string, text []byte) error {
 	_, err = file.Write(text)
 	return errors.Join(err, file.Close())
 }
+
+// GitWorkTree returns the top of the git work tree that dir is in, or "".
+func GitWorkTree(dir string) string {
+	dir, _ = filepath.Abs(dir) // On failure there is nothing to search.
+	dir, _ = filepath.EvalSymlinks(dir)
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
+			return dir
+		}
+	}
+	return ""
+}

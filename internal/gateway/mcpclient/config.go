@@ -116,7 +116,7 @@ func (c *Config) checkCommand() error {
 		return setting.Errorf("command", "is empty; write the program and its arguments as a list")
 	case !filepath.IsAbs(c.Command[0]) && strings.ContainsAny(c.Command[0], "/ "):
 		return setting.Errorf("command", "must start with a program's name or its full path, and have each argument as an item of its own")
-	case slices.Contains([]string{"docker", "podman", "nerdctl"}, filepath.Base(c.Command[0])):
+	case confine.StartsContainer(c.Command[0]):
 		return setting.Errorf("command", "a container is beyond the issuer's confinement, and outlives a killed %s; "+
 			"run the server's own package, or run the container yourself and name its HTTP address as upstream", filepath.Base(c.Command[0]))
 	}

@@ -62,7 +62,7 @@ func (c Command) job() (*job, error) {
 	}
 	env := map[string]string{
 		"HOME": c.Home, "TMPDIR": filepath.Join(c.Home, "tmp"), "PATH": found.PATH,
-		"npm_config_update_notifier": "false", "npm_config_yes": "true",
+		"npm_config_update_notifier": "false",
 		// uv would link files from its cache, and make a project's environment in the project.
 		"UV_LINK_MODE": "copy", "UV_PROJECT_ENVIRONMENT": filepath.Join(c.Home, "venv"),
 	}

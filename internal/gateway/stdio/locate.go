@@ -13,12 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 )
 
-var (
-	systemPATH       = []string{"/usr/local/bin", "/usr/bin", "/bin", "/opt/homebrew/bin"}
-	scriptExtensions = []string{".js", ".mjs", ".cjs", ".ts", ".mts", ".py", ".rb", ".sh", ".jar"}
-	// codeFlags are the flags of uv, uvx and npx whose value may be a folder of code.
-	codeFlags = []string{"--directory", "--project", "--from", "--package", "--prefix"}
-)
+var systemPATH = []string{"/usr/local/bin", "/usr/bin", "/bin", "/opt/homebrew/bin"}
 
 // Installation is where a server's code lies.
 type Installation struct {
@@ -57,11 +52,15 @@ func Locate(args []string, path string) (Installation, error) {
 		in.Paths = append(in.Paths, filepath.Join(filepath.Dir(uvx), "uv"))
 	}
 	for i, arg := range args[1:] {
-		switch {
-		case !filepath.IsAbs(arg) || !exists(arg):
-		case slices.Contains(codeFlags, args[i]):
+		flag := args[i]
+		if strings.HasPrefix(arg, "-") {
+			flag, arg, _ = strings.Cut(arg, "=")
+		}
+		switch info, err := os.Stat(arg); {
+		case err != nil || !filepath.IsAbs(arg) || !confine.IsCode(flag, arg):
+		case info.IsDir():
 			in.Paths = append(in.Paths, arg)
-		case slices.Contains(scriptExtensions, filepath.Ext(arg)), strings.Contains(arg, "/node_modules/"):
+		default:
 			in.addScript(arg)
 		}
 	}

@@ -1,0 +1,107 @@
+package mcpimport
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/pins"
+)
+
+// longestName is an action's.
+const longestName = 64
+
+// Tool is what became of one tool.
+type Tool struct {
+	Name   string `json:"name"`
+	Action string `json:"action"`
+	// Read is set if it runs without a yes.
+	Read bool `json:"read"`
+	// Suspicions say why it is hidden until it has been reviewed.
+	Suspicions []string `json:"suspicions,omitempty"`
+}
+
+// hints returns what a server says of its tool. Whatever it leaves out, or says in two ways, counts as the worse.
+func hints(definition jsontext.Value) (onlyReads, openWorld bool) {
+	var tool struct {
+		Annotations map[string]any `json:"annotations"`
+	}
+	_ = json.Unmarshal(definition, &tool) // Faulty annotations say nothing.
+	return tool.Annotations["readOnlyHint"] == true && tool.Annotations["destructiveHint"] != true, tool.Annotations["openWorldHint"] != false
+}
+
+type actionItem struct {
+	Name    string                       `yaml:"name"`
+	Backend string                       `yaml:"backend"`
+	Labels  []string                     `yaml:"labels,flow"`
+	Grant   map[string]map[string]string `yaml:"grant,flow"`
+}
+
+// namer hands out names of actions that differ also as the names of tools, in which a dot is an underscore.
+type namer map[string]bool
+
+func newNamer(cfg *config.Config) namer {
+	taken := namer{}
+	for name := range cfg.Catalogue {
+		taken[strings.ReplaceAll(name, ".", "_")] = true
+	}
+	return taken
+}
+
+func (taken namer) action(backend, tool string) string {
+	for n := 1; ; n++ {
+		suffix := numbered("", n)
+		name := fmt.Sprintf("%.40s.", backend)
+		name += nameFrom(tool, longestName-len(name)-len(suffix)) + suffix
+		if asTool := strings.ReplaceAll(name, ".", "_"); !taken[asTool] {
+			taken[asTool] = true
+			return name
+		}
+	}
+}
+
+func numbered(name string, n int) string {
+	if n == 1 {
+		return name
+	}
+	return fmt.Sprint(name, "-", n)
+}
+
+// actionsFor returns an action for each of a backend's tools, and the policy for those.
+func actionsFor(backend string, tools pins.Set, names namer) (part backends.Scaffold, made []Tool) {
+	var items []actionItem
+	var reads, others []string
+	for _, name := range tools.Names() {
+		onlyReads, openWorld := hints(tools[name])
+		tool := Tool{Name: name, Action: names.action(backend, name), Suspicions: pins.Suspicions(tools[name])}
+		if tool.Read = onlyReads && tool.Suspicions == nil; tool.Read {
+			reads = append(reads, tool.Action)
+		} else {
+			others = append(others, tool.Action)
+		}
+		// Any result may hold what the secret guards, and that of an open world a stranger's words.
+		labels := []string{"private"}
+		if openWorld {
+			labels = append(labels, "untrusted")
+		}
+		items = append(items, actionItem{tool.Action, backend, labels, map[string]map[string]string{"tool": {"name": name}}})
+		made = append(made, tool)
+	}
+	part.Actions = asItems(items...)
+	part.Policy = permit("read", backend+" says that these only read. For one that you do not trust, add a permit with @approval.", "", reads) + "\n" +
+		permit("ask", "Each call of these waits for a yes: issuer admin approvals", " @approval", others)
+	return part, made
+}
+
+// permit returns a rule for some actions, or "" if there are none. Its id has the first one's name, and so is new.
+func permit(kind, comment, annotation string, actions []string) string {
+	if len(actions) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("// %s\n@id(\"%s-%s\")%s\npermit (principal, action in [\n  Action::\"%s\"\n], resource);\n",
+		comment, kind, actions[0], annotation, strings.Join(actions, "\",\n  Action::\""))
+}

@@ -1,0 +1,60 @@
+package mcpimport
+
+import (
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/jitissuer/jit-issuer/internal/lazy"
+)
+
+// shortestSecret is the gateway's: it cannot redact a shorter one.
+const shortestSecret = 8
+
+var (
+	// secretName matches the names of variables, headers, parameters and flags that carry secrets.
+	secretName = lazy.Regexp(`(?i)(token|secret|password|passwd|passphrase|credentials?|cookie|authorization|(api|access|private)[_-]?key|(^|[_.-])(key|pat|pass|pwd|auth|dsn|sig))([_.-]?(id|value|\d+))?$`)
+	// secretText matches the tokens of well-known services, and a password in a connection string.
+	secretText = lazy.Regexp(`\b(gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|[sr]k_(live|test)_|lin_api_|ntn_|sbp_|figd_|AKIA|AIza|eyJ)[\w.-]{12,}|-----BEGIN|(?i:\bbearer \S{8}|\b(password|pwd)=[^;& ])`)
+	longWord   = lazy.Regexp(`[A-Za-z0-9+_]{24,}|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
+	// choice matches a value that is a choice, whatever its name says.
+	choice = lazy.Regexp(`(?i)^(true|false|yes|no|on|off|none|basic|bearer|oauth2?|\d{0,5})$`)
+)
+
+// isSecret reports whether a named value should be kept as a secret. It errs that way: a value that is none is only
+// masked in results.
+func (x *expander) isSecret(name, value string) bool {
+	switch {
+	case slices.ContainsFunc(x.opts.Secrets, func(given string) bool { return strings.EqualFold(given, name) }):
+		return true
+	case choice().MatchString(value), filepath.IsAbs(value) && exists(filepath.Dir(value)) && (exists(value) || filepath.Dir(value) != "/"):
+		return false
+	case secretName().MatchString(name) || holdsSecret(value):
+		return true
+	}
+	// An id looks as random as a token does.
+	isID := strings.HasSuffix(strings.ToLower(name), "id")
+	return !isID && looksRandom(value) || slices.ContainsFunc(x.inputs, func(input string) bool { return len(input) >= shortestSecret && value == input && name != "" && !isID })
+}
+
+// holdsSecret reports whether a text surely has a secret in it.
+func holdsSecret(text string) bool {
+	if address, err := url.Parse(text); err == nil && address.Host != "" {
+		if _, hasPassword := address.User.Password(); hasPassword {
+			return true
+		}
+		for name := range address.Query() {
+			if secretName().MatchString(name) {
+				return true
+			}
+		}
+	}
+	return secretText().MatchString(text)
+}
+
+func looksRandom(text string) bool {
+	return slices.ContainsFunc(longWord().FindAllString(text, -1), func(word string) bool {
+		return strings.ContainsAny(word, "0123456789") && strings.Trim(word, "0123456789") != ""
+	})
+}
