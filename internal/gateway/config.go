@@ -69,9 +69,6 @@ func (c *Config) Validate() error {
 	if err := setting.CheckURL("upstream", c.Upstream, c.AllowPlainHTTP); err != nil {
 		return err
 	}
-	if err := setting.CheckURL("git.url", cmp.Or(c.Git.URL, c.Upstream), c.AllowPlainHTTP); err != nil {
-		return err
-	}
 	if strings.ContainsAny(c.Upstream, "?#") {
 		return setting.Errorf("upstream", "must not hold a query or a fragment")
 	}
