@@ -21,7 +21,7 @@ func newSetup(all drivers) *cobra.Command {
 	var remove, withPassword bool
 	cmd := &cobra.Command{
 		Use:   "setup TYPE|BACKEND",
-		Short: "Print what Vault, PostgreSQL, AWS or GitHub needs for the catalogue",
+		Short: "Print what Vault, PostgreSQL, AWS, GitHub or Kubernetes needs for the catalogue",
 		Long: `Print the SQL, roles, policies or manifest that give a backend the least that its
 actions need. Name a backend, or its type if it is the only one of that type.
 Nothing is applied and no network is used. Only --with-password reads a secret.
@@ -33,7 +33,8 @@ names, or else a shell script that writes the steps' files.`,
   issuer setup postgres --remove > remove.sql
   issuer setup vault --out vault-setup
   issuer setup aws --step issuer-policy.json
-  issuer setup github --json`,
+  issuer setup github --json
+  issuer setup cluster | kubectl apply -f -`,
 		Args: cobra.ExactArgs(1),
 		RunE: withConfig(func(cmd *cobra.Command, args []string, cfg *config.Config) error {
 			steps, err := setupSteps(cfg, args[0], remove, withPassword)
