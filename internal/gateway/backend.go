@@ -13,6 +13,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/gateway/git"
+	"github.com/jitissuer/jit-issuer/internal/gateway/kubernetes"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -47,6 +48,7 @@ type Backend struct {
 	source *secretSource
 	github backends.Backend
 	git    *git.Server
+	kube   *kubernetes.Cluster
 	// replica is a random id of this instance. The names of its serving locks start with it.
 	replica string
 
@@ -158,6 +160,7 @@ func (b *Backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 			return "", err
 		}
 	}
+	b.kube.Ended(ctx, h.Scope.Kubernetes, h.ExpiresAt, rev)
 	switch {
 	case inFlight != nil:
 		return "", inFlight

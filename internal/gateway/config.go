@@ -162,6 +162,7 @@ func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, 
 		return nil, err
 	}
 	b.git = git.NewServer(b.config.Git, b.config.gitURL())
+	b.kube = kubernetes.NewCluster(env)
 	b.lifetime, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	return b, nil
 }

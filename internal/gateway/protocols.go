@@ -25,7 +25,7 @@ func (b *Backend) speaker(s *renderedGrant) (_ protocol.Scope, prefix string) {
 	case s.Git != nil:
 		return b.git.For(s.Git), gitPrefix
 	case s.Kubernetes != nil:
-		return s.Kubernetes, kubernetesPrefix
+		return b.kube.For(s.Kubernetes), kubernetesPrefix
 	case !s.HTTP.IsZero():
 		return &s.HTTP, httpPrefix
 	}
