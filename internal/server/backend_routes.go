@@ -13,7 +13,8 @@ import (
 )
 
 // mountBackends serves each backend that answers HTTP under its own route.
-func (s *Server) mountBackends(context.Context) error {
+func (s *Server) mountBackends(ctx context.Context) error {
+	s.watchOwnCertificate(ctx)
 	budget := gateway.NewBudget(s.backends)
 	for name, b := range s.backends {
 		route := gateway.Route(name)

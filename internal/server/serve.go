@@ -53,6 +53,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		Limits:    intake.LimitsFor(s.config.Load().Limits.ConcurrentRequests),
 		Peer:      func(r *http.Request) netip.Addr { return httpapi.PeerAddr(r, s.config.Load().TrustedProxies) },
 		OwnBudget: func(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, gateway.Route("")) },
+		Refuse:    gateway.RefuseForKubernetes,
+		AlsoTLS:   s.ownCertificate.tlsConfig(),
 	})
 	failed := make(chan error, 1)
 	go func() { failed <- serve() }()

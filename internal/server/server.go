@@ -55,6 +55,8 @@ type Server struct {
 	router    chi.Router
 	telemetry *telemetry.Telemetry
 	reloads   reloads
+	// ownCertificate is nil unless the url is http and there is a gateway.
+	ownCertificate *ownCertificate
 
 	draining atomic.Bool
 	// unwritable is true if the last routine write to the store failed.

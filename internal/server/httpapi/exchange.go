@@ -128,12 +128,12 @@ func (a *API) issueActionToken(w http.ResponseWriter, r *http.Request, caller is
 }
 
 func (a *API) credentialReply(issued *issuer.Issued) api.Exchanged {
-	l := issued.Lease
+	l, connection := issued.Lease, a.Connection(issued)
 	body := api.Exchanged{
 		AccessToken: api.Secret{Value: issued.AccessToken}, TokenType: "N_A", IssuedTokenType: api.TokenTypeCredential,
 		ExpiresIn: a.secondsUntil(l.ExpiresAt), ExpiresAt: l.ExpiresAt, ValidUntil: l.ValidUntil, LeaseID: l.ID, ConsentID: l.Consent,
 		AuthorizationDetails: []binding.Call{{Type: l.Action, Args: l.Args}},
-		Credential:           map[string]api.Secret{}, Connection: issued.Connection,
+		Credential:           map[string]api.Secret{}, Connection: connection,
 	}
 	for name, value := range issued.Fields {
 		body.Credential[name] = api.Secret{Value: value}
@@ -147,7 +147,7 @@ func (a *API) credentialReply(issued *issuer.Issued) api.Exchanged {
 		}
 		body.BackendType = b.Type
 		if deliverer, ok := b.Driver.(backends.Deliverer); ok {
-			body.Delivery = new(api.Delivery(deliverer.Deliver(backends.Credential{Fields: issued.Fields, Connection: issued.Connection})))
+			body.Delivery = new(api.Delivery(deliverer.Deliver(backends.Credential{Fields: issued.Fields, Connection: connection})))
 		}
 	}
 	return body

@@ -30,6 +30,8 @@ type Options struct {
 	AAuth *aauth.Verifier
 	// Services are the token backends, by name.
 	Services map[string]Service
+	// Connection adds to a lease's connection what only the server knows.
+	Connection func(*issuer.Issued) map[string]string
 	// Ready returns why the replica should get no traffic, or nil.
 	Ready func(*http.Request) error
 	Log   *slog.Logger

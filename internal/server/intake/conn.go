@@ -27,12 +27,15 @@ func (l *guardedListener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	addr, _ := netip.ParseAddrPort(accepted.RemoteAddr().String()) // Callers that have no IP address count as one.
-	c := &conn{Conn: accepted, in: l.in, peer: addr.Addr().Unmap(), seats: map[*seat]bool{}}
+	c := &conn{Conn: accepted, in: l.in, peer: addr.Addr().Unmap(), secured: l.in.secured, seats: map[*seat]bool{}}
 	for began := time.Now(); !c.sit(time.Since(began) >= patience); {
 		select {
 		case <-l.in.freed:
 		case <-time.After(grace / 10):
 		}
+	}
+	if l.in.opts.AlsoTLS != nil {
+		return &eitherConn{conn: c}, nil
 	}
 	return c, nil
 }
@@ -42,7 +45,9 @@ type conn struct {
 	net.Conn
 	in   *Intake
 	peer netip.Addr
-	// records belongs to the one goroutine that reads.
+	// secured, unread and records belong to the one goroutine that reads. unread has been taken from Conn, and comes first.
+	secured bool
+	unread  []byte
 	records tlsRecords
 
 	seats map[*seat]bool
@@ -69,8 +74,13 @@ func (c *conn) sit(insist bool) bool {
 	return found
 }
 
-func (c *conn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
+func (c *conn) Read(p []byte) (n int, err error) {
+	if len(c.unread) > 0 {
+		n = copy(p, c.unread)
+		c.unread = c.unread[n:]
+	} else {
+		n, err = c.Conn.Read(p)
+	}
 	memory := c.headerMemory(p[:n])
 	c.in.mu.Lock()
 	defer c.in.mu.Unlock()
@@ -85,7 +95,7 @@ func (c *conn) Read(p []byte) (int, error) {
 
 // headerMemory estimates what the next bytes of the connection take if they are headers.
 func (c *conn) headerMemory(p []byte) int64 {
-	if c.in.secured {
+	if c.secured {
 		return int64(len(p) + headerFactor*c.records.completed(p))
 	}
 	return int64(2*len(p) + 2*valueBytes*bytes.Count(p, []byte{'\n'}))
@@ -186,8 +196,11 @@ func discountHello(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 type connKey struct{}
 
 func withConn(ctx context.Context, c net.Conn) context.Context {
-	if secured, ok := c.(*tls.Conn); ok {
-		c = secured.NetConn()
+	switch outer := c.(type) {
+	case *tls.Conn:
+		c = outer.NetConn()
+	case *eitherConn:
+		c = outer.conn
 	}
 	return context.WithValue(ctx, connKey{}, c)
 }

@@ -8,12 +8,14 @@
 package intake
 
 import (
+	"crypto/tls"
 	"net"
 	"net/http"
 	"net/netip"
 	"sync"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/throttle"
 )
 
@@ -49,13 +51,17 @@ type Options struct {
 	Peer func(*http.Request) netip.Addr
 	// OwnBudget reports whether the handler identifies the caller before it reads the body, and bounds that itself.
 	OwnBudget func(*http.Request) bool
+	// Refuse, if set, may write a refusal for load in the client's own form. It reports whether it has.
+	Refuse func(w http.ResponseWriter, r *http.Request, status int, why *refusal.Error) bool
+	// AlsoTLS, if set, has a server without a TLSConfig speak HTTP/1.1 over TLS to the clients that start a handshake.
+	AlsoTLS *tls.Config
 }
 
 // Intake guards one http.Server.
 type Intake struct {
 	opts  Options
 	large *throttle.Budget
-	// secured is true if connections speak TLS.
+	// secured is true if all connections speak TLS.
 	secured bool
 	// freed has a value if a seat may have become free.
 	freed chan struct{}
@@ -96,6 +102,9 @@ func Guard(server *http.Server, listener net.Listener, opts Options) net.Listene
 	server.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerConnection: 64 << 10, MaxReceiveBufferPerStream: 64 << 10, MaxReadFrameSize: 16 << 10}
 	if server.TLSConfig != nil {
 		server.TLSConfig.GetConfigForClient = discountHello
+	}
+	if opts.AlsoTLS != nil {
+		opts.AlsoTLS.GetConfigForClient = discountHello
 	}
 	server.RegisterOnShutdown(in.closeUnused)
 	return &guardedListener{listener, in}

@@ -42,13 +42,13 @@ func (in *Intake) handler(next http.Handler) http.Handler {
 			w.Header().Set("Connection", "close")
 		}
 		if req == nil {
-			refuse(w, busy())
+			in.turnAway(w, r, busy())
 			return
 		}
 		defer req.end()
 		if req.headerBytes > smallRequest {
 			if why := req.claim(req.headerBytes); why != nil {
-				refuse(w, why)
+				in.turnAway(w, r, why)
 				return
 			}
 		}
@@ -222,16 +222,26 @@ func busy() *refusal.Error {
 	return refusal.New(refusal.Overloaded, "The issuer is overloaded; try again shortly.").Retry(time.Second)
 }
 
-// refuse answers a request that reaches no handler.
-func refuse(w http.ResponseWriter, why *refusal.Error) {
-	status := http.StatusServiceUnavailable
-	if why.Reason == refusal.RateLimited {
-		status = http.StatusTooManyRequests
-	}
-	w.Header().Set("Content-Type", "application/json")
+// turnAway answers a request that reaches no handler.
+func (in *Intake) turnAway(w http.ResponseWriter, r *http.Request, why *refusal.Error) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("Retry-After", "1")
-	w.WriteHeader(status)
+	if in.opts.Refuse == nil || !in.opts.Refuse(w, r, statusOf(why), why) {
+		refuse(w, why)
+	}
+}
+
+func statusOf(why *refusal.Error) int {
+	if why.Reason == refusal.RateLimited {
+		return http.StatusTooManyRequests
+	}
+	return http.StatusServiceUnavailable
+}
+
+// refuse writes a refusal in the API's form.
+func refuse(w http.ResponseWriter, why *refusal.Error) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(statusOf(why))
 	// The write fails only if the caller has gone.
 	_ = json.MarshalWrite(w, api.Error{Code: "temporarily_unavailable", Description: why.Message, Reason: string(why.Reason)})
 }
