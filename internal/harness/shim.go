@@ -22,8 +22,11 @@ func Shim(ctx context.Context, args []string) error {
 		return err
 	}
 	replace := func() error { return cannotRun(syscall.Exec(cmd.Path, args, env.list())) } //nolint:gosec // Running the tool is the point.
+	if args[0] == "kubectl" {
+		keepKubectlOutOfHome(env)
+	}
 	// Tools are probed for their version, which should spend no budget.
-	if len(args) == 2 && (args[1] == "--version" || args[1] == "--help") {
+	if len(args) == 2 && (args[1] == "--version" || args[1] == "--help") || isLocalKubectl(args) {
 		return replace()
 	}
 	var d delivery
