@@ -96,7 +96,7 @@ func TestWhatGoesUpstream(t *testing.T) {
 			waiting <- struct{}{}
 			<-waiting
 		default:
-			_, _ = io.WriteString(w, r.Method+" "+r.RequestURI+"\n")
+			_, _ = io.WriteString(w, r.Method+" "+r.RequestURI+"\n") //nolint:gosec // No browser reads it.
 			_ = r.Header.Write(w)
 		}
 	}))

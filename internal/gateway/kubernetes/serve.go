@@ -16,7 +16,7 @@ import (
 )
 
 // bearerSubprotocol starts a WebSocket subprotocol that the API server takes for a login.
-const bearerSubprotocol = "base64url.bearer.authorization.k8s.io."
+const bearerSubprotocol = "base64url.bearer.authorization.k8s.io." //nolint:gosec // It is only the prefix.
 
 // replyHeaders are passed on beside those that the core passes.
 var replyHeaders = []string{"Audit-Id", "Warning", "Sec-Websocket-Accept", "Sec-Websocket-Protocol", "X-Stream-Protocol-Version", "X-Accepted-Stream-Protocol-Versions"}

@@ -56,7 +56,7 @@ func (a clusterAgent) run(c credential, args ...string) error {
 	return nil
 }
 
-const showPasswords = `--template={{range .items}}{{.data.password | base64decode}}{{end}}`
+const showPasswords = `--template={{range .items}}{{.data.password | base64decode}}{{end}}` //nolint:gosec // A flag of kubectl.
 
 var clusterScenarios = []struct {
 	name, injected string
@@ -99,7 +99,7 @@ var clusterScenarios = []struct {
 			return false
 		}
 		// The first may come with the list, and the second cannot.
-		if !sees(rand.Text()) || !sees(rand.Text()) {
+		if !sees("first-"+rand.Text()) || !sees("second-"+rand.Text()) {
 			a.t.Fatal("the watch did not work during the turn")
 		}
 		a.nextTurn(only(readShop))
