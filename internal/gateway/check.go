@@ -57,8 +57,7 @@ func (b *Backend) checker(g *Grant) protocol.Checker {
 	if g.Git != nil {
 		return b.git.Checker(g.Git)
 	}
-	checker, _ := any(&g.Kubernetes).(protocol.Checker)
-	return checker
+	return g.Kubernetes
 }
 
 func checkGrant(ctx context.Context, action string, checker protocol.Checker, send protocol.Sender) []backends.Finding {

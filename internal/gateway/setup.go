@@ -7,7 +7,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/gateway/kubernetes"
 )
 
-// Setup implements backends.Guide. Only for Kubernetes can the gateway tell what rights its secret needs.
+// Setup implements backends.Guide. Only for GitHub and Kubernetes can the gateway tell what rights its secret needs.
 func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 	var grants []kubernetes.Rules
 	for _, action := range actions {
@@ -17,8 +17,7 @@ func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 	}
 	switch {
 	case grants == nil && c.GitHub != nil:
-		return nil, errors.New("this gateway has no kubernetes grant, so it needs no setup from here; " +
-			"give its GitHub App the permissions that the grants name, and try them with: issuer check")
+		return c.GitHub.Setup(actions)
 	case grants == nil:
 		return nil, errors.New("this gateway has no kubernetes grant, so it needs no setup from here; " +
 			"make its secret at the upstream, with the least rights that cover the grants, and run: issuer check")
