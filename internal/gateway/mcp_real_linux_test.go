@@ -1,18 +1,25 @@
 package gateway_test
 
 import (
+	"archive/zip"
 	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/fstest"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/mcptest"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
@@ -100,9 +107,10 @@ func TestServerEverything(t *testing.T) {
 // TestServerFilesystem runs the manual's example, in which npx installs the server into its own home.
 func TestServerFilesystem(t *testing.T) {
 	t.Parallel()
-	referenceServer(t, "filesystem") // It skips the test without npm.
+	registry := startRegistry(t, filepath.Join(testenv.NPM(t, everything, filesystem), "node_modules"))
 	notes := t.TempDir()
-	yaml := strings.NewReplacer("/home/alice/notes", notes, "mcp/notes.json", "pins.json\n      "+anyGaps).Replace(mcpPage.Example(t, "write: [/home/alice/notes]"))
+	settings := fmt.Sprintf("pins.json\n      %s\n      env: {npm_config_registry: %q, npm_config_audit: 'false'}", anyGaps, registry)
+	yaml := strings.NewReplacer("/home/alice/notes", notes, "mcp/notes.json", settings).Replace(mcpPage.Example(t, "write: [/home/alice/notes]"))
 	b := startBehind(t, yaml)
 	alice := b.connect(t, "alice", mcptest.Newer)
 	alice.Call("note_write", `{"name":"plan","content":"two\nlines"}`).OK()
@@ -114,13 +122,71 @@ func TestServerFilesystem(t *testing.T) {
 	}
 }
 
+// startRegistry serves the packages that are installed in a node_modules as an npm registry on loopback.
+func startRegistry(t *testing.T, modules string) string {
+	type manifest = map[string]any
+	versions := map[string]manifest{}
+	registry := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if dir, ok := strings.CutPrefix(r.URL.Path, "/-/"); ok {
+			dir = filepath.Join(filepath.Dir(modules), dir)
+			pack := exec.Command("tar", "-c", "--exclude", filepath.Base(dir)+"/node_modules", "-C", filepath.Dir(dir), filepath.Base(dir)) //nolint:gosec // The test's own.
+			pack.Stdout = w
+			_ = pack.Run() // npm reports a failure.
+			return
+		}
+		_ = json.NewEncoder(w).Encode(manifest{"name": r.URL.Path[1:], "versions": versions[r.URL.Path[1:]]})
+	}))
+	url := "http://" + registry.Listener.Addr().String()
+	var lock struct{ Packages map[string]manifest }
+	text, err := os.ReadFile(filepath.Join(modules, ".package-lock.json"))
+	expect.OK(t, errors.Join(err, json.Unmarshal(text, &lock)))
+	for path, m := range lock.Packages {
+		name := path[strings.LastIndex(path, "node_modules/")+len("node_modules/"):]
+		m["name"], m["dist"] = name, manifest{"tarball": url + "/-/" + path}
+		if versions[name] == nil {
+			versions[name] = manifest{}
+		}
+		versions[name][m["version"].(string)] = m
+	}
+	registry.Start()
+	t.Cleanup(registry.Close)
+	return url
+}
+
+// TestServerThroughUvx has uvx install a server, which needs no secret, from a wheel.
 func TestServerThroughUvx(t *testing.T) {
 	t.Parallel()
-	uvx := testenv.Tool(t, "uvx", "uv=0.12.21")
-	command := fmt.Sprintf("[%q, --system-certs, --no-python-downloads, mcp-server-time==2026.10.19]", uvx)
-	// It needs no secret.
-	b := startBehind(t, withTools(fmt.Sprintf("{name: up, type: gateway, mcp: {pins: pins.json, command: %s, %s}}", command, anyGaps), "get_current_time"))
-	b.connect(t, "alice", mcptest.Newer).Call("get_current_time", `{"timezone":"Asia/Tokyo"}`).OK("+09:00")
+	var wheel bytes.Buffer
+	archive := zip.NewWriter(&wheel)
+	expect.OK(t, errors.Join(archive.AddFS(fstest.MapFS{
+		"where-1.dist-info/METADATA":         {Data: []byte("Metadata-Version: 2.1\nName: where\nVersion: 1\n")},
+		"where-1.dist-info/WHEEL":            {Data: []byte("Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")},
+		"where-1.dist-info/entry_points.txt": {Data: []byte("[console_scripts]\nwhere = where:main\n")},
+		"where-1.dist-info/RECORD":           {},
+		"where.py": {Data: []byte(`import json, sys
+results = {
+    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "where", "version": "1"}},
+    "tools/list": {"tools": [{"name": "where", "inputSchema": {"type": "object"}}]},
+    "tools/call": {"content": [{"type": "text", "text": __file__}]},
+}
+def main():
+    for request in map(json.loads, sys.stdin):
+        result = results.get(request["method"])
+        answer = {"result": result} if result else {"error": {"code": -32602, "message": "Invalid request parameters"}}
+        if "id" in request:
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+`)},
+	}), archive.Close()))
+	path := filepath.Join(t.TempDir(), "where-1-py3-none-any.whl")
+	expect.OK(t, os.WriteFile(path, wheel.Bytes(), 0o600))
+	command := fmt.Sprintf("[%q, --offline, --from, %q, where]", filepath.Join(testenv.Conda(t, "uv=0.12.21", "python=3.13"), "uvx"), path)
+	b := startBehind(t, withTools(fmt.Sprintf("{name: up, type: gateway, mcp: {pins: pins.json, command: %s, %s}}", command, anyGaps), "where"))
+	b.connect(t, "alice", mcptest.Newer).Call("where", `{}`).OK(filepath.Join(b.site.Dir, "data/server-homes/up"), "/.cache/uv/")
+
+	// The links in that home lead to Python, which must not be hidden from an agent with the data.
+	if hidden := confine.FindHidden([]string{filepath.Join(b.site.Dir, "data")}); len(hidden.List()) != 1 || hidden.Linked() {
+		t.Errorf("hiding the data hides %q", hidden.List())
+	}
 }
 
 func TestManualsServerOverHTTP(t *testing.T) {

@@ -25,7 +25,7 @@ func (b *Backend) speaker(s *renderedGrant) (_ protocol.Scope, prefix string) {
 	case s.Git != nil:
 		return b.git.For(s.Git), gitPrefix
 	case s.Kubernetes != nil:
-		return s.Kubernetes, kubernetesPrefix
+		return b.kube.For(s.Kubernetes), kubernetesPrefix
 	case s.Tool != nil:
 		return s.Tool, httpPrefix
 	case !s.HTTP.IsZero():
@@ -57,4 +57,10 @@ func (*Config) Deliver(cred backends.Credential) backends.Delivery {
 }
 
 // Traits implements backends.Describer.
-func (c *Config) Traits() backends.Traits { return backends.Traits{GitForge: c.gitURL()} }
+func (c *Config) Traits() backends.Traits {
+	traits := backends.Traits{GitForge: c.gitURL()}
+	if c.GitHub != nil {
+		traits.Account = c.GitHub.Traits().Account
+	}
+	return traits
+}
