@@ -13,6 +13,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/gateway/git"
+	"github.com/jitissuer/jit-issuer/internal/gateway/kubernetes"
 	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
@@ -49,6 +50,7 @@ type Backend struct {
 	github backends.Backend
 	mcp    *mcpclient.Server
 	git    *git.Server
+	kube   *kubernetes.Cluster
 	// replica is a random id of this instance. The names of its serving locks start with it.
 	replica string
 
@@ -165,6 +167,7 @@ func (b *Backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 			return "", err
 		}
 	}
+	b.kube.Ended(ctx, h.Scope.Kubernetes, h.ExpiresAt, rev)
 	if inFlight == nil {
 		inFlight = b.reportCutCall(ctx, &h.Scope, rev)
 	}

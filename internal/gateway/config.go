@@ -71,9 +71,6 @@ func (c *Config) Validate() error {
 	if err := setting.CheckURL("upstream", c.Upstream, c.AllowPlainHTTP); err != nil && !c.MCP.IsCommand() {
 		return err
 	}
-	if err := setting.CheckURL("git.url", cmp.Or(c.Git.URL, c.Upstream), c.AllowPlainHTTP); err != nil {
-		return err
-	}
 	if strings.ContainsAny(c.Upstream, "?#") {
 		return setting.Errorf("upstream", "must not hold a query or a fragment")
 	}
@@ -217,6 +214,7 @@ func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, 
 		return nil, err
 	}
 	b.git = git.NewServer(b.config.Git, b.config.gitURL())
+	b.kube = kubernetes.NewCluster(env)
 	b.lifetime, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	return b, nil
 }

@@ -109,6 +109,7 @@ func TestOlderCommands(t *testing.T) {
 
 func TestServerIsConfined(t *testing.T) {
 	home, elsewhere, shown := t.TempDir(), t.TempDir(), t.TempDir()
+	command := toolserverCommand(t, "")
 	t.Setenv("HOME", home)
 	t.Setenv("OPENAI_API_KEY", "the-user's-own")
 	write := func(path string) string {
@@ -117,7 +118,7 @@ func TestServerIsConfined(t *testing.T) {
 		return path
 	}
 	// It is given the user's home and the issuer's folder, as a server of files might be.
-	site := newSite(t, withTools(overStdio(toolserverCommand(t, ""), fmt.Sprintf("read: [%q], write: [%q, SITE]", shown, home)), "read_file", "write_file", "whoami"))
+	site := newSite(t, withTools(overStdio(command, fmt.Sprintf("read: [%q], write: [%q, SITE]", shown, home)), "read_file", "write_file", "whoami"))
 	text, err := os.ReadFile(site.ConfigPath)
 	expect.OK(t, err)
 	site.Write(t, "issuer.yaml", strings.Replace(string(text), "SITE", site.Dir, 1))
