@@ -14,6 +14,16 @@ import (
 // initGateway names the gateway through which git goes under init --push. It has the same app as the github backend.
 const initGateway = "github-git"
 
+const initGitAction = `  - name: %s
+    description: %s
+    backend: ` + initGateway + `
+    args: [{name: repo, type: repo, example: %q}]
+    labels: [untrusted] # anyone may have written a commit
+    grant:
+      git:
+        repo: "{repo}"
+`
+
 var initBranch = lazy.Regexp(`^[\w./*-]+$`)
 
 // initPush adds to s the gateway, the actions and the tool map's entry with which git may push only some branches.
@@ -25,21 +35,15 @@ func initPush(s *backends.Scaffold, req backends.InitRequest, backend backends.I
 		}
 		refs = append(refs, fmt.Sprintf("%q", "refs/heads/"+strings.TrimPrefix(branch, "refs/heads/")))
 	}
-	if !slices.Contains(req.Others, initGateway) {
+	push := "[" + strings.Join(refs, ", ") + "]"
+	if slices.Contains(req.Others, initGateway) {
+		s.Actions += "  - {name: git.write, grant: {git: {push: " + push + "}}}\n"
+	} else {
 		s.Backends += initGatewayEntry(req, backend)
+		s.Actions += fmt.Sprintf(initGitAction, "git.read", "Clone and fetch a repository.", repos[0]) +
+			fmt.Sprintf(initGitAction, "git.write", "Push new commits to some branches.", repos[0]) +
+			"        push: " + push + "\n        protect: [.github] # workflows run with the repository's secrets\n"
 	}
-	const action = `  - name: %s
-    description: %s
-    backend: %s
-    args: [{name: repo, type: repo, example: %q}]
-    labels: [untrusted] # anyone may have written a commit
-    grant:
-      git:
-        repo: "{repo}"
-`
-	s.Actions += fmt.Sprintf(action, "git.read", "Clone and fetch a repository.", initGateway, repos[0]) +
-		fmt.Sprintf(action, "git.write", "Push new commits to some branches.", initGateway, repos[0]) +
-		"        push: [" + strings.Join(refs, ", ") + "]\n        protect: [.github] # workflows run with the repository's secrets\n"
 	req.Write = true
 	s.Policy += "\n" + initPermits(initjob.Actions(req, "git"), repos)
 	s.Tools += initjob.Tool(req, "git", "git", `{repo: "{repo}"}`, gitWrites)

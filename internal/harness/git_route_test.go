@@ -36,6 +36,9 @@ func TestGitThroughAGatewayToGitea(t *testing.T) {
 		git remote -v; ! git push origin HEAD:main; ! cat '$SITE'/forge-token'`, "[new branch]", "origin\t"+forge.URL+"/Acme/api (fetch)", refusal, "forge-token: Permission denied")
 	// What the policy does not give is fetched without a credential, if it is public.
 	u.sh(0, "$RUN git clone $FORGE/acme/library.git; test -e library/README.md", "No rule of the policy permits")
+	// Submodules are git's own scripts, and each gets its own lease or none.
+	u.sh(0, `$RUN sh -ec 'cd api; git submodule add ../library; git commit -m Library; git push origin HEAD:agent/sub; cd ..
+		git clone -b agent/sub --recurse-submodules '$FORGE'/acme/api whole; test -e whole/library/README.md'`)
 	u.sh(128, "$RUN git clone $FORGE/acme/web.git", "No rule of the policy permits")
 	for _, remote := range []string{"git@127.0.0.1:acme/api.git", "ssh://gitea@127.0.0.1:2222/acme/api.git"} {
 		u.sh(0, "cd api; git remote set-url origin "+remote+"; git commit --allow-empty -m More; $RUN git push origin HEAD:agent/a", "HEAD -> agent/a")

@@ -20,6 +20,7 @@ func TestRealGitAgainstGitea(t *testing.T) {
 		"fast-forward only":           fastForwardOnly,
 		"what a grant can allow":      whatAGrantCanAllow,
 		"shallow and large":           shallowAndLarge,
+		"an empty repository":         anEmptyRepository,
 		"limits":                      limits,
 		"audit":                       audit,
 		"revocation":                  revocation,
@@ -112,6 +113,14 @@ func shallowAndLarge(r *repo) {
 	r.refused("push", "git push origin HEAD:refs/heads/large", "may push only to")
 	r.allowed("push", "git push origin HEAD:agent/big") // Git would have made this pack thin.
 	r.person("git fetch -q; git fsck; git diff --quiet origin/agent/big " + r.id("HEAD"))
+}
+
+func anEmptyRepository(r *repo) {
+	r.name += "-empty"
+	r.forge.API(r.t, http.MethodPost, "/user/repos", map[string]any{"name": strings.TrimPrefix(r.name, "acme/"), "private": true}, nil)
+	r.allowed("fetch", "git clone $URL ../new; git -c protocol.version=0 clone $URL ../old", "an empty repository")
+	r.with(r.lease("guarded"), 1, "git push origin HEAD:agent/a", changesCI)
+	r.allowed("guarded", "cd ../new; commit a; git push $URL HEAD:agent/a", "[new branch]")
 }
 
 func limits(r *repo) {
