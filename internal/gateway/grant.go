@@ -4,6 +4,7 @@ import (
 	stdjson "encoding/json"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -30,6 +31,8 @@ type Grant struct {
 
 	config *Config
 	github backends.Grant
+	// asTool is worked out when it is first needed. See httpTool.
+	asTool atomic.Pointer[httpTool]
 }
 
 // GitHubGrant is the grant of a github backend.

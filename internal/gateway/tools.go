@@ -31,10 +31,8 @@ func (b *Backend) Describe(_ context.Context, principal string, actions []backen
 			names, pinned = append(names, action.Name), append(pinned, g.Tool)
 		case g.HTTP.MCPInput() != nil:
 			tools[action.Name] = &mcp.Tool{Description: action.Description, InputSchema: g.HTTP.MCPInput()}
-		default:
-			if described := describeHTTP(action, g); described != nil {
-				tools[action.Name] = described
-			}
+		case g.httpTool(action).Tool != nil:
+			tools[action.Name] = g.httpTool(action).described
 		}
 	}
 	if pinned == nil || b.config.MCP == nil {
@@ -55,8 +53,8 @@ func (b *Backend) Contained() bool { return b.github == nil }
 // Run implements tool.Runner.
 func (b *Backend) Run(ctx context.Context, call tool.Call) (*mcp.CallToolResult, error) {
 	g, _ := call.Action.Grant.(*Grant)
-	if g != nil && g.HTTP.MCPInput() == nil && g.HTTP.Tool() != nil {
-		return b.runHTTP(ctx, call, g.HTTP.Tool())
+	if g != nil && g.HTTP.MCPInput() == nil && g.httpTool(call.Action).Tool != nil {
+		return b.runHTTP(ctx, call, g.httpTool(call.Action).Tool)
 	}
 	if g == nil || g.Tool == nil && g.HTTP.MCPInput() == nil {
 		return nil, fmt.Errorf("%s is not a tool", call.Action.Name)

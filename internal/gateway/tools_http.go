@@ -31,15 +31,25 @@ type cursor struct {
 	LinkKey []byte `json:"k"`
 }
 
-// describeHTTP returns the tool of an action whose grant is for HTTP requests, or nil.
-func describeHTTP(action backends.Action, g *Grant) *mcp.Tool {
-	t := g.HTTP.Tool()
-	if t == nil {
-		return nil
+// httpTool is an action of HTTP requests as a tool. It is zero for any other action.
+type httpTool struct {
+	*rest.Tool
+	described *mcp.Tool
+}
+
+// httpTool takes the action whose grant g is.
+func (g *Grant) httpTool(action backends.Action) *httpTool {
+	if known := g.asTool.Load(); known != nil {
+		return known
 	}
-	return &mcp.Tool{
-		Description: cmp.Or(action.Description, t.Summary()), InputSchema: t.Schema(), Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.ReadOnly()},
+	t := &httpTool{Tool: g.HTTP.Tool()}
+	if t.Tool != nil {
+		t.described = &mcp.Tool{
+			Description: cmp.Or(action.Description, t.Summary()), InputSchema: t.Schema(), Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.ReadOnly()},
+		}
 	}
+	g.asTool.Store(t)
+	return t
 }
 
 // runHTTP writes a call's request, and serves it as if the agent had sent it.
