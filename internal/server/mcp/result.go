@@ -13,11 +13,10 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
-// The members of the _meta of a result, and of a progress notice. They are for programs; a model reads the content.
+// The members of a result's _meta. They are for programs; a model reads the content.
 const (
-	reasonKey  = "jit-issuer/reason"
-	leaseKey   = "jit-issuer/lease"
-	waitingKey = "jit-issuer/waiting"
+	reasonKey = "jit-issuer/reason"
+	leaseKey  = "jit-issuer/lease"
 )
 
 // failure returns the result of a call that failed. Only a refusal's text reaches the client.

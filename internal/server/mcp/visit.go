@@ -7,7 +7,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/api"
 )
 
 const (
@@ -23,8 +23,8 @@ type notice struct {
 	message     string
 	// counted is true if done is the tool's own count.
 	counted bool
-	// waitsFor is set while the call waits for a person.
-	waitsFor *refusal.Error
+	// waiting is set if the call waits for a person.
+	waiting *api.MCPWaiting
 }
 
 // visit is a request that waits for a call's result: the one that made the call, or a retry that has taken its place.
@@ -106,7 +106,7 @@ func (v *visit) catchUp(notices <-chan notice) {
 
 func (v *visit) tell(n notice) {
 	v.last = n
-	if n.counted || n.waitsFor != nil {
+	if n.counted || n.waiting != nil {
 		v.beat()
 	}
 }
@@ -123,8 +123,8 @@ func (v *visit) beat() {
 		v.reached = max(v.reached+nudge, math.Nextafter(v.reached, math.MaxFloat64))
 	}
 	progress := &sdk.ProgressNotificationParams{ProgressToken: v.progressToken, Progress: v.reached, Message: v.last.message}
-	if pending := v.last.waitsFor; pending != nil {
-		progress.Meta = sdk.Meta{waitingKey: map[string]any{"approval_id": pending.Approval, "consent": pending.Consent}}
+	if v.last.waiting != nil {
+		progress.Meta = sdk.Meta{api.MCPWaitingKey: v.last.waiting}
 	}
 	if v.last.total > 0 {
 		progress.Total = max(v.last.total, v.reached)
