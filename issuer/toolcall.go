@@ -26,6 +26,9 @@ const (
 	stopPoll = 250 * time.Millisecond
 	// answerWait is the length of one wait for a person. An approval's own expiry bounds their number.
 	answerWait = time.Minute
+
+	// leaseEnded is the reason of a tool call that was revoked, or outlasted its lease.
+	leaseEnded refusal.Reason = "lease_ended"
 )
 
 // ToolCall is a call that the issuer's MCP server carries out itself.
@@ -220,9 +223,9 @@ func whyStopped(reason string) *refusal.Error {
 	case turnEnded, turnSuperseded:
 		return refusal.New(refusal.TurnEnded, "The turn ended, so the call was stopped.")
 	case ttlPassed:
-		return refusal.New(refusal.LeaseEnded, "The call took longer than its lease may live, so it was stopped; ask for less at once.")
+		return refusal.New(leaseEnded, "The call took longer than its lease may live, so it was stopped; ask for less at once.")
 	case revokedByAdmin:
-		return refusal.New(refusal.LeaseEnded, "An admin revoked the call's lease, so it was stopped; do not try again.")
+		return refusal.New(leaseEnded, "An admin revoked the call's lease, so it was stopped; do not try again.")
 	}
 	return refusal.New(refusal.SessionEnded, "The session ended (%s), so the call was stopped.", reason)
 }

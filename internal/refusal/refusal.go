@@ -40,9 +40,6 @@ const (
 	InProgress       Reason = "in_progress"
 	Blocked          Reason = "blocked"
 	TooDeep          Reason = "too_deep"
-	// LeaseEnded and Cancelled are tool calls that were stopped: by the end of their lease, and by their client.
-	LeaseEnded Reason = "lease_ended"
-	Cancelled  Reason = "cancelled"
 
 	ApprovalPending Reason = "authorization_pending"
 	ApprovalDenied  Reason = "approval_denied"

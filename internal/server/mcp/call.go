@@ -29,11 +29,14 @@ const (
 	endWait = 5 * time.Second
 	// drainGrace is how long a call may run on once the issuer is shutting down.
 	drainGrace = 2 * time.Second
+
+	// givenUp is the reason of a call that its client cancelled or left unanswered.
+	givenUp refusal.Reason = "cancelled"
 )
 
 // Why a call is stopped, other than by the end of its lease.
 var (
-	errCancelled = refusal.New(refusal.Cancelled, "The client cancelled the call.")
+	errCancelled = refusal.New(givenUp, "The client cancelled the call.")
 	errShutdown  = refusal.New(refusal.Unavailable, "The issuer is shutting down, so the call was stopped.")
 	errUnsure    = refusal.New(refusal.Unavailable, "The issuer could not confirm the call's lease, so the call was stopped.")
 )

@@ -24,7 +24,7 @@ const (
 )
 
 var (
-	errUnanswered = refusal.New(refusal.Cancelled, "The user did not answer the tool's question in time, so the call was stopped.")
+	errUnanswered = refusal.New(givenUp, "The user did not answer the tool's question in time, so the call was stopped.")
 	errNotAsked   = refusal.New(refusal.InvalidRequest, "The client did not put the tool's question to its user.")
 	errNoSuchCall = refusal.New(refusal.AlreadyUsed,
 		"No call waits for this answer: it was answered before, or it has ended. What it had done by then may have taken effect.")

@@ -94,7 +94,7 @@ func TestAShutdownAnswersEveryCall(t *testing.T) {
 	a.Stop()
 	(<-running).Failed("shutting down")
 	(<-waiting).Failed("shutting down", "nobody had answered")
-	a.Site.Start(t)
+	a.Start(t)
 	a.Do(session, http.MethodGet, session.Path("/approvals"), nil).Has("approvals.#", "0")
 	leasesEnd(t, a, session)
 	c.Call("note_read", `{"note":"7"}`).OK()
