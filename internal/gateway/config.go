@@ -89,6 +89,9 @@ func (c *Config) Validate() error {
 	if c.CheckPath != "" && c.GitHub != nil {
 		return setting.Errorf("check_path", "is not needed with github, whose app is checked; remove it")
 	}
+	if c.MCP != nil {
+		return c.checkSecretPlace() // It has no grants of git, and relays no headers.
+	}
 	if c.Git.URL != "" && c.GitHub != nil {
 		return setting.Errorf("git.url", "is not needed with github, whose tokens go nowhere else; remove it")
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/test/apitest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/mcptest"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
@@ -111,8 +112,12 @@ func TestServerFilesystem(t *testing.T) {
 	notes := t.TempDir()
 	settings := fmt.Sprintf("pins.json\n      %s\n      env: {npm_config_registry: %q, npm_config_audit: 'false'}", anyGaps, registry)
 	yaml := strings.NewReplacer("/home/alice/notes", notes, "mcp/notes.json", settings).Replace(mcpPage.Example(t, "write: [/home/alice/notes]"))
-	b := startBehind(t, yaml)
-	alice := b.connect(t, "alice", mcptest.Newer)
+	// The pins come from the tests' own install, which spares a second one.
+	site, installed := newSite(t, yaml), newSite(t, withTools(overStdio(fmt.Sprintf("[node, %q, %q]", referenceServer(t, "filesystem"), notes), "")))
+	pinAll(t, installed)
+	expect.OK(t, os.Rename(filepath.Join(installed.Dir, "pins.json"), filepath.Join(site.Dir, "pins.json")))
+	site.Start(t)
+	alice := (&behind{apitest.On(t, site), site}).connect(t, "alice", mcptest.Newer)
 	alice.Call("note_write", `{"name":"plan","content":"two\nlines"}`).OK()
 	alice.Call("note_read", fmt.Sprintf(`{"path":%q}`, notes+"/plan.md")).OK("two\nlines")
 	alice.Call("note_write", `{"name":"../plan","content":""}`).Failed("must match")

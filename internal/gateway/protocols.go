@@ -58,6 +58,9 @@ func (*Config) Deliver(cred backends.Credential) backends.Delivery {
 
 // Traits implements backends.Describer.
 func (c *Config) Traits() backends.Traits {
+	if c.MCP != nil {
+		return backends.Traits{}
+	}
 	traits := backends.Traits{GitForge: c.gitURL()}
 	if c.GitHub != nil {
 		traits.Account = c.GitHub.Traits().Account

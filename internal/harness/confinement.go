@@ -8,17 +8,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
-	"github.com/jitissuer/jit-issuer/internal/harness/localid"
-	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/setting"
-	"github.com/jitissuer/jit-issuer/tokens"
 )
 
 // GapsVar names the variable that lists the accepted gaps in confinement, as --accept-gap does. A run sets it for the
@@ -175,42 +170,4 @@ func (c confinement) noticeRestrictedFolders() {
 	for _, f := range c.plan.Restricted {
 		notice("to guard %s, nothing can be added to or removed from %s itself; work in a folder that holds no secret", f.Contains, f.Folder)
 	}
-}
-
-// configFiles lists the issuer's files: the config, the tool map, the local identities, and every path that a setting
-// names. Certificates are returned separately, since tools need to read them too.
-func configFiles(cfg *config.Config) (private, certificates []string) {
-	if cfg == nil {
-		return nil, nil
-	}
-	dir := filepath.Dir(cfg.Path)
-	private = []string{cfg.Path, filepath.Join(dir, toolmap.FileName), filepath.Join(dir, filepath.Dir(localid.KeyFile(tokens.Principal)))}
-	var collect func(reflect.Value, *[]string)
-	collect = func(v reflect.Value, paths *[]string) {
-		switch v.Kind() {
-		case reflect.String:
-			if v.Type() == reflect.TypeFor[setting.File]() {
-				*paths = append(*paths, v.String())
-			}
-		case reflect.Pointer, reflect.Interface:
-			collect(v.Elem(), paths)
-		case reflect.Slice, reflect.Map:
-			for _, item := range v.Seq2() {
-				collect(item, paths)
-			}
-		case reflect.Struct:
-			for field, value := range v.Fields() {
-				switch key := field.Tag.Get("yaml"); {
-				case !field.IsExported() || key == "-":
-				case key == "ca_file" || key == "cert_file":
-					collect(value, &certificates)
-				default:
-					collect(value, paths)
-				}
-			}
-		}
-	}
-	collect(reflect.ValueOf(cfg), &private)
-	collect(reflect.ValueOf(cfg.Backends), &private)
-	return private, certificates
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/signing"
+	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
@@ -85,7 +86,7 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 		return err
 	}
 	defer remove()
-	hide, _ := configFiles(opts.Config)
+	hide, _ := server.ConfigFiles(opts.Config)
 	policy := confine.Policy{
 		Read: []string{cmd.Path}, Write: []string{home}, LimitPorts: true,
 		Hide: slices.Concat(hide, hiddenByRun, []string{os.Getenv(turnFileVar), os.Getenv(keyFileVar), brokerFolder()}),

@@ -16,6 +16,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
 	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
+	"github.com/jitissuer/jit-issuer/internal/server"
 )
 
 // keepAliveEvery is well inside the default sessions.idle_timeout.
@@ -123,7 +124,7 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := opts.checkPATH(confined); err != nil {
+	if err := cmp.Or(opts.checkPATH(confined), opts.checkServersCode(confined)); err != nil {
 		return err
 	}
 	conn, err := connect(ctx, opts, b.OnApproval)
@@ -171,7 +172,7 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 // hideIssuerFiles keeps the issuer's files and the run's identities from the agent, and from any exec inside the run.
 func (l *launch) hideIssuerFiles() error {
 	o := l.opts
-	hide, certificates := configFiles(o.Config)
+	hide, certificates := server.ConfigFiles(o.Config)
 	l.policy.Hide = append(hide, o.ToolsFile, o.Principal.TokenFile, o.Agent.TokenFile, os.Getenv(turnFileVar), os.Getenv(keyFileVar))
 	l.env[GapsVar] = strings.Join(o.Confine.AcceptGaps, ",")
 	if o.Confine.Off {

@@ -226,7 +226,7 @@ func (im *importer) clientText() ([]byte, error) {
 	if im.Client == nil || entries == nil {
 		return nil, nil
 	}
-	path := confine.Resolve(im.Client.Path)
+	path := confine.RealPath(im.Client.Path)
 	if err := errors.Join(unix.Access(path, unix.W_OK), unix.Access(filepath.Dir(path), unix.W_OK)); err != nil {
 		return nil, fmt.Errorf("cannot write %s or its folder, so its secrets cannot be moved", path)
 	}

@@ -33,9 +33,9 @@ func (im *importer) warn() {
 		if strings.HasPrefix(s.entry.list, "projects ") {
 			add("%s was only for the project %s, and is now offered wherever the issuer is", s.Name, s.entry.project)
 		}
-		project := confine.Resolve(s.entry.project)
-		inProject := func(path string) bool { return confine.Within(confine.Resolve(path), project) }
-		if i := slices.IndexFunc(installed, inProject); i >= 0 && s.upstream.command != nil && !confine.Within(confine.Resolve(confine.HomeDir()), project) {
+		project := confine.RealPath(s.entry.project)
+		inProject := func(path string) bool { return confine.Within(confine.RealPath(path), project) }
+		if i := slices.IndexFunc(installed, inProject); i >= 0 && s.upstream.command != nil && !confine.Within(confine.RealPath(confine.HomeDir()), project) {
 			add("a server runs code in %s, and an agent that works in %s could change that to get its secrets, so issuer run refuses to start there; "+
 				"install the server elsewhere", installed[i], project)
 			installed = slices.DeleteFunc(installed, inProject)
@@ -65,7 +65,7 @@ func (im *importer) leftovers() (steps []string) {
 	}
 	home := confine.HomeDir()
 	if im.Client != nil {
-		path := confine.Resolve(im.Client.Path)
+		path := confine.RealPath(im.Client.Path)
 		files = slices.Concat(files, copiesOf(path, filepath.Dir(path)), copiesOf(path, filepath.Join(home, ".claude", "backups")))
 	}
 	for _, name := range append([]string{".bash_history", ".zsh_history"}, shellProfiles...) {
@@ -87,7 +87,7 @@ func (im *importer) leftovers() (steps []string) {
 		steps = append(steps, fmt.Sprintf("%s, from wherever your shell gets it: an agent inherits your environment.", strings.Join(variables, " and ")))
 	}
 	if im.Client != nil {
-		if tree := scaffold.GitWorkTree(filepath.Dir(confine.Resolve(im.Client.Path))); tree != "" {
+		if tree := scaffold.GitWorkTree(filepath.Dir(confine.RealPath(im.Client.Path))); tree != "" {
 			steps = append(steps, fmt.Sprintf("Any commit in %s that has the old %s.", tree, filepath.Base(im.Client.Path)))
 		}
 	}

@@ -70,12 +70,11 @@ func endsEvent(text []byte) bool {
 // editEvent edits an event's data, and keeps its other lines.
 func (e Editor) editEvent(event []byte) ([]byte, error) {
 	var out, data []byte
-	for line := range bytes.Lines(bytes.TrimPrefix(event, []byte("\ufeff"))) {
-		line = bytes.TrimRight(line, "\r\n")
+	for line := range bytes.FieldsFuncSeq(bytes.TrimPrefix(event, []byte("\ufeff")), func(r rune) bool { return r == '\r' || r == '\n' }) {
 		switch name, value, _ := bytes.Cut(line, []byte(":")); {
 		case string(name) == "data":
 			data = append(append(data, value...), '\n')
-		case len(line) > 0 && (string(name) != "id" || !e.DropIDs):
+		case string(name) != "id" || !e.DropIDs:
 			out = append(append(out, line...), '\n')
 		}
 	}

@@ -21,7 +21,7 @@ const (
 	// maxDeclined bounds the server's requests that are answered during one of the agent's.
 	maxDeclined = 16
 
-	methodNotFound, internalError = -32601, -32603
+	internalError = -32603
 
 	noInput = "This route cannot ask the user or the model for input; call the tool through the issuer's POST /mcp."
 )
@@ -78,7 +78,7 @@ func (x *mcpExchange) edit(reply *http.Response) {
 		editor.Limit = editedList
 	}
 	kind := reply.Header.Get("Content-Type")
-	x.call.Farewell = x.errorText(x.id, internalError, "The call was cut, as its lease ended or the server stopped answering; it may have taken effect.")
+	x.call.Farewell = errorText(x.id, "The call was cut, as its lease ended or the server stopped answering; it may have taken effect.")
 	if mcpwire.IsEventStream(kind) {
 		x.call.Farewell = slices.Concat([]byte("data: "), x.call.Farewell, []byte("\n\n"))
 	}
@@ -143,7 +143,7 @@ func (x *mcpExchange) decline(id jsontext.Value, method string) error {
 	if x.declined++; x.declined > maxDeclined {
 		return errors.New("the server asks too much")
 	}
-	answer := x.errorText(id, methodNotFound, noInput)
+	answer := errorText(id, noInput)
 	if method == "ping" {
 		answer, _ = encodeBody(map[string]any{"jsonrpc": "2.0", "id": id, "result": struct{}{}}) // The id has been read as JSON.
 	}
@@ -160,8 +160,8 @@ func (x *mcpExchange) decline(id jsontext.Value, method string) error {
 	return nil
 }
 
-func (*mcpExchange) errorText(id jsontext.Value, code int, message string) []byte {
-	text, _ := encodeBody(map[string]any{"jsonrpc": "2.0", "id": id, "error": map[string]any{"code": code, "message": message}}) // The id has been read as JSON.
+func errorText(id jsontext.Value, message string) []byte {
+	text, _ := encodeBody(map[string]any{"jsonrpc": "2.0", "id": id, "error": map[string]any{"code": internalError, "message": message}}) // The id has been read as JSON.
 	return text
 }
 

@@ -123,11 +123,11 @@ func makeHome(home string) error {
 // checkAboveHome refuses to start a server that can read a project above its home, since Node.js and npm look for code
 // in every folder above their own.
 func (c Command) checkAboveHome() error {
-	home := confine.Resolve(c.Home)
+	home := confine.RealPath(c.Home)
 	for dir := filepath.Dir(home); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		for _, name := range []string{"node_modules", "package.json"} {
 			path := filepath.Join(dir, name)
-			given := slices.ContainsFunc(slices.Concat(c.Read, c.Write), func(folder string) bool { return confine.Within(path, confine.Resolve(folder)) })
+			given := slices.ContainsFunc(slices.Concat(c.Read, c.Write), func(folder string) bool { return confine.Within(path, confine.RealPath(folder)) })
 			if _, err := os.Lstat(path); err == nil && given {
 				return fmt.Errorf("the server could load code from %s, which lies above its home and which it is given; move data_dir out of %s", path, dir)
 			}

@@ -48,7 +48,7 @@ func Locate(args []string, path string) (Installation, error) {
 		}
 	}
 	// uvx only starts the uv beside it.
-	if uvx := confine.Resolve(in.Program); filepath.Base(uvx) == "uvx" {
+	if uvx := confine.RealPath(in.Program); filepath.Base(uvx) == "uvx" {
 		in.Paths = append(in.Paths, filepath.Join(filepath.Dir(uvx), "uv"))
 	}
 	for i, arg := range args[1:] {
@@ -105,7 +105,7 @@ func interpreterOf(path string) string {
 
 // addProgram adds a program, with the prefix that it is installed in: that of nvm, conda or a virtual environment.
 func (in *Installation) addProgram(program string) {
-	for _, path := range []string{program, confine.Resolve(program)} {
+	for _, path := range []string{program, confine.RealPath(program)} {
 		prefix := filepath.Dir(filepath.Dir(path))
 		switch {
 		case strings.Contains(path, "/node_modules/"):
@@ -121,7 +121,7 @@ func (in *Installation) addProgram(program string) {
 // addScript adds a script with its package: the nearest folder above it that has a manifest, or else its own.
 func (in *Installation) addScript(script string) {
 	in.Paths = append(in.Paths, script)
-	script = confine.Resolve(script)
+	script = confine.RealPath(script)
 	in.addModules(script)
 	own := filepath.Dir(script)
 	for dir := own; !isShared(dir); dir = filepath.Dir(dir) {
@@ -146,8 +146,8 @@ func (in *Installation) addModules(path string) {
 
 // isShared reports whether a folder holds more than one program's files, so that it is no installation.
 func isShared(dir string) bool {
-	dir, home := confine.Resolve(dir), confine.Resolve(confine.HomeDir())
-	shared := []string{confine.Resolve(os.TempDir()), "/tmp", "/usr", "/usr/local"}
+	dir, home := confine.RealPath(dir), confine.RealPath(confine.HomeDir())
+	shared := []string{confine.RealPath(os.TempDir()), "/tmp", "/usr", "/usr/local"}
 	for _, name := range []string{".local", ".config", "Desktop", "Documents", "Downloads"} {
 		shared = append(shared, filepath.Join(home, name))
 	}

@@ -159,6 +159,11 @@ func (p *Plan) Writable(path string) bool {
 	}
 }
 
+// Changes reports whether path, or anything on the way to it or under it, lies in the policy's Write.
+func (p *Plan) Changes(path string) bool {
+	return p.Writable(path) || slices.ContainsFunc(p.policy.Write, func(folder string) bool { return Within(RealPath(folder), RealPath(path)) })
+}
+
 // exposed reports whether path lies in a part of something hidden that Expose names.
 func (p *Plan) exposed(path string) bool {
 	return slices.ContainsFunc(p.policy.Expose, func(part string) bool {

@@ -19,6 +19,3 @@ func (h HiddenPaths) Linked() bool { return len(h.set.linked) > 0 }
 
 // List returns the hidden paths, without symbolic links.
 func (h HiddenPaths) List() []string { return slices.Sorted(maps.Keys(h.set.paths)) }
-
-// Resolve returns path as Landlock sees it: absolute, and without symbolic links as far as it exists.
-func Resolve(path string) string { return RealPath(path) }

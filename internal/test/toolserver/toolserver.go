@@ -50,6 +50,11 @@ func Text(parts ...any) *mcp.CallToolResult {
 	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: fmt.Sprint(parts...)}}}
 }
 
+// Answer returns a tool that always says the same.
+func Answer(text string) mcp.ToolHandler {
+	return func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) { return Text(text), nil }
+}
+
 // New returns a server that knows a secret.
 func New(secret string) *Server {
 	s := &Server{Hanging: make(chan struct{}, 8), Cancelled: make(chan struct{}, 8)}
