@@ -40,20 +40,21 @@ func (r *toolRun) callMCP(ctx context.Context, g *Grant) (result *mcp.CallToolRe
 		if err != nil {
 			return b.noSecret(err)
 		}
-		var room *throttle.Claim
+		var claims []*throttle.Claim
 		result, err = b.mcp.Call(ctx, mcpclient.Call{
 			Route: route, Tool: out.Tool, Arguments: out.Arguments, Progress: r.Progress, Elicit: r.Elicit, Left: r.lock.left,
 			Unseen: func(caveat string) { r.leaveCaveat(ctx, caveat) },
 			Grow: func() error {
 				claim, why := awaitRoom(ctx, b.budget.memory, r.Lease.Agents[0], b.config.maxResultBytes())
-				if room = claim; why != nil {
+				if why != nil {
 					return refusal.New(why.Reason, "The gateway had no room for the tool's result; the call may have taken effect.")
 				}
+				claims = append(claims, claim)
 				return nil
 			},
 		})
-		if room != nil {
-			room.Release()
+		for _, claim := range claims {
+			claim.Release()
 		}
 		if why := refusal.Of(err); why != nil && why.Reason == mcpclient.ToolHidden {
 			r.recordResult(ctx, use.Request+": not sent, as the tool is not as it was reviewed")

@@ -124,7 +124,7 @@ func TestServerIsConfined(t *testing.T) {
 	site.Write(t, "issuer.yaml", strings.Replace(string(text), "SITE", site.Dir, 1))
 	notes, report := write(home+"/notes/a"), write(shown+"/report")
 	hidden := []string{
-		write(home + "/.ssh/id_ed25519"), write(home + "/.npmrc"), write(elsewhere + "/a"), write(site.Dir + "/identities/admin.pem"),
+		write(home + "/.ssh/id_ed25519"), write(home + "/.npmrc"), write(home + "/.codex/auth.json"), write(elsewhere + "/a"), write(site.Dir + "/identities/admin.pem"),
 		site.ConfigPath, site.Dir + "/token", site.Dir + "/pins.json", site.Dir + "/policy.cedar", fmt.Sprintf("/proc/%d/environ", os.Getpid()),
 	}
 	b := startSite(t, site)

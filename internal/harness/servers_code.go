@@ -4,21 +4,22 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/server"
 )
 
-// checkServersCode refuses to start if the agent could change the code of an MCP server, which gets a backend's secrets.
+// checkServersCode refuses to start if the command could change the code of an MCP server, which gets a backend's secrets.
 // That holds whichever process serves the config.
-func (o *RunOptions) checkServersCode(confined confinement) error {
-	if confined.plan == nil || o.Config == nil {
+func (c confinement) checkServersCode(cfg *config.Config) error {
+	if c.plan == nil || cfg == nil {
 		return nil
 	}
-	installed, searched := server.Code(o.Config)
-	if i := slices.IndexFunc(installed, confined.plan.Changes); i >= 0 {
-		return &ExitError{StatusUnconfined, fmt.Errorf("the agent could change %s, which a backend runs with its secrets; install that server elsewhere", installed[i])}
+	installed, searched := server.Code(cfg)
+	if i := slices.IndexFunc(installed, c.plan.Changes); i >= 0 {
+		return &ExitError{StatusUnconfined, fmt.Errorf("the command could change %s, which a backend runs with its secrets; install that server elsewhere", installed[i])}
 	}
-	if i := slices.IndexFunc(searched, confined.plan.Writable); i >= 0 {
-		return &ExitError{StatusUnconfined, fmt.Errorf("the agent could write to %s, where a backend looks for its program; write the full path in mcp.command", searched[i])}
+	if i := slices.IndexFunc(searched, c.plan.Writable); i >= 0 {
+		return &ExitError{StatusUnconfined, fmt.Errorf("the command could write to %s, where a backend looks for its program; write the full path in mcp.command", searched[i])}
 	}
 	return nil
 }

@@ -98,7 +98,7 @@ func (jsonFormat) replace(text []byte, remove []Entry, command []string) ([]byte
 		return nil, err
 	}
 	for _, list := range lists {
-		list.replace(own, func(name string) bool {
+		list.replace(own, lineEnd(text), func(name string) bool {
 			return slices.ContainsFunc(remove, func(e Entry) bool { return e.list == list.name && e.Name == name })
 		})
 	}
@@ -106,7 +106,7 @@ func (jsonFormat) replace(text []byte, remove []Entry, command []string) ([]byte
 }
 
 // replace puts own in the place of the first server that goes, and keeps the comments between the servers.
-func (l serverList) replace(own hujson.Literal, goes func(name string) bool) {
+func (l serverList) replace(own hujson.Literal, newline string, goes func(name string) bool) {
 	old := l.servers.Members
 	if len(old) == 0 {
 		return
@@ -118,7 +118,7 @@ func (l serverList) replace(own hujson.Literal, goes func(name string) bool) {
 	// after puts the comments of servers that have gone before what follows them.
 	after := func(next hujson.Extra) hujson.Extra {
 		if comments != nil && !bytes.HasPrefix(bytes.TrimLeft(next, " \t\r"), []byte("\n")) {
-			comments = append(comments, '\n') // The last may reach to the end of its line.
+			comments = append(comments, newline...) // The last may reach to the end of its line.
 		}
 		next, comments = append(comments, next...), nil
 		return next

@@ -71,10 +71,10 @@ func FuzzEdit(f *testing.F) {
 }
 
 func TestWhatIsASecret(t *testing.T) {
-	x := &expander{opts: &Options{Secrets: []string{"odd"}}}
+	x := &expander{opts: &Options{Secrets: []string{"odd"}}, variables: map[string]string{"MY_TOKEN": "from-the-shell", "USER": "verbose-please"}}
 	for want, pairs := range map[bool][]string{
 		true: {
-			"GITHUB_PERSONAL_ACCESS_TOKEN=abcdefgh", "X-Api-Key=abcdefgh", "apiKey=abcdefgh", "PGPASSWORD=abcdefgh", "--access-token=abcdefgh", "ODD=1",
+			"GITHUB_PERSONAL_ACCESS_TOKEN=abcdefgh", "X-Api-Key=abcdefgh", "apiKey=abcdefgh", "PGPASSWORD=abcdefgh", "--access-token=abcdefgh", "ODD=1", "=a:from-the-shell",
 			"DATABASE_URI=postgres://app:abcdefgh@db/shop", "HOOK=https://example.com/a?sig=abcdefgh", "X=ghp_abcdefghijklmnop",
 			`OPENAPI_MCP_HEADERS={"Authorization": "Bearer abcdefgh"}`, "CONN=Server=db;Password=abcdefgh", "OPAQUE=a1b2c3d4e5f6a1b2c3d4e5f6a1",
 		},

@@ -58,7 +58,7 @@ func (tomlFormat) replace(text []byte, remove []Entry, command []string) ([]byte
 		switch {
 		case !goes(i):
 			out = append(out, e.text...)
-		case !goes(i + 1):
+		case !goes(i+1) || all[i+1].key[1] != e.key[1]:
 			out = append(out, trailingComments(e.text)...)
 		}
 	}

@@ -91,7 +91,7 @@ func (im *importer) leftovers() (steps []string) {
 			steps = append(steps, fmt.Sprintf("Any commit in %s that has the old %s.", tree, filepath.Base(im.Client.Path)))
 		}
 	}
-	return append(steps, fmt.Sprintf("Best of all, the secrets themselves, since agents could read them until now. Make new ones, and put those in %s.",
+	return append(steps, fmt.Sprintf("The secrets themselves, at their services, since agents could read them until now. Put new ones in %s.",
 		filepath.Join(im.dir, secretsFolder)))
 }
 

@@ -35,7 +35,18 @@ func (x *expander) isSecret(name, value string) bool {
 	}
 	// An id looks as random as a token does.
 	isID := strings.HasSuffix(strings.ToLower(name), "id")
-	return !isID && looksRandom(value) || slices.ContainsFunc(x.inputs, func(input string) bool { return len(input) >= shortestSecret && value == input && name != "" && !isID })
+	return !isID && (looksRandom(value) || x.refersToSecret(value))
+}
+
+// refersToSecret reports whether a text has the value of an input, or of a variable that is named like a secret.
+func (x *expander) refersToSecret(text string) bool {
+	values := slices.Clone(x.inputs)
+	for name, value := range x.variables {
+		if secretName().MatchString(name) && name != "PWD" {
+			values = append(values, value)
+		}
+	}
+	return slices.ContainsFunc(values, func(value string) bool { return len(value) >= shortestSecret && strings.Contains(text, value) })
 }
 
 // holdsSecret reports whether a text surely has a secret in it.

@@ -97,7 +97,7 @@ func (u *upstream) fromURL(x *expander, text string, headers map[string]string) 
 	switch {
 	case err != nil || address.Host == "":
 		return errors.New("it has neither a command nor a URL")
-	case looksRandom(address.Path) && !slices.Contains(x.opts.Public, x.entry.Name):
+	case (looksRandom(address.Path) || x.refersToSecret(address.Path)) && !slices.Contains(x.opts.Public, x.entry.Name):
 		return fmt.Errorf("its URL's path may hold a secret, which the issuer can send only in a header or the query; if it holds none, add: --public %s", x.entry.Name)
 	case address.User != nil:
 		password, _ := address.User.Password()

@@ -44,7 +44,7 @@ type Call struct {
 	// Progress and Elicit are those of tool.Call. Neither is used once the call has returned.
 	Progress func(done, total float64, message string)
 	Elicit   func(context.Context, *mcp.ElicitParams) (*mcp.ElicitResult, error)
-	// Grow makes room for a large message. It is called once at most.
+	// Grow makes room for a large message. It is called once at most for each connection that is tried.
 	Grow func() error
 	// Left returns how much longer the call may go on before another replica takes it for over.
 	Left func() time.Duration

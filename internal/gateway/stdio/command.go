@@ -58,7 +58,7 @@ func (c Command) job() (*job, error) {
 	j := &job{
 		Path: found.Program, Dir: c.Home, Args: append([]string{found.Program}, c.Args[1:]...), AcceptGaps: c.AcceptGaps,
 		Read: slices.Concat(found.Paths, c.Read), Write: append(slices.Clone(c.Write), c.Home), Expose: []string{c.Home},
-		Hide: slices.Concat(c.Hide, confine.LongLivedCredentials(), confine.ToolCredentials(nil)), Protect: slices.Concat(found.Paths, c.Protect),
+		Hide: slices.Concat(c.Hide, confine.LongLivedCredentials(), confine.ToolCredentials(nil), clientsFiles()), Protect: slices.Concat(found.Paths, c.Protect),
 	}
 	env := map[string]string{
 		"HOME": c.Home, "TMPDIR": filepath.Join(c.Home, "tmp"), "PATH": found.PATH,
@@ -86,6 +86,16 @@ func (c Command) job() (*job, error) {
 		j.Env = append(j.Env, name+"="+env[name])
 	}
 	return j, nil
+}
+
+// clientsFiles returns where MCP clients keep their own logins, and other servers' tokens.
+func clientsFiles() (paths []string) {
+	for _, name := range []string{".claude.json", ".claude/.credentials.json", ".codex/auth.json", ".codex/config.toml", ".cursor/mcp.json"} {
+		if path := filepath.Join(confine.HomeDir(), name); exists(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // absolute leaves out the settings that are not given, and makes the rest mean the same in the supervisor's folder.
