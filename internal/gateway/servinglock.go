@@ -35,6 +35,8 @@ type servingLock struct {
 	// requests and idleSince are guarded by Backend.mu.
 	requests  int
 	idleSince time.Time
+	// endsWithLease, also guarded by Backend.mu, says that the end of the lease will release the lock in the store.
+	endsWithLease bool
 	// retired is closed once the lock has no request in flight and can get no new one.
 	retired chan struct{}
 
@@ -112,6 +114,9 @@ func (b *Backend) maintainLock(lock *servingLock) {
 	for renewed := time.Now(); ; {
 		select {
 		case <-lock.retired:
+			if lock.endsWithLease {
+				return
+			}
 			if err := b.leases.LetGo(b.lifetime, lock.lease, lock.name); err != nil && b.lifetime.Err() == nil {
 				b.env.Log.Warn("cannot release a serving lock, so its lease's end may be reported late", "lease", lock.lease.ID, "error", err)
 			}

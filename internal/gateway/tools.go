@@ -138,6 +138,12 @@ func (r *toolRun) serve(ctx context.Context, use issuer.Use, send func(context.C
 		return errCut()
 	}
 	err = send(held)
+	// That spares each call a transaction. If something else ends the lease just now, it waits for the lock to lapse.
+	if err == nil && held.Err() == nil && b.Contained() {
+		b.mu.Lock()
+		r.lock.endsWithLease = true
+		b.mu.Unlock()
+	}
 	if err != nil && refusal.Of(err) == nil && !r.lock.valid() {
 		return errCut()
 	}

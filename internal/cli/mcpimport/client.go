@@ -90,6 +90,9 @@ func (c *Client) read() (mark, text []byte, _ error) {
 }
 
 func (c *Client) entries(text []byte) ([]Entry, error) {
+	if len(bytes.TrimSpace(text)) == 0 {
+		return nil, nil
+	}
 	entries, err := c.format.entries(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", c.Path, err)

@@ -130,7 +130,7 @@ func (x *expander) path(dir, arg string) string {
 func readEnvFile(path string) (map[string]string, error) {
 	text, err := setting.File(path).Read()
 	env := map[string]string{}
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.Lines(strings.ReplaceAll(string(text), "\r", "\n")) {
 		line = strings.TrimPrefix(strings.TrimSpace(line), "export ")
 		if line == "" || line[0] == '#' {
 			continue
