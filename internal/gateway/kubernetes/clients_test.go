@@ -195,3 +195,15 @@ func (w *world) testWhatAnUpdateCreates(t *testing.T) {
 		t.Errorf("discovery gave only %d resources", tried)
 	}
 }
+
+// A service's status has the update strategy of the service, so an apply to it creates one that is missing.
+func (w *world) testStatusCreatesNothing(t *testing.T) {
+	const action = `  - {name: status, backend: k8s, grant: {kubernetes: [{verbs: [patch, update], resources: [services/status], namespaces: [blog]}]}}`
+	const path, apply = "/api/v1/namespaces/blog/services/back/status?fieldManager=a", "application/apply-patch+yaml"
+	const service = `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "back"}, "spec": {"type": "ExternalName", "externalName": "a.example.com"}}`
+	status := w.leaseAt(t, servertest.Start(t, w.options(t, catalogue+action, w.cluster.Token)), "status", nil)
+	status.send("PUT "+path, service).is(t, 403, "outside_grant", "takes the verb create")
+	status.send("PATCH "+path, service, "Content-Type", apply).is(t, 403, "outside_grant", "takes the verb create")
+	w.cluster.API(t, http.MethodPost, "/api/v1/namespaces/blog/services", service)
+	status.send("PATCH "+path, service, "Content-Type", apply).is(t, 200, "")
+}

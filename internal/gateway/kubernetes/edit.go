@@ -19,7 +19,8 @@ import (
 // then checks create as well, but against the gateway's account, which may have it for another action. So for a lease
 // without create, the body is tied to the uid of the object that exists. The server refuses it if that is gone.
 
-// createdByUpdate has the resources of Kubernetes that a PUT can create, by group.
+// createdByUpdate has the resources of Kubernetes that a PUT can create, by group. So can a PUT or an apply to their
+// subresources.
 var createdByUpdate = map[string][]string{
 	"":                    {"endpoints", "events", "limitranges", "services"},
 	"coordination.k8s.io": {"leases", "leasecandidates"},
@@ -36,8 +37,9 @@ type objectEdit struct {
 // editOnly returns nil if the request cannot create an object, or the lease may.
 func (s *Scope) editOnly(r *request, out protocol.Request) (*objectEdit, error) {
 	kind, _, _ := strings.Cut(out.Header.Get("Content-Type"), ";")
-	applies := r.verb == "patch" && r.subresource == "" && strings.HasPrefix(kind, "application/apply-patch")
-	replaces := r.verb == "update" && r.subresource != "proxy" && slices.Contains(createdByUpdate[r.group], r.resource)
+	updateCreates := r.subresource != "proxy" && slices.Contains(createdByUpdate[r.group], r.resource)
+	applies := r.verb == "patch" && (r.subresource == "" || updateCreates) && strings.HasPrefix(kind, "application/apply-patch")
+	replaces := r.verb == "update" && updateCreates
 	creation := r.attributes
 	creation.verb = "create"
 	if !applies && !replaces || s.decide(creation) == nil {
