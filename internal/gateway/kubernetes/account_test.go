@@ -143,3 +143,30 @@ func (w *world) testCheck(t *testing.T) {
 		}
 	}
 }
+
+// A policy's message can quote any secret as its parameter, that of the gateway's account too. An API service gets the
+// requests for its group.
+func (w *world) testAdmission(t *testing.T) {
+	const actions = `  - {name: all, backend: k8s, grant: {kubernetes: [{verbs: [create], groups: ["*"], resources: ["*"], namespaces: ["*"]}]}}
+  - {name: named, backend: k8s, grant: {kubernetes: [{verbs: [create], groups: ["*"], namespaces: ["*"],
+      resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, apiservices]}]}}`
+	const admission = "admissionregistration.k8s.io/v1/validatingadmissionpolic"
+	site := servertest.Start(t, w.options(t, catalogue+actions, w.cluster.Token))
+	all := w.leaseAt(t, site, "all", nil)
+	for path, body := range map[string]string{
+		admission + "ies": `{"metadata": {"name": "a"}, "spec": {"paramKind": {"apiVersion": "v1", "kind": "Secret"},
+			"matchConstraints": {"resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}]},
+			"validations": [{"expression": "false", "messageExpression": "string(params.data.token)"}]}}`,
+		admission + "ybindings": `{"metadata": {"name": "a"}, "spec": {"policyName": "a", "validationActions": ["Deny"],
+			"paramRef": {"namespace": "issuer", "name": "db", "parameterNotFoundAction": "Deny"}}}`,
+		"apiregistration.k8s.io/v1/apiservices": `{"metadata": {"name": "v1.example.com"},
+			"spec": {"group": "example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}}`,
+	} {
+		line, named := "POST /apis/"+path+"?dryRun=All", w.leaseAt(t, site, "named", nil)
+		all.send(line, body).is(t, 403, "outside_grant", "takes a rule that names")
+		named.send(line, body).is(t, 201, "")
+		if caveat := named.complete(); !strings.Contains(caveat, "others' requests") {
+			t.Errorf("after %s, the caveat is %q", line, caveat)
+		}
+	}
+}

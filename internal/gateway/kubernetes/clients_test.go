@@ -171,7 +171,8 @@ func (w *world) testEditing(t *testing.T) {
 func (w *world) testWhatAnUpdateCreates(t *testing.T) {
 	site := servertest.Start(t, w.options(t, catalogue+`  - {name: update, backend: k8s, grant: {kubernetes: [{verbs: [update], groups: ["*"], namespaces: ["*"],
       resources: ["*", roles, rolebindings, clusterroles, clusterrolebindings, certificatesigningrequests,
-        mutatingwebhookconfigurations, validatingwebhookconfigurations]}]}}`, w.cluster.Token))
+        mutatingwebhookconfigurations, validatingwebhookconfigurations,
+        validatingadmissionpolicies, validatingadmissionpolicybindings, apiservices]}]}}`, w.cluster.Token))
 	update, tried := w.leaseAt(t, site, "update", nil), 0
 	for line := range strings.Lines(update.sh(0, "kubectl api-resources --verbs update --no-headers")) {
 		fields := strings.Fields(line)

@@ -85,6 +85,7 @@ func TestWithACluster(t *testing.T) {
 		{"two replicas", w.testReplicas}, {"caveats", w.testCaveats}, {"the audit log", w.testAuditLog}, {"least rights", w.testLeastRights},
 		{"its own secrets", w.testOwnSecrets}, {"check", w.testCheck},
 		{"a status creates nothing", w.testStatusCreatesNothing},
+		{"admission", w.testAdmission},
 		{"RBAC", w.testAgainstRBAC}, {"the docs", w.testDocs}, {"run", w.testRun}, {"TLS", w.testTLS},
 	} {
 		t.Run(c.name, c.run)

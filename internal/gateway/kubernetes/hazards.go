@@ -53,9 +53,14 @@ var hazards = []hazard{{
 	key: "certificate", verbs: writeVerbs, byName: true, leaves: "a certificate that it asked for",
 	targets: map[string][]string{certificatesGroup: {"certificatesigningrequests"}},
 }, {
-	key: "admission", verbs: writeVerbs, byName: true, leaves: "an admission webhook that it wrote, which sees others' requests",
+	// A policy can also take any secret as its parameter, and quote it in a refusal.
+	key: "admission", verbs: writeVerbs, byName: true, leaves: "a webhook, admission policy or API service that it wrote, which sees others' requests",
 	targets: map[string][]string{
-		"admissionregistration.k8s.io": {"mutatingwebhookconfigurations", "validatingwebhookconfigurations"},
+		"admissionregistration.k8s.io": {
+			"mutatingwebhookconfigurations", "mutatingadmissionpolicies", "mutatingadmissionpolicybindings",
+			"validatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings",
+		},
+		"apiregistration.k8s.io": {"apiservices"},
 	},
 }}
 
