@@ -69,7 +69,7 @@ func (w *world) testAuditLog(t *testing.T) {
 		lease, err := turn.Acquire(t.Context(), client.Call{Action: "look", Args: inShop})
 		expect.OK(t, err)
 		got := w.eventOf(t, send(t, plain, lease.Connection["url"], lease.Token.Reveal(), getWeb, "").is(t, 200, ""))
-		if got.User.Username != user || got.UserAgent != "jit-issuer lease="+lease.ID+" principal=corp:zo%C3%AB%20lease=forged agent=fleet:mailbot" ||
+		if got.User.Username != user || got.UserAgent != "jit-issuer/gateway lease="+lease.ID+" principal=corp:zo%C3%AB%20lease=forged agent=fleet:mailbot" ||
 			(got.ImpersonatedUser.Extra != nil) != (user == "admin") {
 			t.Errorf("as %s, got %+v", user, got)
 		}

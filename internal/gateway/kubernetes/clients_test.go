@@ -208,3 +208,9 @@ func (w *world) testStatusCreatesNothing(t *testing.T) {
 	w.cluster.API(t, http.MethodPost, "/api/v1/namespaces/blog/services", service)
 	status.send("PATCH "+path, service, "Content-Type", apply).is(t, 200, "")
 }
+
+// Unless a client names a field manager, the server takes it from the user agent, and keeps it in the object.
+func (w *world) testFieldManager(t *testing.T) {
+	deploy := w.lease(t, "deploy", nil)
+	deploy.send("POST /api/v1/namespaces/shop/configmaps", `{"metadata": {"name": "managed"}, "data": {"a": "b"}}`).is(t, 201, "", `"manager":"jit-issuer"`)
+}

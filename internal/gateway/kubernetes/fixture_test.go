@@ -86,6 +86,7 @@ func TestWithACluster(t *testing.T) {
 		{"its own secrets", w.testOwnSecrets}, {"check", w.testCheck},
 		{"a status creates nothing", w.testStatusCreatesNothing},
 		{"admission", w.testAdmission},
+		{"field manager", w.testFieldManager},
 		{"RBAC", w.testAgainstRBAC}, {"the docs", w.testDocs}, {"run", w.testRun}, {"TLS", w.testTLS},
 	} {
 		t.Run(c.name, c.run)

@@ -38,7 +38,8 @@ type account struct {
 // identify returns the headers that name a lease, a principal and an agent, which are the values.
 func identify(ctx context.Context, send protocol.Sender, values ...string) (http.Header, error) {
 	plain, impersonating := http.Header{}, http.Header{}
-	userAgent := "jit-issuer"
+	// What comes before the slash is the default field manager, which the cluster keeps in each object that is written.
+	userAgent := "jit-issuer/gateway"
 	for i, key := range extraKeys {
 		userAgent += " " + key + "=" + escapeValue(values[i])
 		impersonating.Set("Impersonate-Extra-"+extraPrefix+key, escapeValue(values[i]))
