@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -168,5 +169,16 @@ func (w *world) testAdmission(t *testing.T) {
 		if caveat := named.complete(); !strings.Contains(caveat, "others' requests") {
 			t.Errorf("after %s, the caveat is %q", line, caveat)
 		}
+	}
+}
+
+// kubectl apply removes the labels that an earlier apply set, if the new manifest has the object without them.
+func (w *world) testSetupKeepsLabels(t *testing.T) {
+	namespace, err := os.ReadFile(filepath.Join(testenv.Root(), "deploy", "kubernetes", "namespace.yaml"))
+	expect.OK(t, err)
+	w.cluster.Apply(t, string(namespace))
+	w.applySetup(t)
+	if got := w.cluster.API(t, http.MethodGet, "/api/v1/namespaces/issuer", ""); !strings.Contains(string(got), `"pod-security.kubernetes.io/enforce":"restricted"`) {
+		t.Errorf("the namespace has lost Pod Security: %s", got)
 	}
 }

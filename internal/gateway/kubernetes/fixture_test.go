@@ -67,11 +67,8 @@ func TestWithACluster(t *testing.T) {
 	w.cluster.AddNamespace(t, "blog")
 	w.cluster.API(t, http.MethodPost, "/apis/apps/v1/namespaces/shop/deployments", strings.Replace(deployment, "NAME", "web", 1))
 	w.Site = servertest.New(t, w.options(t, catalogue, "not-made-yet"))
-	cfg, err := w.Load()
-	expect.OK(t, err)
-	steps, err := cfg.Backends[0].Driver.(backends.Guide).Setup(cfg.Actions)
-	expect.OK(t, err)
-	w.cluster.Apply(t, steps[0].Text)
+	w.cluster.API(t, http.MethodPost, "/api/v1/namespaces", `{"metadata": {"name": "issuer"}}`)
+	w.applySetup(t)
 	w.token = w.cluster.AccountToken(t, "issuer", "gateway-k8s")
 	w.Write(t, "cluster-token", w.token)
 	w.Start(t)
@@ -87,10 +84,19 @@ func TestWithACluster(t *testing.T) {
 		{"a status creates nothing", w.testStatusCreatesNothing},
 		{"admission", w.testAdmission},
 		{"field manager", w.testFieldManager},
+		{"setup keeps labels", w.testSetupKeepsLabels},
 		{"RBAC", w.testAgainstRBAC}, {"the docs", w.testDocs}, {"run", w.testRun}, {"TLS", w.testTLS},
 	} {
 		t.Run(c.name, c.run)
 	}
+}
+
+func (w *world) applySetup(t *testing.T) {
+	cfg, err := w.Load()
+	expect.OK(t, err)
+	steps, err := cfg.Backends[0].Driver.(backends.Guide).Setup(cfg.Actions)
+	expect.OK(t, err)
+	w.cluster.Apply(t, steps[0].Text)
 }
 
 func (w *world) options(t testing.TB, yaml, token string) servertest.Options {

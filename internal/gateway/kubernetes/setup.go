@@ -45,12 +45,12 @@ type reference struct {
 	Namespace string `yaml:"namespace,omitempty"`
 }
 
-// Setup returns the service account of a backend, with the least RBAC for its grants.
+// Setup returns the service account of a backend, with the least RBAC for its grants. It leaves out the account's
+// namespace: applying one that exists would remove its labels, those of Pod Security among them.
 func Setup(backend string, config Config, grants []Rules) (backends.Step, error) {
 	account := reference{Kind: "ServiceAccount", Name: accountName(backend), Namespace: config.namespace()}
 	labels := map[string]string{"jit-issuer/account": account.Name}
 	objects := []manifest{
-		{APIVersion: "v1", Kind: "Namespace", Metadata: metadata{Name: account.Namespace}},
 		{APIVersion: "v1", Kind: account.Kind, Metadata: metadata{account.Name, account.Namespace, labels}, Automount: new(false)},
 	}
 	byNamespace := policyRules(account, grants)
@@ -72,7 +72,8 @@ func Setup(backend string, config Config, grants []Rules) (backends.Step, error)
 		err = errors.Join(err, encoder.Encode(object))
 	}
 	err = errors.Join(err, encoder.Close())
-	title := fmt.Sprintf("Apply it with kubectl as an admin. The gateway's secret is then: kubectl -n %s create token %s", account.Namespace, account.Name)
+	title := fmt.Sprintf("As an admin, create the namespace %s if it is missing, and apply this with kubectl. "+
+		"The gateway's secret is then: kubectl -n %[1]s create token %s", account.Namespace, account.Name)
 	return backends.Step{Name: "rbac.yaml", Title: title, Text: text.String()}, err
 }
 

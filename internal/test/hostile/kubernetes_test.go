@@ -113,6 +113,7 @@ var clusterScenarios = []struct {
 
 func TestHostileAgentInACluster(t *testing.T) {
 	cluster := testenv.StartKubernetes(t)
+	cluster.Apply(t, `{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "issuer"}}`)
 	cluster.AddNamespace(t, "shop")
 	cluster.AddNamespace(t, "payroll")
 	w := &world{site: servertest.New(t, servertest.Options{YAML: fmt.Sprintf(clusterConfig, cluster.URL, cluster.CAFile)})}
