@@ -1,8 +1,10 @@
 package kubernetes
 
 import (
+	"cmp"
 	"maps"
-	"strings"
+	"net"
+	"net/url"
 
 	"github.com/go-json-experiment/json"
 
@@ -19,8 +21,12 @@ const (
 
 // Connect implements protocol.Connector. The server is always https, since client-go keeps its token from any other.
 func (s *Scope) Connect(connection map[string]string) {
-	_, address, _ := strings.Cut(connection["url"], "://")
-	connection[serverKey] = "https://" + address
+	connection[serverKey] = connection["url"]
+	if server, err := url.Parse(connection["url"]); err == nil && server.Scheme == "http" {
+		// The issuer answers TLS on its plain port, which https must name even if it is 80.
+		server.Scheme, server.Host = "https", net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "80"))
+		connection[serverKey] = server.String()
+	}
 	for _, r := range s.Rules {
 		for _, namespace := range r.Namespaces {
 			if namespace != wildcard && connection[namespaceKey] == "" {
