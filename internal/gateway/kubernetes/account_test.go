@@ -1,19 +1,17 @@
 package kubernetes_test
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/client"
-	"github.com/jitissuer/jit-issuer/internal/gateway"
-	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
@@ -125,23 +123,29 @@ func (w *world) testCheck(t *testing.T) {
 		{viewer, `verbs: [get], resources: [secrets], namespaces: ["{ns}"]`, []string{"!may not get", "?userAgent", "?reach secrets", "?own account"}},
 		{"an-expired-token", `verbs: [get], resources: [pods], namespaces: ["{ns}"]`, []string{"!refused the gateway's own token"}},
 	} {
-		cfg, err := loadRule(t, c.rule)
-		expect.OK(t, err)
-		var checker protocol.Checker = cfg.Actions[0].Grant.(*gateway.Grant).Kubernetes
-		findings := checker.Check(t.Context(), func(ctx context.Context, out protocol.Request) (*http.Response, error) {
-			req, err := http.NewRequestWithContext(ctx, out.Method, w.cluster.URL+out.Path, strings.NewReader(string(out.Body)))
-			expect.OK(t, err)
-			req.Header = out.Header.Clone()
-			req.Header.Set("Authorization", "Bearer "+c.token)
-			return w.cluster.Client.Do(req) //nolint:gosec // The test's own server.
-		})
-		matches := len(findings) == len(c.want)
-		for i, f := range findings {
-			matches = matches && f.Action == "act" && f.Fatal == (c.want[i][0] == '!') && strings.Contains(f.Message, c.want[i][1:])
-		}
-		if !matches {
-			t.Errorf("%s: got %+v, want %q", c.rule, findings, c.want)
-		}
+		opts := w.options(t, ruleOptions("https://k8s.example.com", c.rule).YAML, c.token)
+		opts.YAML = strings.Replace(opts.YAML, "secret_file: token", "secret_file: cluster-token, ca_file: cluster-ca.pem", 1)
+		w.expectCheck(t, opts, c.want...)
+	}
+	opts := w.options(t, strings.Replace(catalogue, "ca_file: cluster-ca.pem, ", "", 1), w.token)
+	w.user(t).sh(1, "issuer check -c "+servertest.New(t, opts).ConfigPath, "check upstream, ca_file", "certificate")
+}
+
+// expectCheck runs `issuer check`, and compares its status and its findings of the action act.
+func (w *world) expectCheck(t *testing.T, opts servertest.Options, want ...string) {
+	t.Helper()
+	status, verdict := 0, "minted and revoked"
+	if len(want) > 0 && want[0][0] == '!' {
+		status, verdict = 1, "no trial credential"
+	}
+	out := w.user(t).sh(status, "issuer check -c "+servertest.New(t, opts).ConfigPath, verdict)
+	findings := slices.DeleteFunc(strings.Split(out, "\n"), func(line string) bool { return !strings.Contains(line, " act: ") })
+	matches := len(findings) == len(want)
+	for i, line := range findings {
+		matches = matches && strings.Contains(strings.ToLower(line), "fatal") == (want[i][0] == '!') && strings.Contains(line, want[i][1:])
+	}
+	if !matches {
+		t.Errorf("want %q, got:\n%s", want, out)
 	}
 }
 

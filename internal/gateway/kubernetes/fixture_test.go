@@ -58,6 +58,8 @@ type world struct {
 	cluster *testenv.Kubernetes
 	// token is that account's.
 	token string
+	// issuer is the binary, once a test has needed it.
+	issuer string
 }
 
 // TestWithACluster shares one API server among all the tests that need one.
@@ -80,11 +82,8 @@ func TestWithACluster(t *testing.T) {
 		{"kubectl", w.testKubectl}, {"refusals", w.testRefusals}, {"client-go", w.testClientGo}, {"editing creates nothing", w.testEditing},
 		{"what an update creates", w.testWhatAnUpdateCreates}, {"revocation", w.testRevocation}, {"shutdown", w.testShutdown},
 		{"two replicas", w.testReplicas}, {"caveats", w.testCaveats}, {"the audit log", w.testAuditLog}, {"least rights", w.testLeastRights},
-		{"its own secrets", w.testOwnSecrets}, {"check", w.testCheck},
-		{"a status creates nothing", w.testStatusCreatesNothing},
-		{"admission", w.testAdmission},
-		{"field manager", w.testFieldManager},
-		{"setup keeps labels", w.testSetupKeepsLabels},
+		{"its own secrets", w.testOwnSecrets}, {"check", w.testCheck}, {"a status creates nothing", w.testStatusCreatesNothing},
+		{"admission", w.testAdmission}, {"field manager", w.testFieldManager}, {"setup keeps labels", w.testSetupKeepsLabels},
 		{"RBAC", w.testAgainstRBAC}, {"the docs", w.testDocs}, {"run", w.testRun}, {"TLS", w.testTLS},
 	} {
 		t.Run(c.name, c.run)

@@ -25,8 +25,11 @@ func (w *world) user(t *testing.T) shell {
 	if runtime.GOOS != "linux" {
 		t.Skip("confinement needs Linux")
 	}
+	if w.issuer == "" {
+		w.issuer = testenv.Build(t, "./cmd/issuer")
+	}
 	s := w.shell(t)
-	s.env[0] = strings.Replace(s.env[0], "=", "="+filepath.Dir(testenv.Build(t, "./cmd/issuer"))+":", 1)
+	s.env[0] = strings.Replace(s.env[0], "=", "="+filepath.Dir(w.issuer)+":", 1)
 	s.env = append(s.env, "ISSUER_ACCEPT_GAP=sockets")
 	expect.OK(t, os.Mkdir(filepath.Join(s.home, ".kube"), 0o700))
 	expect.OK(t, os.WriteFile(filepath.Join(s.home, ".kube", "config"), []byte(w.cluster.AdminConfig()), 0o600))
