@@ -1,18 +1,17 @@
 package kubernetes_test
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
 	"os"
+	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/client"
-	"github.com/jitissuer/jit-issuer/internal/gateway"
-	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
@@ -69,7 +68,7 @@ func (w *world) testAuditLog(t *testing.T) {
 		lease, err := turn.Acquire(t.Context(), client.Call{Action: "look", Args: inShop})
 		expect.OK(t, err)
 		got := w.eventOf(t, send(t, plain, lease.Connection["url"], lease.Token.Reveal(), getWeb, "").is(t, 200, ""))
-		if got.User.Username != user || got.UserAgent != "jit-issuer lease="+lease.ID+" principal=corp:zo%C3%AB%20lease=forged agent=fleet:mailbot" ||
+		if got.User.Username != user || got.UserAgent != "jit-issuer/gateway lease="+lease.ID+" principal=corp:zo%C3%AB%20lease=forged agent=fleet:mailbot" ||
 			(got.ImpersonatedUser.Extra != nil) != (user == "admin") {
 			t.Errorf("as %s, got %+v", user, got)
 		}
@@ -124,22 +123,66 @@ func (w *world) testCheck(t *testing.T) {
 		{viewer, `verbs: [get], resources: [secrets], namespaces: ["{ns}"]`, []string{"!may not get", "?userAgent", "?reach secrets", "?own account"}},
 		{"an-expired-token", `verbs: [get], resources: [pods], namespaces: ["{ns}"]`, []string{"!refused the gateway's own token"}},
 	} {
-		cfg, err := loadRule(t, c.rule)
-		expect.OK(t, err)
-		var checker protocol.Checker = cfg.Actions[0].Grant.(*gateway.Grant).Kubernetes
-		findings := checker.Check(t.Context(), func(ctx context.Context, out protocol.Request) (*http.Response, error) {
-			req, err := http.NewRequestWithContext(ctx, out.Method, w.cluster.URL+out.Path, strings.NewReader(string(out.Body)))
-			expect.OK(t, err)
-			req.Header = out.Header.Clone()
-			req.Header.Set("Authorization", "Bearer "+c.token)
-			return w.cluster.Client.Do(req) //nolint:gosec // The test's own server.
-		})
-		matches := len(findings) == len(c.want)
-		for i, f := range findings {
-			matches = matches && f.Action == "act" && f.Fatal == (c.want[i][0] == '!') && strings.Contains(f.Message, c.want[i][1:])
+		opts := w.options(t, ruleOptions("https://k8s.example.com", c.rule).YAML, c.token)
+		opts.YAML = strings.Replace(opts.YAML, "secret_file: token", "secret_file: cluster-token, ca_file: cluster-ca.pem", 1)
+		w.expectCheck(t, opts, c.want...)
+	}
+	opts := w.options(t, strings.Replace(catalogue, "ca_file: cluster-ca.pem, ", "", 1), w.token)
+	w.user(t).sh(1, "issuer check -c "+servertest.New(t, opts).ConfigPath, "check upstream, ca_file", "certificate")
+}
+
+// expectCheck runs `issuer check`, and compares its status and its findings of the action act.
+func (w *world) expectCheck(t *testing.T, opts servertest.Options, want ...string) {
+	t.Helper()
+	status, verdict := 0, "minted and revoked"
+	if len(want) > 0 && want[0][0] == '!' {
+		status, verdict = 1, "no trial credential"
+	}
+	out := w.user(t).sh(status, "issuer check -c "+servertest.New(t, opts).ConfigPath, verdict)
+	findings := slices.DeleteFunc(strings.Split(out, "\n"), func(line string) bool { return !strings.Contains(line, " act: ") })
+	matches := len(findings) == len(want)
+	for i, line := range findings {
+		matches = matches && strings.Contains(strings.ToLower(line), "fatal") == (want[i][0] == '!') && strings.Contains(line, want[i][1:])
+	}
+	if !matches {
+		t.Errorf("want %q, got:\n%s", want, out)
+	}
+}
+
+// A policy's message can quote any secret as its parameter, that of the gateway's account too. An API service gets the
+// requests for its group.
+func (w *world) testAdmission(t *testing.T) {
+	const actions = `  - {name: all, backend: k8s, grant: {kubernetes: [{verbs: [create], groups: ["*"], resources: ["*"], namespaces: ["*"]}]}}
+  - {name: named, backend: k8s, grant: {kubernetes: [{verbs: [create], groups: ["*"], namespaces: ["*"],
+      resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, apiservices]}]}}`
+	const admission = "admissionregistration.k8s.io/v1/validatingadmissionpolic"
+	site := servertest.Start(t, w.options(t, catalogue+actions, w.cluster.Token))
+	all := w.leaseAt(t, site, "all", nil)
+	for path, body := range map[string]string{
+		admission + "ies": `{"metadata": {"name": "a"}, "spec": {"paramKind": {"apiVersion": "v1", "kind": "Secret"},
+			"matchConstraints": {"resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}]},
+			"validations": [{"expression": "false", "messageExpression": "string(params.data.token)"}]}}`,
+		admission + "ybindings": `{"metadata": {"name": "a"}, "spec": {"policyName": "a", "validationActions": ["Deny"],
+			"paramRef": {"namespace": "issuer", "name": "db", "parameterNotFoundAction": "Deny"}}}`,
+		"apiregistration.k8s.io/v1/apiservices": `{"metadata": {"name": "v1.example.com"},
+			"spec": {"group": "example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}}`,
+	} {
+		line, named := "POST /apis/"+path+"?dryRun=All", w.leaseAt(t, site, "named", nil)
+		all.send(line, body).is(t, 403, "outside_grant", "takes a rule that names")
+		named.send(line, body).is(t, 201, "")
+		if caveat := named.complete(); !strings.Contains(caveat, "others' requests") {
+			t.Errorf("after %s, the caveat is %q", line, caveat)
 		}
-		if !matches {
-			t.Errorf("%s: got %+v, want %q", c.rule, findings, c.want)
-		}
+	}
+}
+
+// kubectl apply removes the labels that an earlier apply set, if the new manifest has the object without them.
+func (w *world) testSetupKeepsLabels(t *testing.T) {
+	namespace, err := os.ReadFile(filepath.Join(testenv.Root(), "deploy", "kubernetes", "namespace.yaml"))
+	expect.OK(t, err)
+	w.cluster.Apply(t, string(namespace))
+	w.applySetup(t)
+	if got := w.cluster.API(t, http.MethodGet, "/api/v1/namespaces/issuer", ""); !strings.Contains(string(got), `"pod-security.kubernetes.io/enforce":"restricted"`) {
+		t.Errorf("the namespace has lost Pod Security: %s", got)
 	}
 }

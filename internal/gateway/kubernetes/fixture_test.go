@@ -58,6 +58,8 @@ type world struct {
 	cluster *testenv.Kubernetes
 	// token is that account's.
 	token string
+	// issuer is the binary, once a test has needed it.
+	issuer string
 }
 
 // TestWithACluster shares one API server among all the tests that need one.
@@ -67,11 +69,8 @@ func TestWithACluster(t *testing.T) {
 	w.cluster.AddNamespace(t, "blog")
 	w.cluster.API(t, http.MethodPost, "/apis/apps/v1/namespaces/shop/deployments", strings.Replace(deployment, "NAME", "web", 1))
 	w.Site = servertest.New(t, w.options(t, catalogue, "not-made-yet"))
-	cfg, err := w.Load()
-	expect.OK(t, err)
-	steps, err := cfg.Backends[0].Driver.(backends.Guide).Setup(cfg.Actions)
-	expect.OK(t, err)
-	w.cluster.Apply(t, steps[0].Text)
+	w.cluster.API(t, http.MethodPost, "/api/v1/namespaces", `{"metadata": {"name": "issuer"}}`)
+	w.applySetup(t)
 	w.token = w.cluster.AccountToken(t, "issuer", "gateway-k8s")
 	w.Write(t, "cluster-token", w.token)
 	w.Start(t)
@@ -83,11 +82,20 @@ func TestWithACluster(t *testing.T) {
 		{"kubectl", w.testKubectl}, {"refusals", w.testRefusals}, {"client-go", w.testClientGo}, {"editing creates nothing", w.testEditing},
 		{"what an update creates", w.testWhatAnUpdateCreates}, {"revocation", w.testRevocation}, {"shutdown", w.testShutdown},
 		{"two replicas", w.testReplicas}, {"caveats", w.testCaveats}, {"the audit log", w.testAuditLog}, {"least rights", w.testLeastRights},
-		{"its own secrets", w.testOwnSecrets}, {"check", w.testCheck},
+		{"its own secrets", w.testOwnSecrets}, {"check", w.testCheck}, {"a status creates nothing", w.testStatusCreatesNothing},
+		{"admission", w.testAdmission}, {"field manager", w.testFieldManager}, {"setup keeps labels", w.testSetupKeepsLabels},
 		{"RBAC", w.testAgainstRBAC}, {"the docs", w.testDocs}, {"run", w.testRun}, {"TLS", w.testTLS},
 	} {
 		t.Run(c.name, c.run)
 	}
+}
+
+func (w *world) applySetup(t *testing.T) {
+	cfg, err := w.Load()
+	expect.OK(t, err)
+	steps, err := cfg.Backends[0].Driver.(backends.Guide).Setup(cfg.Actions)
+	expect.OK(t, err)
+	w.cluster.Apply(t, steps[0].Text)
 }
 
 func (w *world) options(t testing.TB, yaml, token string) servertest.Options {
