@@ -87,7 +87,8 @@ func (b *Backend) serve(w http.ResponseWriter, r *http.Request, scheme, token st
 		return c.Deny(why)
 	}
 	err = scope.Serve(&c.Call)
-	if why := refusal.Of(err); why != nil && !c.recorded {
+	// Every healthy MCP client asks for an event stream.
+	if why := refusal.Of(err); why != nil && !c.recorded && why.Reason != protocol.NoEventStream {
 		return c.Deny(why)
 	}
 	return err
