@@ -15,6 +15,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/gateway/tool"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
@@ -132,7 +133,8 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 			if pending.Consent {
 				whose = "the user's consent"
 			}
-			put(c.notices, notice{message: fmt.Sprintf("Waiting for %s (%s).", whose, pending.Approval), waiting: true})
+			waiting := &api.MCPWaiting{ApprovalID: pending.Approval, Consent: pending.Consent}
+			put(c.notices, notice{message: fmt.Sprintf("Waiting for %s (%s).", whose, pending.Approval), waiting: waiting})
 		},
 	})
 	if err != nil {

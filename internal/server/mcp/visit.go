@@ -6,6 +6,8 @@ import (
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/jitissuer/jit-issuer/internal/api"
 )
 
 const (
@@ -19,8 +21,10 @@ const (
 type notice struct {
 	done, total float64
 	message     string
-	// counted is true if done is the tool's own count, and waiting if the call waits for a person.
-	counted, waiting bool
+	// counted is true if done is the tool's own count.
+	counted bool
+	// waiting is set if the call waits for a person.
+	waiting *api.MCPWaiting
 }
 
 // visit is a request that waits for a call's result: the one that made the call, or a retry that has taken its place.
@@ -102,7 +106,7 @@ func (v *visit) catchUp(notices <-chan notice) {
 
 func (v *visit) tell(n notice) {
 	v.last = n
-	if n.counted || n.waiting {
+	if n.counted || n.waiting != nil {
 		v.beat()
 	}
 }
@@ -119,6 +123,9 @@ func (v *visit) beat() {
 		v.reached = max(v.reached+nudge, math.Nextafter(v.reached, math.MaxFloat64))
 	}
 	progress := &sdk.ProgressNotificationParams{ProgressToken: v.progressToken, Progress: v.reached, Message: v.last.message}
+	if v.last.waiting != nil {
+		progress.Meta = sdk.Meta{api.MCPWaitingKey: v.last.waiting}
+	}
 	if v.last.total > 0 {
 		progress.Total = max(v.last.total, v.reached)
 	}
