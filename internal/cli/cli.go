@@ -70,7 +70,7 @@ func newRoot(version string, all drivers) *cobra.Command {
 	root.SetFlagErrorFunc(pointToHelp)
 	root.AddCommand(
 		newDemo(), newInit(all), newCheck(), newSetup(all), newServe(), newToken(), newAdmin(), newVersion(),
-		newExec(), newRun(), newHook(), newActions(), newProfile(), newHelper(), newPolicy(), newSchema(), newImport(),
+		newExec(), newRun(), newMCP(), newHook(), newActions(), newProfile(), newHelper(), newPolicy(), newSchema(), newImport(),
 	)
 	// These work on the store and the key files, and need no running server.
 	for _, cmd := range []*cobra.Command{newAuditLog(), newTrace(), newKeys(), newBackup(), newRestore()} {

@@ -32,7 +32,34 @@ With a config file and no --url, the issuer runs inside this process unless one 
   issuer run --scope orders.read -- sh -c 'issuer exec --action orders.read -- psql -c "TABLE orders"'`,
 	}
 	addWrapperFlags(cmd, &opts.Confine, &opts.AllowPlainHTTP)
-	scope := addCallFlags(cmd, "scope", "let the agent ask for this `action`; by default, for those in the tool map",
+	finishFlags := addSessionFlags(cmd, &opts)
+	flags := cmd.Flags()
+	flags.StringVar(&opts.Profile, "profile", "", "use the agent's profile of this `name`, or none; by default it goes by the program")
+	flags.BoolVar(&opts.OmitCommands, "omit-commands", false, "keep the agent's commands out of the audit log")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		finishFlags()
+		if os.Getenv(harness.BrokerVar) != "" {
+			return harnessExit(errors.New("this is already inside an `issuer run`; use `issuer exec` here"))
+		}
+		if opts.Config, err = configIfAny(cmd); err != nil {
+			return harnessExit(err)
+		}
+		named := cmd.Flag("config")
+		opts.ConfigFoundHere = !named.Changed && os.Getenv("ISSUER_CONFIG") == "" && !filepath.IsAbs(named.DefValue)
+		opts.Reload = func() (*config.Config, error) { return loadConfig(cmd) }
+		opts.Command = args
+		err = harness.Run(cmd.Context(), opts)
+		if opts.URL != "" && errors.Is(err, client.ErrUnreachable) {
+			err = fmt.Errorf("%w; check --url or %s, and that the issuer is running", err, harness.URLVar)
+		}
+		return harnessExit(err)
+	}
+	return cmd
+}
+
+// addSessionFlags gives run or mcp the flags that describe a session. Call finish once they have been parsed.
+func addSessionFlags(cmd *cobra.Command, opts *harness.RunOptions) (finish func()) {
+	scope := addCallFlags(cmd, "scope", "let the agent ask for this `action`; by default, for those in the tool map and MCP servers' tools",
 		"`name=value`, to narrow the scope before it; repeat it to allow several values")
 	asks := map[int]bool{}
 	cmd.Flags().Func("ask", "let the agent have this `action` only after your yes; it adds to --scope, or else to the tool map", func(action string) error {
@@ -51,8 +78,6 @@ With a config file and no --url, the issuer runs inside this process unless one 
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&opts.ToolsFile, "tools", "", "the tool map's `file`; tools.yaml beside the config file by default")
-	flags.StringVar(&opts.Profile, "profile", "", "use the agent's profile of this `name`, or none; by default it goes by the program")
-	flags.BoolVar(&opts.OmitCommands, "omit-commands", false, "keep the agent's commands out of the audit log")
 	flags.StringVar(&opts.Task, "task", "", "what the agent is to do, for the audit log and for approvers")
 	flags.DurationVar(&opts.TTL, "ttl", 0, "end the session after this long")
 	flags.DurationVar(&opts.Wait, "wait", 30*time.Second, "how long an embedded issuer stays to finish revocations")
@@ -68,25 +93,10 @@ With a config file and no --url, the issuer runs inside this process unless one 
 	cmd.MarkFlagsMutuallyExclusive("principal-token-file", "group")
 	cmd.MarkFlagsMutuallyExclusive("principal-token-file", "claim")
 	cmd.MarkFlagsMutuallyExclusive("agent-token-file", "agent")
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+	return func() {
 		for i, call := range scope.calls {
 			opts.Scope = append(opts.Scope, harness.ScopeEntry{Call: call, MaxCalls: budgets[i], Ask: asks[i]})
 		}
-		if os.Getenv(harness.BrokerVar) != "" {
-			return harnessExit(errors.New("this is already inside an `issuer run`; use `issuer exec` here"))
-		}
-		if opts.Config, err = configIfAny(cmd); err != nil {
-			return harnessExit(err)
-		}
-		named := cmd.Flag("config")
-		opts.ConfigFoundHere = !named.Changed && os.Getenv("ISSUER_CONFIG") == "" && !filepath.IsAbs(named.DefValue)
-		opts.Reload = func() (*config.Config, error) { return loadConfig(cmd) }
-		opts.Command, opts.URL = args, cmp.Or(opts.URL, os.Getenv(harness.URLVar))
-		err = harness.Run(cmd.Context(), opts)
-		if opts.URL != "" && errors.Is(err, client.ErrUnreachable) {
-			err = fmt.Errorf("%w; check --url or %s, and that the issuer is running", err, harness.URLVar)
-		}
-		return harnessExit(err)
+		opts.URL = cmp.Or(opts.URL, os.Getenv(harness.URLVar))
 	}
-	return cmd
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // briefing is what the model is told before the list of its actions.
-const briefing = "You run under `issuer run`. You hold no standing credentials: the commands below get short-lived ones by themselves, " +
+const briefing = "You run under `issuer run`. You hold no standing credentials: the commands and tools below get short-lived ones by themselves, " +
 	"so do not look for passwords or log in. If a call or a path is refused, tell the person, and do not work around it. " +
 	"`issuer actions` prints this list again.\n\n"
 
@@ -38,7 +38,7 @@ func describeOffers(offers []broker.Offer) string {
 	for _, offer := range offers {
 		line("%s", strings.TrimSuffix(offer.Name+": "+offer.Description, ": "))
 		if offer.Ask {
-			line("  asks the person first; run the command, and it waits for their answer")
+			line("  asks the person first; use it, and it waits for their answer")
 		}
 		for _, limit := range offer.Limits {
 			if len(limit.Args) > 0 {
@@ -55,7 +55,10 @@ func describeOffers(offers []broker.Offer) string {
 				line("  use: %s=%s %s ...", toolmap.ActionVar, offer.Name, use.Tool)
 			}
 		}
-		if len(offer.Tools) == 0 {
+		if offer.MCPTool != "" {
+			line("  use: the tool %s of the MCP server `issuer mcp`", offer.MCPTool)
+		}
+		if len(offer.Tools) == 0 && !offer.OnlyMCP {
 			var flags string
 			properties, _ := offer.Schema["properties"].(map[string]any)
 			for _, name := range slices.Sorted(maps.Keys(properties)) {

@@ -104,6 +104,7 @@ func (l *launch) setUpAgent() error {
 	}
 	l.policy.Read = append(l.policy.Read, settings.Read...)
 	l.passOn(settings.Variables)
+	l.mcpServers = l.profile.MCP.Servers(settings)
 	for _, address := range settings.ModelURLs {
 		if u, err := url.Parse(address); err == nil && u.Hostname() != "" {
 			port := cmp.Or(u.Port(), map[string]string{"http": "80"}[u.Scheme], "443")

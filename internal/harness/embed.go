@@ -21,8 +21,10 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/harness/bridge"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
+	"github.com/jitissuer/jit-issuer/tokens"
 )
 
 const (
@@ -37,6 +39,8 @@ const (
 // process: whichever run has the store's lock serves all the others, and when it ends, another takes over.
 type issuerConn struct {
 	client *client.Client
+	// mcp has the client's key.
+	mcp bridge.Endpoint
 	// cfg is nil unless this run may embed the issuer.
 	cfg       *config.Config
 	reload    func() (*config.Config, error)
@@ -58,6 +62,10 @@ func connect(ctx context.Context, opts RunOptions, onApproval func(client.Call, 
 		// Reuse no connection: its server may have gone, and the request may not be safe to repeat.
 		c.cfg, c.transport.DialContext, c.transport.DisableKeepAlives = opts.Config, c.dial, true
 	}
+	if cfg.Key, err = tokens.NewKey(); err != nil {
+		return nil, err
+	}
+	c.mcp = bridge.Endpoint{URL: cfg.URL, Key: cfg.Key, Transport: c.transport}
 	if c.client, err = newClient(cfg); err != nil {
 		return nil, err
 	}

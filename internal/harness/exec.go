@@ -1,5 +1,5 @@
 // Package harness runs other programs with just-in-time credentials: one tool call ([Exec]) or a whole agent ([Run]).
-// It also holds the credential helpers, shims and hooks that the agent's tools call.
+// It also holds the credential helpers, shims and hooks that the agent's tools call, and its MCP server ([ServeMCP]).
 //
 // A program gets only the variables that are known to hold no secret, those that the user names, and its credentials.
 // Unless the user turns confinement off or accepts a gap in it, the program cannot read the issuer's files or the
@@ -180,33 +180,12 @@ func newClient(cfg client.Config) (*client.Client, error) {
 // acquireFuncFromEnv returns the way to get leases that the environment offers: directly from the issuer if it names a
 // turn token, and otherwise from the broker of the enclosing run.
 func acquireFuncFromEnv(allowPlainHTTP bool) (acquireFunc, error) {
-	turnFile := os.Getenv(turnFileVar)
-	if turnFile == "" && os.Getenv(BrokerVar) != "" {
+	if os.Getenv(turnFileVar) == "" && os.Getenv(BrokerVar) != "" {
 		return brokerClient().Acquire, nil
 	}
-	if turnFile == "" || os.Getenv(URLVar) == "" {
-		return nil, fmt.Errorf("there is no turn to ask in; run this under `issuer run`, or set %s, %s and %s", URLVar, turnFileVar, keyFileVar)
-	}
-	token, err := setting.File(turnFile).Secret()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", turnFileVar, err)
-	}
-	cfg := client.Config{
-		URL: os.Getenv(URLVar), Bearer: os.Getenv(keyFileVar) == "", AllowPlainHTTP: allowPlainHTTP,
-		OnApproval: func(call client.Call, id string) { noticeWaiting(call.String(), id) },
-	}
-	if !cfg.Bearer {
-		if cfg.Key, err = tokens.LoadKey(os.Getenv(keyFileVar)); err != nil {
-			return nil, fmt.Errorf("%s: %w", keyFileVar, err)
-		}
-	}
-	c, err := newClient(cfg)
+	turn, _, err := turnFromEnv(allowPlainHTTP)
 	if err != nil {
 		return nil, err
-	}
-	turn, err := c.ResumeTurn(token)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", turnFile, err)
 	}
 	return func(ctx context.Context, call broker.Call) (*client.Lease, broker.Release, error) {
 		lease, _, err := broker.Acquire(ctx, turn, call)
@@ -215,6 +194,36 @@ func acquireFuncFromEnv(allowPlainHTTP bool) (acquireFunc, error) {
 			return lease.Caveat(), err
 		}, err
 	}, nil
+}
+
+// turnFromEnv returns the turn whose token and key a harness has put in files, and its client's settings.
+func turnFromEnv(allowPlainHTTP bool) (_ *client.Turn, cfg client.Config, _ error) {
+	turnFile := os.Getenv(turnFileVar)
+	if turnFile == "" || os.Getenv(URLVar) == "" {
+		return nil, cfg, fmt.Errorf("there is no turn to ask in; run this under `issuer run`, or set %s, %s and %s", URLVar, turnFileVar, keyFileVar)
+	}
+	token, err := setting.File(turnFile).Secret()
+	if err != nil {
+		return nil, cfg, fmt.Errorf("%s: %w", turnFileVar, err)
+	}
+	cfg = client.Config{
+		URL: os.Getenv(URLVar), Bearer: os.Getenv(keyFileVar) == "", AllowPlainHTTP: allowPlainHTTP,
+		OnApproval: func(call client.Call, id string) { noticeWaiting(call.String(), id) },
+	}
+	if !cfg.Bearer {
+		if cfg.Key, err = tokens.LoadKey(os.Getenv(keyFileVar)); err != nil {
+			return nil, cfg, fmt.Errorf("%s: %w", keyFileVar, err)
+		}
+	}
+	c, err := newClient(cfg)
+	if err != nil {
+		return nil, cfg, err
+	}
+	turn, err := c.ResumeTurn(token)
+	if err != nil {
+		return nil, cfg, fmt.Errorf("%s: %w", turnFile, err)
+	}
+	return turn, cfg, nil
 }
 
 func releaseAll(releases []broker.Release) {

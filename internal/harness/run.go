@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/confine"
@@ -58,6 +57,8 @@ type launch struct {
 	broker  *broker.Broker
 	profile profile.Match
 	cmd     *exec.Cmd
+	// mcpServers are the MCP servers that the user's settings give the agent.
+	mcpServers profile.Servers
 	// relay is nil unless the person can be asked.
 	relay *terminal.Relay
 	// cleanups run in reverse order once the session is over.
@@ -79,10 +80,7 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 		return errors.New("there is no issuer to use; " +
 			"name a config file with --config or a running issuer with --url, or start with: issuer init")
 	}
-	b := &broker.Broker{KeepAlive: keepAliveEvery, AWSKeys: awsKeys, OmitCommands: opts.OmitCommands}
-	if opts.Config != nil {
-		b.KeepAlive = min(b.KeepAlive, opts.Config.Sessions.IdleTimeout/3)
-	}
+	b := opts.newBroker()
 	toolsNamed := opts.ToolsFile != "" || !opts.ConfigFoundHere
 	file, err := opts.loadTools()
 	if err != nil {
@@ -132,9 +130,6 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	}
 	defer conn.close()
 
-	b.Renew = func(ctx context.Context, ended *client.Session) (*client.Session, error) {
-		return opts.renewSession(ctx, conn.client, ended)
-	}
 	stopBroker := func() {}
 	defer func() {
 		// Stop first, so that nothing that the agent left running can renew the session.
@@ -145,19 +140,16 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 		}
 	}()
 	err = caught.interruptible(ctx, func(ctx context.Context) (err error) {
-		if open.Scope, err = typedScope(ctx, conn.client, open, opts.Scope); err != nil {
-			return err
-		}
-		session, err := conn.client.OpenSession(ctx, open)
+		session, err := opts.openSession(ctx, conn, b, open)
 		if err != nil {
 			return err
 		}
-		b.Scope = open.Scope
 		stop, err := b.Start(ctx, session, l.env[BrokerVar])
-		if err == nil {
-			stopBroker = stop
+		if err != nil {
+			return err
 		}
-		return err
+		stopBroker = stop
+		return l.wireMCP(ctx)
 	})
 	if err != nil {
 		return err

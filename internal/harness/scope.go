@@ -15,7 +15,11 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
+	"github.com/jitissuer/jit-issuer/internal/server"
 )
+
+// maxScopeEntries is the issuer's limit.
+const maxScopeEntries = 256
 
 // ScopeEntry is one action of a session's scope, with its argument values still as the command line's text.
 type ScopeEntry struct {
@@ -37,9 +41,45 @@ func (o *RunOptions) loadTools() (toolmap.File, error) {
 	return toolmap.Read(o.ToolsFile)
 }
 
-// completeScope adds the tool map's actions to a scope that has only actions to ask about. An action that the map asks
-// about always asks, since the agent can use any tool's entry.
-func (o *RunOptions) completeScope(tools toolmap.Map) (err error) {
+// completeScope adds the tool map's actions, and those for MCP servers' tools, to a scope that has only actions to ask
+// about. An action that the map asks about always asks, since the agent can use any tool's entry.
+func (o *RunOptions) completeScope(tools toolmap.Map) error {
+	return o.completeScopeWith(tools, server.ServerTools(o.Config))
+}
+
+// completeScopeWithoutAsking is completeScope for a session with nobody to ask. By default that may do whatever the
+// policy allows, but for what the tool map narrows. It returns the actions that it leaves out because the map asks.
+func (o *RunOptions) completeScopeWithoutAsking(tools toolmap.Map) (left []string, err error) {
+	narrows := false
+	for _, entry := range tools {
+		narrows = narrows || slices.ContainsFunc(entry.Choices(), func(c toolmap.Choice) bool { return c.Ask || len(c.Fixed()) > 0 })
+	}
+	given := len(o.Scope) > 0
+	if !given && !narrows {
+		return nil, nil
+	}
+	var all []string
+	if o.Config != nil {
+		all = slices.Sorted(maps.Keys(o.Config.Catalogue))
+	}
+	o.Scope = slices.Clone(o.Scope)
+	if err := o.completeScopeWith(tools, all); err != nil {
+		return nil, err
+	}
+	for _, entry := range o.Scope {
+		if entry.Ask && !slices.Contains(left, entry.Action) {
+			left = append(left, entry.Action)
+		}
+	}
+	o.Scope = slices.DeleteFunc(o.Scope, func(e ScopeEntry) bool { return e.Ask })
+	if len(o.Scope) == 0 || given && left != nil {
+		return nil, fmt.Errorf("%s asks about %s, and an MCP server has no terminal; take that `ask` out, %s", o.ToolsFile, left[0], askInPolicy)
+	}
+	return left, nil
+}
+
+// completeScopeWith is completeScope with other actions to add besides the map's.
+func (o *RunOptions) completeScopeWith(tools toolmap.Map, others []string) (err error) {
 	var mapped []ScopeEntry
 	asks := map[string]bool{}
 	for _, tool := range slices.Sorted(maps.Keys(tools)) {
@@ -51,9 +91,17 @@ func (o *RunOptions) completeScope(tools toolmap.Map) (err error) {
 			}
 		}
 	}
+	for _, action := range others {
+		if _, isMapped := asks[action]; !isMapped {
+			mapped = append(mapped, ScopeEntry{Call: broker.Call{Action: action}})
+		}
+	}
 	if !slices.ContainsFunc(o.Scope, func(e ScopeEntry) bool { return !e.Ask }) {
 		if o.Scope, err = withMapped(o.Scope, mapped); err != nil {
 			return err
+		}
+		if len(o.Scope) > maxScopeEntries {
+			return fmt.Errorf("the scope would have %d entries by default, and the most is %d; choose with --scope", len(o.Scope), maxScopeEntries)
 		}
 	}
 	if len(o.Scope) == 0 {

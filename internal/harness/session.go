@@ -10,7 +10,9 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/localid"
+	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/secret"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -23,6 +25,28 @@ type Identity struct {
 	Groups             []string
 	// Claims are written NAME=VALUE.
 	Claims []string
+}
+
+func (o *RunOptions) newBroker() *broker.Broker {
+	b := &broker.Broker{KeepAlive: keepAliveEvery, AWSKeys: awsKeys, OmitCommands: o.OmitCommands, ServerTools: server.ServerTools(o.Config)}
+	if o.Config != nil {
+		b.KeepAlive = min(b.KeepAlive, o.Config.Sessions.IdleTimeout/3)
+	}
+	return b
+}
+
+// openSession opens the session with its scope, and readies b to serve and renew it.
+func (o *RunOptions) openSession(ctx context.Context, conn *issuerConn, b *broker.Broker, open client.SessionOptions) (_ *client.Session, err error) {
+	if len(o.Scope) > 0 {
+		if open.Scope, err = typedScope(ctx, conn.client, open, o.Scope); err != nil {
+			return nil, err
+		}
+	}
+	b.Scope, b.MCP = open.Scope, conn.mcp
+	b.Renew = func(ctx context.Context, ended *client.Session) (*client.Session, error) {
+		return o.renewSession(ctx, conn.client, ended)
+	}
+	return conn.client.OpenSession(ctx, open)
 }
 
 // renewSession returns the successor of a session that timed out as idle, as it does while a laptop sleeps. It returns

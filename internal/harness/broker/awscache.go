@@ -63,5 +63,7 @@ func (b *Broker) cacheAWSKeys(t *turn, lease *client.Lease) {
 
 // forgetAWSKeys must be called with mu held, before the turn ends.
 func (b *Broker) forgetAWSKeys() {
-	_ = b.folder.Remove(awsCacheName) // There may be none, and one that stays lapses.
+	if b.folder != nil {
+		_ = b.folder.Remove(awsCacheName) // There may be none, and one that stays lapses.
+	}
 }

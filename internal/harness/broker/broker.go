@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/harness/bridge"
 	"github.com/jitissuer/jit-issuer/internal/harness/process"
 	"github.com/jitissuer/jit-issuer/internal/harness/signing"
 	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
@@ -27,9 +28,11 @@ import (
 
 const (
 	maxRequestBytes = 128 << 10
-	maxConnections  = 256
-	requestTimeout  = 10 * time.Second
-	acceptPause     = 50 * time.Millisecond
+	// maxMCPBytes bounds the params of an MCP request. It is above what the issuer takes.
+	maxMCPBytes    = 4 << 20
+	maxConnections = 256
+	requestTimeout = 10 * time.Second
+	acceptPause    = 50 * time.Millisecond
 )
 
 // Broker serves one session. Only the exported fields are the caller's to set.
@@ -37,6 +40,9 @@ type Broker struct {
 	Tools toolmap.Map
 	// Scope is the session's.
 	Scope client.Limits
+	// MCP is where tool calls go, and ServerTools are the actions that are of no use but as such.
+	MCP         bridge.Endpoint
+	ServerTools []string
 	// OmitCommands keeps the agent's commands from the issuer.
 	OmitCommands bool
 	// KeepAlive, if set, is how often the issuer is told that the session is not idle.
@@ -70,6 +76,8 @@ type Broker struct {
 	toolCalls toolCalls
 	// waiting is the set of calls in progress. Its keys are *waiter values.
 	waiting sync.Map
+	// watchers is the set of channels that are told of each new turn.
+	watchers sync.Map
 }
 
 // Session returns the session that the broker serves, or last served.
@@ -79,7 +87,23 @@ func (b *Broker) Session() *client.Session {
 	return b.session
 }
 
-// Start opens the session's first turn and listens in dir, a private folder, until stop is called.
+// Open opens the session's first turn, and keeps the session alive until stop is called. It listens nowhere.
+func (b *Broker) Open(ctx context.Context, session *client.Session) (stop func(), err error) {
+	b.session = session
+	if err := b.openTurn(ctx); err != nil {
+		return nil, err
+	}
+	var cancel func()
+	b.serving, cancel = context.WithCancel(context.WithoutCancel(ctx))
+	b.work.Go(b.keepAlive)
+	return func() {
+		cancel()
+		b.work.Wait()
+		b.proxy.Close()
+	}, nil
+}
+
+// Start is Open for a broker that also listens in dir, a private folder.
 func (b *Broker) Start(ctx context.Context, session *client.Session, dir string) (stop func(), err error) {
 	b.session, b.password = session, rand.Text()
 	if b.folder, err = os.OpenRoot(dir); err != nil {
@@ -90,22 +114,21 @@ func (b *Broker) Start(ctx context.Context, session *client.Session, dir string)
 			_ = b.folder.Close() // It is only a handle.
 		}
 	}()
-	if err := errors.Join(b.openTurn(ctx), b.folder.WriteFile(passwordName, []byte(b.password), 0o600)); err != nil {
+	if err := b.folder.WriteFile(passwordName, []byte(b.password), 0o600); err != nil {
 		return nil, err
 	}
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(dir, socketName)})
 	if err != nil {
 		return nil, fmt.Errorf("%w; if that path is over 100 bytes, set TMPDIR to a shorter one", err)
 	}
-	var cancel func()
-	b.serving, cancel = context.WithCancel(context.WithoutCancel(ctx))
-	b.work.Go(b.keepAlive)
+	stopServing, err := b.Open(ctx, session)
+	if err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
 	b.work.Go(func() { b.accept(listener) })
 	return func() {
-		cancel()
 		_ = listener.Close() // Nothing was written to it.
-		b.work.Wait()
-		b.proxy.Close()
+		stopServing()
 		_ = b.folder.Close() // It is only a handle.
 	}, nil
 }
@@ -114,10 +137,10 @@ func (b *Broker) accept(listener *net.UnixListener) {
 	slots := make(chan struct{}, maxConnections)
 	for b.serving.Err() == nil {
 		conn, err := listener.AcceptUnix()
-		if err != nil {
-			if !errors.Is(err, net.ErrClosed) {
-				time.Sleep(acceptPause)
-			}
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(acceptPause)
 			continue
 		}
 		slots <- struct{}{}
@@ -144,9 +167,16 @@ func (b *Broker) serve(conn *net.UnixConn) {
 	defer context.AfterFunc(b.serving, func() { _ = conn.Close() })()
 	c := &caller{pid: process.Peer(conn), send: func(r reply) { _ = json.NewEncoder(conn).Encode(r) }} // A caller that has gone needs no answer.
 	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
-	err := json.NewDecoder(io.LimitReader(conn, maxRequestBytes)).Decode(&c.request)
+	limited := &io.LimitedReader{R: conn, N: maxRequestBytes}
+	values := json.NewDecoder(limited)
+	err := values.Decode(&c.request)
 	if err != nil || subtle.ConstantTimeCompare([]byte(c.Password), []byte(b.password)) != 1 {
 		c.send(reply{Error: fmt.Sprintf("the broker takes a request of up to %d KiB, with its password", maxRequestBytes>>10)})
+		return
+	}
+	limited.N += maxMCPBytes
+	if c.Op == opMCP && values.Decode(&c.mcp) != nil {
+		c.send(reply{Error: fmt.Sprintf("the broker takes an MCP request of up to %d MiB", maxMCPBytes>>20)})
 		return
 	}
 	_ = conn.SetReadDeadline(time.Time{})
@@ -166,11 +196,15 @@ func (b *Broker) serve(conn *net.UnixConn) {
 		r := replyOf(nil, err)
 		r.Offers = offers
 		c.send(r)
+	case opMCP:
+		b.serveMCP(c)
+	case opWatch:
+		b.WatchTurns(c.gone, func() { c.send(reply{Notice: &bridge.Notice{}}) })
 	case opToolCall:
 		b.toolCalls.add(c.Ref, c.Text)
 		c.send(reply{})
 	case opPrompt:
-		c.send(replyOf(nil, b.prompted(c.Ref)))
+		c.send(replyOf(nil, b.Prompted(c.Ref)))
 	case opStop, opInterrupt:
 		c.send(replyOf(nil, b.stopped(c.Op == opInterrupt)))
 	default:

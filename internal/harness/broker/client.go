@@ -152,13 +152,23 @@ func (c Client) send(ctx context.Context, req request) (_ *connection, _ reply, 
 		}
 	}()
 	conn := &connection{socket, json.NewDecoder(socket)}
-	if err := json.NewEncoder(socket).Encode(req); err != nil { //nolint:gosec // The password is for this socket.
+	values := json.NewEncoder(socket)
+	values.SetEscapeHTML(false) // An MCP request must not grow on its way.
+	err = values.Encode(req)    //nolint:gosec // The password is for this socket.
+	if err == nil && req.Op == opMCP {
+		err = values.Encode(req.mcp)
+	}
+	if err != nil {
 		return nil, reply{}, cmp.Or(ctx.Err(), brokerUnreachable(err))
 	}
 	for {
 		var r reply
 		if err := conn.replies.Decode(&r); err != nil {
 			return nil, reply{}, cmp.Or(ctx.Err(), brokerUnreachable(err))
+		}
+		if r.Notice != nil {
+			req.onNotice(*r.Notice)
+			continue
 		}
 		if r.Approval == "" {
 			_, err := r.result()

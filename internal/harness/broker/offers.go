@@ -2,8 +2,10 @@ package broker
 
 import (
 	"context"
+	"slices"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/harness/bridge"
 )
 
 // Offer is an action that the agent may still ask for.
@@ -13,6 +15,9 @@ type Offer struct {
 	Limits client.Limits `json:"limits,omitempty"`
 	// Tools lists the programs that get its credential by themselves.
 	Tools []ToolUse `json:"tools,omitempty"`
+	// MCPTool is its name among the tools of `issuer mcp`, if it is one. OnlyMCP says that no command can use it.
+	MCPTool string `json:"mcp_tool,omitempty"`
+	OnlyMCP bool   `json:"only_mcp,omitempty"`
 }
 
 // ToolUse says when a mapped tool uses an action.
@@ -28,8 +33,17 @@ func (b *Broker) offers(ctx context.Context) (offers []Offer, err error) {
 		actions, err = t.Actions(ctx)
 		return err
 	})
+	var mcpTools []string
+	if err == nil && b.MCP.URL != "" {
+		mcpTools, _ = bridge.ToolNames(ctx, b.SendMCP) // An issuer of an earlier release has none.
+	}
 	for _, action := range actions {
-		offer := Offer{Action: action}
+		offer := Offer{Action: action, OnlyMCP: slices.Contains(b.ServerTools, action.Name)}
+		if i := slices.IndexFunc(mcpTools, func(tool string) bool { return isToolOf(action.Name, tool) }); i >= 0 {
+			offer.MCPTool = mcpTools[i]
+		} else if offer.OnlyMCP {
+			continue // The policy allows no call of it, or it is hidden until it is reviewed.
+		}
 		for _, limit := range b.Scope {
 			if limit.Type == action.Name {
 				offer.Limits = append(offer.Limits, limit)

@@ -33,6 +33,10 @@ type turn struct {
 	// brief holds the leases that end with the answer, by id, and yeses the ids of the person's yeses for the turn.
 	brief map[string]*client.Lease
 	yeses []string
+	// mcpCalls holds what stops each MCP call that may rest on a yes. pausedCalls holds the states of those that wait at
+	// the issuer for the answer to a tool's own question, which only the turn's end can stop.
+	mcpCalls    map[*context.CancelCauseFunc]bool
+	pausedCalls map[string]bool
 }
 
 // limited returns a context for a request that must go on even if the hook that caused it is killed.
@@ -52,7 +56,11 @@ func (b *Broker) openTurn(ctx context.Context) error {
 		opened, err = b.session.OpenTurn(ctx, client.TurnOptions{Ref: b.ref})
 	}
 	if err == nil {
-		b.turn = &turn{Turn: opened, session: b.session, brief: map[string]*client.Lease{}}
+		b.turn = &turn{
+			Turn: opened, session: b.session, brief: map[string]*client.Lease{},
+			mcpCalls: map[*context.CancelCauseFunc]bool{}, pausedCalls: map[string]bool{},
+		}
+		b.tellWatchers()
 	}
 	return err
 }
@@ -111,8 +119,8 @@ func (b *Broker) leaveTurn(t *turn) {
 	}
 }
 
-// prompted starts the turn of a prompt. A message that the person types while the agent works has the same ref.
-func (b *Broker) prompted(ref string) error {
+// Prompted starts the turn of a prompt. A message that the person types while the agent works has the same ref.
+func (b *Broker) Prompted(ref string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if ref != "" && ref == b.ref {
@@ -148,7 +156,10 @@ func (b *Broker) endAnswer(ctx context.Context, all bool) error {
 	t.over = true
 	t.answers++
 	b.forgetAWSKeys()
-	if all || t.busy == 0 || t.withdrawYeses(ctx) != nil {
+	for stop := range t.mcpCalls {
+		(*stop)(errAnswerOver)
+	}
+	if all || t.busy == 0 || len(t.pausedCalls) > 0 || t.withdrawYeses(ctx) != nil {
 		return b.endTurn(ctx)
 	}
 	for id, lease := range t.brief {

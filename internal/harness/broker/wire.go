@@ -5,9 +5,12 @@ import (
 	"maps"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/harness/bridge"
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
@@ -25,6 +28,10 @@ const (
 	// opToolLease gets the lease for a command of a mapped tool. If the reply says Held, it is released as opAcquire's is.
 	opToolLease = "fetch"
 	opActions   = "actions"
+	// opMCP is followed by a bridge.Request, for the issuer's MCP server. Hanging up cancels it.
+	opMCP = "mcp"
+	// opWatch gets an empty Notice for each turn that opens.
+	opWatch = "watch"
 	// The agent's hooks send the rest.
 	opPrompt    = "open"
 	opStop      = "end"
@@ -41,11 +48,16 @@ type request struct {
 	Helper bool
 	// Ref is the agent's id for a prompt or a tool call, and Text the latter's command.
 	Ref, Text string
+
+	mcp bridge.Request
+	// onNotice is the caller's.
+	onNotice func(bridge.Notice)
 }
 
-// reply is final unless it names an Approval.
+// reply is final unless it names an Approval or has a Notice.
 type reply struct {
 	Approval string
+	Notice   *bridge.Notice `json:",omitempty"`
 	Lease    *wireLease
 	// Action is the lease's. Held says that it ends when the caller hangs up.
 	Action string
@@ -53,6 +65,9 @@ type reply struct {
 	Offers []Offer
 	// Caveat comes with the end of a lease whose credential may still work.
 	Caveat string
+	// Result or ProtocolError is the answer to opMCP.
+	Result        jsontext.Value `json:",omitempty"`
+	ProtocolError *jsonrpc.Error `json:",omitempty"`
 	// Error comes with the issuer's Reason, or Unreachable, or neither.
 	Error, Reason string
 	Unreachable   bool
@@ -66,7 +81,9 @@ func (l *wireLease) MarshalJSON() ([]byte, error) {
 }
 
 func replyOf(l *client.Lease, err error) reply {
-	if err != nil {
+	if protocolErr, ok := errors.AsType[*jsonrpc.Error](err); ok {
+		return reply{ProtocolError: protocolErr}
+	} else if err != nil {
 		return reply{Error: err.Error(), Reason: client.Reason(err), Unreachable: errors.Is(err, client.ErrUnreachable)}
 	}
 	return reply{Lease: (*wireLease)(l)}
@@ -74,6 +91,8 @@ func replyOf(l *client.Lease, err error) reply {
 
 func (r reply) result() (*client.Lease, error) {
 	switch {
+	case r.ProtocolError != nil:
+		return nil, r.ProtocolError
 	case r.Reason != "":
 		return nil, &client.Error{Reason: r.Reason, Message: r.Error}
 	case r.Unreachable:

@@ -33,6 +33,7 @@ type Profile struct {
 	Refuse     map[string]string `yaml:"refuse" doc:"Flags and subcommands with which the agent is not started, each with the reason."`
 	Confined   Confined          `yaml:"confined" doc:"More of args and refuse, for a run that confines the agent."`
 	State      *State            `yaml:"state" doc:"The agent's own folder."`
+	MCP        *MCP              `yaml:"mcp" doc:"How the agent is given issuer mcp as a server."`
 }
 
 // Confined holds what would leave an agent with no sandbox at all if ours were off.
@@ -115,7 +116,7 @@ func (s Set) Get(name string) (p Profile, err error) {
 		Set: overlay(p.Set, own.Set), Files: overlay(p.Files, own.Files), Refuse: overlay(p.Refuse, own.Refuse),
 		Expose:   append(p.Expose, own.Expose...),
 		Confined: Confined{append(p.Confined.Args, own.Confined.Args...), overlay(p.Confined.Refuse, own.Confined.Refuse)},
-		State:    cmp.Or(own.State, p.State),
+		State:    cmp.Or(own.State, p.State), MCP: cmp.Or(own.MCP, p.MCP),
 	}, nil
 }
 

@@ -16,11 +16,7 @@ var scripts = []string{".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".sh", ".jar"
 
 // scan adds the needs that a file of settings names. The agent reports a file that does not parse, so this does not.
 func (f *Settings) scan(name string, text []byte, home string, guard Guard) {
-	var settings any
-	if unmarshal := map[string]func([]byte, any) error{".json": json.Unmarshal, ".toml": toml.Unmarshal}[filepath.Ext(name)]; unmarshal != nil {
-		_ = unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &settings)
-	}
-	eachText("", settings, func(key, value string) {
+	eachText("", decode(name, text), func(key, value string) {
 		switch {
 		case slices.Contains(f.state.VariableKeys, key):
 			f.Variables = append(f.Variables, value)
@@ -36,6 +32,14 @@ func (f *Settings) scan(name string, text []byte, home string, guard Guard) {
 			}
 		}
 	})
+}
+
+// decode returns the value of a JSON or TOML file, or nil.
+func decode(name string, text []byte) (settings any) {
+	if unmarshal := map[string]func([]byte, any) error{".json": json.Unmarshal, ".toml": toml.Unmarshal}[filepath.Ext(name)]; unmarshal != nil {
+		_ = unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &settings)
+	}
+	return settings
 }
 
 func isProgram(path string) bool {

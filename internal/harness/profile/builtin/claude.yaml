@@ -26,6 +26,11 @@ files:
       "StopFailure":        [{"hooks": [{"type": "command", "command": "issuer hook"}]}],
       "SessionEnd":         [{"hooks": [{"type": "command", "command": "issuer hook"}]}]
     }}
+mcp:
+  # This adds to the user's servers, and replaces one of the same name. A call may wait for two people and then run for an hour.
+  args: ['--mcp-config={"mcpServers": {"{name}": {"command": {issuer}, "args": ["mcp"], "env": {"ISSUER_BROKER": {broker}}, "timeout": 7200000}}}']
+  servers_key: mcpServers
+  project_files: [.mcp.json]
 refuse:
   --bg: &supervisor its background sessions belong to a supervisor that outlives the run; start it in the foreground
   --background: *supervisor

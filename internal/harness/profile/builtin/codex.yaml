@@ -31,6 +31,16 @@ args:
     PostToolUse=[{hooks=[{type="command", command="e=$(cat); case $e in *denied*|*EACCES*|*pty?devices*) printf %s \"$e\" | issuer hook;; esac"}]}],
     Stop=[{hooks=[{type="command", command="issuer hook"}]}],
     Interrupt=[{hooks=[{type="command", command="issuer hook"}]}]}
+mcp:
+  # Each of these changes one key of the user's entry, if they have one. A server gets few of Codex's own variables.
+  args:
+    - --config=mcp_servers.{name}.command={issuer}
+    - --config=mcp_servers.{name}.args=["mcp"]
+    - --config=mcp_servers.{name}.env.ISSUER_BROKER={broker}
+    # A call may wait for two people and then run for an hour.
+    - --config=mcp_servers.{name}.tool_timeout_sec=7200
+  servers_key: mcp_servers
+  project_files: [.codex/config.toml]
 refuse:
   --remote: &elsewhere its commands would run outside this process; leave that out
   --cloud: *elsewhere
