@@ -62,7 +62,7 @@ func (c Command) job() (*job, error) {
 	}
 	env := map[string]string{
 		"HOME": c.Home, "TMPDIR": filepath.Join(c.Home, "tmp"), "PATH": found.PATH,
-		"npm_config_update_notifier": "false", "npm_config_yes": "true",
+		"npm_config_update_notifier": "false",
 		// uv would link files from its cache, and make a project's environment in the project.
 		"UV_LINK_MODE": "copy", "UV_PROJECT_ENVIRONMENT": filepath.Join(c.Home, "venv"),
 	}
@@ -81,10 +81,21 @@ func (c Command) job() (*job, error) {
 	for name, value := range c.Secrets {
 		env[name] = value.Reveal()
 	}
+	j.Read, j.Hide, j.Protect = absolute(j.Read), absolute(j.Hide), absolute(j.Protect)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		j.Env = append(j.Env, name+"="+env[name])
 	}
 	return j, nil
+}
+
+// absolute leaves out the settings that are not given, and makes the rest mean the same in the supervisor's folder.
+func absolute(paths []string) (all []string) {
+	for _, path := range paths {
+		if full, err := filepath.Abs(path); err == nil && path != "" {
+			all = append(all, full)
+		}
+	}
+	return all
 }
 
 // makeHome makes the home, with a package.json at which npm's search for a project ends.
