@@ -49,7 +49,7 @@ func shared(name string) string {
 type agent struct{ name, interactive, headless, ready string }
 
 var (
-	claude = agent{"claude", "claude --permission-mode manual --allowedTools Bash Agent mcp__own", "claude --permission-mode manual --allowedTools Bash Agent mcp__own -p", "❯"}
+	claude = agent{"claude", "claude --permission-mode manual --allowedTools Bash Agent mcp__own mcp__issuer", "claude --permission-mode manual --allowedTools Bash Agent mcp__own mcp__issuer -p", "❯"}
 	codex  = agent{"codex", "codex", "codex exec", "›"}
 )
 

@@ -1,6 +1,7 @@
 package agents
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -19,10 +20,18 @@ type step struct {
 	// command is for the agent's shell. With background set, the agent does not wait for it.
 	command    string
 	background bool
-	// subAgent is a prompt to hand on, and tool the name of one that takes no arguments.
-	subAgent, tool string
+	// subAgent is a prompt to hand on, and tool is called with input at an MCP server, which is own by default.
+	subAgent, server, tool string
+	input                  object
 	// fail answers with an error, and hang not at all.
 	fail, hang bool
+}
+
+func (s step) toolCall() (name string, input object) {
+	if s.input == nil {
+		s.input = object{}
+	}
+	return "mcp__" + cmp.Or(s.server, "own") + "__" + s.tool, s.input
 }
 
 // model plays scripts. A prompt names one, and the ids of the calls so far say which step is next.
@@ -163,7 +172,7 @@ func writeAnthropic(event func(string, object), id string, s step, text string) 
 		case s.subAgent != "":
 			tool, input = "Agent", object{"description": "help", "prompt": s.subAgent, "subagent_type": "general-purpose"}
 		case s.tool != "":
-			tool, input = "mcp__own__"+s.tool, object{}
+			tool, input = s.toolCall()
 		}
 		block = object{"type": "tool_use", "id": id, "name": tool, "input": object{}}
 		delta, reason = object{"type": "input_json_delta", "partial_json": encode(input)}, "tool_use"
@@ -184,7 +193,8 @@ func writeOpenAI(event func(string, object), id string, s step, text string) {
 		wait := map[bool]int{false: 30000, true: 250}[s.background]
 		call := "(await tools.exec_command(" + encode(object{"cmd": s.command, "yield_time_ms": wait}) + ")).output"
 		if s.tool != "" {
-			call = "JSON.stringify(await tools.mcp__own__" + s.tool + "({}))"
+			tool, input := s.toolCall()
+			call = "JSON.stringify(await tools." + tool + "(" + encode(input) + "))"
 		}
 		output = object{"type": "custom_tool_call", "call_id": id, "name": "exec", "input": "// @exec: {\"yield_time_ms\": 60000}\ntext(" + call + ")"}
 	}

@@ -41,12 +41,17 @@ func TestThePersonsOwnSettingsKeepWorking(t *testing.T) {
 		before := l.settings()
 
 		l.model.commands("more", read)
-		prompt := l.model.script("own", step{tool: "greet"}, step{command: "git add -A && git commit -m First && git log --stat"})
-		t.Log(l.sh("issuer run -- " + a.headless + " " + prompt + " </dev/null"))
-		l.model.wantResults("own", "hello from the person's server", "Author: Alice")
+		prompt := l.model.script("own", step{tool: "greet"}, step{command: "git add -A && git commit -m First && git log --stat"},
+			sql("db_read", "TABLE orders"), sql("db_write", "DELETE FROM orders"))
+		allow := map[agent]string{codex: " -c 'mcp_servers.issuer." + codexAllows + "'"}[a]
+		t.Log(l.sh("issuer run --ask db.write -- " + a.headless + allow + " " + prompt + " </dev/null"))
+		l.model.wantResults("own", "hello from the person's server", "Author: Alice", "teapot", "nobody_to_ask")
 		l.model.wantResults("own", "", "!.env")
 		l.model.wantResults("more", "teapot")
-		l.model.wantTold("likes tea")
+		l.model.wantTold("likes tea", "the tool db_read of")
+		if log := l.sh("issuer admin audit --json"); !strings.Contains(log, a.loggedID("own", 2)) {
+			t.Errorf("the audit log lacks the tool call's id: %s", log)
+		}
 		l.wantSettings(before)
 	})
 }
