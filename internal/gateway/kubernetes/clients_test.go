@@ -171,7 +171,8 @@ func (w *world) testEditing(t *testing.T) {
 func (w *world) testWhatAnUpdateCreates(t *testing.T) {
 	site := servertest.Start(t, w.options(t, catalogue+`  - {name: update, backend: k8s, grant: {kubernetes: [{verbs: [update], groups: ["*"], namespaces: ["*"],
       resources: ["*", roles, rolebindings, clusterroles, clusterrolebindings, certificatesigningrequests,
-        mutatingwebhookconfigurations, validatingwebhookconfigurations]}]}}`, w.cluster.Token))
+        mutatingwebhookconfigurations, validatingwebhookconfigurations,
+        validatingadmissionpolicies, validatingadmissionpolicybindings, apiservices]}]}}`, w.cluster.Token))
 	update, tried := w.leaseAt(t, site, "update", nil), 0
 	for line := range strings.Lines(update.sh(0, "kubectl api-resources --verbs update --no-headers")) {
 		fields := strings.Fields(line)
@@ -194,4 +195,22 @@ func (w *world) testWhatAnUpdateCreates(t *testing.T) {
 	if tried < 40 {
 		t.Errorf("discovery gave only %d resources", tried)
 	}
+}
+
+// A service's status has the update strategy of the service, so an apply to it creates one that is missing.
+func (w *world) testStatusCreatesNothing(t *testing.T) {
+	const action = `  - {name: status, backend: k8s, grant: {kubernetes: [{verbs: [patch, update], resources: [services/status], namespaces: [blog]}]}}`
+	const path, apply = "/api/v1/namespaces/blog/services/back/status?fieldManager=a", "application/apply-patch+yaml"
+	const service = `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "back"}, "spec": {"type": "ExternalName", "externalName": "a.example.com"}}`
+	status := w.leaseAt(t, servertest.Start(t, w.options(t, catalogue+action, w.cluster.Token)), "status", nil)
+	status.send("PUT "+path, service).is(t, 403, "outside_grant", "takes the verb create")
+	status.send("PATCH "+path, service, "Content-Type", apply).is(t, 403, "outside_grant", "takes the verb create")
+	w.cluster.API(t, http.MethodPost, "/api/v1/namespaces/blog/services", service)
+	status.send("PATCH "+path, service, "Content-Type", apply).is(t, 200, "")
+}
+
+// Unless a client names a field manager, the server takes it from the user agent, and keeps it in the object.
+func (w *world) testFieldManager(t *testing.T) {
+	deploy := w.lease(t, "deploy", nil)
+	deploy.send("POST /api/v1/namespaces/shop/configmaps", `{"metadata": {"name": "managed"}, "data": {"a": "b"}}`).is(t, 201, "", `"manager":"jit-issuer"`)
 }
