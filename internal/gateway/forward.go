@@ -57,6 +57,9 @@ func (c *call) Send(out protocol.Request) (*http.Response, error) {
 	case reply.StatusCode == http.StatusUnauthorized && b.source != nil:
 		b.source.invalidate()
 	}
+	if reply.Header["Location"] != nil {
+		b.redactor(sent).maskHeader(reply.Header) // A protocol may follow it, and then quote where it went.
+	}
 	body, err := decoded(reply)
 	if err != nil {
 		return nil, err

@@ -179,3 +179,24 @@ func TestMovesAreBoundedAndKeepTheSecretOutOfTheAuditLog(t *testing.T) {
 		t.Errorf("after %d requests: %s", moves.Load(), seen)
 	}
 }
+
+func TestAMoveDoesNotCarryTheSecretIntoALinkOrACutRecord(t *testing.T) {
+	secret := "start-of-the-secret" + strings.Repeat("x", 300)
+	u := startOpenUpstream(t, func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/api/repos/") {
+			http.Redirect(w, r, "/api/ids/"+secret+"/files", http.StatusMovedPermanently)
+			return
+		}
+		w.Header().Set("Link", `<readme>; rel="help"`)
+	})
+	opts := options(u.URL, linked)
+	opts.Files["mail-token"] = secret
+	w := &world{Site: servertest.Start(t, opts)}
+	_, turn := w.Turn(t, nil)
+	reply := send(t, acquire(t, turn, "files", nil), "GET /repos/acme/files", "").is(t, 200, "")
+	for _, seen := range []string{fmt.Sprint(reply), fmt.Sprint(w.audit(t))} {
+		if strings.Contains(seen, "start-of-the-secret") {
+			t.Errorf("the secret is in %.900s", seen)
+		}
+	}
+}
