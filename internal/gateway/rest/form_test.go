@@ -31,6 +31,8 @@ var (
 		goodForm + part(`name="_method"`, "DELETE"):                                           "form._method is not allowed",
 		goodForm + part(`name="tag"; filename="x"`, ""):                                       "file.tag is not allowed",
 		goodForm + part(`name="more"; filename="../x"`, ""):                                   "one file's name",
+		goodForm + part(`name="more"; filename="x; name=text"`, ""):                           "one file's name",
+		goodForm + part(`name="more"; filename="=?utf-8?b?Li4veA==?="`, ""):                   "one file's name",
 		goodForm + part(`name="tag"; name="text"`, ""):                                        "well-formed",
 		goodForm + part("name=\"tag\"\r\nContent-Transfer-Encoding: base64", ""):              "well-formed",
 		goodForm + part("name=\"tag\"\r\nContent-Disposition: form-data; name=\"text\"", "x"): "well-formed",
