@@ -116,7 +116,7 @@ func (r *rule) isAlias(escaped string, of request) (path string, wild []string, 
 // the same thing is now there. target is the answer's Location below the upstream, or nil.
 //
 // A redirect that the agent may have steered is not followed: one that is not of the kinds that mean a move, that
-// changes the query, or that leads to a name which the agent put in a free parameter.
+// changes the query, or that leads to a name which the agent put in a free value.
 func (r *rule) movedTo(sent request, status int, target *url.URL) (string, bool) {
 	moves := []int{http.StatusMovedPermanently, http.StatusTemporaryRedirect, http.StatusPermanentRedirect}
 	if r.Follow == nil || target == nil || !slices.Contains(moves, status) {
@@ -127,14 +127,32 @@ func (r *rule) movedTo(sent request, status int, target *url.URL) (string, bool)
 	if err != nil || encodeQuery(query) != sent.query || !isAlias {
 		return "", false
 	}
-	granted := strings.Split(strings.ToLower(sent.path), "/")
-	for name, values := range query {
-		for piece := range strings.FieldsFuncSeq(strings.ToLower(strings.Join(values, "/")), func(c rune) bool { return strings.ContainsRune("/?#", c) }) {
-			isNew := !slices.Contains(granted, piece)
-			if r.isFree("query."+name) && isNew && slices.ContainsFunc(wild, func(segment string) bool { return strings.EqualFold(segment, piece) }) {
-				return "", false
-			}
+	granted, steered := strings.Split(strings.ToLower(sent.path), "/"), false
+	r.eachChoice(sent, func(value string) {
+		for piece := range strings.FieldsFuncSeq(strings.ToLower(value), func(c rune) bool { return strings.ContainsRune("/?#", c) }) {
+			isWild := slices.ContainsFunc(wild, func(segment string) bool { return strings.EqualFold(segment, piece) })
+			steered = steered || isWild && !slices.Contains(granted, piece)
+		}
+	})
+	return encodePath(path), !steered
+}
+
+// eachChoice visits the values that the agent may have chosen in a matched request: its free parameters, headers,
+// fields and files' names, and every string and number of a JSON body that has a free part.
+func (r *rule) eachChoice(sent request, visit func(value string)) {
+	parts := map[string]map[string][]string{"header": sent.header}
+	parts["query"], _ = url.ParseQuery(sent.query) // The gateway wrote it, as it did a form.
+	if r.takesForm() {
+		f, _, _ := formOf(sent)
+		parts["form"], parts["file"] = f.fields, f.fileNames
+	}
+	for _, part := range r.Free {
+		kind, name, _ := strings.Cut(part, ".")
+		for _, value := range parts[kind][name] {
+			visit(value)
 		}
 	}
-	return encodePath(path), true
+	if isJSON(sent.header.Get("Content-Type")) && (r.isFree("body") || namesBelow("body", r.Free) != nil) {
+		eachScalar(sent.body, visit)
+	}
 }

@@ -89,10 +89,9 @@ type file struct {
 	content   []byte
 }
 
-// matchForm is matchBody for a form. That goes upstream in the kind of encoding that it came in, but written anew, so
-// the upstream sees no part that the gateway did not. It sets the Content-Type in out.
-func (r *rule) matchForm(in request, out http.Header) ([]byte, error) {
-	f := form{url.Values{}, url.Values{}, map[string][]file{}}
+// formOf decodes a request's body.
+func formOf(in request) (f form, mediaType string, err error) {
+	f = form{url.Values{}, url.Values{}, map[string][]file{}}
 	mediaType, params, err := mime.ParseMediaType(strings.Join(in.header["Content-Type"], ","))
 	switch {
 	case len(in.body) == 0:
@@ -108,6 +107,13 @@ func (r *rule) matchForm(in request, out http.Header) ([]byte, error) {
 			err = errors.New("the form must not hold a semicolon or a broken escape")
 		}
 	}
+	return f, mediaType, err
+}
+
+// matchForm is matchBody for a form. That goes upstream in the kind of encoding that it came in, but written anew, so
+// the upstream sees no part that the gateway did not. It sets the Content-Type in out.
+func (r *rule) matchForm(in request, out http.Header) ([]byte, error) {
+	f, mediaType, err := formOf(in)
 	if err != nil {
 		return nil, err
 	}

@@ -88,6 +88,16 @@ func members(v jsontext.Value) iter.Seq2[string, jsontext.Value] {
 	}
 }
 
+// eachScalar visits the strings and numbers of text, the names of members among them.
+func eachScalar(text []byte, visit func(string)) {
+	dec := scanner(text)
+	for token, err := dec.ReadToken(); err == nil; token, err = dec.ReadToken() {
+		if kind := token.Kind(); kind == '"' || kind == '0' {
+			visit(token.String())
+		}
+	}
+}
+
 // firstItems returns up to n items of v if it is a list. Each is a part of v.
 func firstItems(v jsontext.Value, n int) (items []jsontext.Value) {
 	dec := scanner(v)

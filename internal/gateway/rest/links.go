@@ -161,6 +161,7 @@ func (l *links) pageLink(address string) (string, bool) {
 		return "", false
 	}
 	asked, _ := url.ParseQuery(l.sent.query) // The gateway wrote it.
+	maySpill := l.maySpill(asked, query)
 	for name := range l.rule.Query {
 		if !query.Has(name) {
 			query[name] = asked[name]
@@ -169,19 +170,25 @@ func (l *links) pageLink(address string) (string, bool) {
 	// A link with a parameter that the grant lacks keeps it, so that its refusal names it.
 	page := encodeQuery(query)
 	matched, err := l.rule.withCursors().matchQuery(page)
-	if err == nil && slices.ContainsFunc(l.rule.Follow.Query, query.Has) && !l.maySpill(asked, query) {
+	if err == nil && slices.ContainsFunc(l.rule.Follow.Query, query.Has) && !maySpill {
 		page = matched + "&" + signatureParameter + "=" + signature(l.call.LinkKey, l.sent.path, matched)
 	}
 	return strings.TrimSuffix(l.call.URL+l.sent.path+"?"+page, "?"), true
 }
 
-// maySpill reports whether the agent could have written part of a link. An upstream that copies a free value into its
-// links without escaping it lets that value add parameters, or whole links. Such a value does not come back whole.
+// maySpill reports whether the agent could have written part of a link, through a free part or an argument. An upstream
+// that copies a value into its links without escaping it lets that value add parameters, or whole links. Such a value
+// does not come back whole.
 func (l *links) maySpill(asked, linked url.Values) bool {
 	for name, values := range asked {
-		if l.rule.isFree("query."+name) && strings.ContainsAny(strings.Join(values, ""), "&<%") && !slices.Equal(values, linked[name]) {
+		syntax := "&<%"
+		if l.rule.Query[name] != nil && !linked.Has(name) {
+			syntax = "<" // Links may leave a bound parameter out, and then only a whole link can have come from it.
+		}
+		isCursor := slices.Contains(l.rule.Follow.Query, name)
+		if !isCursor && strings.ContainsAny(strings.Join(values, ""), syntax) && !slices.Equal(values, linked[name]) {
 			return true
 		}
 	}
-	return false
+	return strings.Contains(l.sent.path, url.PathEscape("<"))
 }
