@@ -64,12 +64,18 @@ func (g *Grant) Compile(action *binding.Action, secretHeader string) (used []str
 	return used, nil
 }
 
-// LeaveParameter refuses a grant that names the query parameter which carries the upstream's secret.
+// LeaveParameter refuses a grant that names the query parameter which carries the upstream's secret, or frees a
+// member or a field of that name: a server that merges those with the query would take the agent's own key.
 func (g *Grant) LeaveParameter(name string) error {
 	reserved := map[string]bool{name: true}
 	for i, request := range g.All() {
-		if slices.ContainsFunc(request.parameters(), func(other string) bool { return mayAlias(other, reserved) }) {
+		if slices.ContainsFunc(request.parameters(), func(other string) bool { return mayAliasDotted(other, reserved) }) {
 			return g.atRequest(i, setting.Errorf("query", "%s carries the backend's secret, so a grant cannot set or free it; remove it", name))
+		}
+		for _, kind := range []string{"body", "form", "file"} {
+			if slices.ContainsFunc(namesBelow(kind, request.Free), func(other string) bool { return mayAliasDotted(other, reserved) }) {
+				return g.atRequest(i, setting.Errorf("free", "a server could take a free %s.%s for the parameter that carries the backend's secret; remove it", kind, name))
+			}
 		}
 	}
 	return nil

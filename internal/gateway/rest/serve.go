@@ -3,6 +3,7 @@ package rest
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
@@ -19,6 +20,9 @@ func (s *Scope) Serve(call *protocol.Call) error {
 		r := call.Request
 		in = request{r.Method, call.Path, r.URL.RawQuery, r.Header, body}
 		m, err = s.match(in, call.LinkKey)
+		if err == nil {
+			err = s.leaveSecret(m, in, call.SecretParameter)
+		}
 		switch {
 		case errors.Is(err, errNoEventStream):
 			return refusal.New(protocol.NoEventStream, "The gateway offers no event stream apart from a call's own.")
@@ -44,6 +48,21 @@ func (s *Scope) Serve(call *protocol.Call) error {
 		}
 	}
 	return entries[charged].forward(call, m.out)
+}
+
+// leaveSecret is Grant.LeaveParameter for a body that is wholly free, whose members only the request shows.
+func (s *Scope) leaveSecret(m matched, in request, parameter string) error {
+	isFree := func(i int) bool { return s.entries()[i].isFree("body") }
+	if parameter == "" || !slices.ContainsFunc(m.entries, isFree) || checkSyntax(in.body) != nil {
+		return nil
+	}
+	reserved := map[string]bool{parameter: true}
+	for name := range members(in.body) {
+		if mayAlias(name, reserved) {
+			return fmt.Errorf("the body must not have the member %+.40q, which is named like the parameter of the upstream's secret, or _method", name)
+		}
+	}
+	return nil
 }
 
 // forward sends a recorded request, follows it to where it has moved, and relays the answer. A move is part of the
