@@ -41,7 +41,8 @@ func (b *Backend) Check(ctx context.Context, actions []backends.Action) (finding
 		switch {
 		case !ok:
 		case g.HTTP.Given():
-			hasHTTP, trial.Probes = true, append(trial.Probes, g.HTTP.Probes(g.MaxUses != nil)...)
+			hasHTTP = true
+			trial.Add(&g.HTTP, g.MaxUses != nil)
 		default:
 			findings = append(findings, checkGrant(ctx, action.Name, b.checker(g), send)...)
 		}

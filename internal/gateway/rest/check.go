@@ -3,24 +3,49 @@ package rest
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 )
 
-// maxProbes bounds the grants' requests that a check tries.
-const maxProbes = 5
+const (
+	// maxProbes bounds the grants' requests that a check tries, and maxProbeBytes what it reads of a reply.
+	maxProbes     = 5
+	maxProbeBytes = 64 << 10
+)
 
 // Trial is a protocol.Checker for all the HTTP grants of a backend, since they share one upstream and one secret.
 type Trial struct {
 	// Path is the backend's check_path. If it is set, nothing else is tried.
 	Path   string
 	Probes []protocol.Request
+	// limited holds the paths of the GETs that some grant limits.
+	limited []string
+}
+
+// Add takes in a grant. limited says that it has a max_uses of its own.
+func (t *Trial) Add(g *Grant, limited bool) {
+	t.Probes = append(t.Probes, g.Probes(limited)...)
+	for i, request := range g.All() {
+		if request.fixed.Method == http.MethodGet && (limited || g.limits(i)) {
+			paths, _ := request.renderPaths(Examples(request.action)) // Without examples there are none.
+			for _, path := range paths {
+				t.limited = append(t.limited, encodePath(path))
+			}
+		}
+	}
+}
+
+func (g *Grant) limits(request int) bool {
+	return g.Requests != nil && g.Requests[request].MaxUses != nil
 }
 
 // Probes returns requests that try the upstream and change nothing: each GET without a limit on its uses whose
@@ -28,7 +53,7 @@ type Trial struct {
 func (g *Grant) Probes(limited bool) (probes []protocol.Request) {
 	for i, request := range g.All() {
 		// Whoever limits a GET may know that it has an effect.
-		mayAct := limited || g.Requests != nil && g.Requests[i].MaxUses != nil
+		mayAct := limited || g.limits(i)
 		if request.GraphQL == nil && (request.fixed.Method != http.MethodGet || mayAct) {
 			continue
 		}
@@ -76,10 +101,21 @@ func (g *Request) probe() (protocol.Request, error) {
 // Check implements protocol.Checker. It finds nothing only if the upstream took the secret for a request that it
 // refuses without one: a page that anyone may read proves nothing.
 func (t Trial) Check(ctx context.Context, send protocol.Sender) []backends.Finding {
-	probes := append(slices.Clone(t.Probes[:min(len(t.Probes), maxProbes)]), protocol.Request{Method: http.MethodGet, Path: "/"})
+	mayAct := func(probe protocol.Request) bool {
+		return probe.Method == http.MethodGet && slices.Contains(t.limited, probe.Path)
+	}
+	probes := slices.DeleteFunc(slices.Clone(t.Probes), mayAct)
+	probes = probes[:min(len(probes), maxProbes)]
+	if root := (protocol.Request{Method: http.MethodGet, Path: "/"}); !mayAct(root) {
+		probes = append(probes, root)
+	}
 	if t.Path != "" {
 		path, query, _ := strings.Cut(t.Path, "?")
 		probes = []protocol.Request{{Method: http.MethodGet, Path: path, Query: query}}
+	}
+	if len(probes) == 0 {
+		return []backends.Finding{{Message: "the upstream was not tried, since a GET with max_uses may have an effect; " +
+			"set check_path to one that needs the secret and changes nothing, such as /user"}}
 	}
 	fatal := func(format string, args ...any) []backends.Finding {
 		return []backends.Finding{{Fatal: true, Message: fmt.Sprintf(format, args...)}}
@@ -87,7 +123,7 @@ func (t Trial) Check(ctx context.Context, send protocol.Sender) []backends.Findi
 	var seen []string
 	for _, probe := range probes {
 		line := probe.Method + " " + probe.Path
-		with, err := statusOf(ctx, send, probe)
+		with, answered, err := try(ctx, send, probe)
 		switch {
 		case err != nil:
 			return fatal("the upstream did not answer %s: %v; check upstream, and that the service runs", line, err)
@@ -99,12 +135,15 @@ func (t Trial) Check(ctx context.Context, send protocol.Sender) []backends.Findi
 			return fatal("%s got %d; check the secret and its rights, and check_path", line, with)
 		}
 		probe.Anonymous = true
-		without, err := statusOf(ctx, send, probe)
+		without, _, err := try(ctx, send, probe)
 		if err != nil {
 			return fatal("the upstream did not answer %s: %v; check upstream, and that the service runs", line, err)
 		}
-		if provesSecret(with, without) {
+		if answered && provesSecret(with, without) {
 			return nil
+		}
+		if !answered {
+			line += ", which gave no data,"
 		}
 		seen = append(seen, fmt.Sprintf("%s got %d with it and %d without", line, with, without))
 	}
@@ -123,11 +162,22 @@ func provesSecret(with, without int) bool {
 	return succeeded(with) && slices.Contains(refusals, without)
 }
 
-func statusOf(ctx context.Context, send protocol.Sender, probe protocol.Request) (int, error) {
+// try sends a probe. answered is false if that is GraphQL's and the reply has no data, which is how many of its servers
+// refuse a secret.
+func try(ctx context.Context, send protocol.Sender, probe protocol.Request) (status int, answered bool, err error) {
 	reply, err := send(ctx, probe)
 	if err != nil {
-		return 0, err
+		return 0, false, err
 	}
-	_ = reply.Body.Close() // Only the status matters.
-	return reply.StatusCode, nil
+	defer reply.Body.Close()
+	if probe.Body == nil {
+		return reply.StatusCode, true, nil
+	}
+	var result struct {
+		Data struct {
+			Type string `json:"__typename"`
+		} `json:"data"`
+	}
+	_ = json.UnmarshalRead(io.LimitReader(reply.Body, maxProbeBytes), &result) // What cannot be read has no data.
+	return reply.StatusCode, result.Data.Type != "", nil
 }
