@@ -181,3 +181,28 @@ func TestFreePartsCanBeListed(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestAnyCaseCannotTellItemsApartByCase(t *testing.T) {
+	g := compiled(t, `method: DELETE, path: "/{labels}", any_case: [labels]`)
+	_, err := g.Render(binding.Args{"labels": []any{"Bug", "bug"}})
+	expect.Error(t, err, "letter case")
+	_, err = g.Render(binding.Args{"labels": []any{"Bug", "docs"}})
+	expect.OK(t, err)
+}
+
+// The agent chooses the items of a list, and a path is matched under no limit but the rate of requests.
+func BenchmarkAPathAmongMany(b *testing.B) {
+	r := rule{PathEscapes: "/"}
+	for i := range 100 {
+		name := strings.Repeat("a/", 500) + fmt.Sprint(i)
+		r.Paths, r.AnyCase = append(r.Paths, "/"+name), append(r.AnyCase, name)
+	}
+	for name, path := range map[string]string{"last": r.Paths[99], "long": "/" + strings.Repeat("a", 60<<10)} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				_, _ = r.matchPath(path)
+			}
+		})
+	}
+}

@@ -181,9 +181,12 @@ func (r *rule) splitPath(escaped string) (granted, rest string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	slashesMayDiffer := strings.Contains(r.PathEscapes, "/")
+	slashesMayDiffer, plain := strings.Contains(r.PathEscapes, "/"), plainSlashes(written)
 	for _, granted := range r.Paths {
 		folder, path := strings.TrimSuffix(granted, "/"), written
+		if !startsInAnyCase(plain, plainSlashes(folder)) {
+			continue // What follows is dear, and a list argument gives many paths.
+		}
 		if slashesMayDiffer {
 			// This includes the slash before the rest: to some servers, a%2Fb is not below a.
 			path = withSlashesOf(folder+"/", path)
@@ -203,6 +206,10 @@ func (r *rule) splitPath(escaped string) (granted, rest string, err error) {
 	return "", "", fmt.Errorf("the path must be %.300s", strings.Join(r.Paths, " or "))
 }
 
+func startsInAnyCase(text, start string) bool {
+	return len(text) >= len(start) && strings.EqualFold(start, text[:len(start)])
+}
+
 // withSlashesOf returns path with its first slashes written as those of model are: plain or encoded.
 func withSlashesOf(model, path string) string {
 	var start strings.Builder
@@ -219,17 +226,19 @@ func withSlashesOf(model, path string) string {
 
 // withCaseOf returns path in the letter case of granted, wherever whole segments of that are one of AnyCase.
 func (r *rule) withCaseOf(granted, path string) string {
-	if len(r.AnyCase) == 0 || len(path) < len(granted) || !strings.EqualFold(granted, path[:len(granted)]) {
+	if len(r.AnyCase) == 0 || !startsInAnyCase(path, granted) {
 		return path
 	}
+	respelled, closed := []byte(path), granted+"/"
 	for _, value := range r.AnyCase {
 		for _, text := range []string{value, strings.ReplaceAll(value, "/", encodedSlash)} {
+			segments := "/" + text + "/"
 			for at := range len(granted) {
-				if granted[at] == '/' && strings.HasPrefix(granted[at+1:]+"/", text+"/") {
-					path = path[:at+1] + text + path[at+1+len(text):]
+				if granted[at] == '/' && strings.HasPrefix(closed[at:], segments) {
+					copy(respelled[at+1:], text)
 				}
 			}
 		}
 	}
-	return path
+	return string(respelled)
 }

@@ -2,6 +2,8 @@ package rest
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/jitissuer/jit-issuer/binding"
 )
@@ -42,7 +44,13 @@ func (g *Request) render(args binding.Args) (r rule, err error) {
 		return r, err
 	}
 	for _, name := range g.AnyCase {
-		r.AnyCase = append(r.AnyCase, args.Texts(name)...)
+		texts := args.Texts(name)
+		for i, text := range texts {
+			if slices.ContainsFunc(texts[:i], func(other string) bool { return strings.EqualFold(text, other) }) {
+				return r, fmt.Errorf("argument %s has items that differ only in letter case, so a request for one could reach the other", name)
+			}
+		}
+		r.AnyCase = append(r.AnyCase, texts...)
 	}
 	if g.body == nil {
 		return r, nil
