@@ -15,6 +15,12 @@ func (c *Config) takeTokenAsSecret(r *http.Request) (scheme, token string) {
 	} else {
 		token = strings.TrimPrefix(r.Header.Get(c.SecretHeader), c.scheme()+" ")
 	}
+	if user, password, ok := r.BasicAuth(); ok && strings.EqualFold(c.scheme(), "Basic") {
+		token = password
+		if strings.HasPrefix(user, httpPrefix) {
+			token = user
+		}
+	}
 	if !strings.HasPrefix(token, httpPrefix) || len(r.Header[c.SecretHeader]) > 1 {
 		return "", ""
 	}

@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"strings"
@@ -25,6 +26,21 @@ func TestAnSDKMaySendItsTokenWhereItsAPITakesTheKey(t *testing.T) {
 		get("gw_WRONG").is(t, 401, "invalid_token")
 		if seen := fmt.Sprint(u.take(), w.audit(t), w.Log()); strings.Contains(seen, lease.Token.Reveal()) {
 			t.Errorf("the token is in %s", seen)
+		}
+	}
+}
+
+func TestAnSDKMaySendItsTokenAsAUserOrAPassword(t *testing.T) {
+	u := startOpenUpstream(t, func(http.ResponseWriter, *http.Request) {})
+	for setting, status := range map[string]int{", secret_scheme: Basic": 200, "": 401} {
+		w := &world{Site: servertest.Start(t, options(u.URL, strings.Replace(inbox, "}]", setting+"}]", 1)+readThread))}
+		_, w.turn = w.Turn(t, nil)
+		lease := w.thread(t, "1")
+		token := lease.Token.Reveal()
+		for pair, want := range map[string]int{"me:" + token: status, token + ":": status, "me:gw_WRONG": 401} {
+			if got := send(t, lease, "GET /threads/1", "", "Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(pair))); got.status != want {
+				t.Errorf("with %q, %.6s got %d", setting, pair, got.status)
+			}
 		}
 	}
 }

@@ -4,6 +4,7 @@
 package signing
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -134,11 +136,34 @@ func (p *Proxy) listen() error {
 	return nil
 }
 
-// serve takes the secret after any scheme, since tools differ: GitHub's say token where others say Bearer.
+// takeSecret removes a proxy's secret from a request, and returns it. A tool puts it wherever its API takes a key: in
+// Basic auth, in any header after any scheme, or in the query.
+func takeSecret(r *http.Request) (found string) {
+	isSecret := func(text string) bool {
+		if !strings.HasPrefix(text, secretPrefix) {
+			return false
+		}
+		found = cmp.Or(found, text)
+		return true
+	}
+	if user, password, _ := r.BasicAuth(); isSecret(user) || isSecret(password) {
+		r.Header.Del("Authorization")
+	}
+	maps.DeleteFunc(r.Header, func(_ string, values []string) bool {
+		return slices.ContainsFunc(strings.Fields(strings.Join(values, " ")), isSecret)
+	})
+	r.URL.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(r.URL.RawQuery, "&"), func(pair string) bool {
+		_, value, _ := strings.Cut(pair, "=")
+		return isSecret(value)
+	}), "&")
+	return found
+}
+
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
-	_, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	r = r.Clone(r.Context())
+	given := takeSecret(r)
 	p.mu.Lock()
-	found, ok := p.routes[sha256.Sum256([]byte(strings.TrimSpace(given)))]
+	found, ok := p.routes[sha256.Sum256([]byte(given))]
 	p.mu.Unlock()
 	if !ok {
 		w.Header().Set("WWW-Authenticate", "Bearer")

@@ -62,3 +62,32 @@ func TestEachLeaseHasASecretOfItsOwn(t *testing.T) {
 	get(local, handed.Token, "send the ISSUER_ACCESS_TOKEN")
 	get(local, sibling.Token, "model a")
 }
+
+func TestAToolMaySendItsSecretWhereItsAPITakesTheKey(t *testing.T) {
+	_, turn := clienttest.Start(t).Turn(t, nil)
+	var proxy signing.Proxy
+	defer proxy.Close()
+	lease, err := turn.Acquire(t.Context(), client.Call{Action: "api.read"})
+	expect.OK(t, err)
+	handed, err := proxy.Front(lease)
+	expect.OK(t, err)
+	for name, place := range map[string]func(r *http.Request, token string){
+		"bare":     func(r *http.Request, token string) { r.Header.Set("Authorization", token) },
+		"header":   func(r *http.Request, token string) { r.Header.Set("X-Api-Key", token) },
+		"query":    func(r *http.Request, token string) { r.URL.RawQuery = "key=" + token },
+		"user":     func(r *http.Request, token string) { r.SetBasicAuth(token, "") },
+		"password": func(r *http.Request, token string) { r.SetBasicAuth("me", token) },
+	} {
+		for token, want := range map[string]int{handed.Token.Reveal(): http.StatusOK, "gw_LOCALWRONG": http.StatusUnauthorized} {
+			req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, handed.Connection["url"]+"/v1/models/a", nil)
+			expect.OK(t, err)
+			place(req, token)
+			resp, err := http.DefaultClient.Do(req)
+			expect.OK(t, err)
+			expect.OK(t, resp.Body.Close())
+			if resp.StatusCode != want {
+				t.Errorf("%s: got %d, want %d", name, resp.StatusCode, want)
+			}
+		}
+	}
+}
