@@ -75,13 +75,14 @@ func (a Args) Texts(name string) []string {
 	return texts
 }
 
-// String writes the arguments for a person: `key="a b" n=2`. It is one line. Texts that are long or have several lines
+// String writes the arguments for a person: `key="a b" n=2`. It is one line. Values that are long or have several lines
 // come last, so that they push no other argument out of sight.
 func (a Args) String() string {
+	const maxShortBytes = 100
 	var parts, long []string
 	for _, name := range slices.Sorted(maps.Keys(a)) {
 		value, _ := json.Marshal(a[name]) // What fails to encode shows as empty.
-		if s, _ := a[name].(string); len(s) > maxTextBytes || strings.Contains(s, "\n") {
+		if s, _ := a[name].(string); len(value) > maxShortBytes || strings.Contains(s, "\n") {
 			long = append(long, name+"="+string(value))
 		} else {
 			parts = append(parts, name+"="+string(value))

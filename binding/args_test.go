@@ -2,6 +2,7 @@ package binding
 
 import (
 	"encoding/json"
+	"strings"
 	"testing"
 )
 
@@ -42,5 +43,13 @@ func FuzzArgsFromJSON(f *testing.F) {
 func TestSeveralLinesAreShownLastAndAsOne(t *testing.T) {
 	if got, want := (Args{"body": "a\nrepo=\"x\"", "repo": "acme/api"}).String(), `repo="acme/api" body="a\nrepo=\"x\""`; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestALongArgumentHidesNoShortOne(t *testing.T) {
+	for _, body := range []string{strings.Repeat("x", 600), strings.Repeat("\t", 90)} {
+		if got := (Args{"body": body, "to": "eve"}).String(); !strings.HasPrefix(got, `to="eve" body=`) {
+			t.Errorf("got %.40s", got)
+		}
 	}
 }
