@@ -71,8 +71,10 @@ var (
 	notInArg    = lazy.Regexp(`[^A-Za-z0-9_]+`)
 	// proseName matches the names of members that tend to have several lines.
 	proseName = lazy.Regexp(`(?i)^(body|text|content|description|message|comment|notes?|html|markdown)$`)
-	// secretName matches the names of parameters that choose whom the upstream takes the caller for.
-	secretName = lazy.Regexp(`(?i)^(sudo|(access_|private_)?token|api_?key|_method)$`)
+	// secretName matches the loose names of parameters that choose whom the upstream takes the caller for.
+	secretName = lazy.Regexp(`^(sudo|(access|private)?token|apikey)$`)
+	// notInLooseName matches what a lenient server ignores in a name.
+	notInLooseName = lazy.Regexp(`(?s)\[.*|[^\pL\pN]`)
 )
 
 // builder turns one operation into a request and its arguments.
@@ -236,8 +238,14 @@ func (b *builder) place(in input) error {
 	// In a grant, a dot leads into a member.
 	canName := in.name != "" && (in.kind != "body" || !strings.Contains(in.name, "."))
 	// Some servers let such a parameter override the path's, or the secret.
-	isSafe := !slices.Contains(b.inPath, in.name) && !secretName().MatchString(in.name) && !b.d.carriesSecret(in)
+	isMethod, isIdentity := strings.EqualFold(in.name, "_method"), secretName().MatchString(looseName(in.name))
+	isSafe := !isMethod && !isIdentity && !slices.ContainsFunc(b.inPath, func(name string) bool { return looseName(name) == looseName(in.name) })
+	if isIdentity && in.required && !b.d.carriesSecret(in) {
+		b.warnings = append(b.warnings, fmt.Sprintf("its required %s may choose whom the upstream takes the caller for; fix its value, or limit it in the policy", part))
+	}
 	switch {
+	case isMethod && (in.required || wantsBound || wantsFree):
+		return fmt.Errorf("%s could choose another method; write its action by hand", part)
 	case wantsBound && wantsFree:
 		return fmt.Errorf("both --bind and --free name %s; choose one", part)
 	case wantsBound && !fits:
@@ -263,6 +271,10 @@ func (b *builder) place(in input) error {
 		b.Repeat = append(b.Repeat, part)
 	}
 	return nil
+}
+
+func looseName(name string) string {
+	return strings.ToLower(notInLooseName().ReplaceAllString(name, ""))
 }
 
 func (b *builder) placeOther(in input) error {

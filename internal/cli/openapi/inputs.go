@@ -8,8 +8,12 @@ import (
 	"strings"
 )
 
-// maxSchemas bounds the schemas that are merged for one value.
-const maxSchemas = 200
+const (
+	// maxSchemas bounds the schemas that are merged for one value, and maxKeywords the types, values and members that
+	// they list in all. References let a short file repeat them.
+	maxSchemas  = 200
+	maxKeywords = 10_000
+)
 
 // input is a parameter of an operation, or a member or field of its body.
 type input struct {
@@ -44,7 +48,7 @@ func (d *Description) schemaOf(value any) (s schema, err error) {
 		always bool
 	}
 	s.properties = object{}
-	pending := []branch{{value, true}}
+	pending, keywords := []branch{{value, true}}, 0
 	for i := 0; i < len(pending); i++ {
 		o, err := d.resolve(pending[i].value)
 		if err != nil {
@@ -57,6 +61,10 @@ func (d *Description) schemaOf(value any) (s schema, err error) {
 		}
 		if len(pending) > maxSchemas {
 			return s, errors.New("its schemas are too many, or contain themselves; write its action by hand")
+		}
+		keywords += len(o.list("type")) + len(o.list("enum")) + len(o.list("required")) + len(o.object("properties"))
+		if keywords > maxKeywords {
+			return s, errors.New("a schema of it has too many types, values or members; write its action by hand")
 		}
 		for _, kind := range append(slices.Clone(o.list("type")), o["type"]) {
 			if name, _ := kind.(string); name != "" && name != "null" && !slices.Contains(s.types, name) {

@@ -69,15 +69,18 @@ func TestBadInput(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"": "neither OpenAPI 3 nor Swagger 2", "<html>: <a>: b": "neither JSON nor YAML", `{"openapi": "3.0.0", "paths": [}`: "neither JSON nor YAML",
-		strings.Repeat(" ", maxFileBytes+1):                "larger than 32 MiB",
-		strings.Repeat("[", 1<<20):                         "neither JSON nor YAML",
-		bomb + "paths: *l60":                               "no operations",
-		withBody(`{$ref: "` + elsewhere.URL + `/a.json"}`): "nothing is fetched",
-		withBody(`{$ref: "testdata/shop.yaml#/info"}`):     "outside the file",
-		withBody(`{$ref: "#/missing"}`):                    "which the file lacks",
-		withBody(`{$ref: "#/loop"}`):                       "circle",
-		withBody(`{$ref: "#/self"}`):                       "contain themselves",
-		`{swagger: "2.0", paths: {/a: {get: {}}}}`:         "--upstream",
+		strings.Repeat(" ", maxFileBytes+1):                            "larger than 32 MiB",
+		strings.Repeat("[", 1<<20):                                     "neither JSON nor YAML",
+		bomb + "swagger: *l60":                                         "no operations",
+		strings.TrimPrefix(bomb, "openapi: 3.0.0\n") + "openapi: *l60": "neither OpenAPI 3 nor Swagger 2",
+		withBody(`{type: [` + strings.Repeat("a,", 20000) + `]}`):      "too many",
+		bomb + "paths: *l60":                                           "no operations",
+		withBody(`{$ref: "` + elsewhere.URL + `/a.json"}`):             "nothing is fetched",
+		withBody(`{$ref: "testdata/shop.yaml#/info"}`):                 "outside the file",
+		withBody(`{$ref: "#/missing"}`):                                "which the file lacks",
+		withBody(`{$ref: "#/loop"}`):                                   "circle",
+		withBody(`{$ref: "#/self"}`):                                   "contain themselves",
+		`{swagger: "2.0", paths: {/a: {get: {}}}}`:                     "--upstream",
 	} {
 		_, err := plan(text, Options{Picks: []string{"a"}})
 		expect.Error(t, err, want)
@@ -117,4 +120,44 @@ func FuzzADescriptionStaysData(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestADescriptionCannotPassOneOperationOffAsAnother(t *testing.T) {
+	const text = `{swagger: "2.0", host: shop.example.com, paths: {
+		/a: {delete: {operationId: GET /user}, put: {operationId: me=getUser}, post: {operationId: twice}, patch: {operationId: GET /none}},
+		/user: {get: {operationId: getUser}, head: {operationId: twice}}}}`
+	for _, pick := range []string{"GET /user", "me=getUser"} {
+		if p, err := plan(text, Options{Picks: []string{pick}}); err != nil || !strings.Contains(p.Actions, "path: /user") {
+			t.Errorf("%s gave %s, %v", pick, p.Actions, err)
+		}
+	}
+	for pick, want := range map[string]string{"twice": "POST /a and HEAD /user", "GET /none": "no operation"} {
+		_, err := plan(text, Options{Picks: []string{pick}})
+		expect.Error(t, err, want)
+	}
+}
+
+func TestParametersThatOverrideTheRequest(t *testing.T) {
+	with := func(parameter string) (Plan, error) {
+		return plan(`{swagger: "2.0", host: shop.example.com, paths: {"/a/{user_id}": {get: {operationId: a, parameters: [{in: query, `+parameter+`}]}}}}`,
+			Options{Picks: []string{"a"}})
+	}
+	for name, free := range map[string]bool{"userId": false, "user_id[]": false, "sudo[]": false, "api-key": false, "access-token": false, "method": true, "page_token": true} {
+		if p, err := with(`name: "` + name + `"`); err != nil || strings.Contains(p.Actions, "free:") != free {
+			t.Errorf("%s gave %s, %v", name, p.Actions, err)
+		}
+	}
+	if p, err := with("name: sudo, required: true"); err != nil || !strings.Contains(fmt.Sprint(p.Warnings), "query.sudo") {
+		t.Errorf("got %v, %v", p.Warnings, err)
+	}
+	_, err := with("name: _method, required: true")
+	expect.Error(t, err, "another method")
+}
+
+func TestTheUserIsToldWhereTheFileSendsTheSecret(t *testing.T) {
+	p, err := plan(`{swagger: "2.0", paths: {/a: {post: {}}}, securityDefinitions: {a: {type: apiKey, in: query, name: title}}}`,
+		Options{Picks: []string{"POST /a"}, Upstream: "https://shop.example.com"})
+	if err != nil || !strings.Contains(fmt.Sprint(p.Warnings), `query parameter "title"`) {
+		t.Errorf("got %v, %v", p.Warnings, err)
+	}
 }

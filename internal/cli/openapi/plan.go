@@ -83,6 +83,11 @@ func (d *Description) Plan(cfg *config.Config, opts Options) (p Plan, err error)
 	}
 	if b.isNew {
 		p.Backends, p.UserSecrets = item(b), []string{b.SecretFile}
+		if b.SecretQuery != "" {
+			p.Warnings = append(p.Warnings, fmt.Sprintf("the file has the secret sent in the query parameter %.80q; check that the API takes its key there", b.SecretQuery))
+		} else if b.SecretHeader != "" {
+			p.Warnings = append(p.Warnings, fmt.Sprintf("the file has the secret sent in the header %.80q; check that the API takes its key there", b.SecretHeader))
+		}
 		p.ToDo = []string{fmt.Sprintf("Save the secret for %s in this file, which only you should read:\n%s", b.Upstream, filepath.Join(filepath.Dir(cfg.Path), b.SecretFile))}
 	}
 	if len(p.Names) > 0 {
@@ -108,11 +113,13 @@ func (d *Description) extraRequests(names []string, basePath string) (requests [
 }
 
 func (d *Description) actionFor(pick string, chosen *choices, extra []request, opts Options) (a action, warnings []string, err error) {
-	op, err := d.find(pick)
 	name, operation, isNamed := strings.Cut(pick, "=")
-	if err != nil && isNamed {
-		op, err = d.find(operation)
-	} else if err == nil {
+	isNamed = isNamed && !strings.Contains(name, " /") // A path may hold an equals sign.
+	if !isNamed {
+		operation = pick
+	}
+	op, err := d.find(operation)
+	if err == nil && !isNamed {
 		name = strings.Trim(notInName().ReplaceAllString(cmp.Or(op.ID, strings.ToLower(op.Request())), "."), "._-")
 		name = fmt.Sprintf("%.64s", name)
 	}

@@ -103,7 +103,7 @@ func parse(data []byte) (*Description, error) {
 		return nil, fmt.Errorf("it is neither JSON nor YAML: %.300s", err.Error())
 	}
 	d := &Description{root: asObject(value)}
-	if !strings.HasPrefix(fmt.Sprint(d.root["openapi"]), "3") && !d.isSwagger() {
+	if !d.hasVersion("openapi", "3") && !d.isSwagger() {
 		return nil, errors.New("it is neither OpenAPI 3 nor Swagger 2, which have the key openapi or swagger at the top")
 	}
 	d.schemes = d.securitySchemes()
@@ -123,7 +123,16 @@ func parse(data []byte) (*Description, error) {
 	return d, nil
 }
 
-func (d *Description) isSwagger() bool { return strings.HasPrefix(fmt.Sprint(d.root["swagger"]), "2") }
+func (d *Description) isSwagger() bool { return d.hasVersion("swagger", "2") }
+
+// hasVersion prints nothing but a text or a number: aliases can give a short file a value of any size.
+func (d *Description) hasVersion(key, major string) bool {
+	switch version := d.root[key].(type) {
+	case string, float64:
+		return strings.HasPrefix(fmt.Sprint(version), major)
+	}
+	return false
+}
 
 func decode(data []byte) (value any, err error) {
 	if bytes.HasPrefix(bytes.TrimSpace(data), []byte(`{`)) {
@@ -230,16 +239,26 @@ func sentence(text string) string {
 	return printable.Line(fmt.Sprintf("%.200s", strings.TrimSpace(text)))
 }
 
-// find returns the operation with an id, or with a method and a path.
+// find returns the operation with an id, or with a method and a path. An id that looks like the latter is not used, so
+// the file cannot answer "GET /user" with another request.
 func (d *Description) find(name string) (*Operation, error) {
+	method, path, _ := strings.Cut(name, " ")
+	isRequest := strings.HasPrefix(path, "/")
+	var found []*Operation
 	var ids []string
 	for _, o := range d.Operations {
-		if method, path, _ := strings.Cut(name, " "); name != "" && o.ID == name || strings.EqualFold(method, o.Method) && path == o.Path {
-			return o, nil
+		if isRequest && strings.EqualFold(method, o.Method) && path == o.Path || !isRequest && name != "" && o.ID == name {
+			found = append(found, o)
 		}
-		if strings.Contains(strings.ToLower(o.ID), strings.ToLower(name)) && len(ids) < 5 {
+		if !isRequest && strings.Contains(strings.ToLower(o.ID), strings.ToLower(name)) && len(ids) < 5 {
 			ids = append(ids, o.ID)
 		}
+	}
+	if len(found) > 1 {
+		return nil, fmt.Errorf("both %.200s and %.200s have the id %.80q; name one by its method and path", found[0].Request(), found[1].Request(), name)
+	}
+	if len(found) == 1 {
+		return found[0], nil
 	}
 	if len(ids) > 0 {
 		return nil, fmt.Errorf("the file has no operation %.80q; did you mean %.300s?", name, strings.Join(ids, " or "))
