@@ -42,8 +42,7 @@ func TestAProtocolsCheckReachesGitAndNeverSeesTheSecret(t *testing.T) {
 	}))
 	defer forge.Close()
 	b := &Backend{config: Config{Upstream: forge.URL + "/api"}, transport: &http.Transport{}}
-	b.config.Git.URL = forge.URL + "/git"
-	got := checkGrant(t.Context(), "clone", echoChecker{Method: "GET", Path: "/a", BasicUser: "x"}, b.sender(secret.New("12345678")))
+	got := checkGrant(t.Context(), "clone", echoChecker{Method: "GET", Base: forge.URL + "/git", Path: "/a", BasicUser: "x"}, b.sender(secret.New("12345678")))
 	if len(got) != 1 || got[0] != (backends.Finding{Action: "clone", Message: "200 ******** /git/a x ********"}) {
 		t.Errorf("got %+v", got)
 	}

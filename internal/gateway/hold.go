@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"time"
@@ -65,7 +66,7 @@ func (b *pacedBody) Read(p []byte) (n int, _ error) {
 		b.err = errLockLost
 	}
 	b.slack = min(bodySlack, b.slack-time.Since(began)+time.Duration(n)*time.Second/bodyBytesPerSecond)
-	if b.err == io.EOF {
+	if errors.Is(b.err, io.EOF) {
 		// net/http now watches the connection, and would take the deadline for the agent's hanging up.
 		_ = b.control.SetReadDeadline(time.Time{})
 	}
