@@ -920,6 +920,7 @@ components:
             git_route:
               type: object
               description: Git is to reach the repositories below `forge` through the URL `gateway`.
+              additionalProperties: false
               required: [forge, gateway, repositories]
               properties:
                 forge: {type: string}
