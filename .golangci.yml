@@ -36,6 +36,8 @@ linters:
         # The gateway is a backend itself, and can wrap the github one.
         wiring:
           files: ["$all", "!$test", "!**/internal/test/**", "!**/internal/server/*.go", "!**/internal/gateway/**", "!**/backends/*/**"]
+          list-mode: lax
+          allow: [github.com/jitissuer/jit-issuer/internal/gateway/tool$]
           deny:
             - {pkg: github.com/jitissuer/jit-issuer/backends/, desc: only the wiring names a backend}
             - {pkg: github.com/jitissuer/jit-issuer/internal/gateway, desc: only the wiring names a backend}

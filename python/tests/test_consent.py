@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from conftest import Site
 
@@ -116,3 +117,26 @@ def test_a_front_end_polls_answers_and_withdraws(site: Site) -> None:
             call.result()
         with pytest.raises(Refused, match="cancelled already"):
             session.answer(question.id, Answer.ONCE)
+
+
+def test_a_question_about_an_mcp_tool_has_its_input(site: Site) -> None:
+    scope = [{"type": "api.browse", "ask": True}]
+    call = {"name": "api_browse", "arguments": {"to": "bob"}}
+    with (
+        Client(site.url, bearer=True) as client,
+        client.session(**site.identities(), task="a", scope=scope) as session,
+        ThreadPoolExecutor() as pool,
+    ):
+        token = session.turn().open().token.reveal()
+        reply = pool.submit(
+            httpx.post,
+            site.url + "/mcp",
+            json={"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call},
+            headers={"Authorization": f"Bearer {token}", "Accept": "application/json, text/event-stream"},
+            timeout=60,
+            trust_env=False,
+        )
+        [question] = session.questions(wait=60)
+        assert (question.tool, question.input) == ("api_browse", '{"to":"bob"}')
+        session.answer(question.id, Answer.NO)
+        assert "said no" in reply.result().text

@@ -27,6 +27,10 @@ export interface Question {
   grant: unknown;
   ttl: string;
   agent_says?: { command?: string; tool_call_id?: string };
+  /** Set for a call through the issuer's MCP server. */
+  tool?: string;
+  /** The JSON text that the agent wrote for that tool, such as SQL. A yes covers only this, so show all of it. */
+  input?: string;
   created_at: string;
   expires_at: string;
 }

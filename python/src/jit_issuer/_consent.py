@@ -22,7 +22,8 @@ class Question:
     """A call that waits for the principal's consent. `grant` is what its credential could really do, for `ttl`.
 
     The agent chose `args`, `call_id`, `command` and `tool_call_id`: escape them for display. Nothing
-    holds it to the last two.
+    holds it to the last two. `tool` is set for a call through the issuer's MCP server. `input` is then the JSON
+    text that the agent wrote for it, such as SQL. A yes covers only that input, so show all of it.
     """
 
     id: str
@@ -37,6 +38,8 @@ class Question:
     command: str
     tool_call_id: str
     expires_at: datetime
+    tool: str = ""
+    input: str = ""
 
     @classmethod
     def _read(cls, reply: Json) -> Self:
@@ -48,6 +51,8 @@ class Question:
             command=says.get("command", ""),
             tool_call_id=says.get("tool_call_id", ""),
             expires_at=datetime.fromisoformat(reply["expires_at"]),
+            tool=reply.get("tool", ""),
+            input=reply.get("input", ""),
         )
 
 
