@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,7 +15,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/creack/pty"
@@ -25,7 +25,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/test/docstest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/mcptest"
-	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 	"github.com/jitissuer/jit-issuer/internal/test/toolserver"
 )
@@ -93,15 +92,18 @@ func (l *laptop) holding(text string) (files []string) {
 	return files
 }
 
-// serve starts the user's issuer, and connects a client to it.
-func (l *laptop) serve() *mcptest.Client {
-	testenv.Start(l.t, l.command("serve"), syscall.SIGINT)
-	testenv.Eventually(l.t, "the issuer listens", func() error { return l.command("admin", "approvals").Run() })
-	api := apitest.On(l.t, &servertest.Site{URL: "http://" + l.addr})
-	token := func(role string) string { return strings.TrimSpace(l.issuer(0, "token "+role)) }
-	body := apitest.Object{"task": "a test", "principal_token": token("principal"), "agent_token": token("agent")}
-	session := api.Do(apitest.Holder{}, "POST", "/v1/sessions", body).Session(nil)
-	return mcptest.Connect(l.t, api.URL, api.OpenTurn(session, nil), mcptest.Newer, nil)
+// restartClient starts what the project's .mcp.json now names, with no issuer running and no PATH.
+func (l *laptop) restartClient() *mcptest.Client {
+	var config struct {
+		MCPServers map[string]struct {
+			Command string
+			Args    []string
+		}
+	}
+	expect.OK(l.t, json.Unmarshal([]byte(l.read("project/.mcp.json")), &config))
+	cmd := exec.Command(config.MCPServers["issuer"].Command, config.MCPServers["issuer"].Args...) //nolint:gosec // The import wrote it.
+	cmd.Dir, cmd.Env = l.project, l.env[1:]
+	return mcptest.Launch(l.t, cmd)
 }
 
 func TestImportMCPTakesOneCommand(t *testing.T) {
@@ -123,7 +125,7 @@ func TestImportMCPTakesOneCommand(t *testing.T) {
 	}
 	l.issuer(0, lines[0], "nothing was changed")
 
-	client := l.serve()
+	client := l.restartClient()
 	var want []string
 	for tool, err := range connectDirectly(t, up).Tools(t.Context(), nil) {
 		expect.OK(t, err)
