@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 )
 
 // harnessExit converts an error of package harness to one that carries its exit status. If the error reports a SIGINT,

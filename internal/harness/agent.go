@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
 	"github.com/jitissuer/jit-issuer/internal/harness/workspace"
 )

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/confine"
 )
 
 // environment is a program's variables. It may hold secrets, so never print one.

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/client"
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/egress"
 	"github.com/jitissuer/jit-issuer/internal/harness/signing"
 )

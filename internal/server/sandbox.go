@@ -6,7 +6,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/config"
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/confine"
 )
 
 func (u *upstream) fromCommand(x *expander) error {

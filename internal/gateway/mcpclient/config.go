@@ -20,8 +20,8 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
 	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )

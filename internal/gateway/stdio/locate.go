@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/confine"
 )
 
 var systemPATH = []string{"/usr/local/bin", "/usr/bin", "/bin", "/opt/homebrew/bin"}

@@ -1,6 +1,6 @@
 package workspace
 
-import "github.com/jitissuer/jit-issuer/internal/harness/confine"
+import "github.com/jitissuer/jit-issuer/internal/confine"
 
 // Guard applies the rules for defaults to paths that come from elsewhere, such as the user's settings for an agent.
 // It is not safe for concurrent use.

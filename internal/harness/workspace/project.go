@@ -10,7 +10,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/confine"
 )
 
 // topMarker is a file in a project's state folder, which records that the project was the top of a repository.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/confine"
 )
 
 // managers are the folders of version managers, with the parts of each that hold programs. A part that is a pattern

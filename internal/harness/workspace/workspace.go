@@ -12,7 +12,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/confine"
 )
 
 // Options describes the run so far.
