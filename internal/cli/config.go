@@ -43,7 +43,7 @@ func userConfig() string {
 }
 
 func exists(path string) bool {
-	_, err := os.Stat(path)
+	_, err := os.Stat(path) //nolint:gosec // The user names the file.
 	return err == nil
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/gateway"
+	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
 	"github.com/jitissuer/jit-issuer/internal/gateway/rest"
 	"github.com/jitissuer/jit-issuer/internal/test/docstest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
@@ -25,6 +26,7 @@ func TestTheDocs(t *testing.T) {
 	send(t, lease, "POST /threads/42/forward", `{"to":["legal@example.com"],"note":"See this."}`).is(t, 200, "")
 	for section, page := range map[any]docstest.Page{
 		&gateway.Config{}: page, &gateway.Grant{}: page, &rest.Grant{}: httpPage, &rest.Request{}: httpPage, &rest.Follow{}: httpPage,
+		&mcpclient.Grant{}: mcpPage,
 	} {
 		for field := range reflect.TypeOf(section).Elem().Fields() {
 			if key := field.Tag.Get("yaml"); key != "" && key != ",inline" && !strings.Contains(page.Text(t), "| `"+key+"` |") {

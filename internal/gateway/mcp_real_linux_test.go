@@ -143,7 +143,7 @@ func startRegistry(t *testing.T, modules string) string {
 	}))
 	url := "http://" + registry.Listener.Addr().String()
 	var lock struct{ Packages map[string]manifest }
-	text, err := os.ReadFile(filepath.Join(modules, ".package-lock.json"))
+	text, err := os.ReadFile(filepath.Clean(modules + "/.package-lock.json"))
 	expect.OK(t, errors.Join(err, json.Unmarshal(text, &lock)))
 	for path, m := range lock.Packages {
 		name := path[strings.LastIndex(path, "node_modules/")+len("node_modules/"):]

@@ -107,6 +107,12 @@ func TestOlderCommands(t *testing.T) {
 	expectCheck(t, newSite(t, withTools(overStdio("[no-such-program]", ""), "echo")), `there is no program "no-such-program"`)
 }
 
+func TestCommandGetsTheBackendsSecret(t *testing.T) {
+	t.Parallel()
+	backend := strings.NewReplacer("secret_env: {TOKEN: token}", "secret_variable: TOKEN", "mcp:", "secret_file: token, mcp:").Replace(overStdio(toolserverCommand(t, ""), ""))
+	startBehind(t, withTools(backend, "leak")).connect(t, "alice", mcptest.Newer).Call("leak", `{}`).OK("text " + strings.Repeat("*", len(toolserver.Secret)))
+}
+
 func TestServerIsConfined(t *testing.T) {
 	home, elsewhere, shown := t.TempDir(), t.TempDir(), t.TempDir()
 	command := toolserverCommand(t, "")

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -31,7 +32,7 @@ func (o older) Read(ctx context.Context) (jsonrpc.Message, error) {
 	message, err := o.Connection.Read(ctx)
 	request, _ := message.(*jsonrpc.Request)
 	switch {
-	case request == nil || request.Method != "server/discover" || o.manner == "":
+	case request == nil || request.Method != "server/discover" || !slices.Contains([]string{"old", "silent", "brittle"}, o.manner):
 		return message, err
 	case o.manner == "brittle":
 		return nil, errors.New("unknown method")
