@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/jitissuer/jit-issuer/internal/harness/confine"
+	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/test/apitest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
@@ -105,6 +105,12 @@ func TestOlderCommands(t *testing.T) {
 	}
 	expectCheck(t, newSite(t, withTools(overStdio(toolserverCommand(t, "crash"), ""), "echo")), "fatal: cannot list", "cannot sign in with *****")
 	expectCheck(t, newSite(t, withTools(overStdio("[no-such-program]", ""), "echo")), `there is no program "no-such-program"`)
+}
+
+func TestCommandGetsTheBackendsSecret(t *testing.T) {
+	t.Parallel()
+	backend := strings.NewReplacer("secret_env: {TOKEN: token}", "secret_variable: TOKEN", "mcp:", "secret_file: token, mcp:").Replace(overStdio(toolserverCommand(t, ""), ""))
+	startBehind(t, withTools(backend, "leak")).connect(t, "alice", mcptest.Newer).Call("leak", `{}`).OK("text " + strings.Repeat("*", len(toolserver.Secret)))
 }
 
 func TestServerIsConfined(t *testing.T) {
