@@ -59,14 +59,14 @@ func TestEveryMessageNeedsATurnTokenAndANewProof(t *testing.T) {
 		t.Errorf("%d calls ran", ran)
 	}
 
-	unbound := a.Do(apitest.Holder{}, http.MethodPost, "/v1/sessions", a.SessionBody(object{"agent_token": a.JWT("open:editor")})).Session(nil)
-	mcptest.Connect(t, a.URL, a.OpenTurn(unbound, nil), mcptest.Newer, nil).Call("note_read", `{"note":"7"}`).OK()
+	_, unbound := bearerTurn(a)
+	mcptest.Connect(t, a.URL, unbound, mcptest.Newer, nil).Call("note_read", `{"note":"7"}`).OK()
 }
 
 func TestMalformedMessages(t *testing.T) {
 	a, _ := start(t, servertest.Options{})
 	_, turn := turnOf(a, "")
-	post(a, turn, "\ufeff"+list+"\r\n").Want(http.StatusOK)
+	post(a, turn, "\r\n"+list+"\r\n").Want(http.StatusOK)
 	post(a, turn, "["+list+"]").Refused(http.StatusBadRequest, "invalid_request", "not a batch")
 	post(a, turn, `{}`).Refused(http.StatusBadRequest, "invalid_request")
 	post(a, turn, callOf("note_read", `{"note":"7","note":"8"}`)).Refused(http.StatusBadRequest, "invalid_request", "twice")

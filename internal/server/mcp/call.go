@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -15,7 +16,6 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
-	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/gateway/tool"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
@@ -103,11 +103,14 @@ func (s *Server) callTool(ctx context.Context, r *sdk.CallToolRequest) (*sdk.Cal
 // reply, so that the client, and not its model, hears of it.
 func (req *request) refuseAsHTTP(err error) {
 	req.stream.checked()
-	if why := refusal.Of(err); why != nil {
-		switch why.Reason {
-		case refusal.InvalidToken, refusal.InvalidProof, refusal.TurnEnded, refusal.SessionEnded, refusal.RateLimited:
-			req.stream.refuse(why)
-		}
+	why := refusal.Of(err)
+	switch {
+	case why == nil:
+	case slices.Contains([]refusal.Reason{refusal.InvalidToken, refusal.InvalidProof, refusal.TurnEnded, refusal.SessionEnded, refusal.RateLimited}, why.Reason):
+		req.stream.refuse(why)
+	case why.Excessive:
+		req.freeSlot()
+		_ = sleep.For(req.ctx, refusal.ExcessiveDelay) // A caller who has left needs no slowing down.
 	}
 }
 
@@ -133,8 +136,7 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 			if pending.Consent {
 				whose = "the user's consent"
 			}
-			waiting := &api.MCPWaiting{ApprovalID: pending.Approval, Consent: pending.Consent}
-			put(c.notices, notice{message: fmt.Sprintf("Waiting for %s (%s).", whose, pending.Approval), waiting: waiting})
+			put(c.notices, notice{message: fmt.Sprintf("Waiting for %s (%s).", whose, pending.Approval), waitsFor: pending})
 		},
 	})
 	if err != nil {
@@ -151,6 +153,9 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 	}
 	if stopped != nil {
 		cancelled = stopped
+	}
+	if result != nil {
+		result = withoutOwnMeta(result)
 	}
 	switch failed := err != nil || result.IsError; {
 	case failed && cancelled != nil:
