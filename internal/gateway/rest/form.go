@@ -30,10 +30,12 @@ const (
 )
 
 var (
-	fieldName    = lazy.Regexp(`^[\w.\[\]-]{1,100}$`)
-	errFieldName = errors.New("a field's name must be letters, digits, '_', '-', '.' and brackets")
-	errFileName  = errors.New(`must be one file's name, with no slash, backslash, quote, control character or percent escape`)
-	errNotForm   = errors.New("the body must be a well-formed form, each of whose parts has one name and no transfer encoding")
+	fieldName = lazy.Regexp(`^[\w.\[\]-]{1,100}$`)
+	// likeParameter matches what lenient servers read as a further parameter of a header, or decode as RFC 2047.
+	likeParameter = lazy.Regexp(`;.*=|=\?`)
+	errFieldName  = errors.New("a field's name must be letters, digits, '_', '-', '.' and brackets")
+	errFileName   = errors.New(`must be one file's name, with no slash, backslash, quote, control character, percent escape, "=?", or "=" after ";"`)
+	errNotForm    = errors.New("the body must be a well-formed form, each of whose parts has one name and no transfer encoding")
 )
 
 func isFieldName(name string) bool { return fieldName().MatchString(name) }
@@ -42,7 +44,7 @@ func isFieldName(name string) bool { return fieldName().MatchString(name) }
 func isFileName(name string) bool {
 	plain := norm.NFKC.String(name)
 	return utf8.ValidString(name) && len(name) <= 255 && strings.Trim(plain, ". ") != "" && !strings.ContainsAny(plain, `/\"`) &&
-		!strings.ContainsFunc(plain, unicode.IsControl) && !likeEscape().MatchString(plain)
+		!strings.ContainsFunc(plain, unicode.IsControl) && !likeEscape().MatchString(plain) && !likeParameter().MatchString(plain)
 }
 
 func (g *Request) compileForm() (err error) {
@@ -87,10 +89,9 @@ type file struct {
 	content   []byte
 }
 
-// matchForm is matchBody for a form. That goes upstream in the kind of encoding that it came in, but written anew, so
-// the upstream sees no part that the gateway did not. It sets the Content-Type in out.
-func (r *rule) matchForm(in request, out http.Header) ([]byte, error) {
-	f := form{url.Values{}, url.Values{}, map[string][]file{}}
+// formOf decodes a request's body.
+func formOf(in request) (f form, mediaType string, err error) {
+	f = form{url.Values{}, url.Values{}, map[string][]file{}}
 	mediaType, params, err := mime.ParseMediaType(strings.Join(in.header["Content-Type"], ","))
 	switch {
 	case len(in.body) == 0:
@@ -106,6 +107,13 @@ func (r *rule) matchForm(in request, out http.Header) ([]byte, error) {
 			err = errors.New("the form must not hold a semicolon or a broken escape")
 		}
 	}
+	return f, mediaType, err
+}
+
+// matchForm is matchBody for a form. That goes upstream in the kind of encoding that it came in, but written anew, so
+// the upstream sees no part that the gateway did not. It sets the Content-Type in out.
+func (r *rule) matchForm(in request, out http.Header) ([]byte, error) {
+	f, mediaType, err := formOf(in)
 	if err != nil {
 		return nil, err
 	}
