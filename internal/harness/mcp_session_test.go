@@ -133,6 +133,7 @@ func TestALoneDeveloperIsToldHowToApprove(t *testing.T) {
 			<-e.notices
 		}
 	}
+	u.sh(0, `curl -fsSL -b /dev/null "$(issuer admin console -c ~/'my config'/issuer.yaml | grep -o 'http://[^ ]*')"`, "<html")
 	expect.OK(t, e.Close())
 	u.sh(0, `echo 'approvals: {timeout: 1s}' >>~/'my config'/issuer.yaml`)
 	u.edit(mcptest.Newer, command).call("t_echo", `{}`, "(approval_expired)", "issuer admin approvals --config", "Never run those yourself")

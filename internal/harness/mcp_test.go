@@ -120,14 +120,17 @@ func TestMCPCompletesItsSessionHoweverTheClientGoes(t *testing.T) {
 
 func TestEditorsAndRunsShareAnIssuer(t *testing.T) {
 	t.Parallel()
-	u, _ := toolsUser(t)
+	u, server := toolsUser(t)
 	first := u.edit(mcptest.Newer, "issuer mcp")
 	first.call("t_echo", `{}`, "ok: ")
 	second, run := u.edit(mcptest.Older, "issuer mcp"), u.edit(mcptest.Newer, "issuer run -- issuer mcp")
 	second.call("t_echo", `{}`, "ok: ")
 	first.signal(syscall.SIGSTOP) // As Ctrl-Z stops a client with its servers.
 	run.call("t_echo", `{}`, "ok: ")
+	running := second.start(t.Context(), "t_hang", `{}`, nil)
+	receive(t, server.Hanging)
 	first.signal(syscall.SIGKILL)
+	wantIn(t, receive(t, running), "error: ", "(unavailable)")
 	_ = first.Close() // It returns when the process that served has gone.
 	second.call("t_echo", `{}`, "ok: ")
 	expect.OK(t, second.Close())
