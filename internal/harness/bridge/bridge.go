@@ -19,7 +19,6 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jitissuer/jit-issuer/client"
-	"github.com/jitissuer/jit-issuer/internal/api"
 )
 
 const (
@@ -46,7 +45,11 @@ type Notice struct {
 	Progress, Total float64
 	Message         string
 	// Waiting has no id unless the call waits for a person.
-	Waiting api.MCPWaiting
+	Waiting struct {
+		ApprovalID string `json:"approval_id"`
+		// Consent is true for a question to the principal, and false for a policy's approval.
+		Consent bool `json:"consent"`
+	}
 }
 
 // SendFunc is [Endpoint.Send] in whichever turn is live. It calls tell one notice at a time, and not after it returns.

@@ -26,6 +26,8 @@ const (
 	// drainWait lets the end of a reply be read after its result, so that the connection can be used again.
 	drainWait       = time.Second
 	maxRefusalBytes = 64 << 10
+	// waitingKey is the member of a notice's _meta that says what its call waits for. No tool can write it, unlike the message.
+	waitingKey = "jit-issuer/waiting"
 )
 
 // Endpoint is an issuer's POST /mcp.
@@ -92,7 +94,7 @@ func (p *signedPost) exchange(ctx context.Context, req Request, tell func(Notice
 				Meta map[string]json.RawMessage `json:"_meta"`
 			}
 			if message.Method == "notifications/progress" && json.Unmarshal(message.Params, &progress) == nil {
-				_ = json.Unmarshal(progress.Meta[api.MCPWaitingKey], &progress.Waiting) // Most notices have none.
+				_ = json.Unmarshal(progress.Meta[waitingKey], &progress.Waiting) // Most notices have none.
 				tell(progress.Notice)
 			}
 			continue
