@@ -168,8 +168,8 @@ Out: {required: [id], properties: {id: {}}}
 
 func TestConfigBreaksAreCaught(t *testing.T) {
 	judge(t, string(config.Schema(server.Drivers())), func(text string) surface { return keysOf(t, text) },
-		edit{`"idle_timeout":`, `"idle":`, "gone: config.sessions.idle_timeout"},
+		edit{`"max_depth":`, `"depth":`, "gone: config.sessions.max_depth"},
 		edit{`"token_role":`, `"role":`, "gone: config.backends[](vault).token_role"},
-		edit{`"idle_timeout":`, `"more": {}, "idle_timeout":`, ""},
+		edit{`"max_depth":`, `"more": {}, "max_depth":`, ""},
 	)
 }
