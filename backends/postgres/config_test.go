@@ -1,15 +1,6 @@
 package postgres
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
-	"fmt"
-	"net"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -68,7 +59,7 @@ func TestValidate(t *testing.T) {
 func TestTLSAndNoPasswordInTheLog(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, testenv.StartPostgres(t, "logging_collector=on", "log_filename=all.log"), shop, allOrders(t))
-	s.config.CAFile = serveTLS(t, s)
+	s.config.CAFile = setting.File(s.ServeTLS(t))
 	s.Exec(t, "postgres", "ALTER ROLE "+string(s.config.account)+" SET log_statement = 'all'")
 	s.config.URL += "?sslmode=verify-full"
 	cred := issue(t, open(t, s.config), allOrders(t), nil)
@@ -89,25 +80,4 @@ func TestTLSAndNoPasswordInTheLog(t *testing.T) {
 	s.config.PasswordFile += ".missing"
 	_, err = s.config.Open(t.Context(), backendtest.Env(t, time.Now))
 	expect.Error(t, err, "password_file")
-}
-
-// serveTLS restarts the server with a certificate for loopback, and returns its file.
-func serveTLS(t *testing.T, s *site) setting.File {
-	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	expect.OK(t, err)
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
-	expect.OK(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	expect.OK(t, err)
-	data := ask[string](t, s, "SHOW data_directory")
-	for name, block := range map[string]*pem.Block{"server.crt": {Type: "CERTIFICATE", Bytes: cert}, "server.key": {Type: "PRIVATE KEY", Bytes: key}} {
-		// The server writes them, so that it owns them.
-		s.Exec(t, "postgres", fmt.Sprintf("COPY (SELECT string_to_table('%s', E'\\n')) TO '%s'", pem.EncodeToMemory(block), filepath.Join(data, name)))
-		expect.OK(t, os.Chmod(filepath.Join(data, name), 0o600))
-	}
-	s.Exec(t, "postgres", "ALTER SYSTEM SET ssl = on")
-	s.Stop()
-	s.Start()
-	return setting.File(filepath.Join(data, "server.crt"))
 }
