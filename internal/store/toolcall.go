@@ -28,7 +28,7 @@ type approvalFields Approval
 // finds that the grant has changed.
 type storedApproval struct {
 	approvalFields
-	ToolGrant json.RawMessage `json:"tool_grant,omitempty"`
+	ToolGrant json.RawMessage `json:"tool_grant,omitzero"`
 }
 
 // MarshalJSONTo implements json.MarshalerTo.
