@@ -34,6 +34,25 @@ func Members(input string) (members []Member) {
 	return members
 }
 
+// ShortestFirst returns a tool call's input as JSON with its members in the order of Members, for a place that cuts it.
+func ShortestFirst(input string) string {
+	var members []string
+	for _, m := range Members(input) {
+		if m.IsText {
+			m.Value = quote(m.Value)
+		}
+		members = append(members, quote(m.Name)+":"+m.Value)
+	}
+	return "{" + strings.Join(members, ",") + "}"
+}
+
+func quote(text string) string {
+	quoted, _ := jsontext.AppendQuote(nil, text) // It was decoded from JSON.
+	return string(quoted)
+}
+
+var breakAfterReturns = strings.NewReplacer("\r\n", "\r\n", "\r", "\r\n")
+
 // Input returns all of a tool call's input as printable lines. Each line of a value starts with a mark, so that none
 // can pass for a name or for the program's own words: '|' for text, and '=' for other JSON. If wrap is not nil, it
 // breaks a printable line into several, of which the later ones are indented.
@@ -48,14 +67,13 @@ func Input(input string, wrap func(line string) []string) (lines []string) {
 		}
 	}
 	for _, m := range Members(input) {
-		name, _ := jsontext.AppendQuote(nil, m.Name) // It was decoded from JSON.
-		add("", "  ", string(name)+":")
+		add("", "  ", quote(m.Name)+":")
 		if !m.IsText {
 			add("= ", "  ", m.Value)
 			continue
 		}
-		// Only a real line break gets a mark, since it may end a comment.
-		for line := range strings.SplitSeq(m.Value, "\n") {
+		// Only a real line break gets a mark, since it may end a comment. So may a carriage return by itself.
+		for line := range strings.SplitSeq(breakAfterReturns.Replace(m.Value), "\n") {
 			add("| ", "  ", line)
 		}
 	}

@@ -43,3 +43,15 @@ func FuzzNothingStaysHidden(f *testing.F) {
 		}
 	})
 }
+
+func TestInputMarksEveryLineBreak(t *testing.T) {
+	// PostgreSQL ends a comment at a carriage return too.
+	got := strings.Join(Input(`{"sql":"a -- b\rc -- d\\re\r\nf\n"}`, nil), "\n")
+	if want := `"sql":
+| a -- b\r
+| c -- d\re\r
+| f
+| `; got != want {
+		t.Errorf("the lines are\n%s", got)
+	}
+}

@@ -44,6 +44,10 @@ type field struct {
 
 // layout returns no more rows than fit the screen. The last is where the person types.
 func (p *prompt) layout(screen size) []row {
+	if p.screen != (size{}) && p.screen != screen {
+		p.page = 0 // The parts are now others, so going on from the same one would skip some lines.
+	}
+	p.screen = screen
 	if !screen.fitsQuestion() {
 		lines := wrap(max(screen.columns-1, 2), "issuer: enlarge the window to see a question, or press n to refuse.")
 		var rows []row

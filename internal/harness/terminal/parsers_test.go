@@ -211,3 +211,17 @@ func TestTheCodeIsShownOnlyAfterAllOfTheInput(t *testing.T) {
 		}
 	}
 }
+
+func TestAResizeSkipsNoneOfTheInput(t *testing.T) {
+	input, _ := json.Marshal(map[string]any{"sql": strings.Repeat("line\n", 60)})
+	for _, before := range []size{{minColumns, minRows}, {20, 5}} {
+		p := prompt{Question: Question{Call: "orders.read", Grant: `{"role":"r"}`, Input: string(input)}, code: "123"}
+		for range 6 {
+			p.layout(before)
+			p.press(key{kind: keyTab})
+		}
+		if shown := fmt.Sprint(p.layout(size{80, 24})); strings.Contains(shown, "y123") || !strings.Contains(shown, "part 1 of") {
+			t.Errorf("after %v the screen has %s", before, shown)
+		}
+	}
+}

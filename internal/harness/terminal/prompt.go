@@ -18,8 +18,9 @@ type prompt struct {
 	Question
 	code, typed string
 	wrongTries  int
-	// page counts the presses of Tab.
-	page int
+	// page counts the presses of Tab since the screen got its size.
+	page   int
+	screen size
 }
 
 // reset clears what was typed, and picks another code.

@@ -15,13 +15,15 @@ import (
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
 // templateFuncs are the functions that templates may call. A template must print all untrusted text with text, lines
 // or brief.
 var templateFuncs = template.FuncMap{
-	"text": safeHTML, "lines": safeLines, "brief": shortSafeHTML, "json": prettyJSON, "args": argsLine, "value": argValue, "limit": limitLine,
+	"text": safeHTML, "lines": safeLines, "brief": shortSafeHTML, "json": prettyJSON, "args": argsForList, "value": argValue, "limit": limitLine,
+	"input": printable.ShortestFirst,
 	"stamp": formatTime, "relative": relativeTime, "span": formatDuration, "count": count, "number": number, "words": reasonInWords,
 	"seconds":    func(s float64) string { return formatDuration(time.Duration(s * float64(time.Second))) },
 	"leaseBadge": leaseBadge, "approvalBadge": approvalBadge, "eventTone": eventTone,
@@ -107,12 +109,22 @@ func argValue(value any) string {
 	return fmt.Sprint(value)
 }
 
-func argsLine(args binding.Args) string {
-	var parts []string
+func argsLine(args binding.Args) string { return strings.Join(argParts(args), " ") }
+
+// argsForList is argsLine for a list. If that will cut it, the shortest come first, so that a long one hides no other.
+func argsForList(args binding.Args) string {
+	parts := argParts(args)
+	if len(strings.Join(parts, " ")) > shortTextRunes {
+		slices.SortStableFunc(parts, func(a, b string) int { return len(a) - len(b) })
+	}
+	return strings.Join(parts, " ")
+}
+
+func argParts(args binding.Args) (parts []string) {
 	for _, name := range slices.Sorted(maps.Keys(args)) {
 		parts = append(parts, name+"="+argValue(args[name]))
 	}
-	return strings.Join(parts, " ")
+	return parts
 }
 
 func limitLine(l binding.Limit) string {

@@ -48,15 +48,16 @@ actions: [{name: mail.send, backend: inbox, grant: {method: POST, path: /mail, f
 	a := apitest.On(t, s.Site)
 	long := strings.Repeat("word ", 5000)
 	c := mcptest.Connect(t, s.URL, a.OpenTurn(a.OpenSession(nil), nil), mcptest.Newer, nil)
-	sent := c.Start("mail_send", `{"text":"Hi,\n<script>\u202e`+long+`end","cc":["eve"]}`)
+	sent := c.Start("mail_send", `{"text":"Hi,\n<script>\u202e -- \rDROP `+long+`end","cc":["eve"]}`)
 	var id string
 	mcptest.Eventually(t, "the call waits", func() bool {
 		id = a.Do(a.Root(), http.MethodGet, "/v1/admin/approvals", nil).Text("approvals.0.id")
 		return id != ""
 	})
 	v := s.onHost(t)
+	v.get("/console/approvals").wants(http.StatusOK, `{"cc":["eve"],"text":"Hi,`)
 	page := v.get("/console/approvals/"+id).wants(http.StatusOK, "Hi,↵", long+"end", `["eve"]`, "characters that do not show", "The agent does not get it")
-	if strings.Contains(page.body, "<script>") || strings.Contains(page.body, "\u202e") {
+	if strings.Contains(page.body, "<script>") || strings.Contains(page.body, "\u202e") || !strings.Contains(page.body, "<br>DROP") {
 		t.Errorf("the page is %.6000s", page.body)
 	}
 	v.post("/console/approvals/"+id, "decision", "deny").wants(http.StatusOK, "Denied by")
@@ -66,4 +67,16 @@ actions: [{name: mail.send, backend: inbox, grant: {method: POST, path: /mail, f
 	if tool := rows[1][slices.Index(rows[0], "tool")]; tool != "mail_send" {
 		t.Errorf("the CSV has %q", rows[1])
 	}
+}
+
+func TestALongArgumentPushesNoOtherOutOfSight(t *testing.T) {
+	s := start(t, servertest.Options{Policy: "@approval " + servertest.PermitAll})
+	_, turn := s.Turn(t, nil)
+	id, outcome := s.ask(t, turn, client.Call{Action: "thread.forward", Args: client.Args{"thread": strings.Repeat("x", 900), "to": "eve"}})
+	v := s.onHost(t)
+	v.get("/console/approvals").wants(http.StatusOK, `to="eve" thread="xxx`)
+	v.get("/console/audit").wants(http.StatusOK, `to="eve" thread="xxx`)
+	v.post("/console/approvals/"+id, "decision", "approve").wants(http.StatusOK, "Approved by")
+	_, err := outcome()
+	check(t, err)
 }

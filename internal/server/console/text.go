@@ -31,7 +31,8 @@ func safeHTML(s string) template.HTML {
 func safeLines(s string) template.HTML {
 	var lines []string
 	for line := range strings.SplitSeq(strings.ReplaceAll(s, "\r\n", "\n"), "\n") {
-		lines = append(lines, string(safeHTML(line)))
+		// A carriage return by itself may end a comment, as a line break does.
+		lines = append(lines, strings.ReplaceAll(string(safeHTML(line)), "U+000D</mark>", "U+000D</mark><br>"))
 	}
 	return template.HTML(strings.Join(lines, `<mark title="A line break">↵</mark><br>`)) //nolint:gosec // Every line was escaped.
 }

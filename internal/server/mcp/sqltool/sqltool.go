@@ -87,6 +87,10 @@ func (r Runner) Run(ctx context.Context, call tool.Call) (*mcp.CallToolResult, e
 	if json.Unmarshal(call.Input, &input) != nil || strings.TrimSpace(input.SQL) == "" || strings.ContainsRune(input.SQL, 0) {
 		return nil, refusal.New(refusal.InvalidDetails, "sql must be the text of one statement, with no NUL character.")
 	}
+	// It ends a comment in PostgreSQL and not in MySQL, so whoever read the statement could not tell what would run.
+	if strings.Count(input.SQL, "\r") != strings.Count(input.SQL, "\r\n") {
+		return nil, refusal.New(refusal.InvalidDetails, "sql has a carriage return with no line feed after it; end lines with line feeds.")
+	}
 	engine := cmp.Or(call.Connection["engine"], database.Postgres)
 	query := map[string]func(context.Context, login, string, *table) error{
 		database.Postgres: queryPostgres, database.MySQL: queryMySQL, database.MariaDB: queryMySQL,

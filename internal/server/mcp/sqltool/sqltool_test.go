@@ -186,8 +186,9 @@ func testPostgres(t *testing.T, site *servertest.Site) {
 	c.Call("crm_write", sql("COPY notes FROM STDIN")).Failed("use SELECT or INSERT")
 	c.Call("crm_write", sql("INSERT INTO notes VALUES (1), (1)")).Failed("duplicate key") // It fails only at the commit.
 	c.Call("crm_write", sql("INSERT INTO notes VALUES (0)")).OK(`"rows_affected":1`)
-	c.Call("crm_write", sql("INSERT INTO notes SELECT generate_series(1, 2000) RETURNING id")).OK("Only the first 1000 rows")
-	c.Call("crm_write", sql("SELECT count(*) FROM notes")).OK("[[2001]]")
+	c.Call("crm_write", sql("INSERT INTO notes SELECT generate_series(1, 2000) RETURNING id")).OK("Only the first 1000 rows", "carried out whole")
+	c.Call("crm_write", sql("INSERT INTO notes VALUES (-1) -- \r, (-2)")).Failed("carriage return")
+	c.Call("crm_write", sql("SELECT count(*) -- all\r\nFROM notes")).OK("[[2001]]")
 
 	for name, value := range map[string]string{"PGOPTIONS": "-c app.key=the-issuers", "PGTZ": "Asia/Tokyo", "PGAPPNAME": "the-issuers", "PGCHANNELBINDING": "require"} {
 		t.Setenv(name, value)

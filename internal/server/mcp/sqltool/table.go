@@ -84,7 +84,8 @@ func (t *table) addRow(values [][]byte) {
 	t.full = err != nil || len(t.Rows) == maxRows || t.bytes+size > maxResultBytes
 	if t.full {
 		t.Truncated = fmt.Sprintf("Only the first %d rows are here, since a result holds %d rows and %d KiB at most; "+
-			"select less, or page with LIMIT and OFFSET.", len(t.Rows), maxRows, maxResultBytes>>10)
+			"select less, or page with LIMIT and OFFSET. An INSERT, UPDATE or DELETE was carried out whole, so do not repeat one.",
+			len(t.Rows), maxRows, maxResultBytes>>10)
 		return
 	}
 	t.Rows, t.bytes = append(t.Rows, encoded), t.bytes+size
