@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/claim"
@@ -38,7 +39,9 @@ type Ask struct {
 
 	// BeginToolCall sets these. recordedInput is cut, and without its obvious secrets.
 	recordedInput string
+	inputIsCut    bool
 	tool          store.ToolCall
+	toolAction    *backends.Action
 	contained     bool
 }
 
@@ -228,6 +231,9 @@ func (c *change) checkRequest(req *callRequest, kinds ...binding.Kind) (sessionL
 		if err := c.fillFromClaims(lineage[0], req); err != nil {
 			return nil, nil, err
 		}
+	}
+	if err := req.checkToolAction(); err != nil {
+		return nil, nil, err
 	}
 	existing, err := nilIfNotFound(c.tx.LeaseOfCall(req.key))
 	return lineage, existing, cmp.Or(err, c.stopIfFenced(existing, ownReach))

@@ -1,6 +1,7 @@
 package issuer
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -12,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
@@ -34,6 +36,8 @@ const (
 // ToolCall is a call that the issuer's MCP server carries out itself.
 type ToolCall struct {
 	Name string
+	// Action is what the caller would carry out. The call is refused if a reload has changed it.
+	Action backends.Action
 	// Input is the call's free parts, as the text of a JSON object. A person's yes covers exactly this text.
 	Input string
 	// Contained says that the backend's Issue has no effect and does no I/O, so that the credential is dead once the
@@ -49,8 +53,9 @@ func (i *Issuer) BeginToolCall(ctx context.Context, caller Caller, ask Ask, tool
 	hash := sha256.Sum256([]byte(tool.Input))
 	ask.CallID = "mcp-" + strings.ToLower(rand.Text())
 	ask.tool, ask.contained = store.ToolCall{Name: tool.Name, Input: tool.Input, InputHash: hex.EncodeToString(hash[:])}, tool.Contained
+	ask.toolAction = &tool.Action
 	if !i.opts.OmitCommands && tool.Input != "{}" {
-		ask.recordedInput = cutText(redact(cutText(tool.Input, audit.MaxInputBytes)), audit.MaxInputBytes)
+		ask.recordedInput, ask.inputIsCut = inputForRecord(tool.Input)
 	}
 	for {
 		waited := false
@@ -114,9 +119,36 @@ func (i *Issuer) abandonToolCall(ctx context.Context, caller Caller, ask Ask) {
 // describeTool adds a tool call, if ask is one, to the record of its decision.
 func (c *change) describeTool(ask Ask) {
 	c.summary.Tool, c.summary.InputHash, c.summary.Input = ask.tool.Name, ask.tool.InputHash, ask.recordedInput
-	if ask.recordedInput != "" && len(ask.tool.Input) > audit.MaxInputBytes {
+	if ask.inputIsCut {
 		c.summary.InputBytes = len(ask.tool.Input)
 	}
+}
+
+// inputForRecord returns as much of an input as a record holds, without its obvious secrets.
+func inputForRecord(input string) (recorded string, isCut bool) {
+	const most = audit.MaxInputBytes
+	if len(input) <= most {
+		if whole := redact(input); len(whole) <= most {
+			return whole, false
+		}
+	}
+	return cutText(redact(cutText(printable.ShortestFirst(input), most)), most), true
+}
+
+// checkToolAction refuses a tool call whose runner would carry out another action than the one that is being decided.
+func (req *callRequest) checkToolAction() error {
+	held := req.ask.toolAction
+	if held == nil {
+		return nil
+	}
+	args, err := held.Canonical(req.call.Args)
+	if err == nil && held.Backend == req.action.Backend {
+		// Arguments that fit neither grant are refused later, with the reason.
+		if grant, _ := held.Grant.Render(args); bytes.Equal(grant, req.grant) {
+			return nil
+		}
+	}
+	return refusal.New(refusal.InvalidDetails, "The tool has changed since the call was made, so nothing ran; list the tools again.")
 }
 
 func cutText(text string, most int) string {
@@ -146,6 +178,9 @@ func (i *Issuer) Confirm(ctx context.Context, caller Caller) error {
 	})
 	return cmp.Or(err, ended)
 }
+
+// CountStored charges the caller's agent for bytes that the MCP server has put into the store for it.
+func (i *Issuer) CountStored(caller Caller, size int) { i.budgets.settle(payerOf(caller), size, false) }
 
 // RefuseToolCall records a call that cannot be made as it was written. It returns why, unless the caller is refused first.
 func (i *Issuer) RefuseToolCall(ctx context.Context, caller Caller, tool string, why *refusal.Error) error {

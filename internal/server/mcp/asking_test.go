@@ -190,6 +190,24 @@ func TestInputIsShownWholeAndRecordedInPart(t *testing.T) {
 	}
 }
 
+func TestARecordLosesNoShortPartAndSaysWhenItIsCut(t *testing.T) {
+	a, _ := start(t, servertest.Options{YAML: notes + "  - {name: note.mirrored, backend: notes}\n"})
+	recordOf := func(input string) audit.Record {
+		_, turn := turnOf(a, "")
+		mcptest.Connect(t, a.URL, turn, mcptest.Newer, nil).Call("note_mirrored", input).OK()
+		return records(t, a, turn.Session, audit.LeaseIssued)[0]
+	}
+	long := recordOf(fmt.Sprintf(`{"body":"%s","subject":"%s","to":"eve","cc":"bob"}`, strings.Repeat("x", 3000), strings.Repeat("y", 200)))
+	if !strings.HasPrefix(long.Input, `{"cc":"bob","to":"eve","subject":"yyy`) {
+		t.Errorf("the record has %.60s", long.Input)
+	}
+	// This input fits a record until its secrets are replaced.
+	grows := `{"text":"` + strings.Repeat("password=a ", 180) + `the end"}`
+	if grown := recordOf(grows); grown.InputBytes != len(grows) {
+		t.Errorf("a record that ends in %q says that it is cut from %d bytes", grown.Input[len(grown.Input)-20:], grown.InputBytes)
+	}
+}
+
 func TestAWaitingCallIsNeverSilent(t *testing.T) {
 	t.Parallel()
 	a, _ := start(t, servertest.Options{})

@@ -133,7 +133,7 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 	contained := cheap != nil && cheap.Contained()
 	decided := sync.OnceFunc(func() { close(c.decided) })
 	issued, err := c.begin(issuer.Ask{Call: binding.Call{Type: c.action.Name, Args: c.args}, ToolCallID: toolCallID}, issuer.ToolCall{
-		Name: c.tool, Input: string(c.input), Contained: contained,
+		Name: c.tool, Action: c.action, Input: string(c.input), Contained: contained,
 		Waiting: func(pending *refusal.Error) {
 			decided()
 			whose := "a person's approval"

@@ -2,6 +2,7 @@ package mcp_test
 
 import (
 	"context"
+	"encoding/json"
 	"maps"
 	"net/http"
 	"slices"
@@ -99,4 +100,56 @@ func TestProgressAndQuestions(t *testing.T) {
 
 		mcptest.Connect(t, a.URL, turn, version, nil).Call("note_read", `{"note":"7","do":"ask"}`).Failed("does not offer form elicitation")
 	})
+}
+
+func TestAQuestionByURLGoesOnlyToAClientThatOffersIt(t *testing.T) {
+	site, _ := start(t, servertest.Options{})
+	for _, version := range []string{"2025-11-25", mcptest.Newer} {
+		t.Run(version, func(t *testing.T) {
+			a := apitest.On(t, site.Site)
+			_, turn := turnOf(a, "")
+			asked := make(chan *sdk.ElicitParams, 4)
+			connect := func(modes sdk.ElicitationCapabilities) *mcptest.Client {
+				return mcptest.Connect(t, a.URL, turn, version, &sdk.ClientOptions{
+					Capabilities: &sdk.ClientCapabilities{Elicitation: &modes},
+					ElicitationHandler: func(_ context.Context, r *sdk.ElicitRequest) (*sdk.ElicitResult, error) {
+						asked <- r.Params
+						return &sdk.ElicitResult{Action: "accept"}, nil
+					},
+				})
+			}
+			const visit = `{"note":"7","do":"visit"}`
+			byURL := connect(sdk.ElicitationCapabilities{URL: &sdk.URLElicitationCapabilities{}})
+			byURL.Call("note_read", visit).OK("visit:accept")
+			byURL.Call("note_read", `{"note":"7","do":"ask"}`).Failed("does not offer form elicitation")
+			connect(sdk.ElicitationCapabilities{Form: &sdk.FormElicitationCapabilities{}}).Call("note_read", visit).Failed("does not offer url elicitation")
+			if len(asked) != 1 {
+				t.Fatalf("%d questions were put", len(asked))
+			}
+			if q := <-asked; q.Mode != "url" || q.URL != "https://notes.example.com/sign-in" || q.ElicitationID == "" {
+				t.Errorf("the question is %+v", q)
+			}
+		})
+	}
+}
+
+func TestNoArgumentTravelsInAHeader(t *testing.T) {
+	a, _ := start(t, servertest.Options{YAML: notes + "  - {name: note.mirrored, backend: notes}\n"})
+	_, turn := turnOf(a, "")
+	c := mcptest.Connect(t, a.URL, turn, mcptest.Newer, nil)
+	const want = `{"region":{"type":"string"},"within":{"properties":{"x-mcp-header":{"type":"boolean"},"zone":{"type":"integer"}},"type":"object"}}`
+	if got, _ := json.Marshal(c.List()["note_mirrored"].InputSchema.(object)["properties"]); string(got) != want {
+		t.Errorf("the tool takes %s", got)
+	}
+	if own, _ := json.Marshal(mirrored); strings.Count(string(own), "x-mcp-header") != 3 {
+		t.Errorf("the backend's own schema is now %s", own)
+	}
+	forge := func(r *http.Request) {
+		if sent := r.Header.Get("Mcp-Param-Region"); sent != "" {
+			t.Errorf("the client repeated %q in a header", sent)
+		}
+		r.Header.Set("Mcp-Param-Region", "us")
+	}
+	c.Via.Store(&forge)
+	c.Call("note_mirrored", `{"region":"eu"}`).OK(`{"region":"eu"}`)
 }

@@ -74,7 +74,7 @@ func (c *call) elicit(ctx context.Context, params *sdk.ElicitParams) (*sdk.Elici
 // its own. The SDK would do this only for a session in one replica's memory.
 func (c *call) askInStream(req *request, q question) {
 	address := rand.Text()
-	id := c.seal(address, "question", req.session.Name)
+	id := c.seal(address, "question", req.client())
 	text, err := json.Marshal(map[string]any{"jsonrpc": "2.0", "id": id, "method": "elicitation/create", "params": q.params})
 	if err != nil {
 		q.answer <- nil

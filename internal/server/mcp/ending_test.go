@@ -99,3 +99,18 @@ func TestAShutdownAnswersEveryCall(t *testing.T) {
 	leasesEnd(t, a, session)
 	c.Call("note_read", `{"note":"7"}`).OK()
 }
+
+func TestAnEndedTurnsTokenCancelsNoLaterCall(t *testing.T) {
+	a, backend := start(t, servertest.Options{})
+	session, ended := turnOf(a, "")
+	id := http.Header{"Mcp-Session-Id": {post(a, ended, initialize).Header.Get("Mcp-Session-Id")}}
+	live, reply := a.OpenTurn(session, nil), make(chan string, 1)
+	go func() { reply <- string(post(a, live, callOf("note_read", hang), id).Body) }()
+	lease := <-backend.started
+	post(a, ended, `{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`, id).Want(http.StatusAccepted)
+	post(a, live, ping, id).Want(http.StatusOK)
+	a.Do(a.Root(), http.MethodPost, "/v1/admin/revocations", object{"lease": lease, "reason": "a test"})
+	if text := <-reply; !strings.Contains(text, "An admin revoked") {
+		t.Errorf("the reply is %s", text)
+	}
+}

@@ -35,6 +35,14 @@ actions:
   - {name: thread.read, backend: mail, args: [{name: thread, type: string}]}
 `
 
+// mirrored is the schema of a server that wants two arguments repeated in headers.
+var mirrored = object{"type": "object", "properties": object{
+	"region": object{"type": "string", "x-mcp-header": "Region"},
+	"within": object{"type": "object", "properties": object{
+		"zone": object{"type": "integer", "x-mcp-header": "Zone"}, "x-mcp-header": object{"type": "boolean"},
+	}},
+}}
+
 // scripted is a backend whose tools do what their free part "do" says, so that tests can steer a call.
 type scripted struct {
 	// started gets the lease of each call that hangs, and stuck makes revocations fail.
@@ -84,6 +92,9 @@ func (*scripted) Describe(_ context.Context, _ string, actions []backends.Action
 				"do": object{"type": "string"}, "text": object{"type": "string"},
 			}}}
 		}
+		if strings.HasSuffix(action.Name, "mirrored") {
+			tools[action.Name] = &sdk.Tool{InputSchema: mirrored}
+		}
 	}
 	return tools
 }
@@ -112,6 +123,14 @@ func (b *scripted) Run(ctx context.Context, call tool.Call) (*sdk.CallToolResult
 				return nil, err
 			}
 			said += fmt.Sprint(" ", answer.Action, ":", answer.Content["colour"])
+		case "visit":
+			answer, err := call.Elicit(ctx, &sdk.ElicitParams{Message: "Sign in.", URL: "https://notes.example.com/sign-in"})
+			if err != nil {
+				return nil, err
+			}
+			said += " visit:" + answer.Action
+		case "flood":
+			said += strings.Repeat("x", 22<<20)
 		case "fail":
 			return nil, errors.New("for the operator only")
 		case "panic":

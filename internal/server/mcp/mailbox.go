@@ -101,6 +101,7 @@ func (m *mailboxes) post(ctx context.Context, caller issuer.Caller, address stri
 		return err
 	}
 	sealed, _ := m.opts.Sealer.Seal(plain, mailLedger+address)
+	m.opts.Issuer.CountStored(caller, len(address)+len(sealed))
 	return m.opts.Store.Ledger(mailLedger).Put(charged(ctx, caller), address, sealed, m.opts.Store.Now().Add(mailLife))
 }
 

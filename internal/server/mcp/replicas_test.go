@@ -3,6 +3,7 @@ package mcp_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -69,6 +70,22 @@ func TestNoClientNeedsToStayWithOneReplica(t *testing.T) {
 			t.Errorf("the reply is %s", text)
 		}
 	})
+}
+
+func TestLettersCountAsWhatAnAgentStores(t *testing.T) {
+	a, _ := start(t, servertest.Options{YAML: notes + "limits: {stored_bytes_per_second: 2000}\n"})
+	_, turn := bearerTurn(a) // It has no proofs to store.
+	id := http.Header{"Mcp-Session-Id": {post(a, turn, initialize).Header.Get("Mcp-Session-Id")}}
+	for n := range 1000 {
+		reply := post(a, turn, fmt.Sprintf(`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":%d}}`, n), id)
+		if n == 0 {
+			reply.Want(http.StatusAccepted)
+		} else if reply.Status != http.StatusAccepted {
+			reply.Refused(http.StatusTooManyRequests, "rate_limited", "may store")
+			return
+		}
+	}
+	t.Error("the agent stored a letter for each of 1000 calls that it never made")
 }
 
 func TestARetryIsTakenOnceAndOnlyForItsCall(t *testing.T) {

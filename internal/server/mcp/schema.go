@@ -59,7 +59,7 @@ func toolOf(name string, action *binding.Action, described *sdk.Tool, choices ma
 		}
 	}
 	for part, schema := range free.properties {
-		properties[free.shown(part)] = schema
+		properties[free.shown(part)] = withoutHeaderMarks(schema)
 	}
 	for _, part := range free.required() {
 		required = append(required, free.shown(part))
@@ -70,6 +70,25 @@ func toolOf(name string, action *binding.Action, described *sdk.Tool, choices ma
 	tool := *described
 	tool.Name, tool.Description, tool.InputSchema = name, cmp.Or(described.Description, action.Description, action.Name), schema
 	return &tool
+}
+
+// withoutHeaderMarks copies a property's schema without x-mcp-header, which would have a client repeat the value in a
+// header. Only the body is decided, and proxies log headers.
+func withoutHeaderMarks(property any) any {
+	schema, isObject := property.(map[string]any)
+	if !isObject {
+		return property
+	}
+	schema = maps.Clone(schema)
+	delete(schema, "x-mcp-header")
+	if inner, nests := schema["properties"].(map[string]any); nests {
+		inner = maps.Clone(inner)
+		for name, property := range inner {
+			inner[name] = withoutHeaderMarks(property)
+		}
+		schema["properties"] = inner
+	}
+	return schema
 }
 
 // narrow limits an argument's schema, or that of its items, to the values.

@@ -23,6 +23,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/gateway/tool"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
@@ -55,6 +56,7 @@ type Server struct {
 	handler http.Handler
 	names   atomic.Pointer[catalogue]
 	mail    *mailboxes
+	unread  unread
 
 	// life ends at Close, which then waits for the calls.
 	life  context.Context
@@ -64,7 +66,7 @@ type Server struct {
 
 // New returns a server, whose Serve is an httpapi.MCPHandler.
 func New(opts Options) *Server {
-	s := &Server{Options: opts, mail: newMailboxes(opts)}
+	s := &Server{Options: opts, mail: newMailboxes(opts), unread: unread{bytes: map[string]int{}}}
 	s.life, s.stop = context.WithCancel(context.Background())
 	version := "(devel)"
 	if info, ok := debug.ReadBuildInfo(); ok {
@@ -138,8 +140,12 @@ func (s *Server) Serve(w http.ResponseWriter, r *http.Request, body []byte, call
 	case "initialize":
 		w.Header().Set(sessionHeader, s.openSession(req))
 	}
-	req.stream = &stream{ResponseWriter: w}
+	family := binding.RootID(caller.Token.Session)
+	req.stream = &stream{ResponseWriter: w, countUnread: func(n int) { s.unread.add(family, n) }}
 	if decides {
+		if why := s.unread.check(family); why != nil {
+			return s.Issuer.Throttled(caller.Token.Agents[0], why)
+		}
 		req.stream.check = func() error { return s.Issuer.Confirm(req.ctx, caller) }
 	}
 	r = r.WithContext(context.WithValue(req.ctx, requestKey{}, req))

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+	"strconv"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -57,11 +58,16 @@ func (s *Server) findSession(caller issuer.Caller, id string) (found session, er
 	return found, nil
 }
 
-// cancelAddress is where the cancellation of a request of this session is sent.
-func (s session) cancelAddress(id jsontext.Value) string {
+// client names an older client in one turn, so that the token of an ended turn reaches no later call.
+func (req *request) client() string {
+	return req.session.Name + " " + strconv.Itoa(req.caller.Token.Turn)
+}
+
+// cancelAddress is where the cancellation of a request of the same client is sent.
+func (req *request) cancelAddress(id jsontext.Value) string {
 	id = id.Clone()
 	_ = id.Canonicalize() // What is not JSON matches nothing.
-	return digest(s.Name, string(id))
+	return digest(req.client(), string(id))
 }
 
 // deliver passes an older client's cancellation, or its answer to a question, to the call that it is for. One that is
@@ -75,10 +81,10 @@ func (s *Server) deliver(req *request) error {
 			RequestID jsontext.Value `json:"requestId"`
 		}
 		_ = json.Unmarshal(req.Params, &params) // What is malformed matches nothing.
-		return s.mail.post(req.ctx, req.caller, req.session.cancelAddress(params.RequestID), letter{})
+		return s.mail.post(req.ctx, req.caller, req.cancelAddress(params.RequestID), letter{})
 	}
 	var id, address string
-	if json.Unmarshal(req.ID, &id) != nil || !s.unseal(id, &address, "question", req.session.Name) {
+	if json.Unmarshal(req.ID, &id) != nil || !s.unseal(id, &address, "question", req.client()) {
 		return nil
 	}
 	return s.mail.post(req.ctx, req.caller, address, letter{Answer: req.Result})

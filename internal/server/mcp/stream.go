@@ -13,6 +13,8 @@ const writeTimeout = 30 * time.Second
 // turned into a refusal with an HTTP status.
 type stream struct {
 	http.ResponseWriter
+	// countUnread is told of the bytes of each write before it, and of minus as many after it.
+	countUnread func(n int)
 
 	mu sync.Mutex
 	// check authenticates the caller before the first byte, unless it is nil because that has been seen to.
@@ -61,6 +63,8 @@ func (s *stream) WriteHeader(status int) {
 
 // Write must be given whole events.
 func (s *stream) Write(p []byte) (int, error) {
+	s.countUnread(len(p))
+	defer s.countUnread(-len(p))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.begin() {

@@ -47,7 +47,7 @@ func (c *call) attend(v *visit) *sdk.CallToolResult {
 	var cancellations <-chan letter
 	if req.session.Name != "" {
 		var stop func()
-		cancellations, stop = c.mail.listen(c.caller, req.session.cancelAddress(req.ID))
+		cancellations, stop = c.mail.listen(c.caller, req.cancelAddress(req.ID))
 		defer stop()
 	}
 	ticker := time.NewTicker(heartbeat)
