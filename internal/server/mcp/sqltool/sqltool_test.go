@@ -55,6 +55,22 @@ func TestSQL(t *testing.T) {
 		t.Run(onPostgres.tool, func(t *testing.T) { testAnyDatabase(t, site, onPostgres) })
 	}
 	t.Run("PostgreSQL", func(t *testing.T) { testPostgres(t, site) })
+	t.Run("a password that the statement sets dies with the call", func(t *testing.T) {
+		c, a, session := connect(t, site, mcptest.Newer)
+		sent := c.Start("crm_read", sql("DO $$BEGIN ALTER ROLE SESSION_USER PASSWORD 'chosen'; COMMIT; PERFORM pg_sleep(60); END$$"))
+		mcptest.Eventually(t, "the statement runs", func() bool { return onPostgres.sleeping() == 1 })
+		var user string
+		expect.OK(t, admin.QueryRow(t.Context(), "SELECT usename FROM pg_stat_activity WHERE wait_event = 'PgSleep'").Scan(&user))
+		url := stack.Postgres.URLFor(user, "chosen", "crm")
+		own, err := pgx.Connect(t.Context(), url)
+		expect.OK(t, err)
+		defer own.Close(context.Background())
+		a.Do(session, http.MethodPost, session.Path("/complete"), nil)
+		(<-sent).Failed("session_ended")
+		if _, err := pgx.Connect(t.Context(), url); err == nil || own.Ping(t.Context()) == nil {
+			t.Error("the login outlasts its call")
+		}
+	})
 }
 
 func TestSQLOnMySQL(t *testing.T) {
