@@ -55,6 +55,22 @@ func TestSQL(t *testing.T) {
 		t.Run(onPostgres.tool, func(t *testing.T) { testAnyDatabase(t, site, onPostgres) })
 	}
 	t.Run("PostgreSQL", func(t *testing.T) { testPostgres(t, site) })
+	t.Run("a password that the statement sets dies with the call", func(t *testing.T) {
+		c, a, session := connect(t, site, mcptest.Newer)
+		sent := c.Start("crm_read", sql("DO $$BEGIN ALTER ROLE SESSION_USER PASSWORD 'chosen'; COMMIT; PERFORM pg_sleep(60); END$$"))
+		mcptest.Eventually(t, "the statement runs", func() bool { return onPostgres.sleeping() == 1 })
+		var user string
+		expect.OK(t, admin.QueryRow(t.Context(), "SELECT usename FROM pg_stat_activity WHERE wait_event = 'PgSleep'").Scan(&user))
+		url := stack.Postgres.URLFor(user, "chosen", "crm")
+		own, err := pgx.Connect(t.Context(), url)
+		expect.OK(t, err)
+		defer own.Close(context.Background())
+		a.Do(session, http.MethodPost, session.Path("/complete"), nil)
+		(<-sent).Failed("session_ended")
+		if _, err := pgx.Connect(t.Context(), url); err == nil || own.Ping(t.Context()) == nil {
+			t.Error("the login outlasts its call")
+		}
+	})
 }
 
 func TestSQLOnMySQL(t *testing.T) {
@@ -186,8 +202,9 @@ func testPostgres(t *testing.T, site *servertest.Site) {
 	c.Call("crm_write", sql("COPY notes FROM STDIN")).Failed("use SELECT or INSERT")
 	c.Call("crm_write", sql("INSERT INTO notes VALUES (1), (1)")).Failed("duplicate key") // It fails only at the commit.
 	c.Call("crm_write", sql("INSERT INTO notes VALUES (0)")).OK(`"rows_affected":1`)
-	c.Call("crm_write", sql("INSERT INTO notes SELECT generate_series(1, 2000) RETURNING id")).OK("Only the first 1000 rows")
-	c.Call("crm_write", sql("SELECT count(*) FROM notes")).OK("[[2001]]")
+	c.Call("crm_write", sql("INSERT INTO notes SELECT generate_series(1, 2000) RETURNING id")).OK("Only the first 1000 rows", "carried out whole")
+	c.Call("crm_write", sql("INSERT INTO notes VALUES (-1) -- \r, (-2)")).Failed("carriage return")
+	c.Call("crm_write", sql("SELECT count(*) -- all\r\nFROM notes")).OK("[[2001]]")
 
 	for name, value := range map[string]string{"PGOPTIONS": "-c app.key=the-issuers", "PGTZ": "Asia/Tokyo", "PGAPPNAME": "the-issuers", "PGCHANNELBINDING": "require"} {
 		t.Setenv(name, value)
