@@ -14,6 +14,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -27,6 +28,8 @@ const (
 	// MethodCall is the Method of a tool call.
 	MethodCall = "tools/call"
 	methodList = "tools/list"
+	// windUpWait is how long open requests get to finish once the bridge is ending. It outlasts lastWordWait.
+	windUpWait = 3 * time.Second
 
 	instructions = "Each call of these tools gets a credential of its own, which you never see, so do not look for passwords or log in. " +
 		"A call may wait for a person's yes, which you cannot give. If one is refused, tell the person, and do not work around it."
@@ -86,40 +89,44 @@ type bridge struct {
 	known listing
 }
 
-// Serve answers one client until its input ends or ctx does. Calls that are then in progress are cancelled.
-func Serve(ctx context.Context, opts Options) error {
-	ctx, stop := context.WithCancel(ctx)
+// Serve answers one client until its input ends or ctx does. Calls that are then in progress are stopped, and say so.
+func Serve(ctx context.Context, opts Options) (err error) {
+	connected, disconnect := context.WithCancel(context.WithoutCancel(ctx))
+	defer disconnect()
+	serving, stop := context.WithCancel(ctx)
 	defer stop()
 	b := &bridge{Options: opts, doubts: make(chan struct{}, 1)}
 	b.server = sdk.NewServer(&sdk.Implementation{Name: "jit-issuer", Version: opts.Version}, &sdk.ServerOptions{
 		Instructions: instructions, Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{ListChanged: true}},
 	})
-	b.server.AddReceivingMiddleware(b.route(ctx))
-	pipes := newStdio(opts.In, opts.Out)
-	if _, err := b.server.Connect(ctx, pipes, nil); err != nil {
+	b.server.AddReceivingMiddleware(b.route(serving))
+	pipes := newStdio(opts.In, opts.Out, connected.Done())
+	if _, err := b.server.Connect(connected, pipes, nil); err != nil {
 		return err
 	}
-	go opts.Source.WatchTurns(ctx, b.doubtList)
-	go b.followList(ctx)
-	// The session is not waited for: a write to a client that has stopped reading never returns.
+	go opts.Source.WatchTurns(serving, b.doubtList)
+	go b.followList(serving)
 	select {
 	case <-ctx.Done():
-		return nil
-	case err := <-pipes.ended:
-		return err
+	case err = <-pipes.ended:
 	}
+	stop()
+	// The session is not waited for: a write to a client that has stopped reading never returns.
+	pipes.awaitAnswers(windUpWait)
+	return err
 }
 
 // route serves the methods that the bridge offers, and none of the SDK's others.
 func (b *bridge) route(serving context.Context) sdk.Middleware {
 	return func(next sdk.MethodHandler) sdk.MethodHandler {
 		return func(ctx context.Context, method string, r sdk.Request) (sdk.Result, error) {
+			if method == methodList { // It changes nothing, so it may finish while the bridge ends.
+				return b.listTools(ctx, r.(*sdk.ListToolsRequest))
+			}
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
 			defer context.AfterFunc(serving, cancel)()
 			switch method {
-			case methodList:
-				return b.listTools(ctx, r.(*sdk.ListToolsRequest))
 			case MethodCall:
 				return b.callTool(ctx, r.(*sdk.CallToolRequest))
 			case "initialize", "server/discover", "subscriptions/listen", "ping":

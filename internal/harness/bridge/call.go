@@ -22,7 +22,12 @@ const (
 	nudge = 0.001
 	// lastWordWait bounds the retry that tells a tool that its question has been given up.
 	lastWordWait = 2 * time.Second
+	// answerTimeout is how long the issuer keeps a call whose tool has asked a question.
+	answerTimeout = 5 * time.Minute
 )
+
+var errStopped = &client.Error{Reason: "cancelled", Message: "The MCP server is ending, so the call was stopped. " +
+	"What it had done by then may have taken effect."}
 
 // call is one request of the client's. For an older client it is several at the issuer, if the tool asks questions.
 type call struct {
@@ -45,8 +50,8 @@ func (b *bridge) callTool(ctx context.Context, r *sdk.CallToolRequest) (sdk.Resu
 		return nil, protocolErr
 	}
 	switch {
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
+	case err != nil && ctx.Err() != nil:
+		answer = failure(errStopped) // If the client has cancelled, this is not sent.
 	case err != nil:
 		b.Log("%s: %s", r.Params.Name, explain(err))
 		answer = failure(err)
@@ -103,6 +108,8 @@ func (c *call) perform(ctx context.Context) (*result, error) {
 
 // ask puts a tool's own questions to an older client's user. One that the client does not answer is left out.
 func (c *call) ask(ctx context.Context, questions sdk.InputRequestMap) sdk.InputResponseMap {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
 	answers := sdk.InputResponseMap{}
 	for key, question := range questions {
 		if question, ok := question.(*sdk.ElicitParams); ok {

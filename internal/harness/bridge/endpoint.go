@@ -26,6 +26,8 @@ const (
 	// drainWait lets the end of a reply be read after its result, so that the connection can be used again.
 	drainWait       = time.Second
 	maxRefusalBytes = 64 << 10
+	// maxMessageBytes is the issuer's limit. It hangs up on much more, which would look like an outage.
+	maxMessageBytes = 256 << 10
 	// waitingKey is the member of a notice's _meta that says what its call waits for. No tool can write it, unlike the message.
 	waitingKey = "jit-issuer/waiting"
 )
@@ -42,8 +44,11 @@ type Endpoint struct {
 // Send makes one request with a turn's token, and returns its result. Ending ctx cancels it. An error is a
 // [*client.Error], a [*jsonrpc.Error], the cause of ctx's end, or matches [client.ErrUnreachable].
 func (e Endpoint) Send(ctx context.Context, token secret.Value, req Request, tell func(Notice)) (json.RawMessage, error) {
-	if req.Method != methodList && req.Method != MethodCall {
+	switch {
+	case req.Method != methodList && req.Method != MethodCall:
 		return nil, errOnlyTools
+	case len(req.Params) > maxMessageBytes:
+		return nil, &client.Error{Reason: "too_large", Message: fmt.Sprintf("A call may have %d KiB at most; send less at once.", maxMessageBytes>>10)}
 	}
 	posting, hangUp := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, func() { hangUp(context.Cause(ctx)) })()
