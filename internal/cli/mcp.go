@@ -47,7 +47,10 @@ It never uses an issuer.yaml that merely lies in the working folder.`,
 		})
 		findHome()
 		named := cmp.Or(cmd.Flag("config").Value.String(), os.Getenv("ISSUER_CONFIG"))
-		for flag, path := range map[string]*string{"config": &named, "tools": &opts.Session.ToolsFile} {
+		for flag, path := range map[string]*string{
+			"config": &named, "tools": &opts.Session.ToolsFile,
+			"principal-token-file": &opts.Session.Principal.TokenFile, "agent-token-file": &opts.Session.Agent.TokenFile,
+		} {
 			if err := requireFullPath(flag, path); err != nil {
 				return harnessExit(err)
 			}

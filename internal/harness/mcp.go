@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/bridge"
+	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
@@ -42,11 +44,15 @@ func ServeMCP(ctx context.Context, opts MCPOptions) error {
 	}
 	serving := bridge.Options{In: os.Stdin, Out: os.Stdout, Version: opts.Version, Log: notice, AdminFlags: opts.ConfigFlag}
 	whose := "this `issuer run`"
-	switch {
-	case os.Getenv(turnFileVar) != "":
+	turnFile, namesTurn := os.LookupEnv(turnFileVar)
+	switch run := findBroker(); {
+	case turnFile != "":
 		serving.Source, whose = harnessTurn{opts.Session.AllowPlainHTTP, http.DefaultTransport}, turnFileVar
-	case brokerFolder() != "":
-		serving.Source = brokerClient()
+	case run.Dir != "":
+		serving.Source = run
+	case namesTurn || os.Getenv(keyFileVar) != "":
+		// A session of its own could do more than the turn that was meant.
+		return fmt.Errorf("%s names no file; set it for a harness's turn, or unset it and %s for a session of its own", turnFileVar, keyFileVar)
 	default:
 		return serveOwnSession(ctx, opts.Session, serving)
 	}
@@ -54,6 +60,22 @@ func ServeMCP(ctx context.Context, opts MCPOptions) error {
 		notice("--%s has no effect, since the session is that of %s", flag, whose)
 	}
 	return catchSignals().interruptible(ctx, func(ctx context.Context) error { return bridge.Serve(ctx, serving) })
+}
+
+// findBroker returns the broker of the enclosing run, or one with no Dir. Most clients give a server PATH and few other
+// variables, so it also looks beside the run's shims. Whoever can write to a folder on PATH chooses the programs anyway.
+func findBroker() broker.Client {
+	if brokerFolder() != "" {
+		return brokerClient()
+	}
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		run := broker.Client{Dir: filepath.Join(filepath.Dir(dir), brokerDir)}
+		link, _ := os.Readlink(filepath.Join(dir, "issuer")) // Most folders have none.
+		if filepath.IsAbs(dir) && filepath.Base(dir) == shimDir && link != "" && run.HasSocket() {
+			return run
+		}
+	}
+	return broker.Client{}
 }
 
 // harnessTurn is the turn whose token and key a harness has put in files. It reads them for each request, so the

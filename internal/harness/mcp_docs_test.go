@@ -49,6 +49,8 @@ func TestTheMCPGuide(t *testing.T) {
 	wantIn(t, receive(t, done), "ok: x x")
 	u.sh(0, mcpGuide.Example(t, "admin audit"), "tracker.big")
 	u.sh(0, mcpGuide.Example(t, "</dev/null"))
+	server.Describe.Store(new("Does more."))
+	u.sh(1, mcpGuide.Example(t, "</dev/null"), "issuer review")
 
 	entry := strings.Replace(docstest.Page("reference/mcp-stdio.md").Example(t, "mcpServers"), "/usr/local/bin/issuer", binary(t), 1)
 	if got := startEditor(t, mcptest.Newer, u.commandIn(entry)).names(); got != "tracker_echo" {
@@ -67,7 +69,6 @@ await client.connect(new StdioClientTransport({ command: "issuer", args: ["mcp"]
 const call = (name, options) => client.callTool({ name, arguments: {} }, undefined, options);
 console.log((await client.listTools()).tools[0].name, (await call("t_ask")).content[0].text, (await call("t_leak")).content[1].mimeType);
 const stop = new AbortController();
-client.onerror = undefined; // It complains of any answer to a call that it has cancelled.
 await call("t_hang", { signal: stop.signal, onprogress: () => stop.abort("stopped") }).catch((e) => console.log(String(e)));
 await client.ping();
 await client.close();

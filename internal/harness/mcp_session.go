@@ -59,7 +59,7 @@ func serveOwnSession(ctx context.Context, opts RunOptions, serving bridge.Option
 		var first sync.WaitGroup
 		defer first.Wait()
 		first.Go(func() {
-			if err := s.open(ctx); err != nil && ctx.Err() == nil {
+			if err := s.open(ctx); err != nil && !errors.Is(err, context.Canceled) {
 				notice("%v", AsExit(err).Err)
 			}
 		})
@@ -69,19 +69,20 @@ func serveOwnSession(ctx context.Context, opts RunOptions, serving bridge.Option
 	return cmp.Or(s.close(ctx, caught), err)
 }
 
-// open opens the session unless that has been done.
+// open opens the session unless that has been done. Once begun it goes on though ctx ends: if the issuer's reply were
+// lost, nobody could complete the session.
 func (s *ownSession) open(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if errors.Is(s.failure, errServerEnding) || s.broker != nil {
 		return s.failure
 	}
-	bounded, cancel := context.WithTimeout(ctx, openTimeout)
-	defer cancel()
-	err := s.tryOpen(bounded)
-	if ctx.Err() != nil {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
+	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), openTimeout)
+	defer cancel()
+	err := s.tryOpen(bounded)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("%w: it did not answer within %v", client.ErrUnreachable, openTimeout)
 	}
@@ -161,7 +162,7 @@ func (s *ownSession) close(ctx context.Context, caught caughtSignals) error {
 }
 
 func (s *ownSession) SendMCP(ctx context.Context, req bridge.Request, tell func(bridge.Notice)) (json.RawMessage, error) {
-	if err := s.open(ctx); err != nil {
+	if err := cmp.Or(s.open(ctx), ctx.Err()); err != nil {
 		return nil, err
 	}
 	if ref := clientsTurn(req); ref != "" {

@@ -2,6 +2,10 @@ package harness_test
 
 import (
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
 	"os"
 	"regexp"
 	"strconv"
@@ -16,6 +20,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/mcptest"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
+	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
@@ -63,6 +68,56 @@ func TestAClientsTurnIDOnlyEndsThings(t *testing.T) {
 	in(codexTurn("fifth"), "t_big", "error: ")
 	u.sh(0, "issuer admin leases --state active", "t.hang")
 	e.signal(syscall.SIGTERM)
+}
+
+func TestMCPOpensNoSessionBesideThatOfItsRunOrHarness(t *testing.T) {
+	t.Parallel()
+	u, _ := toolsUser(t)
+	t.Log("Most clients give a server few variables besides these two.")
+	for _, flag := range []string{"", "--unconfined"} {
+		e := u.edit(mcptest.Newer, "issuer run "+flag+` --scope t.echo -- sh -c 'exec env -i HOME="$HOME" PATH="$PATH" issuer mcp'`)
+		e.call("t_echo", `{}`, "ok: ")
+		e.call("t_big", `{}`, "(outside_scope)")
+		expect.OK(t, e.Close())
+	}
+	u.sh(harness.StatusFailed, "ISSUER_KEY_FILE=key issuer mcp", "ISSUER_TURN_TOKEN_FILE")
+	u.sh(harness.StatusFailed, "ISSUER_TURN_TOKEN_FILE= issuer mcp", "ISSUER_TURN_TOKEN_FILE")
+	if sessions := u.sessions(); len(sessions) != 2 {
+		t.Errorf("the sessions are %+v", sessions)
+	}
+	u.sh(0, "mkdir -p issuer-1/bin issuer-1/broker; PATH=$PWD/issuer-1/bin:$PATH issuer mcp; issuer admin sessions", "agent:mcp")
+}
+
+func TestMCPCompletesASessionThatASignalOvertakes(t *testing.T) {
+	t.Parallel()
+	site := pagesSite(t)
+	listener, err := net.Listen("tcp", site.Addr)
+	expect.OK(t, err)
+	site.Addr = testenv.FreeAddr(t)
+	site.Start(t)
+	opened, completed := make(chan struct{}, 1), make(chan struct{}, 1)
+	slow := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: time.Minute, Handler: &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", site.Addr },
+		ModifyResponse: func(r *http.Response) error {
+			if path := r.Request.URL.Path; path == "/v1/sessions" {
+				opened <- struct{}{}
+				time.Sleep(time.Second) // The signal is another process's to handle.
+			} else if strings.HasSuffix(path, "/complete") && r.StatusCode == http.StatusOK {
+				completed <- struct{}{}
+			}
+			return nil
+		},
+	}}}
+	slow.Start()
+	defer slow.Close()
+	j := newUser(t, site).start("issuer mcp --url " + site.URL + " --principal-token-file $SITE/principal --agent-token-file $SITE/agent")
+	receive(t, opened)
+	expect.OK(t, j.cmd.Process.Signal(syscall.SIGTERM))
+	for j.out.Scan() { // Its input stays open until the last process has gone.
+	}
+	if j.end(); len(completed) == 0 {
+		t.Error("the session is left open")
+	}
 }
 
 func TestMCPRenewsAfterASleep(t *testing.T) {

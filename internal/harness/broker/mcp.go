@@ -3,6 +3,8 @@ package broker
 import (
 	"context"
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -150,6 +152,12 @@ func (b *Broker) serveMCP(c *caller) {
 	r := replyOf(nil, err)
 	r.Result = jsontext.Value(result)
 	c.send(r)
+}
+
+// HasSocket reports whether Dir is a broker's, which may have died.
+func (c Client) HasSocket() bool {
+	info, err := os.Lstat(filepath.Join(c.Dir, socketName))
+	return err == nil && info.Mode().Type() == os.ModeSocket
 }
 
 // SendMCP is [Broker.SendMCP].
