@@ -34,7 +34,7 @@ func BenchmarkMCPCall(b *testing.B) {
 	expect.OK(b, err)
 	direct := mcptest.Connect(b, site.URL, apitest.Holder{Token: turn.Token.Reveal(), Key: key}, mcptest.Newer, nil)
 	u, _ := newUser(b, site).withTurn(nil)
-	const noTurn = "env -u ISSUER_TURN_TOKEN_FILE -u ISSUER_URL "
+	const noTurn = "env -u ISSUER_TURN_TOKEN_FILE -u ISSUER_KEY_FILE -u ISSUER_URL "
 	for name, script := range map[string]string{"harness": "issuer mcp", "alone": noTurn + mcpAlone, "run": noTurn + mcpUnderRun} {
 		b.Run(name, func(b *testing.B) {
 			e := startEditor(b, mcptest.Newer, u.command("exec "+script))

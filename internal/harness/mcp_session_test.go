@@ -80,9 +80,11 @@ func TestMCPOpensNoSessionBesideThatOfItsRunOrHarness(t *testing.T) {
 		e.call("t_big", `{}`, "(outside_scope)")
 		expect.OK(t, e.Close())
 	}
+	t.Log("A confined agent that hides the run from it cannot open a session either.")
+	u.sh(harness.StatusFailed, `issuer run --scope t.echo -- sh -c 'env -i HOME="$HOME" "$(command -v issuer)" mcp'`, "issuer.yaml: permission denied")
 	u.sh(harness.StatusFailed, "ISSUER_KEY_FILE=key issuer mcp", "ISSUER_TURN_TOKEN_FILE")
 	u.sh(harness.StatusFailed, "ISSUER_TURN_TOKEN_FILE= issuer mcp", "ISSUER_TURN_TOKEN_FILE")
-	if sessions := u.sessions(); len(sessions) != 2 {
+	if sessions := u.sessions(); len(sessions) != 3 {
 		t.Errorf("the sessions are %+v", sessions)
 	}
 	u.sh(0, "mkdir -p issuer-1/bin issuer-1/broker; PATH=$PWD/issuer-1/bin:$PATH issuer mcp; issuer admin sessions", "agent:mcp")

@@ -58,7 +58,7 @@ func TestEveryFaultOfTheIssuerEndsInAnAnswer(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				start, endpoint := time.Now(), Endpoint{URL: "http://127.0.0.1:1", Transport: &c.issuer}
 				_, err := endpoint.Send(t.Context(), secret.New("token"), Request{MethodCall, []byte(`{"name":"x"}`)}, func(Notice) {})
-				if c.want == "" && err != nil || c.want != "" && !(errors.Is(err, client.ErrUnreachable) && strings.Contains(err.Error(), c.want)) {
+				if c.want == "" && err != nil || c.want != "" && (!errors.Is(err, client.ErrUnreachable) || !strings.Contains(err.Error(), c.want)) {
 					t.Errorf("got %v, want %q", err, c.want)
 				}
 				if took := time.Since(start); took != c.after || c.issuer.requests != 1 {
