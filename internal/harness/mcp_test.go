@@ -131,7 +131,7 @@ func TestEditorsAndRunsShareAnIssuer(t *testing.T) {
 	running := second.start(t.Context(), "t_hang", `{}`, nil)
 	receive(t, server.Hanging)
 	first.signal(syscall.SIGKILL)
-	wantIn(t, receive(t, running), "error: ", "may have taken effect")
+	wantIn(t, receive(t, running), "error: ", "may have taken effect", "(unavailable)")
 	_ = first.Close() // It returns when the process that served has gone.
 	second.call("t_echo", `{}`, "ok: ")
 	expect.OK(t, second.Close())

@@ -151,6 +151,13 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 	decided()
 	put(c.notices, notice{})
 	result, err := c.run(runner, issued)
+	select {
+	case <-c.Issuer.Draining():
+		if err != nil {
+			c.cancel(errShutdown) // A gateway cuts its requests by itself, which can be before drainGrace has passed.
+		}
+	default:
+	}
 	cancelled := c.whyCancelled()
 	lease, stopped, endErr := c.Issuer.EndToolCall(c.ctx, issued, contained && !c.lingers, endWait)
 	if endErr != nil {
