@@ -88,7 +88,9 @@ func (b *Backend) runHTTP(ctx context.Context, call tool.Call, t *rest.Tool) (*m
 	if signed != "" {
 		next = map[string]any{rest.CursorMember: call.Seal(cursor{signed, page.LinkKey}, string(others))}
 	}
-	return reply.result(b.url(), next), nil
+	result := reply.result(b.url(), next)
+	result.IsError = result.IsError || draft.Failed(reply.body)
+	return result, nil
 }
 
 func (b *Backend) serveOwn(w *toolReply, r *http.Request, token string) (err error) {

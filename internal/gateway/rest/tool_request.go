@@ -72,6 +72,14 @@ func (t *Tool) Draft(args binding.Args, input map[string]jsontext.Value) (*Draft
 	return d, d.finishBody(&f)
 }
 
+// Failed reports whether the body of a reply tells of a failure that its status need not: GraphQL's errors come with 200.
+func (d *Draft) Failed(body []byte) bool {
+	var reply struct {
+		Errors []struct{} `json:"errors"`
+	}
+	return d.rule.GraphQL && json.Unmarshal(body, &reply) == nil && len(reply.Errors) > 0
+}
+
 func (d *Draft) place(part FreePart, value jsontext.Value, query url.Values, f *form) (err error) {
 	if part.Kind == "body" && part.Name != "" {
 		d.Body, err = withValueAt(d.Body, strings.Split(part.Name, "."), value)

@@ -38,6 +38,7 @@ const (
     backend: api
     args: [{name: repo, type: repo}]
     grant: {path: /echo, graphql: {query: "query($r: String, $first: Int) { issues }", variables: {r: "{repo}"}}, free: [body.variables.first]}
+  - {name: ask.badly, backend: api, grant: {path: /files/errors, graphql: {query: "{ issues }"}}}
   - {name: put.json, backend: api, grant: {method: PUT, path: /echo, free: [body]}}
   - {name: put.csv, backend: api, grant: {method: PUT, path: /echo, headers: {Content-Type: text/csv}, free: [body]}}
   - {name: form, backend: api, grant: {method: POST, path: /echo, form: {kind: note}, free: [form.text]}}
@@ -61,6 +62,8 @@ func startAPI(t testing.TB, actions, policy string) (_ *apitest.API, url string,
 		switch r.URL.Path {
 		case "/files/key":
 			reply("application/json", fmt.Sprintf(`[%q]`, r.Header.Get("Authorization")))
+		case "/files/errors":
+			reply("application/json", `{"data":null,"errors":[{"message":"no such field"}]}`)
 		case "/files/a.png":
 			reply("image/png", "\x89PNG")
 		case "/files/a.zip":
@@ -159,6 +162,8 @@ func TestAnHTTPToolsReply(t *testing.T) {
 	}
 	get("broken").Failed("cut short")
 	get("none").Failed("no such file", "404 Not Found")
+	c.Call("ask_badly", `{}`).Failed("no such field")
+	get("errors").OK("no such field")
 	get("moved").Failed("302", "Location: /files/a.png")
 
 	c.Call("pages", `{}`).OK(`the same call with {"page":"2"}`)
