@@ -9,10 +9,8 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"net/url"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
@@ -20,9 +18,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/secret"
 )
-
-// shortestPart is the length from which a word inside a longer secret is masked by itself.
-const shortestPart = 16
 
 // sharedRoute returns a route with the backend's own secret, for what happens outside any lease.
 func (b *Backend) sharedRoute(ctx context.Context, principal string) (mcpclient.Route, error) {
@@ -77,37 +72,6 @@ func (c *Config) furtherSecrets() (map[string]secret.Value, error) {
 		}
 	}
 	return values, nil
-}
-
-// maskOf returns a function that masks secrets. A variable may hold a URL, a header or a key of several lines, so the
-// password and the long words in each are masked by themselves too.
-func maskOf(secrets []secret.Value) func([]byte) {
-	var texts []string
-	for _, value := range secrets {
-		text := value.Reveal()
-		texts = append(texts, text)
-		if address, err := url.Parse(text); err == nil {
-			password, _ := address.User.Password()
-			texts = append(texts, password)
-		}
-		for _, word := range strings.FieldsFunc(text, func(r rune) bool { return r <= ' ' || strings.ContainsRune(`"',;&?`, r) }) {
-			_, value, _ := strings.Cut(word, "=")
-			texts = append(texts, slices.DeleteFunc([]string{word, value}, func(part string) bool { return len(part) < shortestPart })...)
-		}
-	}
-	// The longest come first, or a part that has been masked would hide the whole.
-	slices.SortFunc(texts, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
-	var redactors []*redactor
-	for _, text := range slices.Compact(texts) {
-		if len(text) >= shortestSecret {
-			redactors = append(redactors, newRedactor(secret.New(text)))
-		}
-	}
-	return func(text []byte) {
-		for _, r := range redactors {
-			r.mask(text)
-		}
-	}
 }
 
 // sendMCP sends a request of the SDK to the endpoint, with the secrets. Its errors quote nothing of either.
