@@ -77,6 +77,15 @@ func (s Set) Differences(now Set) []string {
 	return slices.DeleteFunc(all.Names(), func(name string) bool { return bytes.Equal(s[name], now[name]) })
 }
 
+// Hints returns what a server says of its tool. Whatever it leaves out, or says in two ways, counts as the worse.
+func Hints(definition jsontext.Value) (onlyReads, openWorld bool) {
+	var tool struct {
+		Annotations map[string]any `json:"annotations"`
+	}
+	_ = json.Unmarshal(definition, &tool) // Faulty annotations say nothing.
+	return tool.Annotations["readOnlyHint"] == true && tool.Annotations["destructiveHint"] != true, tool.Annotations["openWorldHint"] != false
+}
+
 // file is the form of a file of pins.
 type file struct {
 	Tools []jsontext.Value `json:"tools"`

@@ -4,9 +4,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/pins"
@@ -23,15 +20,6 @@ type Tool struct {
 	Read bool `json:"read"`
 	// Suspicions say why it is hidden until it has been reviewed.
 	Suspicions []string `json:"suspicions,omitempty"`
-}
-
-// hints returns what a server says of its tool. Whatever it leaves out, or says in two ways, counts as the worse.
-func hints(definition jsontext.Value) (onlyReads, openWorld bool) {
-	var tool struct {
-		Annotations map[string]any `json:"annotations"`
-	}
-	_ = json.Unmarshal(definition, &tool) // Faulty annotations say nothing.
-	return tool.Annotations["readOnlyHint"] == true && tool.Annotations["destructiveHint"] != true, tool.Annotations["openWorldHint"] != false
 }
 
 type actionItem struct {
@@ -76,7 +64,7 @@ func actionsFor(backend string, tools pins.Set, names namer) (part backends.Scaf
 	var items []actionItem
 	var reads, others []string
 	for _, name := range tools.Names() {
-		onlyReads, openWorld := hints(tools[name])
+		onlyReads, openWorld := pins.Hints(tools[name])
 		tool := Tool{Name: name, Action: names.action(backend, name), Suspicions: pins.Suspicions(tools[name])}
 		if tool.Read = onlyReads && tool.Suspicions == nil; tool.Read {
 			reads = append(reads, tool.Action)

@@ -37,8 +37,8 @@ type Change struct {
 	// Code stands for exactly this definition.
 	Code string `json:"code"`
 
-	file setting.File
-	now  jsontext.Value
+	file     setting.File
+	was, now jsontext.Value
 }
 
 // Changes asks the named backends, or all that are MCP servers, for their tools. It returns what it has found even if some
@@ -79,7 +79,7 @@ func mcpBackends(cfg *config.Config) []config.Backend {
 }
 
 func newChange(backend, tool string, file setting.File, was, now jsontext.Value) Change {
-	c := Change{Backend: backend, Tool: tool, Kind: "changed", Suspicions: pins.Suspicions(now), file: file, now: now}
+	c := Change{Backend: backend, Tool: tool, Kind: "changed", Suspicions: pins.Suspicions(now), file: file, was: was, now: now}
 	if was == nil {
 		c.Kind = "new"
 	} else if now == nil {
@@ -136,10 +136,21 @@ func Accept(cfg *config.Config, drivers map[string]func() backends.Driver, chang
 		if c.now != nil && actions == nil {
 			unoffered[c.Backend] = with(unoffered[c.Backend], c.Tool, c.now)
 		}
-		if onlyReads, _ := hints(c.now); !onlyReads && c.now != nil {
-			for _, action := range slices.DeleteFunc(actions, func(action string) bool { return !isImportedRead(policy, action) }) {
+		if c.now == nil {
+			continue
+		}
+		wasRead, wasOpen := pins.Hints(c.was)
+		isRead, isOpen := pins.Hints(c.now)
+		for _, action := range actions {
+			switch {
+			case !isRead && isImportedRead(policy, action):
 				parts = append(parts, backends.Scaffold{Policy: permit("ask", "Its server no longer says that this only reads.", " @approval", []string{action})})
 				notes = append(notes, fmt.Sprintf("%s no longer says that it only reads, so each call now waits for a yes.", action))
+			case !isRead && wasRead:
+				notes = append(notes, fmt.Sprintf("%s no longer says that it only reads. Check its rules: a running issuer hides it until its next reload.", action))
+			}
+			if isOpen && !wasOpen {
+				notes = append(notes, fmt.Sprintf("%s may now return what strangers wrote; give it the label untrusted.", action))
 			}
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"time"
 
@@ -28,6 +27,8 @@ const (
 	// maxRounds bounds the interim results of one call, and retryPause follows one that asks nothing.
 	maxRounds  = 16
 	retryPause = 250 * time.Millisecond
+
+	mayLiveOn = "The MCP server was killed in the middle of this call, but a process that it started may live on."
 )
 
 var (
@@ -48,7 +49,7 @@ type Call struct {
 	Grow func() error
 	// Left returns how much longer the call may go on before another replica takes it for over.
 	Left func() time.Duration
-	// Unseen is called if the call was cut and the server was not seen to stop, with a sentence for the receipt.
+	// Unseen is called if the call was cut or got no answer, and the server was not seen to stop, with a sentence for the receipt.
 	Unseen func(caveat string)
 }
 
@@ -86,6 +87,11 @@ func (s *Server) try(ctx context.Context, call Call) (*mcp.CallToolResult, error
 	c.call.Store(running)
 	defer c.call.Store(nil)
 	defer running.finish()
+	defer func() {
+		if running.atServer {
+			c.abandon(running)
+		}
+	}()
 
 	params := &mcp.CallToolParams{Name: call.Tool, Arguments: stdjson.RawMessage(call.Arguments), Meta: mcp.Meta{"progressToken": running.token}}
 	for round := range maxRounds {
@@ -102,6 +108,8 @@ func (s *Server) try(ctx context.Context, call Call) (*mcp.CallToolResult, error
 		case !result.NeedsInput() && result.InputRequests == nil:
 			return result, nil
 		}
+		// A server that asks nothing is still at work. One that asks waits for the answer.
+		running.atServer = len(result.InputRequests) == 0
 		if params.InputResponses, err = running.answer(ctx, result.InputRequests); err != nil {
 			return nil, err
 		}
@@ -142,13 +150,16 @@ func (c *conn) send(ctx context.Context, running *inFlight, params *mcp.CallTool
 		// A write to a process that has stopped reading ends only with the process.
 		defer context.AfterFunc(ctx, func() { time.AfterFunc(min(cancelGrace, running.Left()), func() { process.Stop(0) }) })()
 	}
-	result, err := c.session.CallTool(request, params)
+	var sent delivery
+	result, err := c.session.CallTool(sent.follow(request), params)
 	answer, isAnswer := errors.AsType[*jsonrpc.Error](err)
-	switch status := c.status.Load(); {
+	switch {
 	case ctx.Err() != nil:
-		c.cut(running, err == nil)
+		running.atServer = false
+		c.cut(running, err == nil && !result.NeedsInput())
 		return nil, ctx.Err()
 	case err == nil:
+		running.atServer = false
 		// The SDK would round large numbers. _meta names the server, and things that are not passed on.
 		if raw := c.takeResult().Structured; raw != nil {
 			result.StructuredContent = stdjson.RawMessage(raw)
@@ -157,11 +168,13 @@ func (c *conn) send(ctx context.Context, running *inFlight, params *mcp.CallTool
 			return result, nil
 		}
 		return &mcp.CallToolResult{Content: result.Content, StructuredContent: result.StructuredContent, IsError: result.IsError}, nil
-	case c.session.ID() != "" && (status == http.StatusNotFound || status == http.StatusBadRequest), status == http.StatusUnauthorized:
-		// The server has forgotten the session, which many say with 400, or it wants a newer secret.
+	case c.process == nil && sent.mayRepeat(c.session.ID() != ""):
 		return nil, fmt.Errorf("%w: %w", errNotSent, c.fail(err))
 	case isAnswer && c.ctx.Err() == nil && !isSDKs(answer):
+		running.atServer = false
 		return running.failed(ctx, answer), nil
+	case !sent.wasRefused():
+		running.atServer = true
 	}
 	err = c.fail(err)
 	if why := refusal.Of(context.Cause(c.ctx)); why != nil {
@@ -179,10 +192,20 @@ func (c *conn) cut(running *inFlight, answered bool) {
 	if c.process != nil {
 		time.Sleep(min(cancelGrace, running.Left()))
 		if !c.process.Stop(0) && !answered {
-			running.Unseen("The MCP server was killed in the middle of this call, but a process that it started may live on.")
+			running.Unseen(mayLiveOn)
 		}
 	} else if !answered {
 		running.Unseen("The MCP server was told to cancel this call, which was in flight, and may still carry it out.")
+	}
+	c.end(errCut)
+}
+
+// abandon ends the connection of a call that was given up without its answer, as when a proxy timed out.
+func (c *conn) abandon(running *inFlight) {
+	if c.process == nil {
+		running.Unseen("The MCP server's answer to this call was not seen, so it may still carry it out.")
+	} else if !c.process.Stop(0) {
+		running.Unseen(mayLiveOn)
 	}
 	c.end(errCut)
 }

@@ -5,7 +5,7 @@
 //   - a connection serves one principal, and one call at a time;
 //   - a pinned tool is called only on a connection that has lately listed it as it was reviewed;
 //   - every message from the server is bounded and redacted before anything reads it;
-//   - a call that is cut ends its connection, and on stdio the server's processes.
+//   - a call that is cut or given up ends its connection, and on stdio the server's processes.
 package mcpclient
 
 import (

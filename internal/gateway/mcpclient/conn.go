@@ -78,6 +78,8 @@ type conn struct {
 	status atomic.Int64
 	// requests counts the server's own requests since the last of ours.
 	requests atomic.Int64
+	// received counts the bytes of all results.
+	received atomic.Int64
 	call     atomic.Pointer[inFlight]
 
 	// mu guards mask, and the parts of the latest result that the SDK would not keep exactly.
@@ -134,6 +136,7 @@ func (c *conn) connectAs(ctx context.Context, old bool, patience time.Duration) 
 		ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) {},
 		MultiRoundTrip:         &mcp.MultiRoundTripOptions{Disabled: true},
 	})
+	client.AddSendingMiddleware(c.joinPages)
 	var transport mcp.Transport
 	if c.route.Start == nil {
 		open, abort := context.WithCancel(context.Background())
@@ -169,46 +172,6 @@ func (c *conn) connectAs(ctx context.Context, old bool, patience time.Duration) 
 	}
 	c.session, err = client.Connect(ctx, transport, &options)
 	return silent, err
-}
-
-// isStale reports whether the tools must be listed again, to know them as they were at most that long ago.
-func (c *conn) isStale(age time.Duration) bool {
-	return c.listed == nil || c.noticed.Load() || c.server.now().Sub(c.listedAt) >= age
-}
-
-// refresh lists the server's tools.
-func (c *conn) refresh(ctx context.Context) error {
-	bounded, stop := context.WithTimeout(ctx, listTimeout)
-	defer stop()
-	ctx, done := c.requestContext(bounded)
-	defer done()
-	c.noticed.Store(false)
-	listed, began, size := pins.Set{}, c.server.now(), 0
-	for params := (&mcp.ListToolsParams{}); ; {
-		page, err := c.session.ListTools(ctx, params)
-		if err != nil {
-			return cmp.Or(bounded.Err(), err)
-		}
-		tools := c.takeResult().Tools
-		for _, definition := range tools {
-			size += len(definition)
-		}
-		if size > setting.MaxFileBytes {
-			return fmt.Errorf("the tools' definitions take more than %d MiB", setting.MaxFileBytes>>20)
-		}
-		if err := listed.Add(tools); err != nil {
-			return err
-		}
-		if page.NextCursor == "" {
-			break
-		}
-		params = &mcp.ListToolsParams{Cursor: page.NextCursor}
-	}
-	c.listed, c.listedAt = listed, began
-	if c.server.review != nil {
-		c.server.review.saw(listed, began)
-	}
-	return nil
 }
 
 // requestContext returns the context for a request of ours. It has none of parent's values, which may be the SDK's own

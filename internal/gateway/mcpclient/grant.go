@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -26,6 +27,8 @@ type Grant struct {
 
 	action *binding.Action
 	bound  rest.Arguments
+	// loaded is when the config was read, and the policy with it.
+	loaded time.Time
 	// offer is what the grant came to under the latest pins.
 	offer atomic.Pointer[offer]
 }
@@ -46,7 +49,7 @@ func (g *Grant) Compile(action *binding.Action) (used []string, err error) {
 	if g.Name == "" {
 		return nil, setting.Errorf("name", "is missing; write the server's name for the tool")
 	}
-	g.action = action
+	g.action, g.loaded = action, time.Now()
 	for _, name := range *cmp.Or(g.Free, &[]string{}) {
 		if g.mayPassForBound(name) {
 			return nil, setting.Errorf("free", "%.80q could be taken for an argument that is bound; remove it", name)
@@ -81,7 +84,12 @@ func (g *Grant) under(p *pinned) *offer {
 	o := g.offer.Load()
 	if o == nil || o.from != p {
 		o = &offer{from: p}
-		o.tool, o.free, o.fault = g.shape(p.set[g.Name])
+		// An older policy may let the tool run unasked, as the read that it was.
+		if g.loaded.Before(p.exReads[g.Name]) {
+			o.fault = errExRead
+		} else {
+			o.tool, o.free, o.fault = g.shape(p.set[g.Name])
+		}
 		g.offer.Store(o)
 	}
 	return o

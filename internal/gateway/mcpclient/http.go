@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/gateway/mcpwire"
@@ -12,6 +14,34 @@ import (
 // streamWait is how long the start of a session waits for the headers of the stream of notices. Some servers send none
 // before their first event.
 const streamWait = 2 * time.Second
+
+// delivery is what became of one request of ours over HTTP. Other requests of its session may fare otherwise meanwhile,
+// such as the answer to a question.
+type delivery struct {
+	connected atomic.Bool
+	status    atomic.Int64
+}
+
+type deliveryKey struct{}
+
+// follow returns a context for the request that d is about.
+func (d *delivery) follow(ctx context.Context) context.Context {
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { d.connected.Store(true) }}
+	return httptrace.WithClientTrace(context.WithValue(ctx, deliveryKey{}, d), trace)
+}
+
+// mayRepeat reports whether the request never left, or was turned away for what a new connection may mend: the server
+// wants a newer secret, or has forgotten the session, which many say with 400.
+func (d *delivery) mayRepeat(hasSession bool) bool {
+	status := d.status.Load()
+	return !d.connected.Load() || status == http.StatusUnauthorized || hasSession && (status == http.StatusNotFound || status == http.StatusBadRequest)
+}
+
+// wasRefused reports whether the server has said that it will not act on the request.
+func (d *delivery) wasRefused() bool {
+	status := d.status.Load()
+	return status >= http.StatusMultipleChoices && status < http.StatusInternalServerError && status != http.StatusRequestTimeout
+}
 
 // httpTransport sends the SDK's requests by the connection's route, until open ends, and inspects the replies.
 type httpTransport struct {
@@ -44,6 +74,10 @@ func (t httpTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	if req.Method == http.MethodPost {
 		t.conn.status.Store(int64(reply.StatusCode))
+	}
+	// The first is the request itself. A resumption or a cancellation may follow in its context.
+	if d, ok := ctx.Value(deliveryKey{}).(*delivery); ok {
+		d.status.CompareAndSwap(0, int64(reply.StatusCode))
 	}
 	reply.Header.Del("Location") // It may hold the secret, and an error would quote it.
 	raw := reply.Body

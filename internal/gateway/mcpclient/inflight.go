@@ -32,6 +32,8 @@ type inFlight struct {
 	cancel context.CancelFunc
 	rate   *rate.Limiter
 	room   func() error
+	// atServer is set while the server may be at work on the call, and has no request of ours to answer.
+	atServer bool
 
 	// using counts the uses of the client, for finish to wait for. mu orders their start with the end of ctx.
 	mu        sync.Mutex

@@ -68,6 +68,7 @@ func (c *conn) inspect(raw []byte) ([]byte, error) {
 	case err != nil || message.Version == "":
 		return nil, nil // A banner or a log line on standard output, or a page of error.
 	case message.Result != nil:
+		c.received.Add(int64(len(text)))
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if message.Result.Tools != nil || message.Result.Structured != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -17,11 +18,34 @@ import (
 var (
 	errNotPinned = errors.New("it has not been reviewed; run: issuer review")
 	errChanged   = errors.New("it has changed since it was reviewed; run: issuer review")
+	errExRead    = errors.New("it no longer says that it only reads; reload or restart the issuer")
 	errGone      = errors.New("the server no longer offers it; run: issuer review")
 )
 
 // pinned is the content of the file of pins at one time.
-type pinned struct{ set pins.Set }
+type pinned struct {
+	set pins.Set
+	// reads holds the tools that said that they only read when they last had a pin, and exReads when each of the
+	// others stopped saying so while this process ran.
+	reads   map[string]bool
+	exReads map[string]time.Time
+}
+
+// next returns the pins that follow p, from a file that was written at that time.
+func (p *pinned) next(set pins.Set, written time.Time) *pinned {
+	next := &pinned{set: set, reads: map[string]bool{}, exReads: map[string]time.Time{}}
+	maps.Copy(next.reads, p.reads)
+	maps.Copy(next.exReads, p.exReads)
+	for name, definition := range set {
+		next.reads[name], _ = pins.Hints(definition)
+		if next.reads[name] {
+			delete(next.exReads, name)
+		} else if p.reads[name] {
+			next.exReads[name] = written
+		}
+	}
+	return next
+}
 
 // compare returns why a server that lists now must not be asked to run a tool, or nil.
 func (p *pinned) compare(name string, now pins.Set) error {
@@ -55,7 +79,7 @@ func openReview(file setting.File, log *slog.Logger) (*review, error) {
 	r := &review{file: file, log: log}
 	r.read, _ = os.Stat(string(file)) // Read reports what matters.
 	set, err := pins.Read(file)
-	r.current = &pinned{set}
+	r.current = new(pinned).next(set, time.Time{})
 	return r, err
 }
 
@@ -74,7 +98,11 @@ func (r *review) state() (_ *pinned, differing []string) {
 	// A tool whose pin is new may match again. Its next call finds out.
 	old := r.current.set
 	r.differing = slices.DeleteFunc(slices.Clone(r.differing), func(name string) bool { return !bytes.Equal(old[name], set[name]) })
-	r.current, r.read = &pinned{set}, info
+	var written time.Time
+	if info != nil {
+		written = info.ModTime()
+	}
+	r.current, r.read = r.current.next(set, written), info
 	return r.current, r.differing
 }
 
