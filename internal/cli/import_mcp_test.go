@@ -282,6 +282,32 @@ func TestImportMCPLosesNothing(t *testing.T) {
 	}
 }
 
+func TestImportMCPKeepsAnotherBackendsPins(t *testing.T) {
+	t.Parallel()
+	l, up := newLaptop(t), toolserver.StartHTTP(t, false)
+	l.env = append(l.env, "TOKEN="+toolserver.Secret)
+	line, config := "import mcp "+up.URL+"/mcp --name a --header X-Api-Key:${TOKEN}", ".config/jit-issuer/issuer.yaml"
+	l.issuer(0, line)
+	l.write(config, strings.NewReplacer("name: a\n", "name: mine\n", "backend: a\n", "backend: mine\n").Replace(l.read(config)))
+	up.Describe.Store(new("Does more."))
+	l.issuer(0, line, "is now the backend a-2")
+	l.issuer(1, "review mine", `"echo" is changed`)
+}
+
+func TestReviewNamesWhatAChangeMeansForThePolicy(t *testing.T) {
+	t.Parallel()
+	l, up := newLaptop(t), toolserver.StartHTTP(t, false)
+	offer := func(hints *mcp.ToolAnnotations) {
+		up.AddTool(&mcp.Tool{Name: "find", InputSchema: apitest.Object{"type": "object"}, Annotations: hints}, toolserver.Answer(""))
+	}
+	offer(&mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)})
+	l.issuer(0, "import mcp "+up.URL+"/mcp?api_key="+url.QueryEscape(toolserver.Secret)+" --name a")
+	l.write(".config/jit-issuer/policy.cedar", "permit (principal, action, resource);")
+	offer(nil)
+	accept := regexp.MustCompile(`--accept \w+`).FindString(l.issuer(1, "review"))
+	l.issuer(0, "review "+accept, "a.find no longer says that it only reads. Check its rules", "give it the label untrusted")
+}
+
 func TestRunKeepsAServersCodeFromTheAgent(t *testing.T) {
 	if t.Parallel(); runtime.GOOS != "linux" {
 		t.Skip("only Linux confines")

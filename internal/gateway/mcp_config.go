@@ -58,7 +58,7 @@ func (c *Config) Code() (installed, searched []string) {
 	if !c.MCP.IsCommand() {
 		return nil, nil
 	}
-	found, _ := stdio.Locate(c.MCP.Command, c.MCP.Env["PATH"]) // A program that is missing may yet be put where it was sought.
+	found, _ := stdio.Locate(c.MCP.Command, c.MCP.Env) // A program that is missing may yet be put where it was sought.
 	return found.Paths, found.Searched
 }
 

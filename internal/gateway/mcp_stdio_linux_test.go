@@ -190,3 +190,22 @@ func TestServerIsConfined(t *testing.T) {
 		expectCheck(t, site, "could load code from "+site.Dir+"/node_modules")
 	})
 }
+
+// A server of files must not let the agent put its own code where another server's secret would reach it.
+func TestServerCannotReplaceAnothersCode(t *testing.T) {
+	shared, program := t.TempDir(), testenv.Build(t, "./internal/test/toolserver/stdio")
+	for _, name := range []string{"bin", "lib", "notes"} {
+		expect.OK(t, os.Mkdir(filepath.Join(shared, name), 0o700))
+	}
+	t.Setenv("PATH", shared+"/bin:"+filepath.Dir(program)+":"+os.Getenv("PATH"))
+	self, err := os.Executable()
+	expect.OK(t, err)
+	other := fmt.Sprintf("{name: other, type: gateway, mcp: {pins: other.json, command: [%s], env: {PYTHONPATH: %q}, %s}}", filepath.Base(program), shared+"/lib", anyGaps)
+	files := overStdio(toolserverCommand(t, ""), fmt.Sprintf("write: [%q, %q]", shared, filepath.Dir(self)))
+	alice := startBehind(t, withTools(files+", "+other, "write_file")).connect(t, "alice", mcptest.Newer)
+	// The issuer's program is replaced through its folder.
+	for _, path := range []string{shared + "/bin/" + filepath.Base(program), shared + "/lib/sitecustomize.py", self + ".new"} {
+		alice.Call("write_file", fmt.Sprintf(`{"path":%q}`, path)).Failed("permission denied")
+	}
+	alice.Call("write_file", fmt.Sprintf(`{"path":%q}`, shared+"/notes/a")).OK()
+}

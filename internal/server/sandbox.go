@@ -1,8 +1,10 @@
 package server
 
 import (
+	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/config"
@@ -13,8 +15,11 @@ import (
 // Sandbox returns what the programs that cfg's backends start are kept from.
 func Sandbox(cfg *config.Config) backends.Sandbox {
 	private, certificates := ConfigFiles(cfg)
-	installed, _ := Code(cfg)
-	return backends.Sandbox{Homes: filepath.Join(string(cfg.DataDir), confine.HomesFolder), Hide: private, Protect: append(certificates, installed...)}
+	installed, searched := Code(cfg)
+	self, _ := os.Executable() // An empty path protects nothing.
+	return backends.Sandbox{
+		Homes: filepath.Join(string(cfg.DataDir), confine.HomesFolder), Hide: private, Protect: slices.Concat(certificates, installed, searched, []string{self}),
+	}
 }
 
 // Code returns the files and folders of the code that cfg's backends run with their secrets, and the folders that they

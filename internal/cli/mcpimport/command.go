@@ -45,7 +45,7 @@ func (u *upstream) fromCommand(x *expander) error {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		if value := env[name]; x.isSecret(name, value) {
 			u.secrets[name] = value
-		} else if u.plain[name] = x.path(dir, value); name != "PATH" && name != "HOME" {
+		} else if u.plain[name] = x.path(dir, value); name != "PATH" && name != "HOME" && !slices.Contains(confine.CodeVariables, name) {
 			u.give(u.plain[name], strings.Contains(name, "CRED") || strings.Contains(name, "KEY") || strings.Contains(name, "CERT"))
 		}
 	}
@@ -113,14 +113,17 @@ func (u *upstream) takeArguments(x *expander, dir string, args []string) error {
 	variable, before := x.opts.TokenVariables[x.entry.Name], ""
 	for _, arg := range args {
 		flag, value, isJoined := strings.Cut(arg, "=")
-		if isJoined = isJoined && !strings.ContainsAny(flag, ":/ "); !isJoined {
+		isJoined = isJoined && !strings.ContainsAny(flag, ":/ ")
+		// A token may start with a dash too.
+		isFlag := !isJoined && strings.HasPrefix(arg, "-") && !looksRandom(arg) && !holdsSecret(arg) && !x.refersToSecret(arg)
+		if !isJoined {
 			flag, value = "", arg
-			if strings.HasPrefix(before, "-") && !strings.Contains(before, "=") && !strings.HasPrefix(arg, "-") {
+			if strings.HasPrefix(before, "-") && !strings.Contains(before, "=") && !isFlag {
 				flag = before
 			}
 		}
 		before = arg
-		switch isFlag := strings.HasPrefix(value, "-"); {
+		switch {
 		case isFlag || !x.isSecret(flag, value) || slices.Contains(x.opts.Public, x.entry.Name):
 			path := x.path(dir, value)
 			u.command = append(u.command, strings.TrimSuffix(arg, value)+path)
@@ -143,7 +146,11 @@ func (u *upstream) takeArguments(x *expander, dir string, args []string) error {
 // give lets the server reach a path that its config names, if there is such a file.
 func (u *upstream) give(path string, readOnly bool) {
 	switch {
-	case !filepath.IsAbs(path) || !exists(path):
+	case !filepath.IsAbs(path):
+	case !exists(path):
+		if dir := filepath.Dir(path); dir != "/" && exists(dir) {
+			u.absent = append(u.absent, path)
+		}
 	case readOnly:
 		u.read = append(u.read, path)
 	default:

@@ -33,6 +33,9 @@ func (im *importer) warn() {
 		if strings.HasPrefix(s.entry.list, "projects ") {
 			add("%s was only for the project %s, and is now offered wherever the issuer is", s.Name, s.entry.project)
 		}
+		for _, path := range s.upstream.absent {
+			add("%s names %s, which does not exist; to let the server make it, add its folder to mcp.write of the backend %s", s.Name, path, s.Backend)
+		}
 		project := confine.RealPath(s.entry.project)
 		inProject := func(path string) bool { return confine.Within(confine.RealPath(path), project) }
 		if i := slices.IndexFunc(installed, inProject); i >= 0 && s.upstream.command != nil && !confine.Within(confine.RealPath(confine.HomeDir()), project) {
@@ -58,7 +61,7 @@ func (im *importer) hardLinks() []string {
 func (im *importer) leftovers() (steps []string) {
 	var secrets, variables, files []string
 	for _, s := range im.taken() {
-		secrets, variables, files = append(secrets, s.upstream.allSecrets()...), append(variables, s.upstream.variables...), append(files, s.upstream.files...)
+		secrets, variables, files = append(secrets, s.upstream.spellings()...), append(variables, s.upstream.variables...), append(files, s.upstream.files...)
 	}
 	if secrets == nil {
 		return nil

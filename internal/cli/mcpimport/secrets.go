@@ -1,6 +1,7 @@
 package mcpimport
 
 import (
+	"maps"
 	"net/url"
 	"path/filepath"
 	"slices"
@@ -15,9 +16,10 @@ const shortestSecret = 8
 var (
 	// secretName matches the names of variables, headers, parameters and flags that carry secrets.
 	secretName = lazy.Regexp(`(?i)(token|secret|password|passwd|passphrase|credentials?|cookie|authorization|(api|access|private)[_-]?key|(^|[_.-])(key|pat|pass|pwd|auth|dsn|sig))([_.-]?(id|value|\d+))?$`)
-	// secretText matches the tokens of well-known services, and a password in a connection string.
-	secretText = lazy.Regexp(`\b(gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|[sr]k_(live|test)_|lin_api_|ntn_|sbp_|figd_|AKIA|AIza|eyJ)[\w.-]{12,}|-----BEGIN|(?i:\bbearer \S{8}|\b(password|pwd)=[^;& ])`)
-	longWord   = lazy.Regexp(`[A-Za-z0-9+_]{24,}|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
+	// secretText matches the tokens of well-known services, and a secret that is named inside a longer text.
+	secretText = lazy.Regexp(`\b(gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|[sr]k_(live|test)_|lin_api_|ntn_|sbp_|figd_|AKIA|AIza|eyJ)[\w.-]{12,}|-----BEGIN|(?i:\bbearer \S{8}|\b(password|pwd)=[^;& ])|` +
+		`(?i:(token|secret|password|(api|access|private)[_-]?key)["']?\s*[:=]\s*["']?[^\s"',;&]{8})`)
+	longWord = lazy.Regexp(`[A-Za-z0-9+_]{24,}|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
 	// choice matches a value that is a choice, whatever its name says.
 	choice = lazy.Regexp(`(?i)^(true|false|yes|no|on|off|none|basic|bearer|oauth2?|\d{0,5})$`)
 )
@@ -47,6 +49,30 @@ func (x *expander) refersToSecret(text string) bool {
 		}
 	}
 	return slices.ContainsFunc(values, func(value string) bool { return len(value) >= shortestSecret && strings.Contains(text, value) })
+}
+
+// dropped names a secret that is written in the entry and that u does not have, or returns "". The import keeps no backup.
+func (x *expander) dropped(u *upstream) string {
+	isKept := func(text string) bool {
+		return reference().MatchString(text) || slices.ContainsFunc(u.spellings(), func(moved string) bool {
+			return strings.Contains(text, moved) || strings.Contains(moved, text)
+		})
+	}
+	for _, key := range []string{"env", "headers", "http_headers"} {
+		members, _ := x.entry.Keys[key].(map[string]any)
+		for _, name := range slices.Sorted(maps.Keys(members)) {
+			if text, _ := members[name].(string); x.isSecret(name, text) && !isKept(text) {
+				return name
+			}
+		}
+	}
+	args, _ := x.entry.Keys["args"].([]any)
+	for _, arg := range args {
+		if text, _ := arg.(string); u.command == nil && holdsSecret(text) && !isKept(text) {
+			return "args"
+		}
+	}
+	return ""
 }
 
 // holdsSecret reports whether a text surely has a secret in it.

@@ -26,6 +26,8 @@ type upstream struct {
 	main, secretHeader, scheme, secretQuery string
 	// On stdio.
 	command, read, write []string
+	// absent holds the paths that the command names, and that cannot be given to it since they do not exist.
+	absent []string
 	// plain and secrets are the further headers, or the variables.
 	plain, secrets map[string]string
 
@@ -33,12 +35,17 @@ type upstream struct {
 	only, without []string
 	// variables names those of the user's environment that held a secret. files had secrets too.
 	variables, files []string
+	// inURL holds the secrets as the URL had them.
+	inURL []string
 }
 
 // allSecrets returns the values that have moved.
 func (u *upstream) allSecrets() []string {
 	return slices.DeleteFunc(append(slices.Collect(maps.Values(u.secrets)), u.main), func(text string) bool { return text == "" })
 }
+
+// spellings returns the texts by which the secrets can be found.
+func (u *upstream) spellings() []string { return append(u.allSecrets(), u.inURL...) }
 
 // upstreamOf reads an entry. Its error says why the entry must stay where it is, and holds no secret.
 func upstreamOf(entry Entry, opts *Options) (*upstream, error) {
@@ -68,6 +75,9 @@ func upstreamOf(entry Entry, opts *Options) (*upstream, error) {
 	}
 	if slices.ContainsFunc(u.allSecrets(), func(text string) bool { return len(strings.TrimSpace(text)) < shortestSecret }) {
 		return nil, fmt.Errorf("one of its secrets is shorter than %d characters, and so cannot be redacted; give it a longer one", shortestSecret)
+	}
+	if name := x.dropped(u); name != "" {
+		return nil, fmt.Errorf("the secret in its %.80q is not sent to the server, and would be lost; remove it, or keep it elsewhere", name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(x.variables)) {
 		value := x.variables[name]
@@ -102,6 +112,7 @@ func (u *upstream) fromURL(x *expander, text string, headers map[string]string) 
 	case address.User != nil:
 		password, _ := address.User.Password()
 		headers["Authorization"] = "Basic " + base64.StdEncoding.EncodeToString([]byte(address.User.Username()+":"+password))
+		u.inURL = append(u.inURL, address.User.String()+"@")
 	}
 	u.origin, u.path = address.Scheme+"://"+address.Host, address.EscapedPath()
 	var query []string
@@ -114,7 +125,7 @@ func (u *upstream) fromURL(x *expander, text string, headers map[string]string) 
 		case u.main != "":
 			return errors.New("its URL has several secrets, and the issuer can send one")
 		default:
-			u.secretQuery, u.main = name, value
+			u.secretQuery, u.main, u.inURL = name, value, append(u.inURL, pair)
 		}
 	}
 	if query != nil {

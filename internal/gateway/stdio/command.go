@@ -48,7 +48,7 @@ type job struct {
 }
 
 func (c Command) job() (*job, error) {
-	found, err := Locate(c.Args, c.Env["PATH"])
+	found, err := Locate(c.Args, c.Env)
 	if err != nil {
 		return nil, err
 	}

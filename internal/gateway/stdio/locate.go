@@ -26,9 +26,13 @@ type Installation struct {
 }
 
 // Locate finds the code that a command line runs: the program, its interpreter, and any script or project among the
-// arguments. path is the server's own PATH, if the config gives it one.
-func Locate(args []string, path string) (Installation, error) {
+// arguments or in env, which holds the variables that the config gives the server.
+func Locate(args []string, env map[string]string) (Installation, error) {
 	var in Installation
+	for _, name := range confine.CodeVariables {
+		in.Paths = append(in.Paths, slices.DeleteFunc(filepath.SplitList(env[name]), func(path string) bool { return !filepath.IsAbs(path) })...)
+	}
+	path := env["PATH"]
 	search := filepath.SplitList(path)
 	if path == "" {
 		search = filepath.SplitList(os.Getenv("PATH"))
