@@ -205,7 +205,7 @@ func TestImportMCPFromEachClient(t *testing.T) {
 	}
 	up, program := toolserver.StartHTTP(t, false), testenv.Build(t, "./internal/test/toolserver/stdio")
 	fill := strings.NewReplacer("URL", up.URL+"/mcp", "PROGRAM", program, "ESCAPED", url.QueryEscape(toolserver.Secret), "SECRET", toolserver.Secret).Replace
-	samples, err := txtar.ParseFile("testdata/mcp_clients.txt")
+	samples, err := txtar.ParseFile("testdata/mcp_clients.samples")
 	expect.OK(t, err)
 	// Each client's file is followed by what it becomes, and by the flags and the phrases of the report.
 	for sample := range slices.Chunk(samples.Files, 3) {

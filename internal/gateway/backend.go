@@ -154,7 +154,7 @@ func (b *Backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 	// While another replica has a serving lock, Revoke will be called again, so the GitHub token is left for that
 	// call: revoking a new token twice takes far longer to confirm. If the store is down, the token is revoked
 	// anyway.
-	inFlight := b.endRequests(ctx, rev.Lease, h)
+	lapsed, inFlight := b.endRequests(ctx, rev.Lease, h)
 	if _, stillServed := errors.AsType[*backends.RetryError](inFlight); stillServed {
 		return "", inFlight
 	}
@@ -169,7 +169,7 @@ func (b *Backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 	}
 	b.kube.Ended(ctx, h.Scope.Kubernetes, h.ExpiresAt, rev)
 	if inFlight == nil {
-		inFlight = b.reportCutCall(ctx, &h.Scope, rev)
+		inFlight = b.reportCutCall(ctx, &h.Scope, lapsed, rev)
 	}
 	switch {
 	case inFlight != nil:
@@ -180,10 +180,11 @@ func (b *Backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 	return backends.Expired, nil
 }
 
-// endRequests returns nil once no replica is serving the lease.
-func (b *Backend) endRequests(ctx context.Context, lease string, h handle) error {
+// endRequests returns no error once no replica is serving the lease. lapsed says that another replica never released
+// its serving lock, so nobody has seen its last request end.
+func (b *Backend) endRequests(ctx context.Context, lease string, h handle) (lapsed bool, _ error) {
 	if err := b.cancelLocalRequests(ctx, lease); err != nil {
-		return err
+		return false, err
 	}
 	b.mu.Lock()
 	leases := b.leases
@@ -193,21 +194,25 @@ func (b *Backend) endRequests(ctx context.Context, lease string, h handle) error
 		// Serve has not been called. Either this is `issuer check`, whose own tokens nobody serves, or the server is
 		// still starting and cannot yet see other replicas' locks.
 		if h.MintedBy == b.replica {
-			return nil
+			return false, nil
 		}
-		return wait
+		return false, wait
 	}
 	locks, err := leases.Holds(ctx, lease)
 	if err != nil {
 		b.env.Log.Error("cannot read a lease's serving locks", "lease", lease, "error", err)
-		return errors.New("the store could not say whether a request is in flight")
+		return false, errors.New("the store could not say whether a request is in flight")
 	}
 	for name, until := range locks {
-		if !strings.HasPrefix(name, b.replica) && b.env.Now().Before(until) {
-			return wait
+		if strings.HasPrefix(name, b.replica) {
+			continue
 		}
+		if b.env.Now().Before(until) {
+			return false, wait
+		}
+		lapsed = true
 	}
-	return nil
+	return lapsed, nil
 }
 
 // Close cancels the requests in flight.

@@ -94,8 +94,9 @@ func (r *toolRun) leaveCaveat(ctx context.Context, caveat string) {
 	r.recordResult(ctx, caveat)
 }
 
-// reportCutCall gives a lease's receipt the caveat that its call has left, if any.
-func (b *Backend) reportCutCall(ctx context.Context, scope *renderedGrant, rev backends.Revocation) error {
+// reportCutCall gives a lease's receipt the caveat that its call has left, if any. A replica that was killed has left
+// only a lapsed serving lock.
+func (b *Backend) reportCutCall(ctx context.Context, scope *renderedGrant, lapsed bool, rev backends.Revocation) error {
 	if rev.Caveat == nil || scope.Tool == nil && !scope.HTTP.HasTool() {
 		return nil
 	}
@@ -106,6 +107,10 @@ func (b *Backend) reportCutCall(ctx context.Context, scope *renderedGrant, rev b
 	}
 	for _, caveat := range caveats {
 		rev.Caveat(string(caveat))
+	}
+	// A command dies with its issuer.
+	if lapsed && len(caveats) == 0 && !b.config.MCP.IsCommand() {
+		rev.Caveat("An issuer stopped before this call was seen to end, so the MCP server may still carry it out.")
 	}
 	return nil
 }

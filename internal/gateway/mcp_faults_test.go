@@ -82,6 +82,24 @@ func TestUnansweredCallIsNotReportedDead(t *testing.T) {
 	call("echo", "the server's end", "nothing was done", false)
 }
 
+func TestCallOfAKilledIssuerIsNotReportedDead(t *testing.T) {
+	t.Parallel()
+	up := toolserver.StartHTTP(t, false)
+	site := newSite(t, withTools(overHTTP(up.URL, ""), "hang", "echo"))
+	pinAll(t, site)
+	b, issuer := startProcess(t, site)
+	alice, sibling := b.connect(t, "alice", mcptest.Newer), b.connect(t, "alice", mcptest.Newer)
+	sibling.Call("echo", `{}`).OK()
+	alice.Start("hang", `{}`)
+	receive(t, up.Hanging)
+	issuer.Stop(os.Kill)
+	site.Start(t)
+	if receipt := b.complete(alice); !strings.Contains(receipt.Text("leases.0.caveat"), "may still carry it out") {
+		t.Errorf("the receipt is %s", receipt.Body)
+	}
+	b.complete(sibling).Has("leases.0.state", "ended", "leases.0.caveat", "")
+}
+
 // A server's token may expire while the user answers its question.
 func TestCallThatHasBegunIsNotRepeated(t *testing.T) {
 	t.Parallel()

@@ -3,7 +3,6 @@ package gateway_test
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/server"
-	"github.com/jitissuer/jit-issuer/internal/test/apitest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/mcptest"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
@@ -78,19 +76,14 @@ func TestServersEnd(t *testing.T) {
 	t.Run("when the issuer is killed", func(t *testing.T) {
 		site := newSite(t, yaml(""))
 		pinAll(t, site)
-		issuer := testenv.Start(t, exec.Command(testenv.Build(t, "./cmd/issuer"), "serve", "--config", site.ConfigPath), syscall.SIGKILL) //nolint:gosec // The test's own.
-		testenv.Eventually(t, "the issuer listens", func() error {
-			reply, err := http.Get(site.URL + "/healthz")
-			if err != nil {
-				return err
-			}
-			return reply.Body.Close()
-		})
-		alice := (&behind{apitest.On(t, site), site}).connect(t, "alice", mcptest.Newer)
+		b, issuer := startProcess(t, site)
+		alice := b.connect(t, "alice", mcptest.Newer)
 		alice.Start("linger", `{}`)
 		processes := strings.Fields(alice.awaitProgress(t))
 		issuer.Stop(syscall.SIGKILL)
 		awaitDeath(t, processes...)
+		site.Start(t)
+		b.complete(alice).Has("leases.0.state", "ended", "leases.0.caveat", "")
 	})
 }
 
