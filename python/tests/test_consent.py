@@ -136,7 +136,7 @@ def test_a_question_about_an_mcp_tool_has_its_input(site: Site) -> None:
             timeout=60,
             trust_env=False,
         )
-        [question] = session.questions(wait=60)
+        [question] = session.questions(wait="60s")
         assert (question.tool, question.input) == ("api_browse", '{"to":"bob"}')
         session.answer(question.id, Answer.NO)
         assert "said no" in reply.result().text

@@ -29,7 +29,7 @@ def test_each_request_is_signed_until_the_release_and_the_token_alone_is_useless
         assert http.get("/v1/models/a").text == "model a"
 
 
-def test_a_redirect_inside_the_gateway_gets_a_proof_of_its_own(session: Session) -> None:
+def test_a_redirect_inside_the_gateway_gets_a_proof_of_its_own(site: Site, session: Session) -> None:
     async def main() -> None:
         async with (
             session.turn() as turn,
@@ -38,7 +38,7 @@ def test_a_redirect_inside_the_gateway_gets_a_proof_of_its_own(session: Session)
         ):
             assert (await http.post("/v1/redirect/307?to=../echo", json={"a": 1})).json() == {"a": 1}
             with pytest.raises(ValueError, match="is outside"):
-                await http.post("/v1/redirect/307?to=/healthz", json={})
+                await http.post(f"/v1/redirect/307?to={site.url}/healthz", json={})
 
     asyncio.run(main())
 
