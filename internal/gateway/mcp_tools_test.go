@@ -293,13 +293,17 @@ func BenchmarkToolBehind(b *testing.B) {
 	program := testenv.Build(b, "./internal/test/toolserver/stdio")
 	for _, c := range []struct {
 		name, backend string
-		direct        mcp.Transport
+		direct        func() mcp.Transport
 	}{
-		{"http", overHTTP(up.URL, ""), &mcp.StreamableClientTransport{Endpoint: up.URL + "/mcp?api_key=" + url.QueryEscape(toolserver.Secret)}},
-		{"stdio", overStdio(toolserverCommand(b, ""), ""), &mcp.CommandTransport{Command: exec.Command("sh", "-c", `"$0" | (read -r banner; cat)`, program)}}, //nolint:gosec // The test's own.
+		{"http", overHTTP(up.URL, ""), func() mcp.Transport {
+			return &mcp.StreamableClientTransport{Endpoint: up.URL + "/mcp?api_key=" + url.QueryEscape(toolserver.Secret)}
+		}},
+		{"stdio", overStdio(toolserverCommand(b, ""), ""), func() mcp.Transport {
+			return &mcp.CommandTransport{Command: exec.Command("sh", "-c", `"$0" | (read -r banner; cat)`, program)} //nolint:gosec // The test's own.
+		}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			direct, err := mcp.NewClient(&mcp.Implementation{Name: "direct"}, nil).Connect(b.Context(), c.direct, nil)
+			direct, err := mcp.NewClient(&mcp.Implementation{Name: "direct"}, nil).Connect(b.Context(), c.direct(), nil)
 			expect.OK(b, err)
 			defer direct.Close()
 			through := startBehind(b, withTools(c.backend, "echo")).connect(b, "alice", mcptest.Newer)
