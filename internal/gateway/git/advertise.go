@@ -99,7 +99,7 @@ func limitCapabilities(r io.Reader, service string) (*message, error) {
 		}
 		out.section(append([]string{p.line()}, lines...)...)
 	case p.mark != "":
-		out.WriteString(p.mark) // The repository is empty.
+		out.mark(p.mark) // The repository is empty.
 	default:
 		out.data(p.data)
 	}

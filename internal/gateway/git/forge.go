@@ -85,7 +85,7 @@ func (f *forge) lookUp(command string, arguments []string, read func(io.Reader) 
 	}
 	var m message
 	m.lines("command=" + command)
-	m.WriteString(delimiter)
+	m.mark(delimiter)
 	m.section(arguments...)
 	reply, err := f.post(uploadPack, true, protocol.Request{Body: m.Bytes()})
 	if err != nil {

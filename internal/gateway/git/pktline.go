@@ -74,6 +74,9 @@ type message struct{ bytes.Buffer }
 
 func (m *message) data(data string) { fmt.Fprintf(m, "%04x%s", len(data)+4, data) }
 
+// mark writes a flush or a delimiter.
+func (m *message) mark(mark string) { fmt.Fprint(m, mark) }
+
 func (m *message) lines(lines ...string) {
 	for _, line := range lines {
 		m.data(line + "\n")
@@ -83,7 +86,7 @@ func (m *message) lines(lines ...string) {
 // section writes lines and the flush that ends them.
 func (m *message) section(lines ...string) {
 	m.lines(lines...)
-	m.WriteString(flush)
+	m.mark(flush)
 }
 
 // copyData copies the data band of a reply to w, up to a flush.
