@@ -77,6 +77,7 @@ func TestPagesRun(t *testing.T) {
 			for _, block := range page.Blocks(t) {
 				switch {
 				case strings.Contains(block.Text, "issuer run -- claude"): // It needs a database and isolation, which internal/test/agents has.
+				case strings.Contains(block.Text, "issuer import mcp"): // It needs an MCP server and a client, which TestTheMCPGuide has.
 				case block.Language == "sh":
 					commands.WriteString(block.Text)
 				case block.Language == "output":
