@@ -98,6 +98,22 @@ def test_a_lost_reply_opens_no_second_turn_or_session(site: Site, proxy: SimpleN
         start(site, proxy)
 
 
+def test_a_request_for_a_turn_that_another_overtakes_gets_a_turn_of_its_own(
+    site: Site, proxy: SimpleNamespace, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    session, _ = start(site, proxy)
+    post, numbers = site.http.post, []
+
+    def late(*args: object, **options: object) -> object:
+        monkeypatch.setattr(site.http, "post", post)
+        numbers.append(session.turn().open().number)
+        return post(*args, **options)
+
+    monkeypatch.setattr(site.http, "post", late)
+    numbers.append(session.turn().open().number)
+    assert numbers == [1, 2]
+
+
 def test_a_cancelled_exchange_releases_its_lease(site: Site, proxy: SimpleNamespace) -> None:
     session, states = start(site, proxy)
     turn = session.turn().open()

@@ -63,6 +63,7 @@ export class Session extends Held {
   readonly #context: Context;
   readonly #path: string;
   #nextTurn: number | undefined;
+  readonly #turnsGiven = new Set<number>();
 
   /** @internal */
   constructor(context: Context, id: string, token: Secret, nextTurn?: number, onAsk?: OnAsk) {
@@ -99,10 +100,13 @@ export class Session extends Held {
     // The number makes a repeat safe, so no two requests may share one.
     const number = this.#nextTurn;
     this.#nextTurn = undefined;
-    const reply = await open(number).catch((error: unknown) => {
+    let reply = await open(number).catch((error: unknown) => {
       if (reasonOf(error) !== "wrong_turn") throw error;
       return open(); // Another holder of the token has opened turns meanwhile.
     });
+    // If a request without a number overtakes one with it, the issuer takes the second for a repeat of the first.
+    while (this.#turnsGiven.has(reply.turn)) reply = await open();
+    this.#turnsGiven.add(reply.turn);
     this.#nextTurn = reply.turn + 1;
     const token = new Secret(reply.turn_token);
     return hold(new Turn(context, this.id, reply.turn, token, this.token, reply.conflicting_leases), signal, use);

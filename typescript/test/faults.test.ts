@@ -103,6 +103,23 @@ test("a lost reply opens no second turn or session", async () => {
   await assert.rejects(start(), Unreachable);
 });
 
+test("a request for a turn that another overtakes gets a turn of its own", async () => {
+  const meanwhile: (() => Promise<unknown>)[] = [];
+  const late: typeof fetch = async (url, init) => {
+    await meanwhile.shift()?.();
+    return fetch(url, init);
+  };
+  await using session = await open({}, { fetch: late });
+  const numbers: number[] = [];
+  const openTurn = async () => {
+    const { number } = await session.turn();
+    numbers.push(number);
+  };
+  meanwhile.push(openTurn);
+  await openTurn();
+  assert.deepEqual(numbers, [1, 2]);
+});
+
 test("what an aborted request has opened is ended before it rejects", async () => {
   const { session, states } = await start();
   const abortedInFlight = async (ask: (signal: AbortSignal) => Promise<unknown>) => {

@@ -162,6 +162,7 @@ class Session(InMemoryOnly):
         self.id, self.token = session_id, token
         self._client, self._transport, self._path = client, client._transport, _path(session_id)
         self._next_turn, self._next_turn_lock = next_turn, threading.Lock()
+        self._turns_given: set[int] = set()
         self._on_question: OnQuestion = None
         self._asking = threading.Lock()
 
@@ -277,11 +278,22 @@ class Session(InMemoryOnly):
             if refused.reason != "wrong_turn":
                 raise
             reply = yield from ask(None)  # Another holder of the token has opened turns meanwhile.
-        self._next_turn = reply["turn"] + 1
+        # If a request without a number overtakes one with it, the issuer takes the second for a repeat of the first.
+        while not self._claim_turn(reply["turn"]):
+            reply = yield from ask(None)
         turn = Turn(self._client, self.id, reply["turn"], Secret(reply["turn_token"]), self.token)
         turn._on_question = self._on_question
         turn.conflicting_leases = reply.get("conflicting_leases", [])
         return turn
+
+    def _claim_turn(self, number: int) -> bool:
+        """Note that a caller gets this turn, unless another has got it."""
+        with self._next_turn_lock:
+            if number in self._turns_given:
+                return False
+            self._turns_given.add(number)
+            self._next_turn = number + 1
+            return True
 
 
 class Turn(InMemoryOnly):
