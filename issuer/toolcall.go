@@ -132,7 +132,7 @@ func inputForRecord(input string) (recorded string, isCut bool) {
 			return whole, false
 		}
 	}
-	return cutText(redact(cutText(printable.ShortestFirst(input), most)), most), true
+	return printable.Cut(redact(printable.Cut(printable.ShortestFirst(input), most)), most), true
 }
 
 // checkToolAction refuses a tool call whose runner would carry out another action than the one that is being decided.
@@ -149,10 +149,6 @@ func (req *callRequest) checkToolAction() error {
 		}
 	}
 	return refusal.New(refusal.InvalidDetails, "The tool has changed since the call was made, so nothing ran; list the tools again.")
-}
-
-func cutText(text string, most int) string {
-	return strings.ToValidUTF8(text[:min(len(text), most)], "")
 }
 
 // checkReadable refuses to ask a person about more input than they can be shown whole.
@@ -186,7 +182,7 @@ func (i *Issuer) CountStored(caller Caller, size int) { i.budgets.settle(payerOf
 func (i *Issuer) RefuseToolCall(ctx context.Context, caller Caller, tool string, why *refusal.Error) error {
 	return i.request(ctx, payerOf(caller), caller.Token.Session, func(c *change) error {
 		_, err := c.authenticateLive(caller, caller.Token.Session, binding.TurnToken)
-		c.summary.Tool = redact(cutText(tool, 128))
+		c.summary.Tool = redact(printable.Cut(tool, 128))
 		return cmp.Or(err, error(why))
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
@@ -90,10 +91,7 @@ func (v *visit) formDigest() []byte {
 }
 
 func (c *console) keepDraft(v *visit) {
-	cut := func(field string, size int) string {
-		text := v.r.PostForm.Get(field)
-		return strings.ToValidUTF8(text[:min(len(text), size)], "")
-	}
+	cut := func(field string, size int) string { return printable.Cut(v.r.PostForm.Get(field), size) }
 	c.setCookie(v, draftCookie, draft{v.formDigest(), []byte(cut("reason", maxDraftBytes)), cut("block", 16)}, oidcFlowLifetime)
 }
 

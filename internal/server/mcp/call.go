@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/gateway/tool"
+	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 	"github.com/jitissuer/jit-issuer/issuer"
@@ -122,8 +122,7 @@ func (req *request) refuseAsHTTP(err error) {
 func toolCallID(meta sdk.Meta) string {
 	id, _ := meta["claudecode/toolUseId"].(string)
 	other, _ := meta["callId"].(string)
-	id = cmp.Or(id, other)
-	return strings.ToValidUTF8(id[:min(len(id), audit.MaxToolCallIDBytes)], "")
+	return printable.Cut(cmp.Or(id, other), audit.MaxToolCallIDBytes)
 }
 
 // perform has the call decided, runs it, and ends its lease.
