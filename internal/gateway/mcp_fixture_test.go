@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -80,14 +79,7 @@ func startSite(t testing.TB, site *servertest.Site) *behind {
 
 // startProcess starts the issuer as a process that can be killed.
 func startProcess(t testing.TB, site *servertest.Site) (*behind, *testenv.Process) {
-	issuer := testenv.Start(t, exec.Command(testenv.Build(t, "./cmd/issuer"), "serve", "--config", site.ConfigPath), os.Kill) //nolint:gosec // The test's own.
-	testenv.Eventually(t, "the issuer listens", func() error {
-		reply, err := http.Get(site.URL + "/healthz")
-		if err != nil {
-			return err
-		}
-		return reply.Body.Close()
-	})
+	issuer := site.StartProcess(t, os.Kill)
 	return &behind{apitest.On(t, site), site}, issuer
 }
 

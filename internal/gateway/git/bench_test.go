@@ -2,9 +2,7 @@ package git_test
 
 import (
 	"fmt"
-	"net/http"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -20,14 +18,7 @@ import (
 func startProcess(b *testing.B) (*world, *testenv.Process) {
 	w := &world{forge: testenv.StartGitea(b)}
 	w.Site = servertest.New(b, options(w.forge, config))
-	issuer := testenv.Start(b, exec.Command(testenv.Build(b, "./cmd/issuer"), "serve", "-c", w.ConfigPath), syscall.SIGTERM) //nolint:gosec // It is ours.
-	testenv.Eventually(b, "the issuer", func() error {
-		resp, err := http.Get(w.URL + "/healthz")
-		if err == nil {
-			err = resp.Body.Close()
-		}
-		return err
-	})
+	issuer := w.StartProcess(b, syscall.SIGTERM)
 	_, w.turn = w.Turn(b, nil)
 	return w, issuer
 }
