@@ -37,7 +37,9 @@ type SessionOptions struct {
 	// PrincipalToken and AgentToken are JWTs from the issuer's providers. A child
 	// session takes only the latter.
 	PrincipalToken, AgentToken secret.Value
-	Task                       string
+	// AgentName takes the place of AgentToken for a person's own agent, if the principal is of the issuer's login provider.
+	AgentName string
+	Task      string
 	// Scope is the most that the session may ever ask.
 	Scope Limits
 	// TTL shortens the session's life.
@@ -79,7 +81,7 @@ func (c *Client) openSession(ctx context.Context, parent secret.Value, opts Sess
 	var opened api.SessionOpened
 	err := c.call(ctx, request{method: http.MethodPost, path: sessionsPath, token: parent, body: api.OpenSession{
 		PrincipalToken: api.Secret{Value: opts.PrincipalToken}, AgentToken: api.Secret{Value: opts.AgentToken},
-		Task: opts.Task, Scope: opts.Scope, TTL: api.Duration(opts.TTL), Seen: opts.Seen, HolderJKT: opts.Holder,
+		AgentName: opts.AgentName, Task: opts.Task, Scope: opts.Scope, TTL: api.Duration(opts.TTL), Seen: opts.Seen, HolderJKT: opts.Holder,
 	}}, &opened)
 	if err != nil {
 		return nil, err

@@ -106,7 +106,7 @@ func (c *Config) checkAAuthNames(at yamlfile.Node) {
 // with one of them, as corp:alice does with corp.
 func (c *Config) ProviderNames(role tokens.Role) (names []string) {
 	for _, p := range c.Providers {
-		if p.For == role {
+		if p.For == role || role == tokens.Agent && c.Login != nil && p.Name == c.Login.Provider {
 			names = append(names, p.Name)
 		}
 	}

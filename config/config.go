@@ -30,6 +30,7 @@ type Config struct {
 	Telemetry      telemetrySection `yaml:"telemetry" doc:"Metrics and traces."`
 	Admins         []string         `yaml:"admins" doc:"The people, and groups written group:provider:name, from admin providers that may read and revoke; all by default. It must be set beside approvers."`
 	Approvals      approvalsSection `yaml:"approvals" doc:"Who may approve what, and how they hear of it."`
+	Login          *loginSection    `yaml:"login" doc:"Where people sign in as themselves."`
 	Console        consoleSection   `yaml:"console" doc:"The admin console."`
 	AAuth          aauthSection     `yaml:"aauth" doc:"The AAuth servers whose agents may open sessions."`
 

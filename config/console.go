@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/setting"
@@ -28,10 +27,8 @@ func (c *consoleSection) Validate() error {
 		return setting.Errorf("sign_in_lifetime", "%v is out of range; write 1m to 24h", c.SignInLifetime)
 	case c.Provider == "" && (c.ClientID != "" || c.ClientSecretFile != "" || c.Scopes != nil):
 		return setting.Errorf("provider", "is missing; name the admin provider that the client is registered at")
-	case slices.ContainsFunc(c.Scopes, func(s string) bool { return s == "" || strings.ContainsAny(s, " \t\n") }):
-		return setting.Errorf("scopes", "must be a list of single words, such as [email, groups]")
 	}
-	return nil
+	return checkScopes(c.Scopes)
 }
 
 // ConsoleProvider returns the provider that people sign in to the console with, or nil if there is none. Its

@@ -66,6 +66,7 @@ func Load(path string, opts Options) (*Config, error) {
 	}
 	if _, err := c.ConsoleProvider(); root.OK() {
 		root.Report(err)
+		root.Report(c.checkLogin())
 	}
 	c.checkAAuthNames(root.At("aauth"))
 	c.loadBackends(lists.Backends, opts.Drivers)

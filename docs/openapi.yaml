@@ -21,10 +21,11 @@ paths:
             schema:
               type: object
               additionalProperties: false
-              required: [agent_token, task]
+              required: [task]
               properties:
                 principal_token: {type: string, description: A principal provider's JWT. A child session takes none.}
                 agent_token: {type: string, description: An agent provider's JWT.}
+                agent_name: {type: string, description: "In place of agent_token, the name of a person's own agent. The principal must be of the login provider."}
                 task: {type: string, minLength: 1, maxLength: 1024}
                 scope: {$ref: "#/components/schemas/Limits"}
                 ttl: {$ref: "#/components/schemas/Duration"}

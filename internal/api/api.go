@@ -78,6 +78,7 @@ type Error struct {
 type OpenSession struct {
 	PrincipalToken Secret         `json:"principal_token,omitzero"`
 	AgentToken     Secret         `json:"agent_token,omitzero"`
+	AgentName      string         `json:"agent_name,omitempty"`
 	Task           string         `json:"task"`
 	Scope          binding.Limits `json:"scope,omitzero"`
 	TTL            Duration       `json:"ttl,omitzero"`

@@ -40,7 +40,7 @@ func (p *Policy) Narrow(agents []string, req Request, choices map[string][]any) 
 	}
 	parentTurns := binding.ParentTurns(req.Session)
 	for i, agent := range agents {
-		q.agent, q.turn = agent, req.Turn
+		q.agent, q.turn = agentInPolicy(req.Principal, agent), req.Turn
 		if i > 0 && len(parentTurns) > 0 {
 			q.turn = parentTurns[min(i, len(parentTurns))-1]
 		}

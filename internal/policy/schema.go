@@ -88,7 +88,7 @@ func contextOf(req Request, args types.RecordMap) types.Record {
 		weekday = 7 // As in ISO 8601, so that the weekend is one range.
 	}
 	return types.NewRecord(types.RecordMap{
-		"agent":   uid(agentType, req.Agent),
+		"agent":   uid(agentType, agentInPolicy(req.Principal, req.Agent)),
 		"args":    types.NewRecord(args),
 		"turn":    types.Long(req.Turn),
 		"seen":    types.NewSet(seen...),

@@ -3,9 +3,6 @@ package console_test
 import (
 	"errors"
 	"fmt"
-	"net/http"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -13,8 +10,8 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/test/oidctest"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
-	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 	"github.com/jitissuer/jit-issuer/internal/test/vaulttest"
 )
 
@@ -33,19 +30,6 @@ const shopPolicy = `@id("support-reads") permit (principal, action in [Action::"
 @id("refunds") @approval permit (principal, action == Action::"refund.create", resource);
 @id("no-leaks") forbid (principal, action == Action::"thread.forward", resource) when { context.seen.containsAll(["untrusted", "private"]) };
 `
-
-func startProvider(t *testing.T, modules, issuer, site string) {
-	cmd := exec.Command("node", "--input-type=module", "-e", string(must(os.ReadFile("testdata/provider.mjs"))(t)), issuer, site) //nolint:gosec // The test's own script.
-	cmd.Dir = modules
-	testenv.Start(t, cmd, os.Interrupt)
-	testenv.Eventually(t, "the identity provider", func() error {
-		resp, err := http.Get(issuer + "/jwks") //nolint:gosec // The test's own server.
-		if err == nil {
-			err = resp.Body.Close()
-		}
-		return err
-	})
-}
 
 // supportCase plays a session up to a refund, which needs a person. It starts in
 // the past, as far as proofs allow, so that the timeline has a length.
@@ -83,12 +67,15 @@ func TestInChromium(t *testing.T) {
 		t.Skip("starts a browser, Vault, PostgreSQL and an identity provider")
 	}
 	modules := nodeModules(t)
-	stack, provider := vaulttest.Start(t), "http://"+testenv.FreeAddr(t)
+	stack, provider := vaulttest.Start(t), oidctest.New(t)
 	s := start(t, servertest.Options{
 		YAML: fmt.Sprintf(shopYAML, stack.BackendYAML), Policy: shopPolicy, Files: map[string]string{"client-secret": "the console's secret\n"}, //nolint:gosec // For tests.
-		Providers: "  - {name: sso, for: admin, issuer: '" + provider + "', audience: issuer-admin, match: [{claim: groups, value: sre}]}\n",
+		Providers: "  - {name: sso, for: admin, issuer: '" + provider.URL + "', audience: issuer-admin, match: [{claim: groups, value: sre}]}\n",
 	})
-	startProvider(t, modules, provider, s.URL)
+	provider.Start(t, oidctest.Options{
+		Clients: []oidctest.Client{{"client_id": "console", "client_secret": "the console's secret", "redirect_uris": []string{s.URL + "/console/callback"}}},
+		Groups:  map[string][]string{"dana": {"sre"}, "mallory": {"sales"}},
+	})
 	b, ctx := newBrowser(t, modules), t.Context()
 	visit := func(path string) { t.Helper(); b.run(chromedp.Navigate(s.URL + "/console" + path)) }
 	shows, fill := b.shows, b.fill

@@ -32,7 +32,7 @@ type browser struct {
 }
 
 func nodeModules(t *testing.T) string {
-	return testenv.NPM(t, "oidc-provider@9.16.1", "axe-core@4.14.1")
+	return testenv.NPM(t, "axe-core@4.14.1")
 }
 
 func newBrowser(t *testing.T, modules string) *browser {

@@ -33,8 +33,14 @@ func (a *API) openSession(w http.ResponseWriter, r *http.Request) error {
 			req.Principal, err = a.identify(r, tokens.Principal, "principal_token", body.PrincipalToken.Reveal())
 		}
 	}
-	if err == nil {
+	switch {
+	case err != nil:
+	case body.AgentName == "":
 		req.Agent, err = a.identify(r, tokens.Agent, "agent_token", body.AgentToken.Reveal())
+	case !body.AgentToken.IsZero():
+		err = refusal.New(refusal.InvalidRequest, "Send agent_token or agent_name, but not both.")
+	default:
+		req.Agent, err = a.ownAgent(req.Principal, body.AgentName)
 	}
 	if err != nil {
 		return err

@@ -1,0 +1,19 @@
+package policy
+
+import "strings"
+
+// OwnAgent names an agent that has no identity but its principal's word, as corp:alice/claude. Each person's is then
+// limited, revoked and blocked by itself. No provider for agents can prove such a name, since it has the prefix of a
+// provider for principals. program has no slash.
+func OwnAgent(principal, program string) string { return principal + "/" + program }
+
+// agentInPolicy returns what rules call an agent. Everyone's own agent of one program has one name there, such as
+// corp:claude, since rules see the principal anyway.
+func agentInPolicy(principal, agent string) string {
+	program, isOwn := strings.CutPrefix(agent, OwnAgent(principal, ""))
+	if !isOwn {
+		return agent
+	}
+	provider, _, _ := strings.Cut(principal, ":")
+	return provider + ":" + program
+}
