@@ -47,13 +47,19 @@ func (c *change) decide(lineage sessionLineage, req *callRequest) (leaseTerms, e
 	ttl := cmp.Or(req.ask.TTL, req.action.TTL)
 	terms := leaseTerms{ttl: min(ttl, cmp.Or(decision.TTL, ttl)), charges: charges}
 	c.summary.Task, c.summary.Backend, c.summary.Grant = s.Task, req.action.Backend, req.grant
-	// 5. If one of the matching entries has ask, the principal must have said yes.
+	// 5. If the backend acts with the principal's own account, there must be one. Nobody is asked for a yes in vain.
+	if c.opts.CheckAccount != nil {
+		if err := c.opts.CheckAccount(c.tx, s.Principal, req.action.Backend); err != nil {
+			return leaseTerms{}, err
+		}
+	}
+	// 6. If one of the matching entries has ask, the principal must have said yes.
 	if asker != nil {
 		if terms, err = c.checkConsent(s, asker, req, decision.Approval, terms); err != nil {
 			return terms, err
 		}
 	}
-	// 6. If the policy asks for an approval, it must have been given. No approver hears of a call without consent.
+	// 7. If the policy asks for an approval, it must have been given. No approver hears of a call without consent.
 	return c.checkApproval(s, req, decision, terms)
 }
 

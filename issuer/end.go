@@ -21,6 +21,8 @@ const (
 	released       = "released"
 	ttlPassed      = "ttl"
 	mintFailed     = store.MintFailed
+
+	accountDisconnected = "disconnected"
 )
 
 // cause is why a session ends. by and detail are the admin and the admin's reason, if it was one.

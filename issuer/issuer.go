@@ -31,7 +31,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/throttle"
 )
 
-// Options holds an Issuer's dependencies and limits. Every field but Observe and the last three is required.
+// Options holds an Issuer's dependencies and limits. Every field but Observe and the last four is required.
 type Options struct {
 	Store    store.Store
 	Sealer   Sealer
@@ -52,6 +52,8 @@ type Options struct {
 	Caveats map[string]string
 	// OmitCommands keeps each Ask.Command out of the audit log and of approvals.
 	OmitCommands bool
+	// CheckAccount refuses a principal who lacks an account that the backend needs. It must only read the store.
+	CheckAccount func(read store.Reader, principal, backend string) error
 }
 
 // Sealer encrypts secrets for the store. Unseal must fail unless it is given the same context as Seal was.

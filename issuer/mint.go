@@ -195,6 +195,9 @@ func checkStillWanted(s *store.Session, l *store.Lease, cred backends.Credential
 		if err := checkLive(s, l.Turn); err != nil {
 			return err
 		}
+		if l.EndReason == accountDisconnected {
+			return refusal.New(refusal.AlreadyUsed, "The account was disconnected while this call's lease was being minted.")
+		}
 		if l.EndReason == revokedByAdmin {
 			return refusal.New(refusal.AlreadyUsed, "An admin revoked this call's lease while it was being minted.")
 		}

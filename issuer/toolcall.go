@@ -255,6 +255,8 @@ func whyStopped(reason string) *refusal.Error {
 		return refusal.New(refusal.TurnEnded, "The turn ended, so the call was stopped.")
 	case ttlPassed:
 		return refusal.New(leaseEnded, "The call took longer than its lease may live, so it was stopped; ask for less at once.")
+	case accountDisconnected:
+		return refusal.New(leaseEnded, "The account was disconnected, so the call was stopped.")
 	case revokedByAdmin:
 		return refusal.New(leaseEnded, "An admin revoked the call's lease, so it was stopped; do not try again.")
 	}

@@ -59,7 +59,7 @@ func (i *Issuer) Use(ctx context.Context, opened *store.Lease, use Use) (until t
 	err = i.request(ctx, payerOfLease(opened), opened.Session, func(c *change) error {
 		c.summary = store.LeaseRecord(opened)
 		refuse := func(why *refusal.Error) error {
-			return refusal.New(why.Reason, "%s: %s", use.Request, why.Message).Retry(why.RetryAfter)
+			return why.Saying("%s: %s", use.Request, why.Message)
 		}
 		l, err := c.liveLease(opened)
 		if err == nil {

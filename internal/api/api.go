@@ -71,6 +71,8 @@ type Error struct {
 	Interval   int    `json:"interval,omitzero"`
 	// Consent says that ApprovalID is a question for the session's front end, and not a request to an approver.
 	Consent bool `json:"consent,omitzero"`
+	// ConnectURL is where the principal connects their account, after account_not_connected.
+	ConnectURL string `json:"connect_url,omitempty"`
 }
 
 // OpenSession is the body of POST /v1/sessions. A child session is opened with

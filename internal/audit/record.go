@@ -56,6 +56,13 @@ const (
 	ConsentDenied     Event = "consent.denied"
 	// ConsentWithdrawn is a question or a yes that the front end took back, or that the issuer found void.
 	ConsentWithdrawn Event = "consent.withdrawn"
+	AccountConnected Event = "account.connected"
+	AccountRefreshed Event = "account.refreshed"
+	// AccountLost is a grant that no longer works.
+	AccountLost Event = "account.lost"
+	// AccountDisconnected ends the use of an account, and AccountErased follows once its provider has answered.
+	AccountDisconnected Event = "account.disconnected"
+	AccountErased       Event = "account.erased"
 	// StoreRestored and DamageAccepted record that an operator reset the log's checkpoints.
 	StoreRestored  Event = "store.restored"
 	DamageAccepted Event = "audit.damage_accepted"
@@ -67,7 +74,8 @@ func Events() []Event {
 		SessionOpened, SessionEnded, TurnOpened, TurnEnded, Denied, ActionAllowed,
 		LeaseRequested, LeaseIssued, LeaseRepeated, LeaseUsed, LeaseResult, LeaseFailed, LeaseReleased, LeaseStuck, LeaseEnded,
 		AdminRevoked, BlockLifted, ApprovalRequested, ApprovalGiven, ApprovalDenied,
-		ConsentRequested, ConsentGiven, ConsentDenied, ConsentWithdrawn, StoreRestored, DamageAccepted,
+		ConsentRequested, ConsentGiven, ConsentDenied, ConsentWithdrawn,
+		AccountConnected, AccountRefreshed, AccountLost, AccountDisconnected, AccountErased, StoreRestored, DamageAccepted,
 	}
 }
 

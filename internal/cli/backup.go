@@ -55,6 +55,9 @@ For PostgreSQL, load the dump and give no FILE.`,
 				return err
 			}
 			fmt.Fprintf(out, "Ended %s. A running replica, or the next start, revokes %s.\n", count(done.Sessions, "session"), count(done.Leases, "lease"))
+			if done.Accounts > 0 {
+				fmt.Fprintf(out, "Erased the secrets of %s, which people will be asked to connect again.\n", count(done.Accounts, "personal account"))
+			}
 			for _, b := range done.Blocks {
 				whoAndWhy := printable.Line(qualified(cmp.Or(b.Principal, b.Agent, "everyone"), b.Reason))
 				fmt.Fprintf(out, "Block %s is in force until %s: %s\n", b.ID, timestamp(b.ExpiresAt), whoAndWhy)

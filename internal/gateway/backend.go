@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/account"
 	"github.com/jitissuer/jit-issuer/internal/gateway/git"
 	"github.com/jitissuer/jit-issuer/internal/gateway/kubernetes"
 	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
@@ -48,9 +49,12 @@ type Backend struct {
 	// Exactly one of source and github is set.
 	source *secretSource
 	github backends.Backend
-	mcp    *mcpclient.Server
-	git    *git.Server
-	kube   *kubernetes.Cluster
+	// If provider is set, leases use their principals' accounts, and never source.
+	provider *account.Provider
+	accounts *account.Keeper
+	mcp      *mcpclient.Server
+	git      *git.Server
+	kube     *kubernetes.Cluster
 	// replica is a random id of this instance. The names of its serving locks start with it.
 	replica string
 
@@ -82,6 +86,8 @@ type handle struct {
 	// all leases share one secret.
 	Secret string `json:"secret,omitempty"`
 	GitHub []byte `json:"github,omitempty"`
+	// Personal is true if the lease uses its principal's account.
+	Personal bool `json:"personal,omitzero"`
 	// LinkKey signs the page links that the lease may follow.
 	LinkKey []byte `json:"link_key,omitempty"`
 }
@@ -93,7 +99,7 @@ func (b *Backend) url() string { return b.env.URL + Route(b.env.Name) }
 
 // Issue implements backends.Backend.
 func (b *Backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
-	h := handle{Upstream: b.config.Upstream, ExpiresAt: req.ExpiresAt, MintedBy: b.replica}
+	h := handle{Upstream: b.config.Upstream, ExpiresAt: req.ExpiresAt, MintedBy: b.replica, Personal: b.provider != nil}
 	err := json.Unmarshal(req.Grant, &h.Scope)
 	scope, prefix := b.speaker(&h.Scope)
 	if err != nil || scope == nil {

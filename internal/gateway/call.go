@@ -74,8 +74,7 @@ func (c *call) open(stored []byte, usesDPoP bool, token string) (_ protocol.Scop
 			return nil, why
 		}
 	}
-	// A lease has a secret of its own exactly when the backend has no shared one.
-	if (h.Secret == "") != (b.source != nil) {
+	if !b.fits(&h) {
 		return nil, refusal.New(refusal.InvalidToken, "The backend has changed since this token was minted; ask for a new one.")
 	}
 	c.maxUses, c.secret, c.LinkKey = h.Scope.MaxUses, secret.New(h.Secret), h.LinkKey
@@ -104,7 +103,7 @@ func (c *call) prepare() (why *refusal.Error) {
 		return nil
 	}
 	if b.source != nil {
-		if c.secret, why = b.sharedSecret(c.Request.Context()); why != nil {
+		if c.secret, why = b.secretFor(c.Request.Context(), c.Lease.Principal); why != nil {
 			return why
 		}
 	}
@@ -120,15 +119,6 @@ func (c *call) prepare() (why *refusal.Error) {
 		b.releaseLock(c.lock)
 	})
 	return nil
-}
-
-// sharedSecret returns the secret that all the backend's leases share.
-func (b *Backend) sharedSecret(ctx context.Context) (secret.Value, *refusal.Error) {
-	value, err := b.source.get(ctx)
-	if err != nil {
-		return value, b.noSecret(err)
-	}
-	return value, nil
 }
 
 func (b *Backend) noSecret(cause error) *refusal.Error {
@@ -163,7 +153,7 @@ func (c *call) Record(use protocol.Use) error {
 
 // Deny implements protocol.Core.
 func (c *call) Deny(why *refusal.Error) error {
-	why = refusal.New(why.Reason, "%s", protocol.WithoutTokens(why.Message)).Retry(why.RetryAfter)
+	why = why.Saying("%s", protocol.WithoutTokens(why.Message))
 	_, err := c.use(issuer.Use{Refused: why}, true)
 	return err
 }

@@ -33,6 +33,9 @@ func (b *Backend) Check(ctx context.Context, actions []backends.Action) (finding
 	if b.github != nil {
 		return b.checkGitHub(ctx, actions)
 	}
+	if b.provider != nil {
+		return b.checkAccounts()
+	}
 	value, err := b.source.get(ctx)
 	if err != nil {
 		return []backends.Finding{{Fatal: true, Message: fmt.Sprintf("cannot get the upstream's secret: %v", err)}}

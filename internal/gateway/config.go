@@ -21,6 +21,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/github"
+	"github.com/jitissuer/jit-issuer/internal/account"
 	"github.com/jitissuer/jit-issuer/internal/gateway/git"
 	"github.com/jitissuer/jit-issuer/internal/gateway/kubernetes"
 	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
@@ -41,10 +42,11 @@ type Config struct {
 	CAFile         setting.File `yaml:"ca_file" doc:"Certificates to trust for the upstream and token_url in place of the system's."`
 	AllowPlainHTTP bool         `yaml:"allow_plain_http" doc:"Allow an http upstream or token_url that is not on loopback."`
 
-	SecretFile setting.File   `yaml:"secret_file" doc:"Take the upstream's secret from this file, which may change at any time."`
-	Vault      *VaultKV       `yaml:"vault" doc:"Take the upstream's secret from Vault's KV engine."`
-	OAuth      *OAuth         `yaml:"oauth" doc:"Get the upstream's secret with OAuth client credentials."`
-	GitHub     *github.Config `yaml:"github" doc:"Mint a GitHub token for each lease, with the settings of a github backend."`
+	SecretFile setting.File    `yaml:"secret_file" doc:"Take the upstream's secret from this file, which may change at any time."`
+	Vault      *VaultKV        `yaml:"vault" doc:"Take the upstream's secret from Vault's KV engine."`
+	OAuth      *OAuth          `yaml:"oauth" doc:"Get the upstream's secret with OAuth client credentials."`
+	GitHub     *github.Config  `yaml:"github" doc:"Mint a GitHub token for each lease, with the settings of a github backend."`
+	Account    *account.Config `yaml:"account" doc:"Act with each principal's own OAuth grant or API key."`
 
 	SecretHeader string   `yaml:"secret_header" doc:"The header that carries the secret upstream; Authorization by default."`
 	SecretScheme *string  `yaml:"secret_scheme" doc:"The word before the secret, or an empty text for none; by default Bearer in Authorization, and none in another header."`
@@ -89,6 +91,9 @@ func (c *Config) Validate() error {
 	if c.CheckPath != "" && c.GitHub != nil {
 		return setting.Errorf("check_path", "is not needed with github, whose app is checked; remove it")
 	}
+	if c.CheckPath != "" && c.Account != nil {
+		return setting.Errorf("check_path", "is of no use with account, since issuer check has nobody's; remove it")
+	}
 	if c.MCP != nil {
 		return c.checkSecretPlace() // It has no grants of git, and relays no headers.
 	}
@@ -99,15 +104,21 @@ func (c *Config) Validate() error {
 }
 
 func (c *Config) checkSource() error {
+	if c.Account != nil {
+		if err := c.Account.CheckURLs(c.AllowPlainHTTP); err != nil {
+			return err
+		}
+	}
 	sources := 0
-	for _, given := range []bool{c.SecretFile != "", c.Vault != nil, c.OAuth != nil, c.GitHub != nil} {
+	// An MCP server may have a shared secret beside its accounts, with which its tools are listed for review.
+	for _, given := range []bool{c.SecretFile != "", c.Vault != nil, c.OAuth != nil, c.GitHub != nil, c.Account != nil && c.MCP == nil} {
 		if given {
 			sources++
 		}
 	}
 	switch {
 	case sources > 1 || sources == 0 && c.MCP == nil:
-		return setting.Errorf("secret_file", "give exactly one of secret_file, vault, oauth and github, for the upstream's secret")
+		return setting.Errorf("secret_file", "give exactly one of secret_file, vault, oauth, github and account, for the upstream's secret")
 	case c.OAuth != nil:
 		return setting.CheckURL("oauth.token_url", c.OAuth.TokenURL, c.AllowPlainHTTP)
 	case c.GitHub == nil:
@@ -212,6 +223,9 @@ func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, 
 		err = underKey("github", err)
 	} else {
 		b.source, err = b.openSource()
+	}
+	if err == nil && c.Account != nil {
+		b.provider, err = account.Open(*c.Account, env.URL, env.Name, b.config.accountUpstream(), transport)
 	}
 	if err != nil {
 		return nil, err

@@ -54,8 +54,10 @@ func (c *call) Send(out protocol.Request) (*http.Response, error) {
 			b.env.Log.Warn("the upstream did not answer", "lease", c.Lease.ID, "error", describe(err))
 		}
 		return nil, refusal.New(protocol.UpstreamFailed, "The upstream did not answer; the request may have taken effect.")
-	case reply.StatusCode == http.StatusUnauthorized && b.source != nil:
-		b.source.invalidate()
+	case reply.StatusCode == http.StatusUnauthorized && !out.Anonymous:
+		if why := b.secretRefused(c.ctx, c.Lease.Principal, c.secret); why != nil {
+			return nil, why
+		}
 	}
 	if reply.Header["Location"] != nil {
 		b.redactor(sent).maskHeader(reply.Header) // A protocol may follow it, and then quote where it went.

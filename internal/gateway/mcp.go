@@ -117,7 +117,7 @@ func (b *Backend) reportCutCall(ctx context.Context, scope *renderedGrant, lapse
 
 // ListTools implements pins.Lister.
 func (b *Backend) ListTools(ctx context.Context) (pins.Set, error) {
-	route, err := b.sharedRoute(ctx, "")
+	route, err := b.listingRoute(ctx, "")
 	if err != nil {
 		return nil, fmt.Errorf("cannot get the server's secret: %w", err)
 	}
@@ -127,6 +127,9 @@ func (b *Backend) ListTools(ctx context.Context) (pins.Set, error) {
 // checkMCP is Check for a backend with an mcp section. It starts the server, or connects to it, and calls no tool.
 func (b *Backend) checkMCP(ctx context.Context, actions []backends.Action) []backends.Finding {
 	listed, err := b.ListTools(ctx)
+	if err != nil && b.provider != nil && !b.config.hasSecret() {
+		return append(b.checkAccounts(), backends.Finding{Message: "to compare the server's tools with the pins, give the backend a secret_file beside account"})
+	}
 	if err != nil {
 		return []backends.Finding{{Fatal: true, Message: fmt.Sprintf("cannot list the server's tools: %v", err)}}
 	}
@@ -154,7 +157,7 @@ func (b *Backend) listsWithoutSecret(ctx context.Context) bool {
 	}
 	defer stranger.Close()
 	send := func(req *http.Request) (*http.Response, error) {
-		return b.sendMCP(req, b.config.endpoint(), secret.Value{}, nil)
+		return b.sendMCP(req, "", b.config.endpoint(), secret.Value{}, nil)
 	}
 	_, err = stranger.List(ctx, mcpclient.Route{Send: send, NewMask: func() func([]byte) { return maskOf(nil) }})
 	return err == nil

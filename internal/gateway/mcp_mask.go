@@ -11,6 +11,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/jitissuer/jit-issuer/internal/lazy"
+	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
@@ -26,7 +27,7 @@ func maskOf(secrets []secret.Value) func([]byte) {
 	var texts []string
 	for _, value := range secrets {
 		for _, part := range partsOf(value.Reveal()) {
-			if len(part) >= shortestSecret {
+			if len(part) >= setting.ShortestSecret {
 				texts = append(texts, spellingsOf(part)...)
 			}
 		}

@@ -19,9 +19,14 @@ import (
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
-// sharedRoute returns a route with the backend's own secret, for what happens outside any lease.
-func (b *Backend) sharedRoute(ctx context.Context, principal string) (mcpclient.Route, error) {
-	value, err := b.source.get(ctx)
+// listingRoute returns a route for what happens outside any lease. With no principal it has the backend's own secret.
+func (b *Backend) listingRoute(ctx context.Context, principal string) (_ mcpclient.Route, err error) {
+	var value secret.Value
+	if b.provider != nil && principal != "" {
+		value, err = b.accounts.Token(ctx, principal, b.env.Name)
+	} else {
+		value, err = b.source.get(ctx)
+	}
 	if err != nil {
 		return mcpclient.Route{}, err
 	}
@@ -43,7 +48,9 @@ func (b *Backend) route(principal string, value secret.Value, endpoint protocol.
 	}
 	route := mcpclient.Route{Principal: principal, Fingerprint: [sha256.Size]byte(digest.Sum(nil)), NewMask: func() func([]byte) { return maskOf(all) }}
 	if !b.config.MCP.IsCommand() {
-		route.Send = func(req *http.Request) (*http.Response, error) { return b.sendMCP(req, endpoint, value, further) }
+		route.Send = func(req *http.Request) (*http.Response, error) {
+			return b.sendMCP(req, principal, endpoint, value, further)
+		}
 		return route, nil
 	}
 	if name := b.config.MCP.SecretVariable; name != "" {
@@ -62,8 +69,8 @@ func (c *Config) furtherSecrets() (map[string]secret.Value, error) {
 	for key, files := range map[string]map[string]setting.File{"mcp.secret_env": c.MCP.SecretEnv, "mcp.secret_headers": c.MCP.SecretHeaders} {
 		for name, file := range files {
 			value, err := file.Secret()
-			if size := len(value.Reveal()); err == nil && (size < shortestSecret || size > longestSecret) {
-				err = fmt.Errorf("the secret in %s must be %d to %d bytes long, so that it can be redacted", file, shortestSecret, longestSecret)
+			if size := len(value.Reveal()); err == nil && (size < setting.ShortestSecret || size > setting.LongestSecret) {
+				err = fmt.Errorf("the secret in %s must be %d to %d bytes long, so that it can be redacted", file, setting.ShortestSecret, setting.LongestSecret)
 			}
 			if err != nil {
 				return nil, setting.Errorf(key+"."+name, "%v", err)
@@ -75,7 +82,7 @@ func (c *Config) furtherSecrets() (map[string]secret.Value, error) {
 }
 
 // sendMCP sends a request of the SDK to the endpoint, with the secrets. Its errors quote nothing of either.
-func (b *Backend) sendMCP(from *http.Request, out protocol.Request, value secret.Value, headers map[string]secret.Value) (*http.Response, error) {
+func (b *Backend) sendMCP(from *http.Request, principal string, out protocol.Request, value secret.Value, headers map[string]secret.Value) (*http.Response, error) {
 	fixed := out.Header
 	out.Method, out.Header, out.Anonymous = from.Method, from.Header.Clone(), value.Reveal() == ""
 	maps.Copy(out.Header, fixed)
@@ -94,8 +101,10 @@ func (b *Backend) sendMCP(from *http.Request, out protocol.Request, value secret
 	if err != nil {
 		return nil, cmp.Or(from.Context().Err(), errors.New(describe(err)))
 	}
-	if reply.StatusCode == http.StatusUnauthorized && b.source != nil {
-		b.source.invalidate()
+	if reply.StatusCode == http.StatusUnauthorized {
+		if why := b.secretRefused(from.Context(), principal, value); why != nil {
+			return nil, errors.Join(why, reply.Body.Close())
+		}
 	}
 	body, err := decoded(reply)
 	if err != nil {

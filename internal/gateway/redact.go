@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
@@ -18,7 +19,7 @@ const (
 	// An echo that is split between reads is found if it takes up to bytesPerChar for each character of the secret,
 	// and longestEcho in all.
 	bytesPerChar = 64
-	longestEcho  = 8 * longestSecret
+	longestEcho  = 8 * setting.LongestSecret
 )
 
 // redactor overwrites each echo of a secret with as many asterisks, so that Content-Length stays correct. Any of the

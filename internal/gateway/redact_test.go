@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
@@ -69,7 +70,7 @@ func TestAnEchoIsMaskedHoweverItIsEscapedAndCut(t *testing.T) {
 
 func TestTheLongestSecretIsMaskedWithEveryCharacterEscaped(t *testing.T) {
 	var value, echo strings.Builder
-	for random := rand.New(rand.NewPCG(1, 1)); value.Len() < longestSecret; { //nolint:gosec // A repeatable test.
+	for random := rand.New(rand.NewPCG(1, 1)); value.Len() < setting.LongestSecret; { //nolint:gosec // A repeatable test.
 		c := '!' + random.Int32N(94)
 		value.WriteRune(c)
 		fmt.Fprintf(&echo, `\u%04x`, c)
@@ -100,7 +101,7 @@ func FuzzRedactor(f *testing.F) {
 		f.Add("abababab", "ab", "ab ab", seed, uint8(seed))
 	}
 	f.Fuzz(func(t *testing.T, value, before, after string, seed uint64, chunk uint8) {
-		if len(value) < shortestSecret || len(value) > 200 || strings.ContainsFunc(value, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		if len(value) < setting.ShortestSecret || len(value) > 200 || strings.ContainsFunc(value, func(r rune) bool { return r <= ' ' || r > '~' }) {
 			return
 		}
 		random, echo := rand.New(rand.NewPCG(seed, 0)), value //nolint:gosec // A repeatable test.

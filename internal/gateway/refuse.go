@@ -22,6 +22,8 @@ func statusOf(reason refusal.Reason) (status int, code string) {
 		return http.StatusUnauthorized, string(reason)
 	case protocol.OutsideGrant, refusal.BudgetSpent:
 		return http.StatusForbidden, "insufficient_scope"
+	case refusal.AccountNotConnected:
+		return http.StatusForbidden, "access_denied"
 	case protocol.NoEventStream:
 		return http.StatusMethodNotAllowed, "invalid_request"
 	case refusal.InvalidRequest:
@@ -55,6 +57,9 @@ func (b *Backend) refuse(w http.ResponseWriter, r *http.Request, token string, e
 		w.Header().Set("Retry-After", strconv.Itoa(int(why.RetryAfter.Seconds())))
 	}
 	w.Header().Set(protocol.RefusalHeader, string(why.Reason))
+	if why.ConnectURL != "" {
+		w.Header().Set(protocol.ConnectHeader, why.ConnectURL)
+	}
 	status, _ := statusOf(why.Reason)
 	refusalWriter(r, token)(w, status, string(why.Reason), strings.ToValidUTF8(why.Message, "?"))
 }
@@ -63,5 +68,6 @@ func writeJSONRefusal(w http.ResponseWriter, status int, reason, message string)
 	_, code := statusOf(refusal.Reason(reason))
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.MarshalWrite(w, api.Error{Code: code, Description: message, Reason: reason}) // It fails only if the caller has gone.
+	body := api.Error{Code: code, Description: message, Reason: reason, ConnectURL: w.Header().Get(protocol.ConnectHeader)}
+	_ = json.MarshalWrite(w, body) // It fails only if the caller has gone.
 }

@@ -29,9 +29,6 @@ const (
 	// minFetchInterval is the least time between two fetches, even if a fetch fails or the upstream refuses the
 	// secret.
 	minFetchInterval = time.Second
-	// Masking a shorter secret would damage ordinary replies, and so give it away.
-	shortestSecret = 8
-	longestSecret  = 16 << 10
 )
 
 // VaultKV is one field of a secret in Vault's KV engine, of either version.
@@ -113,7 +110,7 @@ func (b *Backend) openSource() (*secretSource, error) {
 		}
 		client := &http.Client{Transport: b.transport, CheckRedirect: setting.NoRedirects}
 		s.fetch = func(ctx context.Context) (secret.Value, time.Duration, error) { return c.OAuth.token(ctx, client) }
-	case !c.hasSecret(): // An MCP server may need none.
+	case !c.hasSecret(): // An MCP server may need none, and accounts are kept elsewhere.
 		s.none, s.fetch = true, func(context.Context) (secret.Value, time.Duration, error) { return secret.Value{}, time.Hour, nil }
 	default:
 		s.fetch = func(context.Context) (secret.Value, time.Duration, error) {
@@ -154,9 +151,9 @@ func (s *secretSource) refresh(ctx context.Context) fetched {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	value, ttl, err := s.fetch(ctx)
-	text := value.Reveal()
-	if err == nil && !s.none && (len(text) < shortestSecret || len(text) > longestSecret || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' })) {
-		err = fmt.Errorf("the secret must be %d to %d characters of ASCII with no space; a word such as Bearer goes in secret_scheme", shortestSecret, longestSecret)
+	if err == nil && !s.none && !setting.IsSendable(value.Reveal()) {
+		err = fmt.Errorf("the secret must be %d to %d characters of ASCII with no space; a word such as Bearer goes in secret_scheme",
+			setting.ShortestSecret, setting.LongestSecret)
 	}
 	if err != nil {
 		value, ttl = secret.Value{}, 0

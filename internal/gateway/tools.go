@@ -38,7 +38,7 @@ func (b *Backend) Describe(_ context.Context, principal string, actions []backen
 	if pinned == nil || b.config.MCP == nil {
 		return tools
 	}
-	route := func(ctx context.Context) (mcpclient.Route, error) { return b.sharedRoute(ctx, principal) }
+	route := func(ctx context.Context) (mcpclient.Route, error) { return b.listingRoute(ctx, principal) }
 	for i, described := range b.mcp.Describe(pinned, route) {
 		if described != nil {
 			tools[names[i]] = described
@@ -84,8 +84,7 @@ func (b *Backend) openRun(ctx context.Context, call tool.Call) (*toolRun, error)
 		return nil, err
 	case l == nil || stored == nil:
 		return nil, refusal.New(refusal.InvalidToken, "This call's lease has ended, so nothing was done.")
-	case json.Unmarshal(stored, &r.handle) != nil || l.Backend != b.env.Name || r.handle.Upstream != b.config.Upstream ||
-		(r.handle.Secret == "") != (b.source != nil):
+	case json.Unmarshal(stored, &r.handle) != nil || l.Backend != b.env.Name || r.handle.Upstream != b.config.Upstream || !b.fits(&r.handle):
 		return nil, errors.New("the lease is not one of this backend as it is now")
 	}
 	r.Lease = l
@@ -115,7 +114,7 @@ func (r *toolRun) serve(ctx context.Context, use issuer.Use, send func(context.C
 	}
 	defer memory.Release()
 	if r.secret = secret.New(r.handle.Secret); b.source != nil {
-		if r.secret, why = b.sharedSecret(ctx); why != nil {
+		if r.secret, why = b.secretFor(ctx, r.Lease.Principal); why != nil {
 			return r.deny(ctx, use.Request, why)
 		}
 	}

@@ -41,6 +41,8 @@ const (
 	Blocked          Reason = "blocked"
 	TooDeep          Reason = "too_deep"
 
+	AccountNotConnected Reason = "account_not_connected"
+
 	ApprovalPending Reason = "authorization_pending"
 	ApprovalDenied  Reason = "approval_denied"
 	ApprovalExpired Reason = "approval_expired"
@@ -72,6 +74,8 @@ type Error struct {
 	// Approval is the id of what the call waits for: a question to its principal if Consent is set, and else an approval.
 	Approval string
 	Consent  bool
+	// ConnectURL comes with AccountNotConnected. The Message has it too.
+	ConnectURL string
 	// Excessive is true if the caller has been refused too often, so that the reply should be held back for a moment.
 	Excessive bool
 }
@@ -87,6 +91,13 @@ func New(reason Reason, format string, args ...any) *Error {
 func (e *Error) Retry(d time.Duration) *Error {
 	e.RetryAfter = d
 	return e
+}
+
+// Saying returns a copy of e with another message.
+func (e *Error) Saying(format string, args ...any) *Error {
+	said := *e
+	said.Message = fmt.Sprintf(format, args...)
+	return &said
 }
 
 // Of returns the refusal that err is or wraps, or nil.

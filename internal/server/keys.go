@@ -48,6 +48,8 @@ type KeyUse struct {
 	// Sessions counts the live sessions that may hold a token signed by the key. Leases counts those sealed with it.
 	Sessions int `json:"sessions,omitzero"`
 	Leases   int `json:"leases,omitzero"`
+	// Accounts counts the personal accounts that a running issuer has yet to seal with a newer key.
+	Accounts int `json:"accounts,omitzero"`
 	// Until is when the last of them ends by itself. It is zero if nothing needs the key.
 	Until time.Time `json:"needed_until,omitzero"`
 }
@@ -76,6 +78,13 @@ func UseOfKey(ctx context.Context, st *sqlstore.Store, key tokens.KeyInfo, now t
 			needUntil(s.ExpiresAt)
 		}
 	}
+	accounts, err := st.Read(ctx).PersonalAccounts(store.AccountFilter{KeyID: key.ID})
+	if err != nil {
+		return use, err
+	}
+	if use.Accounts = len(accounts); use.Accounts > 0 {
+		needUntil(now.Add(reloadKeysEvery))
+	}
 	leases, err := st.LeasesSealedWith(ctx, key.ID)
 	for _, l := range leases {
 		use.Leases++
@@ -84,8 +93,8 @@ func UseOfKey(ctx context.Context, st *sqlstore.Store, key tokens.KeyInfo, now t
 	return use, err
 }
 
-// RetireKey erases a generation's signing and sealing keys, unless a replica, a session or a lease still needs them
-// at now.
+// RetireKey erases a generation's signing and sealing keys, unless a replica, a session, a lease or an account
+// still needs them at now.
 func RetireKey(ctx context.Context, st *sqlstore.Store, keys *tokens.Keyring, id string, now time.Time) error {
 	if copied, err := st.IsCopy(ctx); err != nil {
 		return err
@@ -102,6 +111,8 @@ func RetireKey(ctx context.Context, st *sqlstore.Store, keys *tokens.Keyring, id
 		case err != nil:
 			return err
 		case use.Until.IsZero():
+		case use.Accounts > 0:
+			return fmt.Errorf("key %s seals personal accounts (there are %d); let the issuer run with the newer key for a minute, which seals them again", id, use.Accounts)
 		case use.Sessions+use.Leases == 0:
 			return fmt.Errorf("replicas may sign with key %s until %s; see that each has the newer key's file, and try again then", id, until)
 		case use.Until.After(now):

@@ -51,7 +51,9 @@ type Restored struct {
 	// LastRecord is when the backup's audit log ends.
 	LastRecord       time.Time
 	Sessions, Leases int
-	Blocks           []*store.Block
+	// Accounts counts those that people must connect again.
+	Accounts int
+	Blocks   []*store.Block
 }
 
 // Restore makes a copy of a store safe to serve. The copy cannot tell which of its sessions ended after it was made,
@@ -64,7 +66,7 @@ func Restore(ctx context.Context, cfg *config.Config, opts RestoreOptions) (resu
 	}
 	err = withStoreAndKeys(ctx, cfg, true, func(st *sqlstore.Store, keys *tokens.Keyring) error {
 		r := &restore{ctx: ctx, store: st, keys: keys, opts: opts, result: &result}
-		for _, step := range []func() error{r.checkIsCopy, r.findLastRecord, r.begin, r.endSessions, r.endUnreadableLeases, r.finish} {
+		for _, step := range []func() error{r.checkIsCopy, r.findLastRecord, r.begin, r.endSessions, r.endUnreadableLeases, r.loseAccounts, r.finish} {
 			if err := step(); err != nil {
 				return err
 			}
@@ -125,7 +127,7 @@ func (r *restore) findLastRecord() error {
 			return err
 		}
 		for _, e := range entries {
-			if e.Reason != reasonRestored && e.Event != audit.StoreRestored {
+			if e.Reason != reasonRestored && e.Event != audit.StoreRestored && e.Detail != lostByRestore {
 				r.result.LastRecord = e.Time
 				return nil
 			}

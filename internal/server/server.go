@@ -19,6 +19,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/account"
 	"github.com/jitissuer/jit-issuer/internal/server/httpapi"
 	"github.com/jitissuer/jit-issuer/internal/server/telemetry"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -50,6 +51,7 @@ type Server struct {
 	providers *tokens.Providers
 	// backends are as their drivers opened them, without wrappers.
 	backends  map[string]backends.Backend
+	accounts  *account.Keeper
 	issuer    *issuer.Issuer
 	api       *httpapi.API
 	router    chi.Router
@@ -76,8 +78,8 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (_ *Server, err
 	s.config.Store(cfg)
 	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	for _, start := range []func(context.Context) error{
-		s.openState, s.startTelemetry, s.checkBackendTypes, s.openBackends, s.startIssuer, s.mountAPI,
-		s.startAudit, s.startApprovals, s.mountConsole, s.mountBackends, s.mountMCP, s.watchConfig,
+		s.openState, s.startTelemetry, s.checkBackendTypes, s.openBackends, s.openAccounts, s.startIssuer, s.startAccounts,
+		s.mountAPI, s.startAudit, s.startApprovals, s.mountConsole, s.mountBackends, s.mountMCP, s.watchConfig,
 	} {
 		if err := start(ctx); err != nil {
 			return nil, errors.Join(err, s.Close())
@@ -121,6 +123,7 @@ func (s *Server) startIssuer(ctx context.Context) (err error) {
 		IdleTimeout: cfg.Sessions.IdleTimeout, MaxLifetime: cfg.Sessions.MaxLifetime, MaxDepth: cfg.Sessions.MaxDepth,
 		SessionsPerAgent: cfg.Limits.SessionsPerAgent, LeasesPerAgent: cfg.Limits.LeasesPerAgent, BackendCalls: cfg.Limits.BackendCalls,
 		BytesPerSecond: cfg.Limits.StoredBytesPerSecond, Caveats: caveatsOf(cfg), OmitCommands: cfg.Audit.OmitCommands,
+		CheckAccount: s.accounts.Check,
 	}, rulesOf(cfg))
 	if err == nil {
 		s.closers = append(s.closers, func() error { s.issuer.Close(); return nil })

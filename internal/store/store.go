@@ -17,8 +17,8 @@ import (
 // ErrNotFound is the answer to a look-up of one record that does not exist.
 var ErrNotFound = errors.New("not found")
 
-// Store holds sessions, leases, fences, blocks, approvals, questions and the audit log. It keeps times to the
-// millisecond. Each context may carry an Account.
+// Store holds sessions, leases, fences, blocks, approvals, questions, personal accounts and the audit log. It keeps
+// times to the millisecond. Each context may carry an Account.
 type Store interface {
 	// Update runs fn once, in a transaction. A nil result means that its writes are
 	// durable. An error from fn undoes them; after any other error they may or may
@@ -80,6 +80,9 @@ type Reader interface {
 	QuestionOfCall(CallKey) (*Question, error)
 	Questions(QuestionFilter) ([]*Question, error)
 	CountQuestions(QuestionFilter) (int, error)
+	PersonalAccount(principal, backend string) (*PersonalAccount, error)
+	// PersonalAccounts are sorted by principal and backend, or longest due first if the filter has DueBy.
+	PersonalAccounts(AccountFilter) ([]*PersonalAccount, error)
 	Audit(AuditFilter) ([]audit.Entry, error)
 }
 
@@ -103,6 +106,7 @@ type Tx interface {
 	// new session either sees the fence and its block, or is seen by the sweep. A long wait for the exclusive lock fails
 	// with ErrBusy, since it would hold up everyone's new sessions.
 	LockAdmission(exclusive bool)
+	LockPersonalAccount(principal, backend string) (*PersonalAccount, error)
 	// UseOnce marks an id, such as a DPoP proof's, as used until forgetAt, and reports whether it was unused. The mark may
 	// stay even if the transaction is rolled back.
 	UseOnce(id [16]byte, forgetAt time.Time) (fresh bool, err error)
@@ -122,6 +126,7 @@ type Tx interface {
 	DeleteBlock(id string)
 	PutApproval(*Approval)
 	PutQuestion(*Question)
+	PutPersonalAccount(*PersonalAccount)
 	// Append adds a record to the audit log when the transaction commits.
 	Append(audit.Record)
 	// Written is about how many bytes the transaction has given the store so far.

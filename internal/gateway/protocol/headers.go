@@ -12,6 +12,9 @@ import (
 // gateway's refusals from the upstream's.
 const RefusalHeader = "Gateway-Refusal"
 
+// ConnectHeader holds the link of a refusal that asks for an account. It too is never the upstream's.
+const ConnectHeader = "Gateway-Connect-Url"
+
 var (
 	headerName = lazy.Regexp(`^[A-Za-z][A-Za-z0-9-]{0,99}$`)
 
@@ -22,7 +25,7 @@ var (
 	// and an encoding could hide it from the redactor.
 	ownHeaders = []string{
 		"Accept-Encoding", "Authorization", "Connection", "Content-Encoding", "Content-Length", "Cookie", "Dpop", "Expect", "Forwarded", RefusalHeader,
-		"Host", "If-Range", "Keep-Alive", "Range", "Set-Cookie", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
+		"Host", "If-Range", "Keep-Alive", "Range", "Set-Cookie", "Te", "Trailer", "Transfer-Encoding", "Upgrade", ConnectHeader,
 	}
 )
 

@@ -114,7 +114,7 @@ func refuse(w http.ResponseWriter, r *http.Request, refused *refusal.Error) {
 		o = outcomes[refusal.InvalidRequest]
 	}
 	body := api.Error{Code: o.code, Description: toPrintableASCII(refused.Message),
-		Reason: string(refused.Reason), Rules: refused.Rules, ApprovalID: refused.Approval, Consent: refused.Consent}
+		Reason: string(refused.Reason), Rules: refused.Rules, ApprovalID: refused.Approval, Consent: refused.Consent, ConnectURL: refused.ConnectURL}
 	seconds := setRetryAfter(w, refused)
 	if refused.Approval != "" {
 		body.Interval = seconds

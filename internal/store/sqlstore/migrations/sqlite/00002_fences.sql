@@ -32,3 +32,16 @@ CREATE TABLE questions (
 );
 CREATE UNIQUE INDEX questions_call ON questions (session_id, turn, call_id, action);
 CREATE INDEX questions_owner ON questions (owner, expires_at);
+
+-- People's own OAuth grants and API keys. due_at is when a refresh or a revocation is next tried.
+CREATE TABLE accounts (
+    principal TEXT NOT NULL,
+    backend   TEXT NOT NULL,
+    due_at    BIGINT,
+    key_id    TEXT NOT NULL,
+    sealed    BLOB,
+    doc       TEXT NOT NULL,
+    PRIMARY KEY (principal, backend)
+);
+CREATE INDEX accounts_due ON accounts (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX accounts_key ON accounts (key_id);

@@ -1,0 +1,127 @@
+package account
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/audit"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
+
+// The caveats of a disconnection.
+const (
+	keyStillWorks     = "The issuer has erased its copy of the key, which works until it is deleted at the service."
+	cannotRevoke      = "The issuer has erased its tokens, but cannot revoke them at this provider; remove the app in the account's settings there."
+	unknownToProvider = "The provider did not know the issuer's token any more; if the app is still in the account's settings there, remove it."
+	nothingToRevoke   = "The issuer had no token left to revoke; if the app is still in the account's settings at the provider, remove it."
+)
+
+// Disconnection is how far a disconnection has got.
+type Disconnection struct {
+	// Status is Disconnected once the provider has answered. If it then has no Caveat, the provider took the revocation.
+	Status
+	// Receipt has the principal's leases of the backend that might still have worked.
+	Receipt store.Receipt
+}
+
+// Disconnect ends the use of an account at once. It then waits up to wait for its leases to end, and for the provider to
+// revoke it; both go on afterwards. by and reason are for the audit log. It may be repeated.
+func (k *Keeper) Disconnect(ctx context.Context, principal, backend, by, reason string, wait time.Duration) (Disconnection, error) {
+	deadline, detached := time.Now().Add(wait), context.WithoutCancel(ctx)
+	if store.AccountOf(ctx).Purpose != store.ForAdmin {
+		detached = store.WithAccount(detached, store.Account{Purpose: store.ForEnd})
+	}
+	a, err := k.update(detached, principal, backend, func(tx store.Tx, a *store.PersonalAccount) bool {
+		if a.State == store.Disconnected {
+			return false
+		}
+		now := k.now()
+		if a.State != store.Disconnecting {
+			tx.Append(record(a, audit.AccountDisconnected, now, by, reason))
+			a.State, a.ChangedAt, a.Failures, a.Error = store.Disconnecting, now, 0, ""
+		}
+		if caveat := k.whyNotRevoke(a); caveat != "" && a.Caveat == "" {
+			a.Sealed, a.KeyID, a.Caveat = nil, "", caveat
+		}
+		if a.Claim == "" {
+			a.NotBefore, a.DueAt = time.Time{}, now
+		}
+		return true
+	})
+	if errors.Is(err, store.ErrNotFound) {
+		err = refusal.New(refusal.NotFound, "%.200q has never connected an account for %.80q. Check both names; a principal is written provider:subject.", principal, backend)
+	}
+	if err != nil {
+		return Disconnection{}, err
+	}
+	// The leases come first, so that no provider delays them.
+	receipt, err := k.opts.EndLeases(ctx, principal, backend, wait)
+	if err != nil {
+		return Disconnection{}, err
+	}
+	k.await(ctx, a, time.Until(deadline))
+	if a, err = k.opts.Store.Read(detached).PersonalAccount(principal, backend); err != nil {
+		return Disconnection{}, err
+	}
+	return Disconnection{k.statusOf(a), receipt}, nil
+}
+
+// whyNotRevoke returns the caveat of an account that cannot be revoked at its provider, or "".
+func (k *Keeper) whyNotRevoke(a *store.PersonalAccount) string {
+	switch p := k.Provider(a.Backend); {
+	case a.Client == "":
+		return keyStillWorks
+	case a.Sealed == nil:
+		return nothingToRevoke
+	case !p.issued(a) || p.config.RevokeURL == "":
+		return cannotRevoke
+	}
+	return ""
+}
+
+// finishDisconnecting takes the next step of a disconnection, which may have been cut short anywhere after its first commit.
+func (c *claim) finishDisconnecting(ctx context.Context) outcome {
+	if _, err := c.opts.EndLeases(ctx, c.account.Principal, c.account.Backend, 0); err != nil {
+		c.opts.Log.Error("cannot end the leases of a disconnected account", "error", err)
+		return c.failed(errors.New("the store could not end its leases"))
+	}
+	if c.account.Sealed == nil {
+		return disconnected("")
+	}
+	p := c.Provider(c.account.Backend)
+	s, err := c.unseal(c.account)
+	switch {
+	case err != nil:
+		return c.failed(err)
+	case c.whyNotRevoke(c.account) != "": // Another replica may have the settings; repeating Disconnect gives up.
+		return c.failed(errOtherClient)
+	case p.preset.revokeStyle == byDeletingGrant && isStale(c.account, c.now()):
+		return c.refresh(ctx)
+	}
+	switch err := p.revoke(ctx, s); {
+	case err == nil:
+		return disconnected("")
+	case p.doesNotKnow(err):
+		return disconnected(unknownToProvider)
+	default:
+		return c.failed(err)
+	}
+}
+
+// disconnected ends a disconnection, with that caveat or the one that the account has.
+func disconnected(caveat string) outcome {
+	return func(tx store.Tx, a *store.PersonalAccount, now time.Time) {
+		if a.State != store.Disconnecting {
+			return
+		}
+		if caveat != "" {
+			a.Caveat = caveat
+		}
+		erase(a, store.Disconnected, a.ChangedAt)
+		r := record(a, audit.AccountErased, now, "", "")
+		r.Caveat = a.Caveat
+		tx.Append(r)
+	}
+}

@@ -1,0 +1,72 @@
+package gateway
+
+import (
+	"context"
+
+	"github.com/jitissuer/jit-issuer/backends"
+	"github.com/jitissuer/jit-issuer/internal/account"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/secret"
+)
+
+// AccountProvider returns where the backend's personal accounts come from, or nil if it uses none.
+func (b *Backend) AccountProvider() *account.Provider { return b.provider }
+
+// UseAccounts gives the backend the accounts of its provider. Call it before Serve.
+func (b *Backend) UseAccounts(accounts *account.Keeper) { b.accounts = accounts }
+
+// accountUpstream names all that gets a person's secret. If it changes, they are asked to connect again.
+func (c *Config) accountUpstream() string {
+	switch {
+	case c.MCP.IsCommand():
+		return stdioUpstream + c.MCP.Command[0]
+	case c.MCP == nil && c.gitURL() != c.Upstream:
+		return c.Upstream + " and " + c.gitURL()
+	}
+	return c.Upstream
+}
+
+// secretFor returns the upstream's secret for a principal's lease that has none of its own.
+func (b *Backend) secretFor(ctx context.Context, principal string) (value secret.Value, why *refusal.Error) {
+	var err error
+	if b.provider != nil {
+		value, err = b.accounts.Token(ctx, principal, b.env.Name)
+	} else {
+		value, err = b.source.get(ctx)
+	}
+	if why = refusal.Of(err); err != nil && why == nil {
+		why = b.noSecret(err)
+	}
+	return value, why
+}
+
+// secretRefused is called when the upstream answers a secret with 401. It returns a refusal if the principal must connect
+// their account again, which says more than the upstream's answer.
+func (b *Backend) secretRefused(ctx context.Context, principal string, value secret.Value) *refusal.Error {
+	if b.provider == nil || principal == "" {
+		if b.source != nil {
+			b.source.invalidate()
+		}
+		return nil
+	}
+	err := b.accounts.Refused(ctx, principal, b.env.Name, value)
+	if err != nil && refusal.Of(err) == nil && ctx.Err() == nil {
+		b.env.Log.Error("cannot renew a token that the upstream refused", "principal", principal, "error", err)
+	}
+	return refusal.Of(err)
+}
+
+// fits reports whether a lease was minted for the source of secrets that the backend now has.
+func (b *Backend) fits(h *handle) bool {
+	return (h.Secret != "") == (b.github != nil) && h.Personal == (b.provider != nil)
+}
+
+// checkAccounts is Check for a backend that has no secret but its people's.
+func (b *Backend) checkAccounts() []backends.Finding {
+	message := "the upstream was not tried, as each person has their own key"
+	if !b.provider.TakesKey() {
+		message = "the upstream and the OAuth client were not tried, as that takes a person's account; the client's redirect address must be " +
+			b.env.URL + account.Callback(b.env.Name)
+	}
+	return []backends.Finding{{Message: message}}
+}
