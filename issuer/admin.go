@@ -50,7 +50,10 @@ func (i *Issuer) Revoke(ctx context.Context, rev Revocation, wait time.Duration)
 	if err := rev.check(); err != nil {
 		return done, err
 	}
-	ctx = store.WithAccount(ctx, store.Account{Purpose: store.ForAdmin})
+	// People who stop their own agents leave the admins' connection to the admins.
+	if store.AccountOf(ctx).Purpose != store.ForEnd {
+		ctx = store.WithAccount(ctx, store.Account{Purpose: store.ForAdmin})
+	}
 	detached := context.WithoutCancel(ctx)
 	f := &store.Fence{
 		ID: binding.NewID('f', i.now()), Reach: store.Reach{Target: store.Target(rev.Target)}, Reason: revokedByAdmin, By: rev.By, Detail: rev.Reason,

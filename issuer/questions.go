@@ -106,7 +106,7 @@ func (i *Issuer) AnswerQuestion(ctx context.Context, caller Caller, session, id 
 			return err
 		}
 		switch {
-		case q.Reply == reply, q.Reply == store.Covered && reply != store.No:
+		case q.HasReply(reply):
 		case q.Verdict == store.Cancelled:
 			late = refusal.New(refusal.AlreadyDecided, "This question is cancelled already. %s", q.Cause)
 		case q.Verdict != store.Undecided:
@@ -114,14 +114,14 @@ func (i *Issuer) AnswerQuestion(ctx context.Context, caller Caller, session, id 
 		case !q.Waiting(c.now):
 			late = refusal.New(refusal.AlreadyDecided, "This question has expired.")
 		default:
-			return c.answerQuestion(q, answererOf(owner), reply)
+			return c.answerQuestion(q, answererOf(owner), "", reply)
 		}
 		return nil
 	})
 	return q, cmp.Or(err, late)
 }
 
-func (c *change) answerQuestion(q *store.Question, by string, reply store.Reply) error {
+func (c *change) answerQuestion(q *store.Question, by, detail string, reply store.Reply) error {
 	event, verdict := audit.ConsentGiven, store.Approved
 	q.Reply = reply
 	switch reply {
@@ -133,6 +133,7 @@ func (c *change) answerQuestion(q *store.Question, by string, reply store.Reply)
 		event, verdict, q.Reply, q.ExpiresAt = audit.ConsentDenied, store.Denied, store.No, c.now
 	}
 	r := c.questionRecord(q, by)
+	r.Detail = detail
 	if verdict == store.Approved {
 		r.ExpiresAt = q.ExpiresAt
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/account"
 	"github.com/jitissuer/jit-issuer/internal/gateway"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -13,6 +14,16 @@ import (
 
 // Accounts returns people's own accounts.
 func (s *Server) Accounts() *account.Keeper { return s.accounts }
+
+// BackendsWithAccounts names the backends of cfg that act with people's own accounts.
+func BackendsWithAccounts(cfg *config.Config) (names []string) {
+	for _, b := range cfg.Backends {
+		if c, ok := b.Driver.(*gateway.Config); ok && c.Account != nil {
+			names = append(names, b.Name)
+		}
+	}
+	return names
+}
 
 // openAccounts comes between the backends, which have the providers, and the issuer, which asks who is connected.
 func (s *Server) openAccounts(context.Context) error {

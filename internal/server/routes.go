@@ -35,7 +35,7 @@ func (s *Server) mountAPI(context.Context) (err error) {
 
 func (s *Server) mountConsole(context.Context) error {
 	return console.Mount(s.router, console.Options{
-		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Reader: s.sql, Keys: s.keys, Log: s.log,
+		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Reader: s.sql, Keys: s.keys, Accounts: s.accounts, Log: s.log,
 	})
 }
 

@@ -26,7 +26,7 @@ const (
 type Question struct {
 	ID string `json:"-"`
 	CallKey
-	// Owner is the session whose scope or intent asks: the call's own, or an ancestor. Only its token may answer.
+	// Owner is the session whose scope or intent asks: the call's own, or an ancestor. No other session's token may answer.
 	// OwnerTurn is the turn of Owner that the call was made in.
 	Owner     string `json:"owner"`
 	OwnerTurn int    `json:"owner_turn"`
@@ -63,6 +63,11 @@ func (q *Question) Waiting(now time.Time) bool {
 	return q.Verdict == Undecided && now.Before(q.ExpiresAt)
 }
 
+// HasReply reports whether giving that reply would repeat the one that the question has.
+func (q *Question) HasReply(reply Reply) bool {
+	return q.Reply == reply || q.Reply == Covered && reply != No
+}
+
 // Close gives the question a verdict, and erases its command and its input.
 func (q *Question) Close(verdict Verdict, now time.Time) {
 	q.Verdict, q.ClosedAt, q.SealedCommand, q.Tool.Input = verdict, cmp.Or(q.ClosedAt, now), nil, ""
@@ -86,6 +91,9 @@ type QuestionFilter struct {
 	// Unanswered selects those with no Reply.
 	Unanswered   bool
 	ExpiresAfter time.Time
+	// Principal selects the questions of that principal's live sessions.
+	Principal string
+	Page
 }
 
 // QuestionRecord returns the start of an audit record about the question. The caller adds the time and the event.

@@ -77,7 +77,7 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (granted, error) {
 	ctx, cancel := context.WithCancelCause(c.gone)
 	var asking sync.WaitGroup
 	var mu sync.Mutex
-	var asked []string
+	var asked, unanswered []string
 	var waited bool
 	// since is the answer in which the call began, or in which the person was last asked about it.
 	var since atomic.Int64
@@ -102,6 +102,9 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (granted, error) {
 				err = b.ask(ctx, t, question, command, func() { since.Store(int64(b.answersOf(t))) })
 			}
 			if err != nil {
+				mu.Lock()
+				unanswered = append(unanswered, id)
+				mu.Unlock()
 				cancel(err)
 			}
 		})
@@ -122,6 +125,12 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (granted, error) {
 		for _, id := range asked {
 			_ = t.session.Withdraw(b.serving, id) // It lapses with the turn.
 		}
+	}
+	if err == nil && len(unanswered) > 0 {
+		// The person said yes in the console, perhaps for the turn. It must end when one from the terminal would.
+		b.mu.Lock()
+		t.yeses = append(t.yeses, unanswered...)
+		b.mu.Unlock()
 	}
 	if err == nil && lease.Consented && int64(b.endWithAnswer(t, lease)) != since.Load() {
 		_ = lease.Release(b.serving) // Nobody has its credential.

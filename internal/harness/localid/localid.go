@@ -51,6 +51,15 @@ func Token(cfg *config.Config, role tokens.Role, keyPath, subject string, groups
 	return signer.TokenWithClaims(subject, claim.Payload(provider.Claims, typed), groups...)
 }
 
+// Name returns the identity that a Token for subject proves, such as user:alice.
+func Name(cfg *config.Config, role tokens.Role, subject string) (string, error) {
+	_, provider, err := find(cfg, role, "")
+	if err != nil {
+		return "", err
+	}
+	return provider.Name + ":" + subject, nil
+}
+
 func find(cfg *config.Config, role tokens.Role, keyPath string) (client.Signer, *tokens.ProviderConfig, error) {
 	if keyPath == "" {
 		keyPath = filepath.Join(filepath.Dir(cfg.Path), KeyFile(role))

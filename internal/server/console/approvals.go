@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
@@ -71,11 +72,8 @@ func (c *console) showApproval(v *visit, refused *refusal.Error) error {
 		Open, MayDecide, Hidden, Restored bool
 		Use                               approvalUse
 		Input                             []printable.Member
-	}{Approval: a, Input: printable.Members(a.Tool.Input), Open: store.IsWaiting(a, v.now), MayDecide: v.mayApprove(a.Action),
-		Hidden: strings.ContainsFunc(withoutLayout.Replace(argsLine(a.Args))+a.Task+a.Ref+a.AgentSays.Command+a.AgentSays.ToolCallID, printable.IsHidden)}
-	for _, m := range data.Input {
-		data.Hidden = data.Hidden || strings.ContainsFunc(m.Name+withoutLayout.Replace(m.Value), printable.IsHidden)
-	}
+	}{Approval: a, Input: printable.Members(a.Tool.Input), Open: store.IsWaiting(a, v.now), MayDecide: v.mayApprove(a.Action)}
+	data.Hidden = hasHidden(a.Args, data.Input, a.Task+a.Ref+a.AgentSays.Command+a.AgentSays.ToolCallID)
 	if action := v.cfg.Catalogue[a.Action]; action != nil {
 		data.Description = action.Description
 	}
@@ -94,6 +92,14 @@ func (c *console) showApproval(v *visit, refused *refusal.Error) error {
 	}
 	p.Data = data
 	return c.show(v, "approval", p)
+}
+
+// hasHidden reports whether a call, or the other text that is shown with it, has a character that does not show.
+func hasHidden(args binding.Args, input []printable.Member, other string) bool {
+	return strings.ContainsFunc(withoutLayout.Replace(argsLine(args))+other, printable.IsHidden) ||
+		slices.ContainsFunc(input, func(m printable.Member) bool {
+			return strings.ContainsFunc(m.Name+withoutLayout.Replace(m.Value), printable.IsHidden)
+		})
 }
 
 // approvalUse is what has come of a yes.

@@ -1,6 +1,9 @@
-// Package console serves the admin console: pages rendered on the server, which work without scripts and load
-// nothing from other sites. Text that an agent chose is always shown as text, with its invisible characters spelled
-// out. A replica keeps nothing about a visitor in memory, so any replica can answer any request.
+// Package console serves the console: pages rendered on the server, which work without scripts and load nothing from
+// other sites. Text that an agent chose is always shown as text, with its invisible characters spelled out. A replica
+// keeps nothing about a visitor in memory, so any replica can answer any request.
+//
+// It has two sides, each with a sign-in that is worth nothing on the other: the pages of admins and approvers, and a
+// principal's own pages, whose files start with "own".
 package console
 
 import (
@@ -17,6 +20,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/account"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/issuer"
@@ -35,19 +39,21 @@ const (
 // Options is what the console shows and acts on.
 type Options struct {
 	// Config returns the configuration in force, which a reload replaces.
-	Config func() *config.Config
-	Issuer *issuer.Issuer
-	Store  store.Store
-	Reader store.ConsoleReader
-	Keys   *tokens.Keyring
-	Log    *slog.Logger
+	Config   func() *config.Config
+	Issuer   *issuer.Issuer
+	Store    store.Store
+	Reader   store.ConsoleReader
+	Keys     *tokens.Keyring
+	Accounts *account.Keeper
+	Log      *slog.Logger
 }
 
 type console struct {
 	Options
 	pages   map[string]*template.Template
 	origins *http.CrossOriginProtection
-	party   atomic.Pointer[relyingParty]
+	// The clients with which admins and principals sign in.
+	adminParty, ownParty atomic.Pointer[relyingParty]
 }
 
 // visit is one request, with the configuration and the time that were current when it arrived.
@@ -56,6 +62,8 @@ type visit struct {
 	r   *http.Request
 	cfg *config.Config
 	now time.Time
+	// own is true on a principal's own pages.
+	own bool
 	// who is nil until the visitor is known to be signed in.
 	who *person
 }
@@ -68,8 +76,10 @@ func Mount(r chi.Router, opts Options) (err error) {
 	if c.pages, err = parsePages(); err != nil {
 		return err
 	}
-	if _, err := c.relyingParty(opts.Config()); err != nil {
-		return err
+	for _, own := range []bool{false, true} {
+		if _, err := c.relyingParty(opts.Config(), own); err != nil {
+			return err
+		}
 	}
 	if err := c.origins.AddTrustedOrigin(opts.Config().URL); err != nil {
 		return err
@@ -99,16 +109,26 @@ func Mount(r chi.Router, opts Options) (err error) {
 		r.Post("/blocks/{id}/lift", c.admin(c.liftBlock))
 		r.Get("/audit", c.admin(c.audit))
 		r.Get("/audit/export", c.admin(c.export))
-		r.NotFound(c.public(func(*visit) error { return refusal.New(refusal.NotFound, "The console has no such page.") }))
+		r.Get("/accounts", c.admin(c.accounts))
+		r.Get("/disconnect", c.admin(c.previewDisconnection))
+		r.Post("/disconnect", c.admin(c.disconnectForAdmin))
+		r.Get("/disconnection", c.admin(c.disconnection))
+
+		c.mountOwnPages(r)
+		r.NotFound(c.public(noSuchPage))
 	})
 	return nil
 }
 
-// public serves a route that needs no sign-in. It sets the security headers and checks the form, and signedIn,
-// approver and admin all build on it.
-func (c *console) public(h handler) http.HandlerFunc {
+func noSuchPage(*visit) error { return refusal.New(refusal.NotFound, "The console has no such page.") }
+
+// public serves a route of the admins' side that needs no sign-in.
+func (c *console) public(h handler) http.HandlerFunc { return c.serve(false, h) }
+
+// serve sets the security headers and checks the form. Every route builds on it. own says which side the route is on.
+func (c *console) serve(own bool, h handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		v := &visit{w: w, r: r, cfg: c.Config(), now: c.Store.Now()}
+		v := &visit{w: w, r: r, cfg: c.Config(), now: c.Store.Now(), own: own}
 		if v.cfg.Console.Disabled {
 			http.NotFound(w, r)
 			return
@@ -150,9 +170,12 @@ func (c *console) readRequest(v *visit) error {
 	return nil
 }
 
-// signedIn serves a route to anyone who is signed in. A POST also needs the sign-in's CSRF token.
-func (c *console) signedIn(h handler) http.HandlerFunc {
-	return c.public(func(v *visit) (err error) {
+// signedIn serves a route to anyone who is signed in on the admins' side.
+func (c *console) signedIn(h handler) http.HandlerFunc { return c.public(c.needSignIn(h)) }
+
+// needSignIn lets h answer those who are signed in on the route's side. A POST also needs the sign-in's CSRF token.
+func (c *console) needSignIn(h handler) handler {
+	return func(v *visit) (err error) {
 		if v.who, err = c.person(v); err != nil {
 			return err
 		}
@@ -163,7 +186,7 @@ func (c *console) signedIn(h handler) http.HandlerFunc {
 			return c.refuseOldForm(v)
 		}
 		return h(v)
-	})
+	}
 }
 
 // approver serves a route to approvers, and to admins, who may read every request for approval.
@@ -189,10 +212,12 @@ func notAdminOrApprover(name string) error {
 	return refusal.New(refusal.Forbidden, "%s is neither an admin nor an approver. The settings admins and approvals.approvers say who is.", name)
 }
 
-func (v *visit) isAdmin() bool { return v.who.OnHost || v.cfg.MayAdminister(v.who.Identity) }
+func (v *visit) isAdmin() bool {
+	return !v.own && (v.who.OnHost || v.cfg.MayAdminister(v.who.Identity))
+}
 
 func (v *visit) mayApprove(action string) bool {
-	return v.who.OnHost || v.cfg.MayApprove(v.who.Identity, action)
+	return !v.own && (v.who.OnHost || v.cfg.MayApprove(v.who.Identity, action))
 }
 
 func (v *visit) id() string { return chi.URLParam(v.r, "id") }

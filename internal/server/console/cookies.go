@@ -11,12 +11,21 @@ import (
 )
 
 // The names of the cookies. A value is sealed with its cookie's name as the purpose, so it is useless in any other.
+// Each side of the console has its own set. See onSide.
 const (
 	signInCookie = "issuer-sign-in"
 	flowCookie   = "issuer-flow"
 	returnCookie = "issuer-return"
 	draftCookie  = "issuer-draft"
 )
+
+// onSide returns the name that a cookie or a seal's purpose has on one side of the console.
+func onSide(own bool, name string) string {
+	if own {
+		return "own-" + name
+	}
+	return name
+}
 
 type envelope struct {
 	Until time.Time
@@ -44,6 +53,7 @@ func (c *console) unseal(v *visit, purpose, text string, value any) bool {
 // cookie builds a cookie. It is SameSite=Lax, since it must be sent both after a link in a chat message and after
 // the provider's redirect.
 func (v *visit) cookie(name, value string, maxAge int) *http.Cookie {
+	name = onSide(v.own, name)
 	secure := strings.HasPrefix(v.cfg.URL, "https:")
 	if secure {
 		name = "__Secure-" + name
@@ -52,12 +62,12 @@ func (v *visit) cookie(name, value string, maxAge int) *http.Cookie {
 }
 
 func (c *console) setCookie(v *visit, name string, value any, life time.Duration) {
-	http.SetCookie(v.w, v.cookie(name, seal(c.Keys, name, value, v.now.Add(life)), int(life.Seconds())))
+	http.SetCookie(v.w, v.cookie(name, seal(c.Keys, onSide(v.own, name), value, v.now.Add(life)), int(life.Seconds())))
 }
 
 func (c *console) readCookie(v *visit, name string, value any) bool {
 	cookie, err := v.r.Cookie(v.cookie(name, "", 0).Name)
-	return err == nil && c.unseal(v, name, cookie.Value, value)
+	return err == nil && c.unseal(v, onSide(v.own, name), cookie.Value, value)
 }
 
 func (v *visit) dropCookie(name string) { http.SetCookie(v.w, v.cookie(name, "", -1)) }

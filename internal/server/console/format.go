@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/account"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -27,14 +28,18 @@ var templateFuncs = template.FuncMap{
 	"stamp": formatTime, "relative": relativeTime, "span": formatDuration, "count": count, "number": number, "words": reasonInWords,
 	"seconds":    func(s float64) string { return formatDuration(time.Duration(s * float64(time.Second))) },
 	"leaseBadge": leaseBadge, "approvalBadge": approvalBadge, "eventTone": eventTone,
+	"accountBadge": accountBadge, "accountPage": account.Page, "disconnectAddress": disconnectAddress,
 	"mayWork": mayWork, "diedAt": diedAt, "byPerson": byPerson,
 	"parent": binding.ParentID, "join": strings.Join,
-	"pair": func(now time.Time, of any) any {
-		return struct {
-			Now time.Time
-			Of  any
-		}{now, of}
-	},
+	"pair": func(now time.Time, of any) any { return timed{Now: now, Of: of} },
+	"on":   func(p page, of any) any { return timed{p.Now, of, p.Own} },
+}
+
+// timed is what a shared part of a template is given. Own is true where it must not link to an admin's page.
+type timed struct {
+	Now time.Time
+	Of  any
+	Own bool
 }
 
 func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05") + " UTC" }
@@ -200,6 +205,24 @@ func approvalBadge(now time.Time, a *store.Approval) badge {
 		return badge{"void", "quiet"}
 	}
 	return badge{"cancelled", "quiet"}
+}
+
+func accountBadge(s account.Status) badge {
+	switch {
+	case s.State == store.Connected && s.Error != "":
+		return badge{"failing", "warn"}
+	case s.State == store.Connected:
+		return badge{"connected", "good"}
+	case s.State == store.Lost:
+		return badge{"no longer works", "bad"}
+	case s.State == store.Disconnecting:
+		return badge{"disconnecting", "warn"}
+	case s.Since.IsZero():
+		return badge{"not connected", "quiet"}
+	case s.Caveat != "":
+		return badge{"disconnected", "warn"}
+	}
+	return badge{"disconnected", "quiet"}
 }
 
 func eventTone(event audit.Event) string {

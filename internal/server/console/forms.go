@@ -30,7 +30,7 @@ const (
 // A repeat has the same address and fields, among them the random id of the page that held the form. If the store
 // cannot say whether this is one, act runs: nothing here may hold up a revocation.
 func (c *console) once(v *visit, act func(context.Context) (string, error)) (result string, err error) {
-	ctx := store.WithAccount(context.WithoutCancel(v.r.Context()), store.Account{Purpose: store.ForAdmin})
+	ctx := store.WithAccount(context.WithoutCancel(v.r.Context()), v.storeAccount())
 	if v.r.PostForm.Get("page") == "" {
 		return act(ctx)
 	}
@@ -64,6 +64,17 @@ func (c *console) once(v *visit, act func(context.Context) (string, error)) (res
 	return result, err
 }
 
+// storeAccount says whose connections to the store a form may use. The one that is kept for admins is only theirs.
+func (v *visit) storeAccount() store.Account {
+	switch {
+	case !v.own:
+		return store.Account{Purpose: store.ForAdmin}
+	case v.who == nil:
+		return store.Account{}
+	}
+	return store.Account{Purpose: store.ForEnd, Agent: v.who.Name}
+}
+
 // draft is what was typed into a form that came without a valid sign-in. It only fills that form in again: the
 // person must still look at the page and send it.
 type draft struct {
@@ -82,6 +93,9 @@ func (v *visit) formAddress() string {
 	if v.r.URL.Path == root+"/revoke" {
 		return readTarget(v).Address()
 	}
+	if v.r.URL.Path == root+"/disconnect" {
+		return disconnectAddress(v.query("principal"), v.query("backend"))
+	}
 	return v.r.URL.EscapedPath()
 }
 
@@ -91,6 +105,9 @@ func (v *visit) formDigest() []byte {
 }
 
 func (c *console) keepDraft(v *visit) {
+	if v.own { // All that a principal ever types is a key.
+		return
+	}
 	cut := func(field string, size int) string { return printable.Cut(v.r.PostForm.Get(field), size) }
 	c.setCookie(v, draftCookie, draft{v.formDigest(), []byte(cut("reason", maxDraftBytes)), cut("block", 16)}, oidcFlowLifetime)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/account"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/secret"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -17,17 +18,34 @@ const LinkLifetime = 5 * time.Minute
 type link struct {
 	Name, Nonce string
 	Made        time.Time
+	// Backend is the one to whose page a principal's link leads.
+	Backend string `json:",omitempty"`
 }
 
 // Link returns an address that signs one browser in to the console of the issuer
 // at url, with every right. The audit log will call that person name.
 func Link(url string, keys *tokens.Keyring, name string, now time.Time) secret.Value {
-	return secret.New(url + root + "/link?token=" + seal(keys, "link", link{name, rand.Text(), now}, now.Add(LinkLifetime)))
+	return secret.New(url + root + "/link?token=" + seal(keys, "link", link{Name: name, Nonce: rand.Text(), Made: now}, now.Add(LinkLifetime)))
+}
+
+// PrincipalLink returns an address that signs one browser in as a principal, with no other right, and leads to the page
+// of their account for a backend. Only a command on the issuer's host may call it: whoever has the link is that person.
+func PrincipalLink(url string, keys *tokens.Keyring, principal, backend string, now time.Time) secret.Value {
+	l := link{Name: principal, Nonce: rand.Text(), Made: now, Backend: backend}
+	return secret.New(url + ownRoot + "/link?token=" + seal(keys, onSide(true, "link"), l, now.Add(LinkLifetime)))
+}
+
+// linkCommand returns the command that prints a link to the visited side.
+func (v *visit) linkCommand() string {
+	if v.own {
+		return "issuer accounts connect"
+	}
+	return "issuer admin console"
 }
 
 func (c *console) readLink(v *visit, token string) (l link, err error) {
-	if !c.unseal(v, "link", token, &l) {
-		err = refusal.New(refusal.InvalidToken, "This link has expired or is incomplete. Run issuer admin console for a new one.")
+	if !c.unseal(v, onSide(v.own, "link"), token, &l) {
+		err = refusal.New(refusal.InvalidToken, "This link has expired or is incomplete. Run %s for a new one.", v.linkCommand())
 	}
 	return l, err
 }
@@ -51,13 +69,16 @@ func (c *console) useLink(v *visit) error {
 	life := l.Made.Add(LinkLifetime).Sub(v.now)
 	// Only this browser knows the id of its page, so nobody else who has the link can pass for a repeat.
 	id, err := c.once(v, func(ctx context.Context) (string, error) {
-		if err := c.useOnce(ctx, v, l.Nonce, life, "This link has been used. Run issuer admin console for a new one."); err != nil {
+		if err := c.useOnce(ctx, v, l.Nonce, life, "This link has been used. Run "+v.linkCommand()+" for a new one."); err != nil {
 			return "", err
 		}
-		return c.storeSignIn(ctx, v, person{Identity: binding.Identity{Name: l.Name}, OnHost: true})
+		return c.storeSignIn(ctx, v, person{Identity: binding.Identity{Name: l.Name}, OnHost: !v.own, Local: v.own})
 	})
 	if err != nil {
 		return err
+	}
+	if v.own {
+		return c.enterAt(v, id, account.Page(l.Backend))
 	}
 	return c.enter(v, id)
 }

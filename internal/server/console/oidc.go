@@ -6,6 +6,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/oauth2"
@@ -23,26 +24,32 @@ const oidcFlowLifetime = 15 * time.Minute
 type oidcFlow struct{ State, Nonce, Verifier string }
 
 func (c *console) oauthClient(v *visit) (*relyingParty, *oauth2.Config, error) {
-	party, err := c.relyingParty(v.cfg)
+	party, err := c.relyingParty(v.cfg, v.own)
 	if err != nil {
 		return nil, nil, err
+	}
+	if party == nil && v.own {
+		return nil, nil, refusal.New(refusal.NotFound, "This issuer has no login provider. Set login.provider, or run issuer accounts connect.")
 	}
 	if party == nil {
 		return nil, nil, refusal.New(refusal.NotFound, "No identity provider is set for the console. Set console.provider, or run issuer admin console.")
 	}
 	endpoint, err := party.endpoint(v.r.Context(), v.now)
 	if err != nil {
-		return nil, nil, c.providerFailed(err)
+		return nil, nil, c.providerFailed(v, err)
 	}
-	scopes := append([]string{"openid"}, v.cfg.Console.Scopes...)
+	scopes := append([]string{"openid"}, party.scopes...)
 	slices.Sort(scopes)
 	return party, &oauth2.Config{
-		ClientID: party.provider.Audience, Endpoint: endpoint, RedirectURL: v.cfg.URL + root + "/callback", Scopes: slices.Compact(scopes),
+		ClientID: party.provider.Audience, Endpoint: endpoint, RedirectURL: v.cfg.URL + v.home() + "/callback", Scopes: slices.Compact(scopes),
 	}, nil
 }
 
-func (c *console) providerFailed(err error) error {
-	c.Log.Error("the console cannot use its identity provider", "error", err)
+func (c *console) providerFailed(v *visit, err error) error {
+	c.Log.Error("the console cannot use its identity provider", "as_principal", v.own, "error", err)
+	if v.own {
+		return refusal.New(refusal.ProviderUnavailable, "The login provider cannot be used now. Try again later; the issuer's log tells its operator why.")
+	}
 	return refusal.New(refusal.ProviderUnavailable, "The identity provider cannot be used now; the issuer's log says why. A link from issuer admin console works without it.")
 }
 
@@ -53,7 +60,11 @@ func (c *console) startOIDC(v *visit) error {
 	}
 	f := oidcFlow{rand.Text(), rand.Text(), oauth2.GenerateVerifier()}
 	c.setCookie(v, flowCookie, f, oidcFlowLifetime)
-	return v.redirect(client.AuthCodeURL(f.State, oauth2.S256ChallengeOption(f.Verifier), oauth2.SetAuthURLParam("nonce", f.Nonce)))
+	options := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(f.Verifier), oauth2.SetAuthURLParam("nonce", f.Nonce)}
+	if v.query("another") != "" { // The provider would otherwise sign the same person in again, unasked.
+		options = append(options, oauth2.SetAuthURLParam("prompt", "login"))
+	}
+	return v.redirect(client.AuthCodeURL(f.State, options...))
 }
 
 func (c *console) finishOIDC(v *visit) error {
@@ -69,9 +80,9 @@ func (c *console) finishOIDC(v *visit) error {
 	if err != nil {
 		return err
 	}
-	identity, err := party.verifier.Verify(v.r.Context(), tokens.Admin, idToken, httpapi.PeerAddr(v.r, v.cfg.TrustedProxies))
+	identity, err := party.verifier.Verify(v.r.Context(), party.provider.For, idToken, httpapi.PeerAddr(v.r, v.cfg.TrustedProxies))
 	if errors.Is(err, tokens.ErrUnavailable) {
-		return c.providerFailed(err)
+		return c.providerFailed(v, err)
 	}
 	if err == nil {
 		err = party.checkNonceAndClient(idToken, f.Nonce)
@@ -79,7 +90,10 @@ func (c *console) finishOIDC(v *visit) error {
 	if err != nil {
 		return refusal.New(refusal.Forbidden, "The ID token is not accepted: %v.", err)
 	}
-	if !v.cfg.MayAdminister(identity) && !v.cfg.MayApprove(identity, "") {
+	if !strings.HasPrefix(identity.Name, party.provider.Name+":") {
+		return refusal.New(refusal.Forbidden, "You are %s here, and only the people of %s can sign in.", identity.Name, party.provider.Name)
+	}
+	if !v.own && !v.cfg.MayAdminister(identity) && !v.cfg.MayApprove(identity, "") {
 		return notAdminOrApprover(identity.Name)
 	}
 	if err := c.useOnce(v.r.Context(), v, f.Nonce, oidcFlowLifetime, "This sign-in has been used. Start again."); err != nil {
@@ -100,25 +114,25 @@ func (c *console) redeemCode(v *visit, verifier string) (party *relyingParty, id
 	if named := v.query("iss"); named != "" && named != party.provider.Issuer {
 		return nil, "", refusal.New(refusal.InvalidToken, "The answer came from another identity provider. Start again.")
 	}
-	if file := v.cfg.Console.ClientSecretFile; file != "" {
+	if file := party.secretFile; file != "" {
 		clientSecret, err := file.Secret()
 		if err != nil {
-			return nil, "", c.providerFailed(err)
+			return nil, "", c.providerFailed(v, err)
 		}
 		client.ClientSecret = clientSecret.Reveal()
 	}
 	token, err := client.Exchange(context.WithValue(v.r.Context(), oauth2.HTTPClient, party.http), v.query("code"), oauth2.VerifierOption(verifier))
 	// This error's own text quotes the reply, which may repeat the secret.
 	if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return nil, "", refusal.New(refusal.InvalidToken, "The identity provider refused the code (%d %.80s). Start again; if it lasts, check console.client_id and the secret.",
+		return nil, "", refusal.New(refusal.InvalidToken, "The identity provider refused the code (%d %.80s). Start again; if it lasts, check the client's id and secret.",
 			refused.Response.StatusCode, refused.ErrorCode)
 	}
 	if err != nil {
-		return nil, "", c.providerFailed(err)
+		return nil, "", c.providerFailed(v, err)
 	}
 	idToken, _ = token.Extra("id_token").(string)
 	if idToken == "" {
-		return nil, "", c.providerFailed(errors.New("its reply has no id_token; allow the client the scope openid"))
+		return nil, "", c.providerFailed(v, errors.New("its reply has no id_token; allow the client the scope openid"))
 	}
 	return party, idToken, nil
 }

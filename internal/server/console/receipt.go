@@ -26,7 +26,7 @@ type order struct {
 
 // receiptAddress seals an order into its receipt's address, which ends before retention can delete the leases.
 func (c *console) receiptAddress(v *visit, o order) string {
-	return root + "/receipt?of=" + seal(c.Keys, "receipt", o, o.From.Add(min(receiptLifetime, v.cfg.Audit.Retention)))
+	return v.home() + "/receipt?of=" + seal(c.Keys, v.forVisitor("receipt"), o, o.From.Add(min(receiptLifetime, v.cfg.Audit.Retention)))
 }
 
 // readOrder returns the order that the address holds, or that of the audit record which it names.
@@ -61,24 +61,31 @@ func (c *console) readOrder(v *visit) (o order, err error) {
 	return o, nil
 }
 
-// receipt shows how a revocation stands now. Nothing but its order is kept, so it can be shown at any later time.
-func (c *console) receipt(v *visit) (err error) {
-	var data struct {
-		Order order
-		store.Receipt
-		// Shown is the first of Leases, and Total counts all that the revocation applies to.
-		Shown       []*store.Lease
-		Total, Dead int
-		Unknown     *unknownName
-	}
-	if data.Order, err = c.readOrder(v); err != nil {
-		return err
-	}
-	t, err := data.Order.Target.resolve()
+type receiptPage struct {
+	Order order
+	store.Receipt
+	// Shown is the first of Leases, and Total counts all that the revocation applies to.
+	Shown       []*store.Lease
+	Total, Dead int
+	Unknown     *unknownName
+}
+
+func (c *console) receipt(v *visit) error {
+	o, err := c.readOrder(v)
 	if err != nil {
 		return err
 	}
-	if data.Receipt, err = c.Issuer.Receipt(v.r.Context(), issuer.Target(t), data.Order.From); err != nil {
+	return c.showReceipt(v, o)
+}
+
+// showReceipt shows how a revocation stands now. Nothing but its order is kept, so it can be shown at any later time.
+func (c *console) showReceipt(v *visit, o order) error {
+	t, err := o.Target.resolve()
+	if err != nil {
+		return err
+	}
+	data := receiptPage{Order: o}
+	if data.Receipt, err = c.Issuer.Receipt(v.r.Context(), issuer.Target(t), o.From); err != nil {
 		return err
 	}
 	data.Total = len(data.Leases) + data.Omitted
@@ -94,7 +101,7 @@ func (c *console) receipt(v *visit) (err error) {
 	}
 	slices.SortStableFunc(data.Leases, func(a, b *store.Lease) int { return rank(a) - rank(b) })
 	data.Shown = data.Leases[:min(len(data.Leases), pageSize)]
-	if data.Total == 0 {
+	if data.Total == 0 && !v.own { // The similar names are other people's.
 		if data.Unknown, err = c.unknownName(v, t.Principal, t.Agent, previewAddress); err != nil {
 			return err
 		}

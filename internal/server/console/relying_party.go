@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -29,10 +30,36 @@ const (
 	discoveryRetry     = 2 * time.Second
 )
 
+// clientSettings is what the config says of one side's sign-in.
+type clientSettings struct {
+	// provider has the client's id as its Audience. It is nil if only links sign in.
+	provider *tokens.ProviderConfig
+	// readers are the providers that are tried with an ID token, of which provider is the last.
+	readers    []tokens.ProviderConfig
+	secretFile setting.File
+	scopes     []string
+	// sharesSub is true if the ID token's sub must be the one that another client gets.
+	sharesSub bool
+}
+
+func readClientSettings(cfg *config.Config, own bool) (s clientSettings, err error) {
+	if !own {
+		if s.provider, err = cfg.ConsoleProvider(); s.provider != nil {
+			s.readers, s.secretFile, s.scopes = []tokens.ProviderConfig{*s.provider}, cfg.Console.ClientSecretFile, cfg.Console.Scopes
+		}
+		return s, err
+	}
+	if s.readers, s.secretFile = cfg.WebLogin(); s.readers != nil {
+		s.provider, s.scopes = &s.readers[len(s.readers)-1], cfg.Login.Scopes
+		s.sharesSub = s.provider.SubjectClaim == "sub" && s.provider.Audience != cfg.Login.ClientID
+	}
+	return s, nil
+}
+
 // relyingParty is the console as a client of its identity provider, under one configuration.
 type relyingParty struct {
-	cfg      *config.Config
-	provider *tokens.ProviderConfig
+	cfg *config.Config
+	clientSettings
 	verifier *tokens.Providers
 	http     *http.Client
 	// settingsHash is a digest of the settings that decide which identity an ID token proves. A sign-in records it,
@@ -45,17 +72,22 @@ type relyingParty struct {
 	staleAt    time.Time
 }
 
-// relyingParty returns the client for cfg, and reuses it until the config is reloaded. It returns nil if cfg names
-// no provider.
-func (c *console) relyingParty(cfg *config.Config) (*relyingParty, error) {
-	if party := c.party.Load(); party != nil && party.cfg == cfg {
+// relyingParty returns one side's client for cfg, and reuses it until the config is reloaded. It returns nil if cfg
+// names no provider.
+func (c *console) relyingParty(cfg *config.Config, own bool) (*relyingParty, error) {
+	cached := &c.adminParty
+	if own {
+		cached = &c.ownParty
+	}
+	if party := cached.Load(); party != nil && party.cfg == cfg {
 		return party, nil
 	}
-	p, err := cfg.ConsoleProvider()
+	side, err := readClientSettings(cfg, own)
+	p := side.provider
 	if p == nil {
 		return nil, err
 	}
-	verifier, err := tokens.NewProviders([]tokens.ProviderConfig{*p}, c.Store.Now)
+	verifier, err := tokens.NewProviders(side.readers, c.Store.Now)
 	if err != nil {
 		return nil, err
 	}
@@ -65,8 +97,8 @@ func (c *console) relyingParty(cfg *config.Config) (*relyingParty, error) {
 	}
 	client.Timeout = providerTimeout
 	settingsHash := sha256.Sum256(fmt.Appendf(nil, "%q", []any{p.Name, p.Issuer, p.Audience, p.Match, p.SubjectClaim, p.GroupsClaim}))
-	party := &relyingParty{cfg: cfg, provider: p, verifier: verifier, settingsHash: fmt.Sprintf("%x", settingsHash), http: client}
-	c.party.Store(party)
+	party := &relyingParty{cfg: cfg, clientSettings: side, verifier: verifier, settingsHash: fmt.Sprintf("%x", settingsHash), http: client}
+	cached.Store(party)
 	return party, nil
 }
 
@@ -95,9 +127,10 @@ func (p *relyingParty) endpoint(ctx context.Context, now time.Time) (oauth2.Endp
 func (p *relyingParty) discover(ctx context.Context) (endpoint oauth2.Endpoint, err error) {
 	source := jwks.Source{Issuer: p.provider.Issuer, DiscoveryName: "openid-configuration", AllowPlainHTTP: p.provider.AllowPlainHTTP}
 	var document struct {
-		AuthURL     string   `json:"authorization_endpoint"`
-		TokenURL    string   `json:"token_endpoint"`
-		AuthMethods []string `json:"token_endpoint_auth_methods_supported"`
+		AuthURL      string   `json:"authorization_endpoint"`
+		TokenURL     string   `json:"token_endpoint"`
+		AuthMethods  []string `json:"token_endpoint_auth_methods_supported"`
+		SubjectTypes any      `json:"subject_types_supported"`
 	}
 	// The config has no other way to name these endpoints, so a flaw elsewhere in the document must not stop a sign-in.
 	err = source.Discover(ctx, p.http, &document, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
@@ -107,8 +140,12 @@ func (p *relyingParty) discover(ctx context.Context) (endpoint oauth2.Endpoint, 
 	if source.CheckEndpoint("", document.AuthURL) != nil || source.CheckEndpoint("", document.TokenURL) != nil {
 		return endpoint, fmt.Errorf("the discovery document of %s must name an https authorization_endpoint and token_endpoint", source.Issuer)
 	}
+	if p.sharesSub && reflect.DeepEqual(document.SubjectTypes, []any{"pairwise"}) {
+		return endpoint, fmt.Errorf("%s gives each client another sub, so login.web would name other principals than issuer login does; "+
+			"give provider %s a subject_claim that all clients share, such as oid", source.Issuer, p.provider.Name)
+	}
 	endpoint = oauth2.Endpoint{AuthURL: document.AuthURL, TokenURL: document.TokenURL, AuthStyle: oauth2.AuthStyleInParams}
-	if p.cfg.Console.ClientSecretFile != "" && (document.AuthMethods == nil || slices.Contains(document.AuthMethods, "client_secret_basic")) {
+	if p.secretFile != "" && (document.AuthMethods == nil || slices.Contains(document.AuthMethods, "client_secret_basic")) {
 		endpoint.AuthStyle = oauth2.AuthStyleInHeader
 	}
 	return endpoint, nil

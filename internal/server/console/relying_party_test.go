@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
@@ -18,7 +17,7 @@ func TestDiscoveryPassesOverFlawsInWhatItDoesNotRead(t *testing.T) {
 		fmt.Fprintf(w, document, r.Host) //nolint:gosec // Only the test asks.
 	}))
 	defer provider.Close()
-	party := &relyingParty{cfg: &config.Config{}, provider: &tokens.ProviderConfig{Issuer: provider.URL}, http: provider.Client()}
+	party := &relyingParty{clientSettings: clientSettings{provider: &tokens.ProviderConfig{Issuer: provider.URL}}, http: provider.Client()}
 	endpoint, err := party.discover(t.Context())
 	if err != nil || endpoint.TokenURL != provider.URL+"/token" {
 		t.Errorf("got %+v, %v", endpoint, err)

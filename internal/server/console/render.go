@@ -30,10 +30,14 @@ type page struct {
 	Data any
 
 	// show and render fill in these, for the layout.
-	ID                string // Random, and sent with each form. See once.
-	Now               time.Time
-	Who               *person
-	Admin             bool
+	ID  string // Random, and sent with each form. See once.
+	Now time.Time
+	Who *person
+	// Own is true on a principal's own pages, and Home is the first page of the side.
+	Admin, Own bool
+	Home       string
+	// OtherSide is true if the navigation offers the other side.
+	OtherSide         bool
 	Waiting, Revoking int
 	status            int
 }
@@ -57,7 +61,7 @@ func parsePages() (map[string]*template.Template, error) {
 
 // show renders a page, with the counts that its navigation needs.
 func (c *console) show(v *visit, name string, p page) error {
-	if v.who != nil {
+	if v.who != nil && !v.own {
 		waiting, err := c.waiting(v)
 		if err == nil && v.isAdmin() {
 			p.Revoking, err = c.Store.Read(v.r.Context()).CountLeases(store.LeaseFilter{States: []store.State{store.Revoking}})
@@ -72,6 +76,7 @@ func (c *console) show(v *visit, name string, p page) error {
 
 func (c *console) render(v *visit, name string, p page) error {
 	p.ID, p.Now, p.Who, p.Admin = rand.Text(), v.now, v.who, v.who != nil && v.isAdmin()
+	p.Own, p.Home, p.OtherSide = v.own, v.home(), c.offersOtherSide(v)
 	var body bytes.Buffer
 	if err := c.pages[name].Execute(&body, p); err != nil {
 		return err

@@ -114,6 +114,11 @@ func (c *console) fillPreview(v *visit, data *preview) error {
 	if err != nil {
 		return refuseIfNotFound(err, data.Target.Kind, data.Target.Name)
 	}
+	return c.fillReach(v, t, data)
+}
+
+// fillReach finds the leases and the sessions that revoking t would end.
+func (c *console) fillReach(v *visit, t store.Target, data *preview) (err error) {
 	if data.Leases, err = c.Reader.Held(v.r.Context(), t, v.now, previewRows); err != nil {
 		return err
 	}
@@ -122,12 +127,12 @@ func (c *console) fillPreview(v *visit, data *preview) error {
 }
 
 func (c *console) revoke(v *visit) error {
-	o := order{Target: readTarget(v), By: v.who.Name, Reason: v.reason()}
-	t, err := o.Target.resolve()
+	named := readTarget(v)
+	t, err := named.resolve()
 	if err != nil {
 		return err
 	}
-	rev := issuer.Revocation{Target: issuer.Target(t), By: o.By, Reason: o.Reason, Force: v.r.PostForm.Get("force") != "" && o.Target.CanExist()}
+	rev := issuer.Revocation{Target: issuer.Target(t), By: v.who.Name, Reason: v.reason(), Force: v.r.PostForm.Get("force") != "" && named.CanExist()}
 	if text := v.r.PostForm.Get("block"); text != "" {
 		length, err := time.ParseDuration(text)
 		if err != nil || length < 0 {
@@ -138,17 +143,7 @@ func (c *console) revoke(v *visit) error {
 	if t.All && !strings.EqualFold(strings.TrimSpace(v.r.PostForm.Get("confirm")), "everything") {
 		return c.showPreview(v, refusal.New(refusal.InvalidRequest, "Nothing was revoked. Type the word everything to confirm."))
 	}
-	receipt, err := c.once(v, func(ctx context.Context) (string, error) {
-		done, err := c.Issuer.Revoke(ctx, rev, revocationWait)
-		if done.At.IsZero() { // Otherwise it has committed, and only its receipt could not be read.
-			return "", err
-		}
-		o.From, o.Sessions = done.At, &done.Sessions
-		if done.Block != nil {
-			o.BlockedUntil = done.Block.ExpiresAt
-		}
-		return c.receiptAddress(v, o), nil
-	})
+	receipt, err := c.revokeOnce(v, named, rev)
 	if refused := refusal.Of(err); refused != nil {
 		return c.showPreview(v, refused)
 	}
@@ -156,6 +151,21 @@ func (c *console) revoke(v *visit) error {
 		return err
 	}
 	return v.redirect(receipt)
+}
+
+// revokeOnce carries out a form's revocation of t, and returns the address of its receipt.
+func (c *console) revokeOnce(v *visit, t target, rev issuer.Revocation) (string, error) {
+	return c.once(v, func(ctx context.Context) (string, error) {
+		done, err := c.Issuer.Revoke(ctx, rev, revocationWait)
+		if done.At.IsZero() { // Otherwise it has committed, and only its receipt could not be read.
+			return "", err
+		}
+		o := order{Target: t, By: rev.By, Reason: rev.Reason, From: done.At, Sessions: &done.Sessions}
+		if done.Block != nil {
+			o.BlockedUntil = done.Block.ExpiresAt
+		}
+		return c.receiptAddress(v, o), nil
+	})
 }
 
 func (c *console) revocations(v *visit) error {

@@ -1,10 +1,12 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
@@ -21,8 +23,8 @@ const SignInLedger = "console sign-ins"
 type person struct {
 	binding.Identity
 	ID, CSRF string
-	// OnHost is true after a one-time link, which gives every right.
-	OnHost bool
+	// OnHost is true after an admin's one-time link, which gives every right, and Local after a principal's.
+	OnHost, Local bool
 	// Terms is the relyingParty's settingsHash at the time of the sign-in.
 	Terms string
 }
@@ -35,11 +37,11 @@ func (c *console) person(v *visit) (*person, error) {
 	}
 	entries, err := c.Store.Ledger(SignInLedger).List(v.r.Context(), id)
 	var who person
-	if err != nil || !c.unseal(v, "sign-in "+id, string(entries[id]), &who) {
+	if err != nil || !c.unseal(v, onSide(v.own, "sign-in "+id), string(entries[id]), &who) {
 		return nil, err
 	}
-	if !who.OnHost {
-		party, err := c.relyingParty(v.cfg)
+	if !who.OnHost && !who.Local {
+		party, err := c.relyingParty(v.cfg, v.own)
 		if party == nil || !party.stillAccepts(&who, httpapi.PeerAddr(v.r, v.cfg.TrustedProxies)) {
 			return nil, err
 		}
@@ -50,7 +52,7 @@ func (c *console) person(v *visit) (*person, error) {
 // askToSignIn leads a visitor who is not signed in to the sign-in page, and from there back to the page or form.
 func (c *console) askToSignIn(v *visit) error {
 	switch {
-	case v.r.URL.Path == root+"/sign-out":
+	case v.r.URL.Path == v.home()+"/sign-out":
 	case v.r.Method == http.MethodPost:
 		c.keepDraft(v)
 		c.setCookie(v, returnCookie, v.formAddress(), oidcFlowLifetime)
@@ -58,14 +60,17 @@ func (c *console) askToSignIn(v *visit) error {
 	case v.r.Header.Get("Sec-Fetch-Dest") != "empty": // Another tab's refresh must not change where the sign-in leads.
 		c.setCookie(v, returnCookie, v.r.URL.RequestURI(), oidcFlowLifetime)
 	}
-	return v.redirect(root + "/sign-in")
+	if backend := v.backend(); backend != "" {
+		return v.redirect(ownRoot + "/sign-in?backend=" + url.QueryEscape(backend))
+	}
+	return v.redirect(v.home() + "/sign-in")
 }
 
 // refuseOldForm answers a form that lacks the sign-in's token, as one does if the visitor has since signed in again in
 // another tab.
 func (c *console) refuseOldForm(v *visit) error {
 	data := errorPage{Message: "This form is not from your present sign-in, so nothing was done."}
-	if v.r.URL.Path != root+"/sign-out" {
+	if v.r.URL.Path != v.home()+"/sign-out" {
 		c.keepDraft(v)
 		data.Form = v.formAddress()
 	}
@@ -76,22 +81,27 @@ func (c *console) refuseOldForm(v *visit) error {
 func (c *console) storeSignIn(ctx context.Context, v *visit, who person) (string, error) {
 	who.ID, who.CSRF = rand.Text(), rand.Text()
 	until := v.now.Add(v.cfg.Console.SignInLifetime)
-	if err := c.Store.Ledger(SignInLedger).Put(ctx, who.ID, []byte(seal(c.Keys, "sign-in "+who.ID, who, until)), until); err != nil {
+	if err := c.Store.Ledger(SignInLedger).Put(ctx, who.ID, []byte(seal(c.Keys, onSide(v.own, "sign-in "+who.ID), who, until)), until); err != nil {
 		return "", err
 	}
-	c.Log.Info("signed in to the console", "who", who.Name, "by_link", who.OnHost, "from", httpapi.PeerAddr(v.r, v.cfg.TrustedProxies))
+	c.Log.Info("signed in to the console", "who", who.Name, "as_principal", v.own, "by_link", who.OnHost || who.Local,
+		"from", httpapi.PeerAddr(v.r, v.cfg.TrustedProxies))
 	return who.ID, nil
 }
 
 // enter sets a sign-in's cookie, and redirects to the page that the visitor first asked for.
 func (c *console) enter(v *visit, id string) error {
-	c.setCookie(v, signInCookie, id, v.cfg.Console.SignInLifetime)
 	var back string
 	if !c.readCookie(v, returnCookie, &back) {
-		back = root
+		back = v.home()
 	}
+	return c.enterAt(v, id, back)
+}
+
+func (c *console) enterAt(v *visit, id, address string) error {
+	c.setCookie(v, signInCookie, id, v.cfg.Console.SignInLifetime)
 	v.dropCookie(returnCookie)
-	return v.redirect(back)
+	return v.redirect(address)
 }
 
 func (c *console) signOut(v *visit) error {
@@ -100,21 +110,31 @@ func (c *console) signOut(v *visit) error {
 	}
 	c.Log.Info("signed out of the console", "who", v.who.Name)
 	v.dropCookie(signInCookie)
-	return v.redirect(root + "/sign-in")
+	return v.redirect(v.home() + "/sign-in")
 }
 
 func (c *console) signInPage(v *visit) error { return c.showSignIn(v, false) }
 
 // showSignIn shows the ways to sign in. interrupted says that a form was sent after its sign-in had ended.
 func (c *console) showSignIn(v *visit, interrupted bool) error {
-	p := page{Title: "Sign in", Data: struct {
-		Provider    string
-		Interrupted bool
-	}{v.cfg.Console.Provider, interrupted}}
+	data := struct {
+		Provider, Backend string
+		Interrupted       bool
+	}{Interrupted: interrupted}
+	if !v.own {
+		data.Provider = v.cfg.Console.Provider
+	} else if v.cfg.Login != nil {
+		data.Provider = v.cfg.Login.Provider
+	}
+	// The page puts the name into a command, so it must be the config's and not a link's.
+	if backend := cmp.Or(v.backend(), v.query("backend")); c.Accounts.Provider(backend) != nil {
+		data.Backend = backend
+	}
+	p := page{Title: "Sign in", Data: data}
 	if interrupted {
 		p.status = http.StatusUnauthorized
 	}
-	return c.show(v, "sign-in", p)
+	return c.show(v, onSide(v.own, "sign-in"), p)
 }
 
 // useOnce records a nonce that is good for life at most. If any replica has seen the nonce before, it returns a

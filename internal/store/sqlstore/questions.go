@@ -18,7 +18,7 @@ func (r reader) QuestionOfCall(k store.CallKey) (*store.Question, error) {
 }
 
 func (r reader) Questions(f store.QuestionFilter) ([]*store.Question, error) {
-	return list(r.q, scanQuestion, selectQuestions, questionsWhere(f), store.Page{}, true)
+	return list(r.q, scanQuestion, selectQuestions, questionsWhere(f), f.Page, true)
 }
 
 func (r reader) CountQuestions(f store.QuestionFilter) (int, error) {
@@ -30,6 +30,7 @@ func questionsWhere(f store.QuestionFilter) *where {
 	w := &where{}
 	w.equal("session_id", f.Session)
 	w.equal("owner", f.Owner)
+	w.when(f.Principal != "", `owner IN (SELECT id FROM sessions WHERE principal = ? AND ended_at IS NULL)`, f.Principal)
 	w.equal("action", f.Action)
 	w.when(f.OwnerTurn != 0, `owner_turn = ?`, f.OwnerTurn)
 	w.equal("verdict", string(f.Verdict))
