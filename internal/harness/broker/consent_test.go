@@ -79,6 +79,35 @@ func TestAYesEndsWithTheAnswerThoughACommandKeepsTheTurnOpen(t *testing.T) {
 	}
 }
 
+func TestAYesFromElsewhereEndsAsOneFromTheTerminal(t *testing.T) {
+	var b *Broker
+	var asked atomic.Int32
+	_, b, c := startAsking(t, func(ctx context.Context, _ terminal.Question) (terminal.Answer, error) {
+		if asked.Add(1) > 1 {
+			return terminal.No, nil
+		}
+		session := liveTurn(b).session
+		waiting, err := session.Questions(ctx, 0)
+		if err == nil {
+			err = session.Answer(t.Context(), waiting[0].ID, client.ForTurn)
+		}
+		if err != nil {
+			return terminal.No, err
+		}
+		<-ctx.Done()
+		return terminal.No, ctx.Err()
+	})
+	for range 2 {
+		_, err := c.ToolLease(t.Context(), book)
+		expect.OK(t, err)
+	}
+	b.PersonWrote()
+	liveTurn(b)
+	if _, err := c.ToolLease(t.Context(), book); client.Reason(err) != "approval_denied" {
+		t.Errorf("after the person's next message: %v", err)
+	}
+}
+
 func TestAQuestionGoesWithItsCommand(t *testing.T) {
 	ctx, kill := context.WithCancel(t.Context())
 	_, b, c := startAsking(t, func(ctx context.Context, _ terminal.Question) (terminal.Answer, error) {

@@ -139,7 +139,7 @@ func (b *browser) inspect(name string) {
 	for _, look := range []struct {
 		name, scheme string
 		width        int64
-	}{{"phone", "light", 375}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
+	}{{"phone", "light", 360}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
 		b.run(chromedp.EmulateViewport(look.width, 720))
 		must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}},

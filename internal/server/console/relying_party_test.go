@@ -13,7 +13,7 @@ import (
 func TestDiscoveryPassesOverFlawsInWhatItDoesNotRead(t *testing.T) {
 	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		const document = `{"issuer":"http://%s","authorization_endpoint":"http://%[1]s/auth","token_endpoint":"http://%[1]s/token",` +
-			`"scopes_supported":[],"scopes_supported":[],"op_name":"Z` + "\xfc" + `rich"}`
+			`"subject_types_supported":["pairwise"],"scopes_supported":[],"scopes_supported":[],"op_name":"Z` + "\xfc" + `rich"}`
 		fmt.Fprintf(w, document, r.Host) //nolint:gosec // Only the test asks.
 	}))
 	defer provider.Close()
@@ -22,6 +22,9 @@ func TestDiscoveryPassesOverFlawsInWhatItDoesNotRead(t *testing.T) {
 	if err != nil || endpoint.TokenURL != provider.URL+"/token" {
 		t.Errorf("got %+v, %v", endpoint, err)
 	}
+	party.sharesSub = true
+	_, err = party.discover(t.Context())
+	expect.Error(t, err, "subject_claim")
 	party.provider.Issuer += "/other"
 	_, err = party.discover(t.Context())
 	expect.Error(t, err, "another issuer")
