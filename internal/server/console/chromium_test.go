@@ -131,15 +131,22 @@ func (b *browser) awaitRefresh() {
 	})`)
 }
 
-// inspect runs axe on the page in both themes and at a phone's width, where nothing
-// may stick out. With CONSOLE_SCREENSHOTS set to a folder, it saves a picture of each.
-func (b *browser) inspect(name string) {
+type look struct {
+	name, scheme string
+	width        int64
+}
+
+var phone = look{"phone", "light", 360}
+
+// inspect runs axe on the page in each look, where nothing may stick out: by default at a phone's width and in both
+// themes. With CONSOLE_SCREENSHOTS set to a folder, it saves a picture of each.
+func (b *browser) inspect(name string, looks ...look) {
 	b.t.Helper()
+	if looks == nil {
+		looks = []look{phone, {"dark", "dark", 1280}, {"light", "light", 1280}}
+	}
 	b.run(chromedp.Evaluate[chromedp.Void](b.axe + ";0"))
-	for _, look := range []struct {
-		name, scheme string
-		width        int64
-	}{{"phone", "light", 360}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
+	for _, look := range looks {
 		b.run(chromedp.EmulateViewport(look.width, 720))
 		must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}},
@@ -149,7 +156,7 @@ func (b *browser) inspect(name string) {
 			check(b.t, os.WriteFile(filepath.Join(dir, name+"-"+look.name+".png"), png, 0o600)) //nolint:gosec // The tester names the folder.
 		}
 		found := b.eval(`axe.run({preload: false, resultTypes: ["violations"]}).then(result => [
-			...result.violations.filter(v => v.impact === "serious" || v.impact === "critical").map(v => v.id + " at " + v.nodes.map(n => n.target).slice(0, 3)),
+			...result.violations.map(v => v.id + " at " + v.nodes.map(n => n.target).slice(0, 3)),
 			...(document.documentElement.scrollWidth > innerWidth ? ["the page scrolls sideways"] : []),
 		].join("; "))`)
 		if found != "" {

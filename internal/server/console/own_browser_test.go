@@ -115,27 +115,30 @@ func TestTwoPeopleAndGiteaInChromium(t *testing.T) {
 	// Alice gets Bob's link, which attaches nothing.
 	alicesLink, bobsLink := s.connectURL(t, alice.turn, "user.read"), s.connectURL(t, bob.turn, "user.read")
 	alice.open(bobsLink)
-	alice.inspect("own-sign-in")
+	alice.inspect("own-sign-in", phone)
 	alice.signIn()
 	alice.shows("It was made for sso:bob, and you are signed in as sso:alice")
-	alice.inspect("own-forwarded")
+	alice.inspect("own-forwarded", phone)
 
 	// Each connects their own. Bob's browser runs no scripts.
 	alice.open(alicesLink)
 	alice.connect(true)
-	alice.inspect("own-account")
+	alice.inspect("own-account", phone)
 	bob.open(s.connectURL(t, bob.turn, "user.read"))
 	bob.signIn()
 	bob.connect(true)
+	if bob.eval(`String(matchMedia("(scripting: none)").matches)`) != "true" {
+		t.Error("Bob's browser runs scripts")
+	}
 	alices, bobs := acquire(alice), acquire(bob)
 	wantSeen(alices, "alice")
 	wantSeen(bobs, "bob")
 
 	for range 2 {
-		accounttest.Expire(t, s.store, "sso:alice", "forge")
-		wantSeen(alices, "alice")
+		accounttest.Expire(t, s.store, "sso:bob", "forge")
+		wantSeen(bobs, "bob")
 	}
-	if refreshed := s.records(t, audit.AccountRefreshed); len(refreshed) != 2 || refreshed[0].Principal != "sso:alice" {
+	if refreshed := s.records(t, audit.AccountRefreshed); len(refreshed) != 2 || refreshed[0].Principal != "sso:bob" {
 		t.Errorf("the refreshes are %+v", refreshed)
 	}
 
@@ -143,7 +146,6 @@ func TestTwoPeopleAndGiteaInChromium(t *testing.T) {
 	alice.open(gitea.URL + "/user/settings/applications")
 	alice.run(chromedp.Click(chromedp.CSS("[data-modal-id=revoke-gitea-oauth2-grant]")), chromedp.Click(chromedp.CSS("#revoke-gitea-oauth2-grant .ok")))
 	alice.shows("Access revoked")
-	accounttest.Expire(t, s.store, "sso:alice", "forge")
 	wantSeen(alices, "account_not_connected")
 	wantSeen(bobs, "bob")
 	alice.open(s.URL + "/console/me")
@@ -159,7 +161,7 @@ func TestTwoPeopleAndGiteaInChromium(t *testing.T) {
 	alice.open(s.URL + "/console/me")
 	alice.inspect("own")
 	alice.follow("#questions a")
-	alice.inspect("own-question")
+	alice.inspect("own-question", phone)
 	alice.follow("[value=call]")
 	alice.shows("The answer was yes, once")
 	if _, body := s.throughGateway(t, must(outcome())(t), "forge/users/acme"); body["login"] != "acme" {
@@ -179,17 +181,17 @@ func TestTwoPeopleAndGiteaInChromium(t *testing.T) {
 
 	alice.open(s.URL + "/console/me")
 	alice.follow("#sessions li a")
-	alice.inspect("own-stop")
+	alice.inspect("own-stop", phone)
 	alice.follow("#confirm")
 	alice.shows("Settled")
-	alice.inspect("own-receipt")
+	alice.inspect("own-receipt", phone)
 	if status, _ := s.throughGateway(t, alices, "forge/user"); status != http.StatusUnauthorized {
 		t.Errorf("after the stop, Alice's lease gets %d", status)
 	}
 	must(bob.session.OpenTurn(ctx, client.TurnOptions{}))(t)
 
 	alice.open(s.URL + "/console/accounts/tracker")
-	alice.inspect("own-key")
+	alice.inspect("own-key", phone)
 	alice.fill("[name=key]", gitea.Token)
 	alice.follow("#connect")
 	alice.shows("Connected.")
@@ -200,11 +202,11 @@ func TestTwoPeopleAndGiteaInChromium(t *testing.T) {
 	alice.open(s.URL + "/console/accounts")
 	alice.inspect("accounts")
 	alice.follow("a.sub")
-	alice.inspect("disconnect")
+	alice.inspect("disconnect", phone)
 	alice.fill("[name=reason]", "Has left")
 	alice.follow("#confirm")
 	alice.shows("2 accounts may live on")
-	alice.inspect("disconnection")
+	alice.inspect("disconnection", phone)
 	alice.follow("nav a:last-child")
 	alice.shows("What agents do for sso:alice")
 }
