@@ -46,6 +46,10 @@ type Identity struct {
 	AllowBearer bool
 	// Claims holds those of a principal's claims that its provider lists, in canonical form and by their names there.
 	Claims Args `json:",omitempty"`
+	// SessionsEndAt, unless zero, is the expiry of an agent's token that its sessions must not outlast.
+	SessionsEndAt time.Time `json:",omitzero"`
+	// ReviewAgain says that the agent's provider is asked about its token for as long as a session lasts.
+	ReviewAgain bool `json:",omitzero"`
 }
 
 // Proof is a verified DPoP proof, which shows that the caller holds a key. The zero Proof means that none was sent.

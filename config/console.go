@@ -43,6 +43,7 @@ func (c *Config) ConsoleProvider() (*tokens.ProviderConfig, error) {
 	}
 	provider := c.Providers[n]
 	provider.Audience = cmp.Or(c.Console.ClientID, provider.Audience)
+	provider.AudienceClaim = "aud"
 	if setting.CheckURL("", provider.Issuer, provider.AllowPlainHTTP) != nil {
 		return nil, setting.Errorf("console.provider", "the issuer of %s is not an https URL, so nobody can sign in there", provider.Name)
 	}

@@ -84,8 +84,9 @@ func TestKubernetes(t *testing.T) {
 			t.Errorf("the check misses %s", fault)
 		}
 	}
-	sh("kubectl create namespace agents")
-	sh(strictly + "-f " + write(t, c.dir, "agent.yaml", guide.Example(t, "serviceAccountToken")))
+	write(t, c.dir, "mailbot.yaml", guide.Example(t, "serviceAccountToken"))
+	sh(strings.Join(guide.Examples(t, "sh"), ""))
+	sh(strictly + "--dry-run=server -f mailbot.yaml")
 
 	// Do the kubelet's work: put the ConfigMap, the Secrets and the token where a replica reads them.
 	pod := t.TempDir()
@@ -108,15 +109,16 @@ func TestKubernetes(t *testing.T) {
 	key, err := tokens.NewKey()
 	expect.OK(t, err)
 	write(t, pod, "corp.json", string(key.JWKS()))
+	write(t, pod, "mail-secret", introspectionSecret)
 	path := write(t, pod, "issuer.yaml", strings.NewReplacer(
+		"token_review:", "token_review:\n      interval: 1s", "type: token,", "type: token, introspection_secret_file: mail-secret,",
 		"tls: {", "# {", "/var/lib/issuer", pod, "/var/run/secrets/kubernetes.io/serviceaccount", pod,
 		"https://kubernetes.default.svc/", c.url+"/", "audience: issuer}", "audience: issuer, jwks_file: corp.json}",
 		"audience: issuer-admin,", "audience: issuer-admin, jwks_file: corp.json,",
 	).Replace(shipped))
 	addr := testenv.FreeAddr(t)
-	replica := command(program, "serve", "-c", path, "--listen", addr, "--url", "http://"+addr)
-	replica.Env = []string{"ISSUER_STORE=" + getSecret("issuer-store", "url")}
-	testenv.Start(t, replica, syscall.SIGTERM)
+	c.env = append(c.env, "ISSUER_STORE="+getSecret("issuer-store", "url"), "ISSUER_LISTEN="+addr, "ISSUER_URL=http://"+addr)
+	serving := testenv.Start(t, c.shell("exec issuer serve -c "+path), syscall.SIGTERM)
 	testenv.Eventually(t, "the replica", func() error {
 		conn, err := net.Dial("tcp", addr)
 		if err != nil {
@@ -150,6 +152,7 @@ func TestKubernetes(t *testing.T) {
 			t.Errorf("%s: %d calls, and %v", token.flags, calls, err)
 		}
 	}
+	replica{cluster: c, process: serving, address: "http://" + addr, configPath: path, user: user}.testDeletedPods(t)
 }
 
 func TestTheGuideShowsTheCodeThatIsRun(t *testing.T) {

@@ -21,6 +21,9 @@ const (
 	released       = "released"
 	ttlPassed      = "ttl"
 	mintFailed     = store.MintFailed
+
+	agentTokenExpired = "agent_token_expired"
+	agentTokenRefused = "agent_token_refused"
 )
 
 // cause is why a session ends. by and detail are the admin and the admin's reason, if it was one.
@@ -44,7 +47,7 @@ func (c *change) endSession(s *store.Session, why cause) error {
 	if s.Ended() {
 		return nil
 	}
-	s.EndedAt, s.EndReason, s.DueAt = c.now, why.reason, time.Time{}
+	s.EndedAt, s.EndReason, s.DueAt, s.AgentToken = c.now, why.reason, time.Time{}, nil
 	c.save(s)
 	c.work += sessionWork + s.StoredBytes>>9
 	if err := c.closeTurn(s, why.reason); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/secret"
 )
 
 const (
@@ -29,6 +30,9 @@ type SessionRequest struct {
 	Proof     binding.Proof
 
 	Agent binding.Identity
+	// AgentToken is what proved Agent. It is kept, sealed, only if Agent.ReviewAgain is true.
+	AgentToken secret.Value
+
 	Task  string
 	Scope binding.Limits
 	TTL   time.Duration
@@ -76,6 +80,7 @@ func (i *Issuer) OpenSession(ctx context.Context, req SessionRequest) (token bin
 			parents[0].Turn.Children++
 			c.save(parents[0])
 		}
+		c.tieToAgentToken(s, &req)
 		s.DueAt = earlier(s.ExpiresAt, c.now.Add(c.opts.IdleTimeout))
 		c.sessions[s.ID] = s
 		c.markSeen(lineage.root(), req.Seen)

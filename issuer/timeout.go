@@ -19,6 +19,9 @@ func (c *change) checkTimeout(s *store.Session) error {
 		return nil
 	}
 	if !c.now.Before(s.ExpiresAt) {
+		if s.ExpiresWithToken {
+			return c.endSession(s, cause{reason: agentTokenExpired})
+		}
 		return c.endSession(s, cause{reason: lifetimePassed})
 	}
 	// An active lease suspends the idle timeout, which starts again when it stops.

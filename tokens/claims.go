@@ -18,7 +18,8 @@ import (
 
 const (
 	maxNameSize = 512
-	maxGroups   = 1000
+	// lastExpiry, in the year 9999, stands for any later exp, which a time.Time might not hold.
+	lastExpiry = 253402300799
 )
 
 // claimSet is the payload of a provider's token, with each claim still in JSON.
@@ -31,10 +32,44 @@ func (c claimSet) find(name string) (value jsontext.Value) {
 		return c[name]
 	}
 	for member := range jsontext.Pointer(name).Tokens() {
-		value, c = c[member], nil
-		_ = json.Unmarshal(value, &c) // A value that is not an object has no members, so c stays nil.
+		value = c[member]
+		c = membersOf(value)
 	}
 	return value
+}
+
+// sameClaim reports whether two names, of which either may be a pointer, name one claim.
+func sameClaim(a, b string) bool {
+	pointer := func(name string) jsontext.Pointer {
+		if strings.HasPrefix(name, "/") {
+			return jsontext.Pointer(name)
+		}
+		return jsontext.Pointer("").AppendToken(name)
+	}
+	return pointer(a) == pointer(b)
+}
+
+// membersOf returns an object's members. Any other value has none.
+func membersOf(value jsontext.Value) (members claimSet) {
+	_ = json.Unmarshal(value, &members) // A failure leaves members nil.
+	return members
+}
+
+// itemsOf returns a list's items, or another value as a list of one. Providers write "none" in many ways, and
+// none of those has an item.
+func itemsOf(value jsontext.Value) (items []jsontext.Value) {
+	switch {
+	case value == nil, string(value) == `""`, value.Kind() == '{' && len(membersOf(value)) == 0:
+		return nil
+	case json.Unmarshal(value, &items) != nil:
+		return []jsontext.Value{value}
+	}
+	return items
+}
+
+// isElsewhere reports whether the token says that a claim must be fetched from another place.
+func (c claimSet) isElsewhere(name string) bool {
+	return membersOf(c["_claim_names"]).find(name) != nil
 }
 
 // text returns a claim that is a string, or "".
@@ -43,28 +78,17 @@ func (c claimSet) text(name string) (text string) {
 	return text
 }
 
-// stringList reads a claim that is absent, a string or a list of strings.
-func (c claimSet) stringList(name string) (list []string, ok bool) {
-	value := c.find(name)
-	if value.Kind() == '"' {
-		return []string{c.text(name)}, true
-	}
-	if value != nil && json.Unmarshal(value, &list) != nil {
-		return nil, false
-	}
-	return list, true
+// holds reports whether a claim is the audience, or a list of strings that has it.
+func (c claimSet) holds(name, audience string) bool {
+	var list []string
+	return c.text(name) == audience || json.Unmarshal(c.find(name), &list) == nil && slices.Contains(list, audience)
 }
 
 // satisfies reports whether the claim that m names equals m's value, or is a list that contains it. Numbers and
 // booleans are compared as text, exactly as the token writes them. The scopes in scp or scope are a list, though one
 // string may hold them all.
 func (c claimSet) satisfies(m claimMatch) bool {
-	value := c.find(m.Claim)
-	var items []jsontext.Value
-	if json.Unmarshal(value, &items) != nil {
-		items = []jsontext.Value{value}
-	}
-	return slices.ContainsFunc(items, func(item jsontext.Value) bool {
+	return slices.ContainsFunc(itemsOf(c.find(m.Claim)), func(item jsontext.Value) bool {
 		switch item.Kind() {
 		case '"':
 			text, err := jsontext.AppendUnquote(nil, item)
@@ -98,14 +122,28 @@ func (c claimSet) checkTimes(now time.Time) error {
 	return nil
 }
 
+// expiry returns the exp of claims that have passed checkTimes, rounded down to a second.
+func (c claimSet) expiry() time.Time {
+	exp, _ := strconv.ParseFloat(string(c["exp"]), 64)
+	return time.Unix(int64(min(exp, lastExpiry)), 0).UTC()
+}
+
 // identity checks verified claims against the provider's conditions, and returns the identity that they name. Its
 // errors do not reveal which values the conditions require.
 func (c claimSet) identity(p *ProviderConfig) (binding.Identity, error) {
 	usesEmail := p.SubjectClaim == "email" || slices.ContainsFunc(p.Claims, func(s claim.Spec) bool {
 		return strings.TrimPrefix(s.Claim, "/") == "email"
 	})
+	groups, err := c.groups(p)
+	if err != nil {
+		return binding.Identity{}, err
+	}
 	for _, m := range p.Match {
-		if !c.satisfies(m) {
+		met := c.satisfies(m)
+		if p.GroupsFrom != nil && sameClaim(m.Claim, p.GroupsClaim) {
+			met = slices.Contains(groups, m.Value)
+		}
+		if !met {
 			return binding.Identity{}, fmt.Errorf("the token's claim %s does not meet the provider's match", m.Claim)
 		}
 		usesEmail = usesEmail || m.Claim == "email"
@@ -117,15 +155,18 @@ func (c claimSet) identity(p *ProviderConfig) (binding.Identity, error) {
 	if !isSafeName(subject) {
 		return binding.Identity{}, fmt.Errorf("the token's claim %s must be a string of 1 to %d bytes without control characters", p.SubjectClaim, maxNameSize)
 	}
-	groups, err := c.groups(p)
-	if err != nil {
-		return binding.Identity{}, err
-	}
 	claims, err := c.listed(p.Claims)
 	if err != nil {
 		return binding.Identity{}, fmt.Errorf("the token's %w", err)
 	}
-	return binding.Identity{Name: p.Name + ":" + subject, Groups: groups, Claims: claims, AllowBearer: p.AllowBearer}, nil
+	identity := binding.Identity{Name: p.Name + ":" + subject, Claims: claims, AllowBearer: p.AllowBearer}
+	for _, group := range groups {
+		identity.Groups = append(identity.Groups, p.Name+":"+group)
+	}
+	if p.EndWithToken {
+		identity.SessionsEndAt, identity.ReviewAgain = c.expiry(), p.TokenReview != nil
+	}
+	return identity, nil
 }
 
 // listed returns the claims that a provider's config lists. One that the token says is kept elsewhere is not absent.
@@ -133,36 +174,12 @@ func (c claimSet) listed(specs []claim.Spec) (binding.Args, error) {
 	if len(specs) == 0 {
 		return nil, nil
 	}
-	var elsewhere claimSet
-	_ = json.Unmarshal(c["_claim_names"], &elsewhere) // Most tokens have none.
 	for _, s := range specs {
-		if c.find(s.Claim) == nil && elsewhere.find(s.Claim) != nil {
+		if c.find(s.Claim) == nil && c.isElsewhere(s.Claim) {
 			return nil, fmt.Errorf("claim %s is only referred to in _claim_names; have the provider put it in the token", s.Claim)
 		}
 	}
 	return claim.Read(specs, func(s claim.Spec) jsontext.Value { return c.find(s.Claim) })
-}
-
-// groups returns the token's groups, each prefixed with the provider's name. It fails unless it can return all of
-// them, since a group that was left out could be the one that a forbid in the policy names.
-func (c claimSet) groups(p *ProviderConfig) ([]string, error) {
-	groups, ok := c.stringList(p.GroupsClaim)
-	if !ok || len(groups) > maxGroups {
-		return nil, fmt.Errorf("the token's claim %s must be a string, or a list of %d strings at most", p.GroupsClaim, maxGroups)
-	}
-	// Entra ID sends one of these two claims in place of a list of groups that is too long.
-	listOmitted := c.find("/_claim_names/"+p.GroupsClaim) != nil || p.GroupsClaim == "groups" && c["hasgroups"] != nil
-	if p.For == Principal && groups == nil && listOmitted {
-		return nil, errors.New("the user has more groups than the provider puts in a token; have it send only this application's groups, or set groups_claim to roles")
-	}
-	for i, group := range groups {
-		if !isSafeName(group) {
-			return nil, fmt.Errorf("each group in the token's claim %s must have 1 to %d bytes and no control characters", p.GroupsClaim, maxNameSize)
-		}
-		groups[i] = p.Name + ":" + group
-	}
-	slices.Sort(groups)
-	return slices.Compact(groups), nil
 }
 
 // isSafeName refuses empty or long text, and characters that could forge a line of a log or reorder text on a

@@ -11,6 +11,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/tokenreview"
 )
 
 // Role is what a provider's tokens prove.
@@ -41,6 +42,11 @@ type ProviderConfig struct {
 	AllowBearer    bool           `yaml:"allow_bearer" doc:"Let this provider's agents open sessions without a key."`
 	TrustDomain    string         `yaml:"trust_domain" doc:"The SPIFFE trust domain that a token's sub must be in."`
 	AllowPlainHTTP bool           `yaml:"allow_plain_http" doc:"Fetch keys over plain HTTP off loopback."`
+
+	AudienceClaim string              `yaml:"audience_claim" doc:"The claim that holds the audience, such as client_id; aud by default."`
+	GroupsFrom    *groupsFrom         `yaml:"groups_from" doc:"How to read a groups claim that is not a plain list of names."`
+	TokenReview   *tokenreview.Config `yaml:"token_review" doc:"The Kubernetes cluster that must also accept each token."`
+	EndWithToken  bool                `yaml:"end_with_token" doc:"End a session when its agent's token expires, or token_review refuses it."`
 }
 
 // claimMatch is a condition on one claim.
@@ -67,6 +73,12 @@ func (c *ProviderConfig) Validate() error {
 		return setting.Errorf("allow_bearer", "applies only to a provider for agents; remove it")
 	case len(c.Claims) > 0 && c.For != Principal:
 		return setting.Errorf("claims", "applies only to a provider for principals; remove it")
+	case c.EndWithToken && c.For != Agent:
+		return setting.Errorf("end_with_token", "applies only to a provider for agents; remove it")
+	case c.TokenReview != nil && c.For == Admin:
+		return setting.Errorf("token_review", "would lock admins out whenever the cluster is down; remove it")
+	case c.TokenReview != nil && c.TokenReview.Interval != 0 && !c.EndWithToken:
+		return setting.Errorf("token_review.interval", "has no effect without end_with_token: true; add that, or remove this")
 	case c.TrustDomain != "" && !trustDomainPattern().MatchString(c.TrustDomain):
 		return setting.Errorf("trust_domain", "%.80q is not a trust domain; write it in lower case without spiffe://, as example.org", c.TrustDomain)
 	case c.Networks != nil && len(c.Networks) == 0:
@@ -78,8 +90,9 @@ func (c *ProviderConfig) Validate() error {
 		}
 	}
 	c.SubjectClaim = cmp.Or(c.SubjectClaim, "sub")
+	c.AudienceClaim = cmp.Or(c.AudienceClaim, "aud")
 	c.GroupsClaim = cmp.Or(c.GroupsClaim, "groups")
-	if err := cmp.Or(c.validateKeySource(), claim.Validate(c.Claims)); err != nil {
+	if err := cmp.Or(c.validateKeySource(), c.validateGroups(), claim.Validate(c.Claims)); err != nil {
 		return err
 	}
 	return c.validateMatch()
@@ -103,14 +116,21 @@ func (c *ProviderConfig) validateKeySource() error {
 	return setting.CheckURL("issuer", c.Issuer, c.AllowPlainHTTP)
 }
 
-func (c *ProviderConfig) validateMatch() error {
-	for i, m := range c.Match {
+func validateConditions(key string, conditions []claimMatch) error {
+	for i, m := range conditions {
 		if m.Claim == "" {
-			return setting.Errorf(fmt.Sprintf("match[%d].claim", i), "is missing; name a claim")
+			return setting.Errorf(fmt.Sprintf("%s[%d].claim", key, i), "is missing; name a claim")
 		}
 		if m.Value == "" {
-			return setting.Errorf(fmt.Sprintf("match[%d].value", i), "is missing; write what the claim must be")
+			return setting.Errorf(fmt.Sprintf("%s[%d].value", key, i), "is missing; write what the claim must be")
 		}
+	}
+	return nil
+}
+
+func (c *ProviderConfig) validateMatch() error {
+	if err := validateConditions("match", c.Match); err != nil {
+		return err
 	}
 	required := tenantClaims(c.Issuer)
 	if required != nil && !slices.ContainsFunc(c.Match, func(m claimMatch) bool { return slices.Contains(required, m.Claim) }) {
@@ -139,6 +159,9 @@ func tenantClaims(issuer string) []string {
 
 // CheckProviders checks the rules that span entries: names are unique, one pair of issuer and audience serves only
 // one role, and no claim is shared by accident. An error's key is relative to the list, such as "[2].audience".
+//
+// A pair is the same whichever claim holds its audience: a client gets both an ID token, with its id in aud, and an
+// access token, with that id in client_id.
 func CheckProviders(configs []ProviderConfig) error {
 	for i, c := range configs {
 		for _, earlier := range configs[:i] {

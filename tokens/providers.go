@@ -12,10 +12,12 @@ import (
 
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/jwks"
+	"github.com/jitissuer/jit-issuer/internal/tokenreview"
+	"github.com/jitissuer/jit-issuer/secret"
 )
 
 // ErrUnavailable matches the error for a token that could not be verified because its provider's keys cannot be
-// fetched. The same token may work later.
+// fetched, or its cluster does not answer. The same token may work later.
 var ErrUnavailable = jwks.ErrUnavailable
 
 // Providers verifies the JWTs of trusted identity providers. It is safe for concurrent use.
@@ -27,6 +29,8 @@ type Providers struct {
 type provider struct {
 	ProviderConfig
 	cache *jwks.Cache
+	// cluster is nil unless the config has a token_review.
+	cluster *tokenreview.Client
 }
 
 // NewProviders checks the configs and reads their key and CA files. It uses no network.
@@ -57,16 +61,25 @@ func newProvider(config ProviderConfig, now func() time.Time) (*provider, error)
 	if err != nil {
 		return nil, err
 	}
-	return &provider{config, cache}, nil
+	p := &provider{ProviderConfig: config, cache: cache}
+	if config.TokenReview != nil {
+		p.cluster, err = tokenreview.New(*config.TokenReview, config.Audience)
+	}
+	return p, err
 }
 
-// Check fetches every provider's keys, and returns each provider's error, or nil, by name. These errors are for an
-// operator: unlike those of Verify, they include addresses and file paths.
+// Check fetches every provider's keys and tries its token_review, and returns each provider's error, or nil, by name.
+// These errors are for an operator: unlike those of Verify, they include addresses and file paths.
 func (ps *Providers) Check(ctx context.Context) map[string]error {
 	errs := make([]error, len(ps.all))
 	var wg sync.WaitGroup
 	for i, p := range ps.all {
-		wg.Go(func() { errs[i] = p.cache.Check(ctx) })
+		wg.Go(func() {
+			errs[i] = p.cache.Check(ctx)
+			if errs[i] == nil && p.cluster != nil {
+				errs[i] = p.cluster.Check(ctx)
+			}
+		})
 	}
 	wg.Wait()
 	byName := make(map[string]error, len(ps.all))
@@ -91,13 +104,17 @@ func (ps *Providers) Verify(ctx context.Context, role Role, token string, from n
 	var refusals []error
 	for _, p := range candidates {
 		identity, err := p.verify(ctx, t, claims, from, ps.now())
+		// Last, so that the cluster hears only of tokens that it signed.
+		if err == nil && p.cluster != nil {
+			err = p.cluster.Verify(ctx, secret.New(token))
+		}
 		if err == nil {
 			return identity, nil
 		}
 		err = fmt.Errorf("provider %s: %w", p.Name, err)
-		// Stop here: otherwise an outage would let a later provider accept the token, and give it a different
-		// identity.
-		if errors.Is(err, ErrUnavailable) {
+		// Stop here: otherwise an outage, or a deleted pod, would let a later provider accept the token, and give it a
+		// different identity.
+		if errors.Is(err, ErrUnavailable) || errors.Is(err, tokenreview.ErrRefused) {
 			return binding.Identity{}, err
 		}
 		refusals = append(refusals, err)
@@ -132,30 +149,32 @@ func readProviderToken(text string) (token *jwks.Token, claims claimSet, err err
 // its error describes the nearest miss.
 func (ps *Providers) candidatesFor(role Role, claims claimSet) ([]*provider, error) {
 	issuer, subject := claims.text("iss"), claims.text("sub")
-	audiences, _ := claims.stringList("aud")
 	noMatch := fmt.Errorf("no provider for the role %s has the token's iss, or the trust domain of its sub", role)
 	var found []*provider
 	var otherRole Role
 	for _, p := range ps.all {
 		inTrustDomain := p.TrustDomain == "" || strings.HasPrefix(subject, "spiffe://"+p.TrustDomain+"/")
 		issuerMatches := inTrustDomain && (p.Issuer == "" || p.Issuer == issuer)
-		switch bothMatch := issuerMatches && slices.Contains(audiences, p.Audience); {
+		switch bothMatch := issuerMatches && claims.holds(p.AudienceClaim, p.Audience); {
 		case bothMatch && p.For == role:
 			found = append(found, p)
 		case bothMatch:
 			otherRole = p.For
 		case p.For != role:
 		case issuerMatches:
-			noMatch = fmt.Errorf("provider %s: the token's aud must hold %q", p.Name, p.Audience)
+			noMatch = fmt.Errorf("provider %s: the token's %s must hold %q", p.Name, p.AudienceClaim, p.Audience)
+			if claims.find(p.AudienceClaim) == nil && claims.holds("client_id", p.Audience) {
+				noMatch = fmt.Errorf("%w; only its client_id does, so the provider needs audience_claim: client_id", noMatch)
+			}
 		case inTrustDomain && strings.TrimSuffix(p.Issuer, "/") == strings.TrimSuffix(issuer, "/"):
 			noMatch = fmt.Errorf("provider %s has the issuer %q, and the token has %q; they must match byte for byte", p.Name, p.Issuer, issuer)
 		}
 	}
 	switch {
 	case otherRole != "" && found != nil:
-		return nil, fmt.Errorf("the token's aud serves two roles, %s and %s; get a token for one", role, otherRole)
+		return nil, fmt.Errorf("the token's audience serves two roles, %s and %s; get a token for one", role, otherRole)
 	case otherRole != "":
-		return nil, fmt.Errorf("the token's iss and aud are for the role %s, not %s", otherRole, role)
+		return nil, fmt.Errorf("the token's iss and audience are for the role %s, not %s", otherRole, role)
 	case found == nil:
 		return nil, noMatch
 	}
@@ -166,6 +185,10 @@ func (p *provider) verify(ctx context.Context, t *jwks.Token, claims claimSet, f
 	from = from.Unmap().WithZone("")
 	if p.Networks != nil && !slices.ContainsFunc(p.Networks, func(n netip.Prefix) bool { return n.Contains(from) }) {
 		return binding.Identity{}, fmt.Errorf("the caller's address, %s, is outside the provider's networks", from)
+	}
+	// Whatever audience_claim says, a token that is addressed to another service is not for us (RFC 7519, 4.1.3).
+	if len(itemsOf(claims["aud"])) > 0 && !claims.holds("aud", p.Audience) {
+		return binding.Identity{}, fmt.Errorf("the token has an aud, so that must hold %q too", p.Audience)
 	}
 	if err := p.cache.Verify(ctx, t); err != nil {
 		return binding.Identity{}, err

@@ -19,6 +19,7 @@ var (
 // offline returns a documented provider with its keys in a file.
 func offline(t testing.TB, name string, jwks []byte) ProviderConfig {
 	c := documented(t)[name]
+	c.TokenReview, c.EndWithToken = nil, false
 	c.JWKSURL, c.CAFile, c.JWKSTokenFile, c.JWKSFile = "", "", "", tempFile(t, jwks)
 	return c
 }
@@ -76,6 +77,20 @@ func TestTokenShapesOfRealProviders(t *testing.T) {
 			claims:    object{"aud": "CLIENT_ID.apps.googleusercontent.com", "sub": "110169484474386276334", "email": "alice@example.com", "email_verified": true, "hd": "example.com"},
 			want:      binding.Identity{Name: "google:alice@example.com"},
 			strangers: []object{{"hd": nil}, {"email_verified": false}, {"email_verified": "false"}, {"iss": "accounts.google.com"}},
+		},
+		"Cognito": {
+			provider:  "cognito",
+			claims:    object{"client_id": "CLIENT_ID", "sub": "0b1", "token_use": "access", "username": "alice", "cognito:groups": []string{"sre"}},
+			want:      binding.Identity{Name: "cognito:0b1", Groups: []string{"cognito:sre"}},
+			strangers: []object{{"client_id": "other"}, {"client_id": nil, "aud": "CLIENT_ID", "token_use": "id"}, {"aud": "https://api.example.com"}},
+		},
+		"Zitadel": {
+			provider: "zitadel",
+			claims: object{"aud": []string{"client", "PROJECT_ID"}, "sub": "2231", "urn:zitadel:iam:org:project:PROJECT_ID:roles": object{
+				"support": object{"ORG_ID": "acme.example.com"}, "admin": object{"99": "customer.example.com"},
+			}},
+			want:      binding.Identity{Name: "zitadel:2231", Groups: []string{"zitadel:support"}},
+			strangers: []object{{"aud": "client"}},
 		},
 		"Keycloak": {
 			provider:  "keycloak",
@@ -135,7 +150,7 @@ func TestProviderRefusalsNameTheCauseAndQuoteNothing(t *testing.T) {
 		"bidi in sub":     {Principal, withClaims(object{"sub": "a\u202eb"}), "control"},
 		"long sub":        {Principal, withClaims(object{"sub": strings.Repeat("a", 513)}), "512"},
 		"bad group":       {Principal, withClaims(object{"groups": []string{"a", planted + "\x00"}}), "each group"},
-		"groups object":   {Principal, withClaims(object{"groups": object{planted: 1}}), "list of"},
+		"groups object":   {Principal, withClaims(object{"groups": object{planted: 1}}), "groups_from"},
 		"many groups":     {Principal, withClaims(object{"groups": slices.Repeat([]string{"a"}, 1001)}), "1000"},
 		"oversized":       {Principal, withClaims(object{"x": strings.Repeat("a", maxProviderTokenSize)}), "too large"},
 		"repeated claim":  {Principal, signedAs(key, object{"alg": "ES256"}, []byte(`{"planted":1,"planted":2}`)), "repeated"},

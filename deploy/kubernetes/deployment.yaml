@@ -1,4 +1,4 @@
-# Its token only fetches the cluster's public keys, so it needs no role.
+# Its token fetches the cluster's public keys, and has agents' tokens reviewed (rbac.yaml).
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: issuer}

@@ -13,6 +13,11 @@ providers:
     ca_file: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
     jwks_token_file: /var/run/secrets/kubernetes.io/serviceaccount/token
     match: [{claim: /kubernetes.io/namespace, value: agents}]
+    end_with_token: true
+    token_review:
+      url: https://kubernetes.default.svc/
+      ca_file: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
+      token_file: /var/run/secrets/kubernetes.io/serviceaccount/token
 backends:
   - {name: mail, type: token, audience: https://mail.example.com}
 actions:

@@ -1,7 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: issuer
-resources: [namespace.yaml, deployment.yaml, service.yaml]
+resources: [namespace.yaml, rbac.yaml, deployment.yaml, service.yaml]
 images:
   - {name: issuer, newName: registry.example.com/issuer, newTag: set-me}
 configMapGenerator:

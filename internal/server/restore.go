@@ -195,7 +195,7 @@ func (r *restore) endSession(tx store.Tx, id string) error {
 		q.Cancel("The store was restored.", now)
 		tx.PutQuestion(q)
 	}
-	s.Turn.Open, s.EndedAt, s.EndReason, s.DueAt = false, now, reasonRestored, time.Time{}
+	s.Turn.Open, s.EndedAt, s.EndReason, s.DueAt, s.AgentToken = false, now, reasonRestored, time.Time{}, nil
 	tx.SaveSession(s)
 	record := store.SessionRecord(s)
 	record.Time, record.Event, record.Turn, record.Reason, record.By = now, audit.SessionEnded, s.Turn.N, reasonRestored, r.opts.By

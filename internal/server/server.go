@@ -76,7 +76,7 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (_ *Server, err
 	s.config.Store(cfg)
 	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	for _, start := range []func(context.Context) error{
-		s.openState, s.startTelemetry, s.checkBackendTypes, s.openBackends, s.startIssuer, s.mountAPI,
+		s.openState, s.startTelemetry, s.checkBackendTypes, s.openBackends, s.startIssuer, s.mountAPI, s.startTokenReviews,
 		s.startAudit, s.startApprovals, s.mountConsole, s.mountBackends, s.mountMCP, s.watchConfig,
 	} {
 		if err := start(ctx); err != nil {

@@ -31,6 +31,10 @@ type Session struct {
 	Minting map[string]int `json:"minting,omitempty"`
 	// Turn is the latest turn. Its N is zero before the first is opened.
 	Turn Turn `json:"turn,omitzero"`
+	// AgentToken is the agent's own token, sealed, if its provider is to be asked about it again. The end erases it.
+	AgentToken []byte `json:"agent_token,omitempty"`
+	// ExpiresWithToken is true if ExpiresAt is the expiry of the agent's token.
+	ExpiresWithToken bool `json:"expires_with_token,omitzero"`
 
 	CreatedAt  time.Time `json:"created_at"`
 	ExpiresAt  time.Time `json:"expires_at"`

@@ -141,6 +141,8 @@ type Page struct {
 // SessionFilter selects sessions. In every filter, a zero field selects all.
 type SessionFilter struct {
 	Principal, Agent string
+	// AgentProvider selects sessions whose own agent is of that provider.
+	AgentProvider string
 	// Action selects sessions that have had a lease for it.
 	Action string
 	// Prefix selects sessions whose id starts with it.

@@ -215,6 +215,10 @@ func (c checker) provider(ctx context.Context, f *findings, provider tokens.Prov
 	if admitsEntraApplications(provider) {
 		f.add(Warning, entraWarning)
 	}
+	if c.offline && provider.TokenReview != nil {
+		f.add(Skipped, "its token_review was not tried: offline")
+		provider.TokenReview = nil
+	}
 	providers, err := tokens.NewProviders([]tokens.ProviderConfig{provider}, time.Now)
 	if err == nil && c.offline && provider.JWKSFile == "" {
 		f.add(Skipped, "its keys were not fetched: offline")

@@ -64,7 +64,11 @@ func (c *console) relyingParty(cfg *config.Config) (*relyingParty, error) {
 		return nil, err
 	}
 	client.Timeout = providerTimeout
-	settingsHash := sha256.Sum256(fmt.Appendf(nil, "%q", []any{p.Name, p.Issuer, p.Audience, p.Match, p.SubjectClaim, p.GroupsClaim}))
+	settings := fmt.Appendf(nil, "%q", []any{p.Name, p.Issuer, p.Audience, p.Match, p.SubjectClaim, p.GroupsClaim})
+	if p.GroupsFrom != nil {
+		settings = fmt.Appendf(settings, "%#v", *p.GroupsFrom)
+	}
+	settingsHash := sha256.Sum256(settings)
 	party := &relyingParty{cfg: cfg, provider: p, verifier: verifier, settingsHash: fmt.Sprintf("%x", settingsHash), http: client}
 	c.party.Store(party)
 	return party, nil

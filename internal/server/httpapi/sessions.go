@@ -59,6 +59,7 @@ func (a *API) openVerifiedSession(w http.ResponseWriter, r *http.Request, req is
 	}
 	defer done()
 	req.Task, req.Scope, req.TTL, req.Seen, req.Holder = body.Task, body.Scope, time.Duration(body.TTL), body.Seen, body.HolderJKT
+	req.AgentToken = body.AgentToken.Value
 	token, err := a.Issuer.OpenSession(r.Context(), req)
 	if err != nil {
 		return err

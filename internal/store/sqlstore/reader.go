@@ -42,6 +42,7 @@ func sessionsWhere(f store.SessionFilter) *where {
 	w := &where{}
 	w.equal("principal", f.Principal)
 	w.equal("agent", f.Agent)
+	w.when(f.AgentProvider != "", `substr(agent, 1, ?) = ?`, len(f.AgentProvider)+1, f.AgentProvider+":")
 	w.prefix("id", f.Prefix)
 	w.inTarget(f.Reach, "sessions.id")
 	w.when(f.Live, `ended_at IS NULL`)

@@ -221,6 +221,8 @@ func (s suite) filters() {
 		found, err := s.read.Sessions(f)
 		s.gives(want)(ids(found, func(s *store.Session) string { return s.ID }), err)
 	}
+	s.gives(3)(s.read.CountSessions(store.SessionFilter{AgentProvider: "fleet", Live: true}))
+	s.gives(0)(s.read.CountSessions(store.SessionFilter{AgentProvider: "flee"}))
 	for want, f := range map[string]store.LeaseFilter{
 		"l2 l1 l0 ": {Prefix: "s1", Backend: "db", DueBy: at(300)},
 		"l0 ":       {Session: "s1", Turn: 1},
