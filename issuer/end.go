@@ -22,8 +22,9 @@ const (
 	ttlPassed      = "ttl"
 	mintFailed     = store.MintFailed
 
-	agentTokenExpired = "agent_token_expired"
-	agentTokenRefused = "agent_token_refused"
+	agentTokenExpired   = "agent_token_expired"
+	agentTokenRefused   = "agent_token_refused"
+	accountDisconnected = "disconnected"
 )
 
 // cause is why a session ends. by and detail are the admin and the admin's reason, if it was one.

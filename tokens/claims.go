@@ -78,10 +78,22 @@ func (c claimSet) text(name string) (text string) {
 	return text
 }
 
+// stringList reads a claim that is absent, a string or a list of strings.
+func (c claimSet) stringList(name string) (list []string, ok bool) {
+	value := c.find(name)
+	if value.Kind() == '"' {
+		return []string{c.text(name)}, true
+	}
+	if value != nil && json.Unmarshal(value, &list) != nil {
+		return nil, false
+	}
+	return list, true
+}
+
 // holds reports whether a claim is the audience, or a list of strings that has it.
 func (c claimSet) holds(name, audience string) bool {
-	var list []string
-	return c.text(name) == audience || json.Unmarshal(c.find(name), &list) == nil && slices.Contains(list, audience)
+	list, ok := c.stringList(name)
+	return ok && slices.Contains(list, audience)
 }
 
 // satisfies reports whether the claim that m names equals m's value, or is a list that contains it. Numbers and
