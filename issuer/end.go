@@ -22,8 +22,8 @@ const (
 	ttlPassed      = "ttl"
 	mintFailed     = store.MintFailed
 
-	agentTokenExpired   = "agent_token_expired"
-	agentTokenRefused   = "agent_token_refused"
+	agentTokenExpired   = "agent_token_expired" //nolint:gosec // A reason, not a secret.
+	agentTokenRefused   = "agent_token_refused" //nolint:gosec // A reason, not a secret.
 	accountDisconnected = "disconnected"
 )
 
