@@ -286,4 +286,10 @@ func TestSettings(t *testing.T) {
 	if p := must(cfg.ConsoleProvider())(t); p.Audience != "issuer-console" {
 		t.Errorf("the manual's example gives %+v", p)
 	}
+	for n := range cfg.Providers {
+		cfg.Providers[n].AudienceClaim = "client_id"
+	}
+	if p := must(cfg.ConsoleProvider())(t); p.AudienceClaim != "aud" {
+		t.Errorf("an ID token's audience is looked for in %s", p.AudienceClaim)
+	}
 }
