@@ -10,6 +10,8 @@ import (
 type loginWebSection struct {
 	ClientID         string       `yaml:"client_id" doc:"The id of a web client at the login provider."`
 	ClientSecretFile setting.File `yaml:"client_secret_file" doc:"That client's secret, read at every sign-in; a public client has none."`
+
+	Match []tokens.ClaimMatch `yaml:"match" doc:"Conditions on that client's ID tokens, in place of the provider's own."`
 }
 
 // Validate checks the section.
@@ -35,13 +37,16 @@ func (c *Config) WebLogin() (providers []tokens.ProviderConfig, secretFile setti
 		client = *c.Login.Web
 	}
 	for _, p := range c.Providers {
-		if p.For == tokens.Principal && p.Issuer == login.Issuer && p.Audience == login.Audience {
-			p.Audience, p.Claims = client.ClientID, nil // Only sessions use claims.
+		if p.For == tokens.Principal && p.Issuer == login.Issuer && p.Audience == login.Audience && p.AudienceClaim == login.AudienceClaim {
+			p.Audience, p.AudienceClaim, p.Claims = client.ClientID, "aud", nil // Only sessions use claims.
 			providers = append(providers, p)
 		}
 		if p.Name == login.Name {
 			break
 		}
+	}
+	if client.Match != nil {
+		providers[len(providers)-1].Match = client.Match
 	}
 	return providers, client.ClientSecretFile
 }

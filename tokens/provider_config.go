@@ -49,6 +49,9 @@ type ProviderConfig struct {
 	EndWithToken  bool                `yaml:"end_with_token" doc:"End a session when its agent's token expires, or token_review refuses it."`
 }
 
+// ClaimMatch is an entry of a provider's match.
+type ClaimMatch = claimMatch
+
 // claimMatch is a condition on one claim.
 type claimMatch struct {
 	Claim string `yaml:"claim" doc:"A claim's name, dots included, or a JSON Pointer to a nested one, such as /kubernetes.io/namespace."`

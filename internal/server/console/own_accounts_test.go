@@ -17,6 +17,10 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 )
 
+const twoProviders = `  - {name: guests, for: principal, issuer: '%[1]s', audience: issuer-cli, match: [{claim: sub, value: guest}]}
+  - {name: sso, for: principal, issuer: '%[1]s', audience: issuer-cli}
+`
+
 const accountsYAML = `login: {provider: sso, client_id: issuer-cli}
 backends:
   - {name: profile, type: gateway, upstream: '%[1]s', account: %[2]s}
@@ -44,7 +48,7 @@ func TestConnecting(t *testing.T) {
 	p := oidctest.New(t)
 	s := team{start(t, servertest.Options{
 		YAML:      fmt.Sprintf(accountsYAML, p.URL, accounttest.Section(p), tracker.URL),
-		Providers: "  - {name: guests, for: principal, issuer: '" + p.URL + "', audience: issuer-cli, match: [{claim: sub, value: guest}]}\n" + loginProviderYAML(p),
+		Providers: fmt.Sprintf(twoProviders, p.URL),
 		Files:     map[string]string{"client-secret": accounttest.ClientSecret},
 	}), p}
 	p.Start(t, oidctest.Options{Clients: []oidctest.Client{loginClient(s.URL + "/console/me/callback"), accounttest.Client(s.URL, "profile", "other")}})

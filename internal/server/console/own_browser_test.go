@@ -18,7 +18,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 )
 
-const forgeYAML = `login: {provider: sso, client_id: issuer-cli, web: {client_id: issuer-web, client_secret_file: web-secret}}
+const forgeYAML = `login: {provider: sso, client_id: issuer-cli, web: {client_id: issuer-web, client_secret_file: web-secret, match: [{claim: aud, value: issuer-web}]}}
 backends:
   - name: forge
     type: gateway
@@ -74,7 +74,8 @@ func TestTwoPeopleAndGiteaInChromium(t *testing.T) {
 	t.Parallel()
 	ctx, modules, gitea, provider := t.Context(), nodeModules(t), testenv.StartGitea(t), oidctest.New(t)
 	s := newSite(t, servertest.Options{
-		YAML: fmt.Sprintf(forgeYAML, gitea.URL), Providers: loginProviderYAML(provider), Files: map[string]string{"web-secret": clientSecret},
+		YAML: fmt.Sprintf(forgeYAML, gitea.URL), Files: map[string]string{"web-secret": clientSecret},
+		Providers: "  - {name: sso, for: principal, issuer: '" + provider.URL + "', audience: issuer-cli, match: [{claim: aud, value: issuer-cli}]}\n",
 	})
 	var app struct {
 		ID     string `json:"client_id"`

@@ -22,11 +22,6 @@ import (
 
 const nativeRedirect = "http://127.0.0.1/callback"
 
-// loginProviderYAML is the provider sso, whose people's agents hold ID tokens of the client issuer-cli.
-func loginProviderYAML(p *oidctest.Provider) string {
-	return "  - {name: sso, for: principal, issuer: '" + p.URL + "', audience: issuer-cli}\n"
-}
-
 func loginClient(redirects ...string) oidctest.Client {
 	return oidctest.Client{"client_id": "issuer-cli", "token_endpoint_auth_method": "none", "redirect_uris": append(redirects, nativeRedirect)}
 }
