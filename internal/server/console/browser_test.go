@@ -73,7 +73,7 @@ func TestInChromium(t *testing.T) {
 		Providers: "  - {name: sso, for: admin, issuer: '" + provider.URL + "', audience: issuer-admin, match: [{claim: groups, value: sre}]}\n",
 	})
 	provider.Start(t, oidctest.Options{
-		Clients: []oidctest.Client{{"client_id": "console", "client_secret": "the console's secret", "redirect_uris": []string{s.URL + "/console/callback"}}},
+		Clients: []oidctest.Client{{"client_id": "console", "client_secret": "the console's secret", "redirect_uris": []string{s.URL + "/console/callback"}}}, //nolint:gosec // For tests.
 		Groups:  map[string][]string{"dana": {"sre"}, "mallory": {"sales"}},
 	})
 	b, ctx := newBrowser(t, modules), t.Context()
