@@ -82,6 +82,9 @@ func Load(path string, opts Options) (*Config, error) {
 		policyErr = c.loadPolicy(root, filepath.Dir(path), claims)
 	}
 	c.checkAdminsAndApprovers(root)
+	if root.OK() {
+		root.Report(c.checkLoginMCP())
+	}
 	if err := errors.Join(root.Err(), policyErr); err != nil {
 		return nil, err
 	}

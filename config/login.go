@@ -13,6 +13,8 @@ type loginSection struct {
 	Provider string   `yaml:"provider" doc:"The provider for principals at which people sign in. They may then name their own agents."`
 	ClientID string   `yaml:"client_id" doc:"The public client that issuer login is, at that provider."`
 	Scopes   []string `yaml:"scopes" doc:"What to ask the provider for beside openid, such as groups."`
+
+	MCP *loginMCPSection `yaml:"mcp" doc:"Let MCP clients use /mcp with an access token of that provider."`
 }
 
 // Validate checks the section.

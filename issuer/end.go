@@ -15,8 +15,8 @@ const (
 	turnEnded      = "turn_ended"
 	turnSuperseded = "next_turn"
 	parentEnded    = "parent_ended"
-	idleTooLong    = "idle_timeout"
-	lifetimePassed = "max_lifetime"
+	idleTooLong    = store.IdleTooLong
+	lifetimePassed = store.LifetimePassed
 	revokedByAdmin = "revoked"
 	released       = "released"
 	ttlPassed      = "ttl"

@@ -47,11 +47,13 @@ type ToolCall struct {
 	Waiting func(pending *refusal.Error)
 }
 
-// BeginToolCall is Exchange for a tool call, and names the call itself. It waits for any person who must be asked. If
-// ctx ends meanwhile, it withdraws what that person was asked. Whoever gets a lease must call EndToolCall.
+// BeginToolCall is Exchange for a tool call. It waits for any person who must be asked. If ctx ends meanwhile, it
+// withdraws what that person was asked, unless ask has a CallID, by which the call can be repeated. Whoever gets a
+// lease must call EndToolCall.
 func (i *Issuer) BeginToolCall(ctx context.Context, caller Caller, ask Ask, tool ToolCall) (*Issued, error) {
 	hash := sha256.Sum256([]byte(tool.Input))
-	ask.CallID = "mcp-" + strings.ToLower(rand.Text())
+	repeatable := ask.CallID != ""
+	ask.CallID = cmp.Or(ask.CallID, "mcp-"+strings.ToLower(rand.Text()))
 	ask.tool, ask.contained = store.ToolCall{Name: tool.Name, Input: tool.Input, InputHash: hex.EncodeToString(hash[:])}, tool.Contained
 	ask.toolAction = &tool.Action
 	if !i.opts.OmitCommands && tool.Input != "{}" {
@@ -78,7 +80,7 @@ func (i *Issuer) BeginToolCall(ctx context.Context, caller Caller, ask Ask, tool
 		default:
 			err = refusal.New(refusal.LimitReached, "This agent has too many calls that wait; make this one again later.")
 		}
-		if ask.WaitFor != "" || ctx.Err() != nil || i.isDraining() {
+		if !repeatable && (ask.WaitFor != "" || ctx.Err() != nil || i.isDraining()) {
 			i.abandonToolCall(ctx, caller, ask)
 		}
 		return nil, err

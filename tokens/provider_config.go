@@ -41,7 +41,13 @@ type ProviderConfig struct {
 	AllowBearer    bool           `yaml:"allow_bearer" doc:"Let this provider's agents open sessions without a key."`
 	TrustDomain    string         `yaml:"trust_domain" doc:"The SPIFFE trust domain that a token's sub must be in."`
 	AllowPlainHTTP bool           `yaml:"allow_plain_http" doc:"Fetch keys over plain HTTP off loopback."`
+
+	// ForeignAudiences are those that a token must not have beside Audience, since they serve another purpose.
+	ForeignAudiences []string `yaml:"-"`
 }
+
+// ClaimMatch is an entry of a provider's match.
+type ClaimMatch = claimMatch
 
 // claimMatch is a condition on one claim.
 type claimMatch struct {

@@ -173,5 +173,9 @@ func (p *provider) verify(ctx context.Context, t *jwks.Token, claims claimSet, f
 	if err := claims.checkTimes(now); err != nil {
 		return binding.Identity{}, err
 	}
+	audiences, _ := claims.stringList("aud")
+	if n := slices.IndexFunc(audiences, func(aud string) bool { return slices.Contains(p.ForeignAudiences, aud) }); n >= 0 {
+		return binding.Identity{}, fmt.Errorf("the token's aud also holds %q, which serves another purpose; get a token for one", audiences[n])
+	}
 	return claims.identity(&p.ProviderConfig)
 }

@@ -22,7 +22,7 @@ func (s *Server) mountMCP(context.Context) error {
 		}
 	}
 	server := mcp.New(mcp.Options{Config: s.config.Load, Issuer: s.issuer, Store: s.store, Sealer: s.keys, Runners: runners, Log: s.log})
-	s.router.Post(httpapi.MCPPath, s.api.MCP(server.Serve))
+	s.router.Post(httpapi.MCPPath, s.api.MCP(server.Serve, server.ServeSignedIn))
 	s.closers = append(s.closers, server.Close)
 	return nil
 }

@@ -138,6 +138,12 @@ func (s *Server) reload(files configFiles) (needRestart []string, err error) {
 	next := *running
 	next.PolicyFile, next.Policy, next.Actions, next.Catalogue = loaded.PolicyFile, loaded.Policy, loaded.Actions, loaded.Catalogue
 	next.Admins, next.Approvals = loaded.Admins, loaded.Approvals
+	// The scope of MCP clients names actions, so it changes with them.
+	if running.MCPProvider() != nil && loaded.MCPProvider() != nil {
+		next.Login = new(*running.Login)
+		next.Login.MCP = new(*running.Login.MCP)
+		next.Login.MCP.Scope = loaded.Login.MCP.Scope
+	}
 	if err := s.issuer.SetRules(rulesOf(&next)); err != nil {
 		return nil, err
 	}

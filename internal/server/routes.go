@@ -16,6 +16,12 @@ func (s *Server) mountAPI(context.Context) (err error) {
 	if s.providers, err = tokens.NewProviders(s.config.Load().Providers, s.store.Now); err != nil {
 		return err
 	}
+	var mcpProvider *tokens.Providers
+	if p := s.config.Load().MCPProvider(); p != nil {
+		if mcpProvider, err = tokens.NewProviders([]tokens.ProviderConfig{*p}, s.store.Now); err != nil {
+			return err
+		}
+	}
 	signed, err := aauth.New(s.config.Load(), s.store.Now)
 	if err != nil {
 		return err
@@ -28,7 +34,7 @@ func (s *Server) mountAPI(context.Context) (err error) {
 	}
 	s.api = httpapi.Mount(s.router, httpapi.Options{
 		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Keys: s.keys, Providers: s.providers, AAuth: signed,
-		Services: services, Ready: s.ready, Connection: s.completeConnection, Log: s.log,
+		MCPProvider: mcpProvider, Services: services, Ready: s.ready, Connection: s.completeConnection, Log: s.log,
 	})
 	return nil
 }

@@ -46,6 +46,15 @@ type Session struct {
 // Ended reports whether the session's end has been recorded.
 func (s *Session) Ended() bool { return !s.EndedAt.IsZero() }
 
+// The EndReasons of a session that nobody ended.
+const (
+	IdleTooLong    = "idle_timeout"
+	LifetimePassed = "max_lifetime"
+)
+
+// TimedOut reports whether the session has ended by itself.
+func (s *Session) TimedOut() bool { return s.EndReason == IdleTooLong || s.EndReason == LifetimePassed }
+
 // Clone returns a copy that can be changed apart from s. Its lists and claims, which never
 // change, are shared.
 func (s *Session) Clone() *Session {

@@ -26,6 +26,8 @@ type Options struct {
 	Store     store.Store
 	Keys      *tokens.Keyring
 	Providers *tokens.Providers
+	// MCPProvider verifies the access tokens of MCP clients. It is nil unless the config has login.mcp.
+	MCPProvider *tokens.Providers
 	// AAuth is nil unless the config has that section.
 	AAuth *aauth.Verifier
 	// Services are the token backends, by name.
@@ -83,6 +85,7 @@ func Mount(r chi.Router, opts Options) *API {
 
 	r.Get("/.well-known/oauth-authorization-server", a.handle(a.metadata))
 	r.Get("/.well-known/openid-configuration", a.handle(a.metadata))
+	a.mountResourceMetadata(r)
 	r.Get(jwksPath, a.handle(a.jwks))
 	r.Get("/healthz", a.handle(healthy))
 	r.Get("/readyz", a.handle(a.ready))

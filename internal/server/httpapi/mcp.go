@@ -18,9 +18,9 @@ const MCPPath = "/mcp"
 type MCPHandler func(w http.ResponseWriter, r *http.Request, body []byte, caller issuer.Caller, done func()) error
 
 // MCP guards the MCP server as every other route is guarded. It is the one place that decides who an MCP client is.
-func (a *API) MCP(serve MCPHandler) http.HandlerFunc {
+func (a *API) MCP(serve MCPHandler, serveSignedIn MCPLoginHandler) http.HandlerFunc {
 	own, _ := url.Parse(a.url) // The config has checked it.
-	return a.handle(func(w http.ResponseWriter, r *http.Request) error {
+	return a.handleWith(func(w http.ResponseWriter, r *http.Request) error {
 		for _, origin := range r.Header.Values("Origin") {
 			if !strings.EqualFold(origin, own.Scheme+"://"+own.Host) {
 				return refusal.New(refusal.Forbidden, "A web page of another origin may not use this server.")
@@ -29,6 +29,9 @@ func (a *API) MCP(serve MCPHandler) http.HandlerFunc {
 		body, err := readBody(w, r)
 		if err != nil {
 			return err
+		}
+		if a.isForLogin(r) {
+			return a.serveSignedIn(w, r, body, serveSignedIn)
 		}
 		caller, done, err := a.admitCaller(r, binding.TurnToken)
 		if err != nil {
@@ -43,5 +46,5 @@ func (a *API) MCP(serve MCPHandler) http.HandlerFunc {
 			return refusal.New(refusal.InvalidToken, "This token has expired; ask for a new one.")
 		}
 		return serve(w, r, body, caller, done)
-	})
+	}, a.refuseMCP)
 }

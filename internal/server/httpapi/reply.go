@@ -103,6 +103,10 @@ var exchangeOutcomes = map[refusal.Reason]outcome{
 }
 
 func refuse(w http.ResponseWriter, r *http.Request, refused *refusal.Error) {
+	refuseWith(w, r, refused, challenge)
+}
+
+func refuseWith(w http.ResponseWriter, r *http.Request, refused *refusal.Error, challenge func(r *http.Request, code string) string) {
 	o, listed := exchangeOutcomes[refused.Reason]
 	if !listed || r.URL.Path != tokenPath {
 		o, listed = outcomes[refused.Reason]

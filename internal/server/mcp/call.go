@@ -51,6 +51,9 @@ type call struct {
 	input  jsontext.Value
 	// asks are the ways in which its client can ask the user.
 	asks modes
+	// signedIn and newer are as in its request, and link is what that says of an earlier link to the console.
+	signedIn, newer bool
+	link            linkAnswer
 	// lingers is set if the runner says that the call may go on at the backend.
 	lingers bool
 
@@ -69,7 +72,7 @@ type call struct {
 // callTool serves every tools/call.
 func (s *Server) callTool(ctx context.Context, r *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 	req, token := requestOf(ctx), requestOf(ctx).caller.Token
-	c := &call{Server: s, caller: req.caller, tool: req.tool, asks: req.session.Asks}
+	c := &call{Server: s, caller: req.caller, tool: req.tool, asks: req.session.Asks, signedIn: req.signedIn, newer: req.newer}
 	if req.newer {
 		c.asks = modesOf(r.ClientCapabilities())
 	}
@@ -90,7 +93,8 @@ func (s *Server) callTool(ctx context.Context, r *sdk.CallToolRequest) (*sdk.Cal
 		return c.failure(err), nil
 	}
 	v := &visit{req: req, ctx: ctx, session: r.Session, progressToken: r.Params.GetProgressToken(), reached: -1}
-	if r.Params.RequestState != "" {
+	c.link = c.linkAnswerOf(r.Params)
+	if r.Params.RequestState != "" && c.link == linkNotShown {
 		return c.resume(v, r.Params), nil
 	}
 	c.ctx, c.cancel = context.WithCancelCause(s.life)
@@ -131,7 +135,11 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 	cheap, _ := runner.(tool.Contained)
 	contained := cheap != nil && cheap.Contained()
 	decided := sync.OnceFunc(func() { close(c.decided) })
-	issued, err := c.begin(issuer.Ask{Call: binding.Call{Type: c.action.Name, Args: c.args}, ToolCallID: toolCallID}, issuer.ToolCall{
+	begin := c.begin
+	if c.signedIn {
+		begin = c.beginSignedIn
+	}
+	issued, err := begin(c.ctx, issuer.Ask{Call: binding.Call{Type: c.action.Name, Args: c.args}, ToolCallID: toolCallID}, issuer.ToolCall{
 		Name: c.tool, Action: c.action, Input: string(c.input), Contained: contained,
 		Waiting: func(pending *refusal.Error) {
 			decided()
@@ -139,10 +147,16 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 			if pending.Consent {
 				whose = "the user's consent"
 			}
+			if pending.Consent && c.signedIn {
+				whose += " at " + c.ownPage()
+			}
 			waiting := &api.MCPWaiting{ApprovalID: pending.Approval, Consent: pending.Consent}
 			put(c.notices, notice{message: fmt.Sprintf("Waiting for %s (%s).", whose, pending.Approval), waiting: waiting})
 		},
 	})
+	if errors.Is(err, errShowLink) {
+		return c.linkResult()
+	}
 	if err != nil {
 		c.refused = err
 		return c.failure(cmp.Or(c.whyCancelled(), err))
@@ -178,9 +192,9 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 	return withReceipt(result, issued.Lease, lease, c.Store.Now())
 }
 
-func (c *call) begin(ask issuer.Ask, tool issuer.ToolCall) (_ *issuer.Issued, err error) {
+func (c *call) begin(ctx context.Context, ask issuer.Ask, tool issuer.ToolCall) (_ *issuer.Issued, err error) {
 	defer c.recoverInto(&err)
-	return c.Issuer.BeginToolCall(c.ctx, c.caller, ask, tool)
+	return c.Issuer.BeginToolCall(ctx, c.caller, ask, tool)
 }
 
 func (c *call) run(runner tool.Runner, issued *issuer.Issued) (result *sdk.CallToolResult, err error) {

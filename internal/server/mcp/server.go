@@ -104,6 +104,8 @@ type request struct {
 	// ctx ends when the client hangs up.
 	ctx    context.Context
 	caller issuer.Caller
+	// signedIn is true if the client showed a token of the login provider, and the server holds the turn for it.
+	signedIn bool
 	// freeSlot gives up the request's place among those that the replica is working on.
 	freeSlot func()
 	stream   *stream
@@ -120,7 +122,12 @@ func requestOf(ctx context.Context) *request { return ctx.Value(requestKey{}).(*
 
 // Serve answers one message.
 func (s *Server) Serve(w http.ResponseWriter, r *http.Request, body []byte, caller issuer.Caller, freeSlot func()) error {
-	req := &request{ctx: r.Context(), caller: caller, freeSlot: freeSlot, newer: r.Header.Get("Mcp-Protocol-Version") >= newerEra}
+	return s.serve(w, r, body, &request{caller: caller, freeSlot: freeSlot})
+}
+
+func (s *Server) serve(w http.ResponseWriter, r *http.Request, body []byte, req *request) error {
+	req.ctx, req.newer = r.Context(), r.Header.Get("Mcp-Protocol-Version") >= newerEra
+	caller := req.caller
 	body = bytes.TrimPrefix(body, []byte("\ufeff"))
 	unfit := s.read(req, r, body)
 	// A list or a call has its caller checked in the transaction that decides it, which spares a commit.
@@ -164,7 +171,7 @@ func (s *Server) read(req *request, r *http.Request, body []byte) error {
 	case req.newer || req.Method == "initialize":
 		return nil
 	}
-	req.session, err = s.findSession(req.caller, r.Header.Get(sessionHeader))
+	req.session, err = s.findSession(req, r.Header.Get(sessionHeader))
 	return err
 }
 

@@ -12,7 +12,6 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jitissuer/jit-issuer/internal/refusal"
-	"github.com/jitissuer/jit-issuer/issuer"
 )
 
 const sessionHeader = "Mcp-Session-Id"
@@ -48,11 +47,20 @@ func (s *Server) openSession(req *request) (id string) {
 	}
 	_ = json.Unmarshal(req.Params, &params) // The SDK refuses what is malformed.
 	asks := modesOf(&sdk.ClientCapabilities{Elicitation: params.Capabilities.Elicitation})
-	return s.seal(session{Name: rand.Text(), Asks: asks}, "session", req.caller.Token.Session)
+	return s.seal(session{Name: rand.Text(), Asks: asks}, "session", req.sessionOwner())
 }
 
-func (s *Server) findSession(caller issuer.Caller, id string) (found session, err error) {
-	if id != "" && !s.unseal(id, &found, "session", caller.Token.Session) {
+// sessionOwner is whose the id of an older client's session is. A signed-in client's outlives the issuer's sessions,
+// since it hears nothing of those, and not every client would initialize again.
+func (req *request) sessionOwner() string {
+	if req.signedIn {
+		return req.caller.Token.Agents[0]
+	}
+	return req.caller.Token.Session
+}
+
+func (s *Server) findSession(req *request, id string) (found session, err error) {
+	if id != "" && !s.unseal(id, &found, "session", req.sessionOwner()) {
 		return found, refusal.New(refusal.NotFound, "This %s is not one of this token's session; initialize again.", sessionHeader)
 	}
 	return found, nil
