@@ -107,6 +107,8 @@ type Error struct {
 	Rules []string
 	// RetryAfter is set if the same request may succeed later.
 	RetryAfter time.Duration
+	// ConnectURL comes with account_not_connected. Show it to the principal, who connects their account there.
+	ConnectURL string
 
 	approvalID string
 }
@@ -187,7 +189,7 @@ func (c *Client) send(ctx context.Context, req request, reply any) error {
 	}
 	seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After")) // None is zero.
 	return &Error{
-		Reason: refused.Reason, Message: refused.Description, Rules: refused.Rules,
+		Reason: refused.Reason, Message: refused.Description, Rules: refused.Rules, ConnectURL: refused.ConnectURL,
 		RetryAfter: time.Duration(seconds) * time.Second, approvalID: refused.ApprovalID,
 	}
 }

@@ -868,6 +868,7 @@ components:
         approval_id: {type: string}
         interval: {type: integer, description: Seconds between polls for an approval.}
         consent: {type: boolean, description: "The approval_id is a question for the session's front end, and not a request to an approver."}
+        connect_url: {type: string, description: "With the reason account_not_connected. The page at which the principal connects their account."}
 
     Problem:
       type: object

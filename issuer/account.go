@@ -5,8 +5,30 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
+
+// accountPoll is how soon a waiting tool call learns that its principal has connected an account.
+const accountPoll = 500 * time.Millisecond
+
+// awaitAccount reports whether a call that lacked an account should be decided again, because the account has been
+// connected or the turn has ended. It only reads, so that the wait leaves no denials in the audit log.
+func (i *Issuer) awaitAccount(ctx context.Context, caller Caller, backend string) bool {
+	token, deadline := caller.Token, i.now().Add(i.rules.Load().Approvals.Timeout)
+	ctx = payerOf(caller).charged(ctx, store.ForGrant, token.Session)
+	for i.now().Before(deadline) && !i.isDraining() {
+		read := i.store.Read(ctx)
+		s, err := read.Session(token.Session)
+		if err == nil && (checkLive(s, token.Turn) != nil || i.opts.CheckAccount(read, s.Principal, backend) == nil) {
+			return true
+		}
+		if sleep.For(ctx, accountPoll) != nil {
+			break
+		}
+	}
+	return false
+}
 
 // EndLeasesAt stops a principal's leases of one backend, whose account has been disconnected, and waits up to wait for
 // their end. Their sessions go on. It needs no fence, since a lease is of no use without the account.

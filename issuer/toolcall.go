@@ -45,6 +45,9 @@ type ToolCall struct {
 	Contained bool
 	// Waiting is called each time that the call begins to wait for another approval or consent.
 	Waiting func(pending *refusal.Error)
+	// Unconnected, if set, is called once at most, when the call lacks its principal's account. If it returns true, the
+	// call waits for them to connect one, for as long as it would wait for an approval.
+	Unconnected func(why *refusal.Error) (wait bool)
 }
 
 // BeginToolCall is Exchange for a tool call. It waits for any person who must be asked. If ctx ends meanwhile, it
@@ -68,6 +71,11 @@ func (i *Issuer) BeginToolCall(ctx context.Context, caller Caller, ask Ask, tool
 		switch {
 		case err == nil:
 			return issued, nil
+		case pending != nil && pending.Reason == refusal.AccountNotConnected && tool.Unconnected != nil:
+			if tool.Unconnected(pending) && i.awaitAccount(ctx, caller, tool.Action.Backend) {
+				tool.Unconnected = nil
+				continue
+			}
 		case pending == nil || pending.Reason != refusal.ApprovalPending:
 		case i.isDraining():
 			err = refusal.New(refusal.Unavailable, "The issuer is shutting down, and nobody had answered; make the call again shortly.")

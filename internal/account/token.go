@@ -38,6 +38,17 @@ func (k *Keeper) Token(ctx context.Context, principal, backend string) (secret.V
 	).Retry(max(a.NotBefore.Sub(k.now()), time.Second))
 }
 
+// Outdated reports whether the account is seen not to have a token any more, as after a refresh or a disconnection. It
+// asks no provider.
+func (k *Keeper) Outdated(ctx context.Context, principal, backend string, token secret.Value) bool {
+	a, err := k.connected(k.opts.Store.Read(ctx), principal, backend)
+	if err != nil {
+		return refusal.Of(err) != nil
+	}
+	s, err := k.unseal(a)
+	return err == nil && s.access.Reveal() != token.Reveal()
+}
+
 func (k *Keeper) refusedByProvider(a *store.PersonalAccount) error {
 	return k.notConnected(a.Principal, a.Backend, "is refused by its provider")
 }

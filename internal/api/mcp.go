@@ -9,3 +9,7 @@ type MCPWaiting struct {
 	// Consent is true for a question to the principal, and false for a policy's approval.
 	Consent bool `json:"consent,omitzero"`
 }
+
+// MCPConnectKey is the member of a result's _meta that holds the link at which the principal connects their account. No
+// tool can write it.
+const MCPConnectKey = "jit-issuer/connect_url"

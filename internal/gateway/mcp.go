@@ -36,14 +36,15 @@ func (r *toolRun) callMCP(ctx context.Context, g *Grant) (result *mcp.CallToolRe
 		return nil, r.deny(ctx, use.Request, cmp.Or(refusal.Of(err), (&protocol.Call{Lease: r.Lease}).Outside(err)))
 	}
 	err = r.serve(ctx, use, func(ctx context.Context) error {
-		route, err := b.route(r.Lease.Principal, r.secret, out.Endpoint)
+		route, err := r.route(out.Endpoint)
 		if err != nil {
-			return b.noSecret(err)
+			return err
 		}
 		var claims []*throttle.Claim
 		result, err = b.mcp.Call(ctx, mcpclient.Call{
 			Route: route, Tool: out.Tool, Arguments: out.Arguments, Progress: r.Progress, Elicit: r.Elicit, Left: r.lock.left,
-			Unseen: func(caveat string) { r.leaveCaveat(ctx, caveat) },
+			Reroute: func() (mcpclient.Route, error) { return r.reroute(ctx, out.Endpoint) },
+			Unseen:  func(caveat string) { r.leaveCaveat(ctx, caveat) },
 			Grow: func() error {
 				claim, why := awaitRoom(ctx, b.budget.memory, r.Lease.Agents[0], b.config.maxResultBytes())
 				if why != nil {

@@ -33,6 +33,27 @@ func (b *Backend) listingRoute(ctx context.Context, principal string) (_ mcpclie
 	return b.route(principal, value, b.config.endpoint())
 }
 
+// route returns the call's way to the MCP server, or a refusal.
+func (r *toolRun) route(endpoint protocol.Request) (mcpclient.Route, error) {
+	route, err := r.backend.route(r.Lease.Principal, r.secret, endpoint)
+	if err != nil {
+		return route, r.backend.noSecret(err)
+	}
+	return route, nil
+}
+
+// reroute is route with the token that the principal's account has by now, if the backend uses accounts.
+func (r *toolRun) reroute(ctx context.Context, endpoint protocol.Request) (mcpclient.Route, error) {
+	if r.backend.provider != nil {
+		renewed, why := r.backend.secretFor(ctx, r.Lease.Principal)
+		if why != nil {
+			return mcpclient.Route{}, why
+		}
+		r.secret = renewed
+	}
+	return r.route(endpoint)
+}
+
 // route returns a principal's way to the MCP server. value is the upstream's secret, if it has one.
 func (b *Backend) route(principal string, value secret.Value, endpoint protocol.Request) (mcpclient.Route, error) {
 	further, err := b.config.furtherSecrets()
@@ -47,6 +68,9 @@ func (b *Backend) route(principal string, value secret.Value, endpoint protocol.
 		fmt.Fprintf(digest, " %q", further[name].Reveal())
 	}
 	route := mcpclient.Route{Principal: principal, Fingerprint: [sha256.Size]byte(digest.Sum(nil)), NewMask: func() func([]byte) { return maskOf(all) }}
+	if b.provider != nil && principal != "" {
+		route.Outdated = func(ctx context.Context) bool { return b.accounts.Outdated(ctx, principal, b.env.Name, value) }
+	}
 	if !b.config.MCP.IsCommand() {
 		route.Send = func(req *http.Request) (*http.Response, error) {
 			return b.sendMCP(req, principal, endpoint, value, further)

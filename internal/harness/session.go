@@ -29,6 +29,7 @@ type Identity struct {
 
 func (o *RunOptions) newBroker() *broker.Broker {
 	b := &broker.Broker{KeepAlive: keepAliveEvery, AWSKeys: awsKeys, OmitCommands: o.OmitCommands, ServerTools: server.ServerTools(o.Config)}
+	b.ShowLink = noticeLink
 	if o.Config != nil {
 		b.KeepAlive = min(b.KeepAlive, o.Config.Sessions.IdleTimeout/3)
 	}

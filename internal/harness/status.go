@@ -78,3 +78,8 @@ func notice(format string, args ...any) {
 func noticeWaiting(what, approvalID string) {
 	notice("%s waits for a person to approve request %s", what, approvalID)
 }
+
+// noticeLink ends its line with the link, which the terminal alone wraps, so that it can be clicked.
+func noticeLink(link string) {
+	notice("the agent needs an account of yours; connect it at %s", link)
+}

@@ -26,6 +26,11 @@ func (l *launch) setUpTerminal() error {
 	}
 	l.cleanups = append(l.cleanups, relay.Close)
 	l.relay, l.broker.Ask = relay, relay.Ask
+	l.broker.ShowLink = func(link string) {
+		// The agent cannot draw over the first, and the second is left when that has gone.
+		relay.ShowLink(link)
+		noticeLink(link)
+	}
 	l.policy.Terminal = relay.Pty.Name()
 	return nil
 }

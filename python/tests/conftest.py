@@ -27,9 +27,12 @@ class Site:
     def agent(self, name: str = "mailbot") -> Secret:
         return Signer(self._key, "https://bots.example.com", "issuer").token(name)
 
-    def identities(self, group: str = "support") -> dict[str, Any]:
-        person = Signer(self._key, "https://people.example.com", "issuer").token("alice", groups=[group])
+    def identities(self, group: str = "support", name: str = "alice") -> dict[str, Any]:
+        person = Signer(self._key, "https://people.example.com", "issuer").token(name, groups=[group])
         return {"principal_token": person, "agent_token": self.agent()}
+
+    def connect_url(self, name: str) -> str:
+        return f"{self.url}/console/accounts/tracker?for=people%3A{name}"
 
     def introspect(self, token: str) -> dict[str, Any]:
         auth = ("mail", (self.folder / "mail-secret").read_text().strip())

@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 from conftest import Site
 
-from jit_issuer import Client, Session
+from jit_issuer import Client, Refused, Session
 
 
 def test_each_request_is_signed_until_the_release_and_the_token_alone_is_useless(site: Site, session: Session) -> None:
@@ -79,3 +79,21 @@ def test_a_lease_that_cannot_have_a_client_says_why(site: Site, session: Session
         lease = keyless.turn().open().lease("api.read").open()
         with pytest.raises(ValueError, match="take the lease with a key"):
             lease.http_client()
+
+
+def test_an_account_that_needs_connecting_gives_its_link(site: Site, client: Client, session: Session) -> None:
+    turn = session.turn(intent=[{"type": "tracker.read"}]).open()
+    with pytest.raises(Refused) as refused:
+        turn.lease("tracker.read").open()
+    assert (refused.value.reason, refused.value.connect_url) == ("account_not_connected", site.connect_url("alice"))
+    with pytest.raises(Refused) as refused:
+        turn.lease("api.read").open()
+    assert refused.value.connect_url is None
+    for name, status, link in (("bob", 200, None), ("carol", 403, site.connect_url("carol"))):
+        with (
+            client.session(**site.identities(name=name), task="a test") as theirs,
+            theirs.turn().open().lease("tracker.read") as lease,
+            lease.http_client() as http,
+        ):
+            reply = http.get("/v1/models/small")
+            assert (reply.status_code, reply.headers.get("Gateway-Connect-Url")) == (status, link)

@@ -421,3 +421,15 @@ def test_a_graph_need_not_pause_for_consent(site: Site, asking: Session, run: Ru
         run = Run(run.shape, run.mode, session.turn().open())
         run.start([read], [call("read", "a", thread="2")])
     assert run.results() == {"a": "Thread 2 says hello."}
+
+
+def test_a_link_to_connect_reaches_the_model_and_the_front_end(site: Site, session: Session, run: Run) -> None:
+    def use(action: str) -> str:
+        """Use."""
+        return run.lease(action).id
+
+    run.turn = session.turn(intent=[{"type": "tracker.read"}]).open()
+    state = run.start([use], [call("use", "a", action="tracker.read"), call("use", "b", action="contacts.read")])
+    assert f" {site.connect_url('alice')} " in run.results()["a"]
+    artifacts = {m.tool_call_id: m.artifact for m in state["messages"] if isinstance(m, ToolMessage)}
+    assert artifacts == {"a": {"connect_url": site.connect_url("alice")}, "b": None}

@@ -173,3 +173,14 @@ def test_cancelling_a_run_releases_the_lease_of_a_tool_whose_thread_goes_on(
 def test_the_wrong_order_of_decorators_is_named() -> None:
     with pytest.raises(TypeError, match="under @function_tool"):
         with_leases(function_tool(lambda: ""))
+
+
+def test_a_link_to_connect_is_in_the_tools_result(site: Site, session: Session) -> None:
+    @function_tool
+    @with_leases
+    def tickets() -> str:
+        return lease_for("tracker.read").id
+
+    model = Scripted(("tickets", "a", {}))
+    asyncio.run(Runner.run(Agent("bot", model=model, tools=[tickets]), "Go.", context=session.turn().open()))
+    assert f" {site.connect_url('alice')} " in model.results()["a"]

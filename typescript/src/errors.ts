@@ -14,12 +14,21 @@ export class Refused extends IssuerError {
   readonly rules: readonly string[];
   /** In seconds. It is set if the same request may succeed later. */
   readonly retryAfter: number | undefined;
+  /** It comes with `account_not_connected`. Show it to the principal, who connects their account there. */
+  readonly connectUrl: string | undefined;
 
-  constructor(message: string, reason: string, rules: readonly string[] = [], retryAfter?: number) {
+  constructor(
+    message: string,
+    reason: string,
+    rules: readonly string[] = [],
+    retryAfter?: number,
+    connectUrl?: string,
+  ) {
     super(message);
     this.reason = reason;
     this.rules = rules;
     this.retryAfter = retryAfter;
+    this.connectUrl = connectUrl;
   }
 }
 

@@ -133,7 +133,7 @@ export class ToolCall {
     }
     if (error instanceof Refused) {
       const sentence = redact(SENTENCES[error.reason] ?? error.message, this.#secrets()) as string;
-      return new Refused(sentence, error.reason, error.rules, error.retryAfter);
+      return new Refused(sentence, error.reason, error.rules, error.retryAfter, error.connectUrl);
     }
     if (error instanceof Unreachable) {
       const sentence = "The credential issuer cannot be reached. Try this tool again later, or tell the user.";

@@ -127,11 +127,12 @@ export class Transport {
       // Only its status says whether a receipt is final.
       return "all_dead_by" in reply ? { ...reply, settled: response.status === 200 } : reply;
     }
-    const { reason, error_description: message = "", rules, approval_id, consent } = (reply ?? {}) as Refusal;
+    const refusal = (reply ?? {}) as Refusal;
+    const { reason, error_description: message = "", rules, approval_id, consent, connect_url } = refusal;
     if (!reason) throw new Unreachable(`${this.url} answered ${response.status}, and not as an issuer would`);
     if (reason === "authorization_pending") throw new Pending(message, approval_id ?? "", consent ?? false);
     const wait = response.headers.get("Retry-After") ?? "";
-    throw new Refused(message, reason, rules, /^\d+$/.test(wait) ? Number(wait) : undefined);
+    throw new Refused(message, reason, rules, /^\d+$/.test(wait) ? Number(wait) : undefined, connect_url);
   }
 }
 
@@ -141,6 +142,7 @@ interface Refusal {
   rules?: string[];
   approval_id?: string;
   consent?: boolean;
+  connect_url?: string;
 }
 
 /** Returns milliseconds, or undefined if the request must not be repeated. */

@@ -7,7 +7,7 @@ import { inspect } from "node:util";
 import { generateText, isStepCount, streamText, tool, ToolLoopAgent, type ToolSet } from "ai";
 import { z } from "zod";
 
-import type { Call, Lease, Turn } from "jit-issuer";
+import { type Call, type Lease, Refused, type Turn } from "jit-issuer";
 import { leaseFor, withLeases } from "jit-issuer/ai";
 
 import { type Asked, scripted, told } from "./model.js";
@@ -272,4 +272,15 @@ test("a mistake in the wiring is named", async () => {
   assert.throws(() => withLeases(opening as never, { read }), /takes a turn/);
   const turn = await opening;
   assert.throws(() => withLeases(turn, read as never), /tools by name/);
+});
+
+test("a link to connect reaches the model and the front end", async () => {
+  await using session = await open();
+  const model = scripted([["tickets", "a"]]);
+  const tools = withLeases(await session.turn(), { tickets: plain(() => leaseFor({ action: "tracker.read" })) });
+  const { steps } = await generateText({ ...loop, model, tools });
+  assert.ok(String(told(model).a).includes(` ${site.connectUrl("alice")} `));
+  const error = steps[0]?.content.find((part) => part.type === "tool-error")?.error;
+  assert.ok(error instanceof Refused);
+  assert.equal(error.connectUrl, site.connectUrl("alice"));
 });

@@ -4,9 +4,9 @@ import assert from "node:assert/strict";
 import { Readable } from "node:stream";
 import { test } from "node:test";
 
-import { Client } from "jit-issuer";
+import { Client, Refused } from "jit-issuer";
 
-import { open, urls } from "./site.js";
+import { connectUrl, failure, identities, open, urls } from "./site.js";
 
 const gateway = `${urls.issuer}/gateway/api`;
 const POST = { method: "POST", headers: { "Content-Type": "application/json" }, body: '{"a":1}' };
@@ -97,4 +97,26 @@ test("a lease that cannot fetch says why", async () => {
   const turn = await session.turn();
   await assert.rejects((await turn.lease({ action: "orders.read" })).fetch(gateway), /no token for an HTTP service/);
   await assert.rejects((await turn.lease({ action: "api.read" })).fetch(gateway), /take the lease with a key/);
+});
+
+test("an account that needs connecting gives its link", async () => {
+  await using session = await open();
+  const turn = await session.turn({ intent: [{ type: "tracker.read" }] });
+  for (const [action, reason, link] of [
+    ["tracker.read", "account_not_connected", connectUrl("alice")],
+    ["api.read", "outside_intent", undefined],
+  ] as const) {
+    const error = await failure(turn.lease({ action }));
+    assert.ok(error instanceof Refused);
+    assert.deepEqual([error.reason, error.connectUrl], [reason, link]);
+  }
+  for (const [name, status, link] of [
+    ["bob", 200, null],
+    ["carol", 403, connectUrl("carol")],
+  ] as const) {
+    await using theirs = await open(await identities("support", name));
+    const lease = await (await theirs.turn()).lease({ action: "tracker.read" });
+    const reply = await lease.fetch(`${lease.url}/v1/models/small`);
+    assert.deepEqual([reply.status, reply.headers.get("Gateway-Connect-Url")], [status, link]);
+  }
 });

@@ -32,13 +32,15 @@ const signer = (provider: string) => new Signer(key, `https://${provider}.exampl
 
 export const agent = (name = "mailbot") => signer("bots").token(name);
 
-export async function identities(group = "support") {
-  return { principalToken: await signer("people").token("alice", { groups: [group] }), agentToken: await agent() };
+export async function identities(group = "support", name = "alice") {
+  return { principalToken: await signer("people").token(name, { groups: [group] }), agentToken: await agent() };
 }
 
 export async function open(options: Partial<SessionOptions> = {}, client: ClientOptions = {}): Promise<Session> {
   return new Client(urls.issuer, client).session({ ...(await identities()), task: "a test", ...options });
 }
+
+export const connectUrl = (name: string) => `${urls.issuer}/console/accounts/tracker?for=people%3A${name}`;
 
 export async function introspect(token: string) {
   const reply = await fetch(`${urls.issuer}/oauth/introspect`, {

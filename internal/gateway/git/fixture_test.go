@@ -25,7 +25,9 @@ const (
 backends:
   - {name: forge, type: gateway, upstream: FORGE, secret_file: forge-token}
   - {name: small, type: gateway, upstream: FORGE, secret_file: forge-token, git: {max_pack_bytes: 100000, max_inflated_bytes: 1000000}}
+  - {name: own,   type: gateway, upstream: FORGE, account: {api_key: true}}
 actions:
+  - {name: own,     backend: own,   ARGS, grant: {git: {repo: "{repo}", push: ["refs/heads/agent/*"]}}}
   - {name: fetch,   backend: forge, ARGS, grant: {git: {repo: "{repo}"}}}
   - {name: push,    backend: forge, ARGS, grant: {git: {repo: "{repo}", push: ["refs/heads/agent/*"]}}}
   - {name: once,    backend: forge, ARGS, grant: {git: {repo: "{repo}", push: ["refs/heads/agent/*"]}, max_uses: 1}}

@@ -28,6 +28,7 @@ func TestRealGitAgainstGitea(t *testing.T) {
 		"protected paths":             protectedPaths,
 		"protected paths by stealth":  protectedPathsByStealth,
 		"protected paths and merges":  protectedPathsAndMerges,
+		"a person's own account":      aPersonsOwnAccount,
 		"a stale clone":               aStaleClone,
 		"fast-forward as git decides": fastForwardAsGitDecides,
 		"the newest git": func(r *repo) {

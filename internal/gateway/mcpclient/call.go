@@ -39,7 +39,9 @@ var (
 
 // Call is one call of a tool.
 type Call struct {
-	Route     Route
+	Route Route
+	// Reroute returns the route for a second try, since a 401 to the first may have had the principal's token renewed.
+	Reroute   func() (Route, error)
 	Tool      string
 	Arguments jsontext.Value
 	// Progress and Elicit are those of tool.Call. Neither is used once the call has returned.
@@ -57,12 +59,16 @@ type Call struct {
 // and on stdio once its processes are dead. Any other error is a refusal.
 func (s *Server) Call(ctx context.Context, call Call) (*mcp.CallToolResult, error) {
 	result, err := s.try(ctx, call)
-	if errors.Is(err, errNotSent) && ctx.Err() == nil {
-		result, err = s.try(ctx, call)
+	if errors.Is(err, errNotSent) && refusal.Of(err) == nil && ctx.Err() == nil {
+		if call.Route, err = call.Reroute(); err == nil {
+			result, err = s.try(ctx, call)
+		}
 	}
-	switch {
-	case err == nil || refusal.Of(err) != nil:
-		return result, err
+	switch why := refusal.Of(err); {
+	case err == nil:
+		return result, nil
+	case why != nil:
+		return nil, why
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case errors.Is(err, mcpwire.ErrTooLarge):
@@ -101,7 +107,7 @@ func (s *Server) try(ctx context.Context, call Call) (*mcp.CallToolResult, error
 			result, err = c.send(ctx, running, params)
 		}
 		switch {
-		case errors.Is(err, errNotSent) && round > 0:
+		case errors.Is(err, errNotSent) && round > 0 && refusal.Of(err) == nil:
 			return nil, errors.New(err.Error()) // The call has begun, so it must not be made again.
 		case err != nil:
 			return nil, err
@@ -130,11 +136,18 @@ func (c *conn) verify(ctx context.Context, tool string) error {
 	if review == nil {
 		return nil
 	}
-	if current, _ := review.state(); current.compare(tool, c.listed) != nil {
+	current, _ := review.state()
+	switch fault := current.compare(tool, c.listed); {
+	case fault == nil:
+		return nil
+	case !c.route.isPersonal():
 		review.saw(c.listed, c.listedAt)
-		return hiddenRefusal()
+	case errors.Is(fault, errGone):
+		return refusal.New(ToolHidden, "The tool's server does not offer it to the user's account, which may lack the right, so it was not called.")
+	default:
+		c.server.log.Error("a tool was not called for an account", "tool", tool, "principal", c.route.Principal, "error", fault)
 	}
-	return nil
+	return hiddenRefusal()
 }
 
 // send makes one request of a call.

@@ -187,8 +187,12 @@ func (c *conn) requestContext(parent context.Context) (_ context.Context, done f
 	}
 }
 
-// fail ends the connection, and returns the reason for the operator, with no secret in it.
+// fail ends the connection, and returns the reason for the operator, with no secret in it. If the principal must
+// connect their account again, it returns the refusal that says so.
 func (c *conn) fail(err error) error {
+	if refused, ok := errors.AsType[accountRefused](context.Cause(c.ctx)); ok {
+		return refused.error
+	}
 	if cause := context.Cause(c.ctx); cause != nil && (errors.Is(err, context.Canceled) || errors.Is(cause, mcpwire.ErrTooLarge)) {
 		err = cause
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/gateway/mcpwire"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
 )
 
 // streamWait is how long the start of a session waits for the headers of the stream of notices. Some servers send none
@@ -43,6 +44,11 @@ func (d *delivery) wasRefused() bool {
 	return status >= http.StatusMultipleChoices && status < http.StatusInternalServerError && status != http.StatusRequestTimeout
 }
 
+// accountRefused ends a connection whose server has answered 401 to an account that must be connected again.
+type accountRefused struct{ error }
+
+func (a accountRefused) Unwrap() error { return a.error }
+
 // httpTransport sends the SDK's requests by the connection's route, until open ends, and inspects the replies.
 type httpTransport struct {
 	conn *conn
@@ -68,6 +74,13 @@ func (t httpTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return &http.Response{StatusCode: http.StatusMethodNotAllowed, Body: http.NoBody, Request: req}, nil
 	}
+	d, followed := ctx.Value(deliveryKey{}).(*delivery)
+	if why := refusal.Of(err); why != nil {
+		if followed {
+			d.status.CompareAndSwap(0, http.StatusUnauthorized)
+		}
+		t.conn.end(accountRefused{why}) // The SDK would keep only its text.
+	}
 	if err != nil {
 		release()
 		return nil, err
@@ -76,7 +89,7 @@ func (t httpTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		t.conn.status.Store(int64(reply.StatusCode))
 	}
 	// The first is the request itself. A resumption or a cancellation may follow in its context.
-	if d, ok := ctx.Value(deliveryKey{}).(*delivery); ok {
+	if followed {
 		d.status.CompareAndSwap(0, int64(reply.StatusCode))
 	}
 	reply.Header.Del("Location") // It may hold the secret, and an error would quote it.

@@ -29,7 +29,7 @@ func (c *conn) refresh(ctx context.Context) error {
 		return cmp.Or(bounded.Err(), err)
 	}
 	c.listedAt = began
-	if c.server.review != nil {
+	if c.server.review != nil && !c.route.isPersonal() {
 		c.server.review.saw(c.listed, began)
 	}
 	return nil

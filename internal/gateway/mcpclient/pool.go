@@ -129,7 +129,7 @@ func (s *Server) open(ctx context.Context, c *conn) (*conn, error) {
 }
 
 // tend lists the tools again while a connection is idle, so that a call seldom has to. It returns when the connection
-// has ended, or has been idle too long.
+// has ended, or has been idle too long, or is idle with a secret that its principal's account no longer has.
 func (s *Server) tend(c *conn) {
 	ticker := time.NewTicker(min(time.Second, s.config.IdleTimeout))
 	defer ticker.Stop()
@@ -139,11 +139,13 @@ func (s *Server) tend(c *conn) {
 			return
 		case <-ticker.C:
 		}
+		// No call waits for the connection while the store is asked.
+		outdated := c.route.isPersonal() && c.route.Outdated(c.ctx)
 		if !s.setState(c, idle, checking) {
 			continue
 		}
 		switch {
-		case time.Since(c.usedAt) >= s.config.IdleTimeout:
+		case outdated, time.Since(c.usedAt) >= s.config.IdleTimeout:
 			c.end(errIdle)
 		case s.review != nil && c.isStale(s.config.Recheck/2):
 			if err := c.refresh(c.ctx); err != nil {

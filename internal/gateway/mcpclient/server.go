@@ -37,9 +37,16 @@ type Route struct {
 	// NewMask returns a function, for one goroutine, that overwrites the secrets in a text.
 	NewMask func() func(text []byte)
 	// One of Send and Start is set. Send adds the address and the secrets to a request, and returns a plain reply.
+	// Its error is a refusal only in place of a 401, if the principal must connect their account again.
 	Send  func(*http.Request) (*http.Response, error)
 	Start func() (*stdio.Process, error)
+	// Outdated is set if the secret is the principal's own. It reports that their account no longer has that secret.
+	Outdated func(context.Context) bool
 }
+
+// isPersonal reports whether the secret is the principal's own. What the server lists by such a route may depend on
+// their rights, so it says nothing of anyone else's tools.
+func (r Route) isPersonal() bool { return r.Outdated != nil }
 
 // Server is one MCP server, with the connections to it.
 type Server struct {

@@ -53,6 +53,8 @@ type Broker struct {
 	OnLease func(*client.Lease)
 	// Ask, if set, puts a question to the person. Without it, a call that needs their yes is refused.
 	Ask func(context.Context, terminal.Question) (terminal.Answer, error)
+	// ShowLink, if set, tells the person where to connect an account. It must not block. It gets each link once.
+	ShowLink func(link string)
 	// Renew, if set, is given a session that has ended. It returns the one to go on with, or nil if the end stands.
 	Renew func(context.Context, *client.Session) (*client.Session, error)
 
@@ -78,6 +80,8 @@ type Broker struct {
 	waiting sync.Map
 	// watchers is the set of channels that are told of each new turn.
 	watchers sync.Map
+	// shownLinks is the set of links that ShowLink has had.
+	shownLinks sync.Map
 }
 
 // Session returns the session that the broker serves, or last served.

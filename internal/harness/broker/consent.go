@@ -109,6 +109,7 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (granted, error) {
 	b.waiting.Store(w, nil)
 	lease, typed, err := Acquire(ctx, t.Turn, call)
 	b.waiting.Delete(w)
+	b.showLinkOfError(err)
 	if errors.Is(err, context.Canceled) {
 		err = context.Cause(ctx)
 	}

@@ -43,6 +43,9 @@ func (b *Broker) SendMCP(ctx context.Context, req bridge.Request, tell func(brid
 		}
 		return err
 	})
+	if req.Method == bridge.MethodCall {
+		b.showLinkOfResult(result)
+	}
 	return result, err
 }
 

@@ -17,6 +17,8 @@ const (
 type asking struct {
 	prompt
 	answer chan Answer
+	// link is set, in place of the prompt's question, by a call of ShowLink.
+	link string
 }
 
 // questions is the part of a Relay that decides who gets the screen and the keys.
@@ -48,8 +50,7 @@ func (r *Relay) showNext() <-chan time.Time {
 // draw writes first and then the question, if one is shown.
 func (r *Relay) draw(first string) {
 	if r.shown != nil {
-		screen := r.person.size()
-		r.write(first + paint(r.shown.layout(screen), screen))
+		r.write(first + r.shown.paint(r.person.size()))
 	}
 }
 

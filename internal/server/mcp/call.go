@@ -54,6 +54,7 @@ type call struct {
 	// signedIn and newer are as in its request, and link is what that says of an earlier link to the console.
 	signedIn, newer bool
 	link            linkAnswer
+	connecting      connecting
 	// lingers is set if the runner says that the call may go on at the backend.
 	lingers bool
 
@@ -93,8 +94,8 @@ func (s *Server) callTool(ctx context.Context, r *sdk.CallToolRequest) (*sdk.Cal
 		return c.failure(err), nil
 	}
 	v := &visit{req: req, ctx: ctx, session: r.Session, progressToken: r.Params.GetProgressToken(), reached: -1}
-	c.link = c.linkAnswerOf(r.Params)
-	if r.Params.RequestState != "" && c.link == linkNotShown {
+	c.link, c.connecting.answer = c.linkAnswerOf(r.Params), c.connectAnswerOf(r.Params)
+	if r.Params.RequestState != "" && c.link == linkNotShown && c.connecting.answer == linkNotShown {
 		return c.resume(v, r.Params), nil
 	}
 	c.ctx, c.cancel = context.WithCancelCause(s.life)
@@ -141,6 +142,7 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 	}
 	issued, err := begin(c.ctx, issuer.Ask{Call: binding.Call{Type: c.action.Name, Args: c.args}, ToolCallID: toolCallID}, issuer.ToolCall{
 		Name: c.tool, Action: c.action, Input: string(c.input), Contained: contained,
+		Unconnected: func(why *refusal.Error) bool { return c.askToConnect(why, decided) },
 		Waiting: func(pending *refusal.Error) {
 			decided()
 			whose := "a person's approval"
@@ -154,12 +156,13 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 			put(c.notices, notice{message: fmt.Sprintf("Waiting for %s (%s).", whose, pending.Approval), waiting: waiting})
 		},
 	})
+	c.stopConnecting()
 	if errors.Is(err, errShowLink) {
 		return c.linkResult()
 	}
 	if err != nil {
 		c.refused = err
-		return c.failure(cmp.Or(c.whyCancelled(), err))
+		return cmp.Or(c.connectResult(err), c.failure(cmp.Or(c.whyCancelled(), err)))
 	}
 	decided()
 	put(c.notices, notice{})
@@ -187,6 +190,7 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 		why := refusal.Of(cancelled)
 		result = c.failure(refusal.New(why.Reason, "%s What it had done by then may have taken effect.", why.Message))
 	case err != nil:
+		c.askToReconnect(err)
 		result = c.failure(err)
 	}
 	return withReceipt(result, issued.Lease, lease, c.Store.Now())

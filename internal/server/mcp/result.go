@@ -9,6 +9,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
@@ -31,10 +32,14 @@ func (c *call) failure(err error) *sdk.CallToolResult {
 	}
 	// The issuer's sentences are also for callers who name their own calls.
 	text := strings.NewReplacer("ask again with a new call_id", "make the call again if it is still wanted").Replace(why.Message)
-	return &sdk.CallToolResult{
+	result := &sdk.CallToolResult{
 		IsError: true, Content: []sdk.Content{&sdk.TextContent{Text: fmt.Sprintf("%s (%s)", text, why.Reason)}},
 		Meta: sdk.Meta{reasonKey: string(why.Reason)},
 	}
+	if why.ConnectURL != "" {
+		result.Meta[api.MCPConnectKey] = why.ConnectURL
+	}
+	return result
 }
 
 // withoutOwnMeta copies a runner's result, without what a server behind the issuer could pass off as the issuer's word.
@@ -43,6 +48,7 @@ func withoutOwnMeta(from *sdk.CallToolResult) *sdk.CallToolResult {
 	maps.Copy(result.Meta, from.Meta)
 	delete(result.Meta, sdk.MetaKeyServerInfo)
 	delete(result.Meta, reasonKey)
+	delete(result.Meta, api.MCPConnectKey)
 	return result
 }
 

@@ -28,6 +28,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/gateway/tool"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
+	"github.com/jitissuer/jit-issuer/internal/throttle"
 	"github.com/jitissuer/jit-issuer/issuer"
 )
 
@@ -57,6 +58,8 @@ type Server struct {
 	names   atomic.Pointer[catalogue]
 	mail    *mailboxes
 	unread  unread
+	// connectSlots are for the calls that wait for their principal to connect an account.
+	connectSlots throttle.Slots
 
 	// life ends at Close, which then waits for the calls.
 	life  context.Context
@@ -66,7 +69,7 @@ type Server struct {
 
 // New returns a server, whose Serve is an httpapi.MCPHandler.
 func New(opts Options) *Server {
-	s := &Server{Options: opts, mail: newMailboxes(opts), unread: unread{bytes: map[string]int{}}}
+	s := &Server{Options: opts, mail: newMailboxes(opts), unread: unread{bytes: map[string]int{}}, connectSlots: throttle.NewSlots(maxConnecting)}
 	s.life, s.stop = context.WithCancel(context.Background())
 	version := "(devel)"
 	if info, ok := debug.ReadBuildInfo(); ok {

@@ -1,5 +1,6 @@
 // Package clienttest runs the real server with what the tests of every client need: token backends, a login whose
-// password needs escaping, a rule that needs approval, and a gateway that has dpop set.
+// password needs escaping, a rule that needs approval, a gateway that has dpop set, and one that acts with each person's
+// key. There people:bob has a key that works, people:carol one that has been revoked, and nobody else has any.
 package clienttest
 
 import (
@@ -19,6 +20,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/server"
+	"github.com/jitissuer/jit-issuer/internal/test/accounttest"
 	"github.com/jitissuer/jit-issuer/internal/test/docstest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
@@ -31,7 +33,8 @@ const (
   - {name: mail, type: token, audience: https://mail.example.com, introspection_secret_file: mail-secret}
   - {name: db, type: token, audience: https://db.example.com}
   - {name: wiki, type: token, audience: https://wiki.example.com}
-  - {name: api, type: gateway, upstream: %s, secret_file: api-secret}
+  - {name: api, type: gateway, upstream: %[1]s, secret_file: api-secret}
+  - {name: tracker, type: gateway, upstream: %[1]s, account: {api_key: true}}
 actions:
   - {name: thread.read, backend: mail, args: [{name: thread, type: string}]}
   - {name: thread.forward, backend: mail, args: [{name: thread, type: string}]}
@@ -41,6 +44,7 @@ actions:
   - {name: api.read, backend: api, grant: {method: GET, path: /v1, free: [path, query.to], dpop: true}}
   - {name: api.write, backend: api, grant: {method: POST, path: /v1, free: [path, query.to, body], dpop: true}}
   - {name: api.browse, backend: api, grant: {method: GET, path: /v1, free: [path, query.to]}}
+  - {name: tracker.read, backend: tracker, grant: {method: GET, path: /v1/models/small}}
 `
 	policy = `permit (principal in Group::"people:support", action, resource) unless { action == Action::"thread.forward" };
 permit (principal == Principal::"corp:alice", action, resource) unless { action == Action::"thread.forward" };
@@ -82,6 +86,8 @@ func Start(t testing.TB, pages ...string) Site {
 			},
 		},
 	})}
+	accounttest.ConnectKey(t, site.Server.Accounts(), "people:bob", "tracker", apiSecret)
+	accounttest.ConnectKey(t, site.Server.Accounts(), "people:carol", "tracker", "a-key-that-was-revoked")
 	stranger := httptest.NewTLSServer(http.NotFoundHandler())
 	t.Cleanup(stranger.Close)
 	site.Write(t, "stranger.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: stranger.Certificate().Raw})))

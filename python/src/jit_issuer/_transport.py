@@ -200,6 +200,7 @@ class Transport:
             reply["reason"],
             reply.get("rules", ()),
             int(wait) if wait.isdecimal() else None,
+            reply.get("connect_url"),
         )
         refused._approval_id, refused._consent = reply.get("approval_id", ""), reply.get("consent", False)
         return refused

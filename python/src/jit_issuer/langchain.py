@@ -77,6 +77,9 @@ class IssuerMiddleware(AgentMiddleware[Any, Any]):
         if call.refusal is not None and failed:
             asked = request.tool_call
             result = ToolMessage(sentence(call.refusal), name=asked["name"], tool_call_id=asked["id"], status="error")
+            if isinstance(call.refusal, Refused) and call.refusal.connect_url:
+                # An artifact is for the front end, which then need not trust the model to repeat the link.
+                result.artifact = {"connect_url": call.refusal.connect_url}
         if call.leases:
             finished[key] = cast(_Result, result)
         return cast(_Result, result)
