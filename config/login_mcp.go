@@ -2,7 +2,7 @@ package config
 
 import (
 	"cmp"
-	"fmt"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -96,8 +96,8 @@ func (c *Config) checkLoginMCP() error {
 	if slices.Contains(provider.ForeignAudiences, m.Audience) {
 		return setting.Errorf("login.mcp.audience", "%q is also the audience of a provider, or the client id of the login or the console; give /mcp one of its own", m.Audience)
 	}
-	if err := provider.Validate(); err != nil {
-		return fmt.Errorf("login.mcp.%w", err)
+	if problem, isUnfit := errors.AsType[*setting.Error](provider.Validate()); isUnfit {
+		return setting.Errorf("login.mcp."+problem.Key, "%s", problem.Message)
 	}
 	if _, err := m.Limits().Canonical(c.Catalogue); err != nil {
 		return setting.Errorf("login.mcp.scope", "%v", err)

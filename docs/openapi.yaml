@@ -302,7 +302,7 @@ paths:
     post:
       operationId: mcp
       summary: Send one message of the Model Context Protocol. The tools are the actions that a turn token could be allowed.
-      description: reference/mcp.md describes the tools and their results. GET and DELETE are answered with 405.
+      description: reference/mcp.md describes the tools and their results. With login.mcp, the token may also be an access token of the login provider, as Bearer. GET and DELETE are answered with 405.
       security: [token: []]
       parameters:
         - $ref: "#/components/parameters/proof"
@@ -647,6 +647,22 @@ paths:
       summary: The same document, where OpenID clients look for it.
       responses: {"200": {$ref: "#/components/responses/Metadata"}}
 
+  /.well-known/oauth-protected-resource/mcp:
+    get:
+      operationId: resourceMetadata
+      summary: Say where an MCP client gets a token (RFC 9728), if the config has login.mcp.
+      responses:
+        "200": {$ref: "#/components/responses/ResourceMetadata"}
+        "404": {$ref: "#/components/responses/Refused"}
+
+  /.well-known/oauth-protected-resource:
+    get:
+      operationId: rootResourceMetadata
+      summary: The same document, where some MCP clients look for it.
+      responses:
+        "200": {$ref: "#/components/responses/ResourceMetadata"}
+        "404": {$ref: "#/components/responses/Refused"}
+
   /.well-known/aauth-resource.json:
     get:
       operationId: aauthMetadata
@@ -763,6 +779,19 @@ components:
     Refused:
       description: A refusal.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    ResourceMetadata:
+      description: The MCP server as an OAuth protected resource.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [resource, authorization_servers, bearer_methods_supported]
+            properties:
+              resource: {type: string}
+              authorization_servers: {$ref: "#/components/schemas/Names"}
+              bearer_methods_supported: {$ref: "#/components/schemas/Names"}
+              scopes_supported: {$ref: "#/components/schemas/Names"}
     Unauthorized:
       description: The token, proof or secret is not accepted.
       headers: {WWW-Authenticate: {required: true, schema: {type: string}}}

@@ -10,11 +10,12 @@ const page = (ctx, body) => { ctx.body = `<!doctype html><title>Provider</title>
 const deviceForm = (ctx, form) => page(ctx, `${form}<button id="confirm" form="${/id="([^"]+)"/.exec(form)[1]}">Go on</button>`);
 
 const provider = new Provider(settings.issuer, {
-  clients: settings.clients,
+  clients: settings.clients ?? [],
   jwks: { keys: [key] },
   cookies: { keys: ["for tests"] },
   pkce: { required: () => true },
   claims: { openid: ["sub"], groups: ["groups"] },
+  scopes: ["openid", "offline_access", "use"],
   conformIdTokenClaims: false,
   // Each refresh spends its token, and using a spent one ends the whole grant.
   rotateRefreshToken: true,
