@@ -25,7 +25,7 @@ const (
 // unconnectedUser has a running issuer whose backend needs their key. Their link is wider than a terminal.
 func unconnectedUser(t *testing.T) (_ *user, link string, connect func()) {
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprint(w, "has the key: ", r.Header.Get("Authorization") == "Bearer the-key-of-alice")
+		fmt.Fprint(w, "has the key: ", r.Header.Get("Authorization") == "Bearer the-key-of-alice") //nolint:gosec // No browser reads it.
 	}))
 	t.Cleanup(upstream.Close)
 	const backend = "the-tracker-of-the-company-with-a-long-name"
