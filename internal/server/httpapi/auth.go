@@ -66,14 +66,10 @@ func (a *API) proof(r *http.Request, accessToken string) (binding.Proof, error) 
 
 // identify verifies a provider's token; what is its name in error messages.
 func (a *API) identify(r *http.Request, role tokens.Role, what, raw string) (binding.Identity, error) {
-	return a.identifyAt(a.Providers, r, role, what, raw)
-}
-
-func (a *API) identifyAt(providers *tokens.Providers, r *http.Request, role tokens.Role, what, raw string) (binding.Identity, error) {
 	if raw == "" {
 		return binding.Identity{}, refusal.New(refusal.InvalidRequest, "%s is missing; send a JWT from a provider for: %s.", what, role)
 	}
-	identity, err := providers.Verify(r.Context(), role, raw, PeerAddr(r, a.Config().TrustedProxies))
+	identity, err := a.Providers.Verify(r.Context(), role, raw, PeerAddr(r, a.Config().TrustedProxies))
 	switch {
 	case errors.Is(err, tokens.ErrUnavailable):
 		return identity, refusal.New(refusal.ProviderUnavailable, "%s cannot be checked now: %v.", what, err).Retry(5 * time.Second)

@@ -1,8 +1,10 @@
 package httpapi
 
 import (
+	"errors"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/go-chi/chi/v5"
 
@@ -51,9 +53,12 @@ func (a *API) serveSignedIn(w http.ResponseWriter, r *http.Request, body []byte,
 	if scheme != "bearer" || raw == "" {
 		return refusal.New(refusal.InvalidToken, "Sign in, and send the provider's access token as Authorization: Bearer TOKEN; or send a turn token.")
 	}
-	principal, err := a.identifyAt(a.MCPProvider, r, tokens.Principal, "The access token", raw)
-	if err != nil {
-		return err
+	principal, err := a.MCPProvider.Verify(r.Context(), tokens.Principal, raw, PeerAddr(r, a.Config().TrustedProxies))
+	switch {
+	case errors.Is(err, tokens.ErrUnavailable):
+		return refusal.New(refusal.ProviderUnavailable, "The access token cannot be checked now: %v.", err).Retry(5 * time.Second)
+	case err != nil:
+		return refusal.New(refusal.InvalidToken, "The access token is not valid: %v.", err)
 	}
 	// The name is the operator's and not the token's client's, which could shed a block by registering again.
 	agent := policy.OwnAgent(principal.Name, a.Config().Login.MCP.Agent)
