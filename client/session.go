@@ -37,7 +37,7 @@ type SessionOptions struct {
 	// PrincipalToken and AgentToken are JWTs from the issuer's providers. A child
 	// session takes only the latter.
 	PrincipalToken, AgentToken secret.Value
-	// AgentName takes the place of AgentToken for a person's own agent, if the principal is of the issuer's login provider.
+	// AgentName takes the place of AgentToken for a person's own agent, if PrincipalToken was issued to the issuer's login.client_id.
 	AgentName string
 	Task      string
 	// Scope is the most that the session may ever ask.

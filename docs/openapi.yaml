@@ -25,7 +25,7 @@ paths:
               properties:
                 principal_token: {type: string, description: A principal provider's JWT. A child session takes none.}
                 agent_token: {type: string, description: An agent provider's JWT.}
-                agent_name: {type: string, description: "In place of agent_token, the name of a person's own agent. The principal must be of the login provider."}
+                agent_name: {type: string, description: "In place of agent_token, the name of a person's own agent. The principal_token must have been issued to login.client_id."}
                 task: {type: string, minLength: 1, maxLength: 1024}
                 scope: {$ref: "#/components/schemas/Limits"}
                 ttl: {$ref: "#/components/schemas/Duration"}
@@ -273,6 +273,60 @@ paths:
         "403": {$ref: "#/components/responses/Refused"}
         "404": {$ref: "#/components/responses/Refused"}
         "409": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/login:
+    get:
+      operationId: describeLogin
+      summary: Ask how people sign in.
+      responses:
+        "200":
+          description: The client for principals and, if they can sign in, the one for admins.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [url, principal]
+                properties:
+                  url: {type: string, description: The issuer's own.}
+                  principal: {$ref: "#/components/schemas/LoginClient"}
+                  admin: {$ref: "#/components/schemas/LoginClient"}
+        "404": {$ref: "#/components/responses/Refused"}
+
+  /v1/login/harness:
+    get:
+      operationId: describeHarness
+      summary: Read what a run would otherwise take from a config file.
+      security: [login: []]
+      responses:
+        "200":
+          description: The caller's name, the tool map and the actions.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [principal, idle_timeout, actions]
+                properties:
+                  principal: {type: string}
+                  idle_timeout: {$ref: "#/components/schemas/Duration"}
+                  tool_map: {type: string, description: "A tool map in YAML, without agents."}
+                  actions:
+                    type: object
+                    additionalProperties:
+                      type: object
+                      additionalProperties: false
+                      required: [backend]
+                      properties:
+                        backend: {type: string}
+                        args: {type: array, items: {type: string}}
+                        server_tool: {type: boolean, description: It stands for a tool of an MCP server behind the issuer.}
+                        git_origin: {type: string, description: Where git uses its credential.}
+                        git_forge: {type: string, description: The forge that git reaches through its gateway.}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
 
@@ -560,6 +614,21 @@ paths:
         "413": {$ref: "#/components/responses/Refused"}
         "503": {$ref: "#/components/responses/Later"}
 
+  /v1/admin/me:
+    get:
+      operationId: describeAdmin
+      summary: Ask which admin or approver a token proves.
+      security: [admin: []]
+      responses:
+        "200":
+          description: The caller's name.
+          content:
+            application/json:
+              schema: {type: object, additionalProperties: false, required: [name], properties: {name: {type: string}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
   /v1/admin/blocks:
     get:
       operationId: listBlocks
@@ -729,6 +798,7 @@ components:
       name: Authorization
       description: DPoP TOKEN for a session or turn token, or Bearer TOKEN if it is bound to no key.
     admin: {type: http, scheme: bearer, description: An admin provider's JWT.}
+    login: {type: http, scheme: bearer, description: A principal's JWT that was issued to login.client_id.}
     service: {type: http, scheme: basic, description: A token backend's name and its introspection secret.}
 
   parameters:
@@ -805,6 +875,18 @@ components:
               authorization_details_types_supported: {$ref: "#/components/schemas/Names"}
 
   schemas:
+    LoginClient:
+      type: object
+      additionalProperties: false
+      required: [provider, client_id, redirect_uris, prompt]
+      properties:
+        provider: {type: string, description: The provider's OpenID Connect issuer.}
+        client_id: {type: string}
+        published_secret: {type: string}
+        scopes: {type: array, items: {type: string}, description: What to ask for beside openid.}
+        resource: {type: string, description: "The audience of the access token that proves the person. Without it, the ID token does."}
+        redirect_uris: {type: array, items: {type: string}}
+        prompt: {type: string, enum: [consent, login, select_account]}
     Time: {type: string, format: date-time}
     Duration: {type: string, description: A number and a unit., example: 90s}
     Names: {type: array, items: {type: string}}

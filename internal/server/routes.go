@@ -26,9 +26,14 @@ func (s *Server) mountAPI(context.Context) (err error) {
 			services[name] = service
 		}
 	}
+	loginVerifiers, err := httpapi.NewLoginVerifiers(s.config.Load(), s.store.Now)
+	if err != nil {
+		return err
+	}
 	s.api = httpapi.Mount(s.router, httpapi.Options{
 		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Keys: s.keys, Providers: s.providers, AAuth: signed,
 		Services: services, Ready: s.ready, Connection: s.completeConnection, Log: s.log,
+		LoginVerifiers: loginVerifiers, Harness: s.describeToHarness,
 	})
 	return nil
 }

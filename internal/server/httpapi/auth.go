@@ -69,7 +69,7 @@ func (a *API) identify(r *http.Request, role tokens.Role, what, raw string) (bin
 	if raw == "" {
 		return binding.Identity{}, refusal.New(refusal.InvalidRequest, "%s is missing; send a JWT from a provider for: %s.", what, role)
 	}
-	identity, err := a.Providers.Verify(r.Context(), role, raw, PeerAddr(r, a.Config().TrustedProxies))
+	identity, err := a.verifierFor(role, raw).Verify(r.Context(), role, raw, PeerAddr(r, a.Config().TrustedProxies))
 	switch {
 	case errors.Is(err, tokens.ErrUnavailable):
 		return identity, refusal.New(refusal.ProviderUnavailable, "%s cannot be checked now: %v.", what, err).Retry(5 * time.Second)

@@ -11,6 +11,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/server/aauth"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -26,6 +27,9 @@ type Options struct {
 	Store     store.Store
 	Keys      *tokens.Keyring
 	Providers *tokens.Providers
+	// LoginVerifiers is from NewLoginVerifiers, and Harness returns what a run with a login is told.
+	LoginVerifiers map[tokens.Role]*tokens.Providers
+	Harness        func() (api.Harness, error)
 	// AAuth is nil unless the config has that section.
 	AAuth *aauth.Verifier
 	// Services are the token backends, by name.
@@ -66,6 +70,9 @@ func Mount(r chi.Router, opts Options) *API {
 	r.Delete("/v1/sessions/{id}/approvals/{approval_id}", a.handle(a.withdrawQuestion))
 	r.Get("/v1/actions", a.handle(a.listActions))
 
+	r.Get("/v1/login", a.handle(a.describeLogin))
+	r.Get("/v1/login/harness", a.handle(a.describeHarness))
+
 	r.Post(tokenPath, a.handle(a.exchange))
 	r.Post(revokePath, a.handle(a.release))
 	r.Post(introspectPath, a.handle(a.introspect))
@@ -76,7 +83,8 @@ func Mount(r chi.Router, opts Options) *API {
 	r.Get("/v1/admin/blocks", a.admin(a.listBlocks))
 	r.Delete("/v1/admin/blocks/{id}", a.admin(a.unblock))
 	r.Post("/v1/admin/revocations", a.admin(a.revoke))
-	// Approvers need not be admins, so these two check the caller's rights themselves.
+	// Approvers need not be admins, so these check the caller's rights themselves.
+	r.Get("/v1/admin/me", a.handle(a.describeAdmin))
 	r.Get("/v1/admin/approvals", a.handle(a.listApprovals))
 	r.Post("/v1/admin/approvals/{id}", a.handle(a.decideApproval))
 	a.mountAAuth(r)

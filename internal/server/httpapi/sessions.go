@@ -40,7 +40,7 @@ func (a *API) openSession(w http.ResponseWriter, r *http.Request) error {
 	case !body.AgentToken.IsZero():
 		err = refusal.New(refusal.InvalidRequest, "Send agent_token or agent_name, but not both.")
 	default:
-		req.Agent, err = a.ownAgent(req.Principal, body.AgentName)
+		req.Agent, err = a.ownAgent(req.Principal, body.PrincipalToken.Reveal(), body.AgentName)
 	}
 	if err != nil {
 		return err
