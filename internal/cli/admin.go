@@ -10,6 +10,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/cli/adminclient"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/secret"
 )
 
 func newAdmin() *cobra.Command {
@@ -23,7 +24,7 @@ func newAdmin() *cobra.Command {
 On the issuer's host, these commands sign in with the issuer's own keys and call
 its listen address, so they work while the identity provider or a proxy is down.
 On a laptop they also work between runs: they then serve the issuer themselves.
-From elsewhere, give --url and --token-file.`
+From elsewhere, sign in with issuer login --admin, or give --url and --token-file.`
 	cmd.Example = `  issuer admin leases --state active
   issuer admin sessions --url https://issuer.example.com --token-file admin.jwt`
 	addConfigFlag(cmd)
@@ -31,6 +32,7 @@ From elsewhere, give --url and --token-file.`
 	flags.String("url", "", "the issuer's address, when this is not its host")
 	flags.String("token-file", "", "a file with a JWT from an admin provider, for --url")
 	flags.String("ca-file", "", "the certificates to trust for --url, instead of the system's")
+	addLoginFlag(cmd)
 	flags.Bool("json", false, "print JSON")
 	return cmd
 }
@@ -45,11 +47,17 @@ func checkNames(cmd *cobra.Command) error {
 	return nil
 }
 
-// adminClient returns a client for the issuer at --url, or else for the one that the config describes on this host.
+// adminClient returns a client for the issuer at --url, for the one that the config describes on this host, or else for
+// the one that the person has signed in to as an admin.
 func adminClient(cmd *cobra.Command) (*adminclient.Client, error) {
 	text := func(flag string) string { return cmd.Flag(flag).Value.String() }
 	url, tokenFile, caFile := text("url"), text("token-file"), text("ca-file")
+	signedIn, err := adminsLogin(cmd, url)
 	switch {
+	case err != nil:
+		return nil, err
+	case signedIn != nil:
+		return adminclient.SignedIn(signedIn.URL, setting.File(caFile), func() (secret.Value, error) { return signedIn.Token(cmd.Context()) })
 	case url != "" && tokenFile != "":
 		return adminclient.Remote(url, setting.File(tokenFile), setting.File(caFile))
 	case url != "" || tokenFile != "" || caFile != "":

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jitissuer/jit-issuer/internal/harness/localid"
+	"github.com/jitissuer/jit-issuer/internal/harness/login"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/server/console"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -30,7 +31,7 @@ provider.`,
 }
 
 func printConsoleLink(cmd *cobra.Command, _ []string) error {
-	if cmd.Flag("url").Changed || cmd.Flag("token-file").Changed {
+	if cmd.Flag("url").Changed || cmd.Flag("token-file").Changed || wantsLogin(cmd) || !hasConfig(cmd) && login.UsersStore().Has(tokens.Admin) {
 		return errors.New("a link is made on the issuer's host, without --url and --token-file; from elsewhere, open /console and sign in there")
 	}
 	cfg, err := loadConfig(cmd)

@@ -70,6 +70,7 @@ func newRoot(version string, all drivers) *cobra.Command {
 	root.SetFlagErrorFunc(pointToHelp)
 	root.AddCommand(
 		newDemo(), newInit(all), newCheck(), newSetup(all), newServe(), newToken(), newAdmin(), newVersion(),
+		newLogin(), newLogout(),
 		newExec(), newRun(), newMCP(), newHook(), newActions(), newProfile(), newHelper(), newPolicy(), newSchema(), newImport(), newReview(),
 	)
 	// These work on the store and the key files, and need no running server.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
+	"github.com/jitissuer/jit-issuer/internal/harness/login"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/setting/yamlfile"
 )
@@ -113,6 +114,10 @@ func loadConfig(cmd *cobra.Command) (*config.Config, error) {
 	}
 	if !v.IsSet("config") && path == scaffold.ConfigName && rivalsUserConfig(".") {
 		return nil, twoConfigsError("--config or ISSUER_CONFIG")
+	}
+	if !v.IsSet("config") && path == scaffold.ConfigName && login.UsersStore().AgentMayHaveWritten(".") {
+		return nil, fmt.Errorf("an agent has worked in this folder with your login, and may have written ./%s; "+
+			"remove it, or name it with --config, or use your login with --login", path)
 	}
 	return config.Load(path, config.Options{Drivers: driversOf(cmd), Overrides: overrides})
 }

@@ -22,6 +22,7 @@ func newExec() *cobra.Command {
 		Long: `Run one command, confined, with a credential that dies when it exits.
 
 It asks through the broker of issuer run, or with ISSUER_URL, ISSUER_TURN_TOKEN_FILE and ISSUER_KEY_FILE.
+Otherwise, after issuer login, it opens a session for this one command.
 The exit status is the command's; or, if that did not start: 120 unavailable, 121 denied,
 122 the turn has ended, 123 cannot confine, 125 bad usage, 126 cannot run, 127 not found.`,
 		Example: `  issuer exec --action orders.read -- psql -c 'SELECT count(*) FROM orders'
@@ -65,8 +66,13 @@ The exit status is the command's; or, if that did not start: 120 unavailable, 12
 		for i, call := range actions.calls {
 			opts.Requests = append(opts.Requests, harness.LeaseRequest{Call: call, FD: fds[i]})
 		}
+		if !harness.IsOfferedTurn() {
+			if opts.Login, err = principalsLogin(cmd, hasConfig(cmd), os.Getenv(harness.URLVar)); err != nil {
+				return harnessExit(err)
+			}
+		}
 		// Inside `issuer run` there is no need to load the config: the run has hidden its files, or listed them for us.
-		if (os.Getenv(harness.BrokerVar) == "" || cmd.Flag("config").Changed) && !opts.Confine.Off {
+		if (os.Getenv(harness.BrokerVar) == "" || cmd.Flag("config").Changed) && !opts.Confine.Off && opts.Login == nil {
 			if opts.Config, err = configIfAny(cmd); err != nil {
 				return harnessExit(fmt.Errorf("the config file says which files to hide: %w", err))
 			}

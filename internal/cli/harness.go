@@ -36,6 +36,7 @@ func addWrapperFlags(cmd *cobra.Command, s *harness.ConfineOptions, allowPlainHT
 		return nil
 	}
 	addConfigFlag(cmd)
+	addLoginFlag(cmd)
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.StringArrayVar(&s.Read, "read", nil, "let the command read and run what is at this `path`")
@@ -55,11 +56,17 @@ func addWrapperFlags(cmd *cobra.Command, s *harness.ConfineOptions, allowPlainHT
 
 // configIfAny loads the config. It returns nil if no config file was named and the working folder has none.
 func configIfAny(cmd *cobra.Command) (*config.Config, error) {
-	flag := cmd.Flag("config")
-	if _, err := os.Stat(flag.Value.String()); errors.Is(err, fs.ErrNotExist) && !flag.Changed && os.Getenv("ISSUER_CONFIG") == "" {
+	if !hasConfig(cmd) {
 		return nil, nil
 	}
 	return loadConfig(cmd)
+}
+
+// hasConfig reports whether a config file was named, or is where the command looks for one.
+func hasConfig(cmd *cobra.Command) bool {
+	flag := cmd.Flag("config")
+	_, err := os.Stat(flag.Value.String())
+	return !errors.Is(err, fs.ErrNotExist) || flag.Changed || os.Getenv("ISSUER_CONFIG") != ""
 }
 
 // callFlags collects calls from flags whose order matters. Each --action (or --scope) starts a call, and the flags

@@ -13,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
 	"github.com/jitissuer/jit-issuer/internal/harness"
+	"github.com/jitissuer/jit-issuer/internal/harness/login"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
 )
 
@@ -24,8 +25,8 @@ func newMCP() *cobra.Command {
 		Long: `Serve MCP on standard input and output. Each tool call is one lease, and the client never sees a credential.
 
 It asks through the broker of issuer run, or with ISSUER_URL, ISSUER_TURN_TOKEN_FILE and ISSUER_KEY_FILE. Otherwise it
-opens a session of its own, with your own config or the one that --config names, and completes that when the client goes.
-It never uses an issuer.yaml that merely lies in the working folder.`,
+opens a session of its own, with the config that --config names, your own, or else your issuer login, and completes that
+when the client goes. It never uses an issuer.yaml that merely lies in the working folder.`,
 		Example: `  issuer mcp
   issuer mcp --config ~/work/issuer.yaml --scope orders.read`,
 		Args: cobra.NoArgs,
@@ -34,9 +35,10 @@ It never uses an issuer.yaml that merely lies in the working folder.`,
 	flags := cmd.Flags()
 	flags.StringP("config", "c", "", "the config `file`, by its full path; your own by default (ISSUER_CONFIG)")
 	flags.BoolVar(&opts.Session.AllowPlainHTTP, "allow-plain-http", false, "allow an issuer's http URL off loopback")
+	addLoginFlag(cmd)
 	finishFlags := addSessionFlags(cmd, &opts.Session)
 	flags.Lookup("scope").Usage = "offer this `action`; by default, all that the policy allows and the tool map does not ask about"
-	flags.Lookup("agent").Usage = "the local agent's `name`; mcp by default"
+	flags.Lookup("agent").Usage = "the `name` of your own or the local agent; mcp by default"
 	flags.Lookup("ask").Hidden = true // It is refused, with what to do instead.
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		finishFlags()
@@ -57,6 +59,9 @@ It never uses an issuer.yaml that merely lies in the working folder.`,
 		}
 		if named != "" && named != userConfig() {
 			opts.ConfigFlag = " --config " + harness.ShellQuote(named)
+		}
+		opts.FindLogin = func() (*login.Login, error) {
+			return principalsLogin(cmd, named != "" || exists(userConfig()), opts.Session.URL)
 		}
 		if err := flags.Set("config", cmp.Or(named, userConfig())); err != nil {
 			return err
@@ -101,5 +106,5 @@ func noOwnConfig() error {
 	if here, err := filepath.Abs(scaffold.ConfigName); err == nil && exists(here) {
 		return fmt.Errorf("%s, and an agent may have written the one in the working folder; if you trust that, add: --config %s", missing, here)
 	}
-	return fmt.Errorf("%s; name one with --config in the client's entry for this server, or make one with: issuer init --user", missing)
+	return fmt.Errorf("%s; name one with --config in the client's entry for this server, or make one with: issuer init --user; for a team's issuer: issuer login URL", missing)
 }

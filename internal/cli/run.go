@@ -26,7 +26,8 @@ func newRun() *cobra.Command {
 with issuer exec. The agent can reach the broker, so the scope and your answers to --ask are the boundary.
 Claude Code and Codex need no flags: see issuer profile.
 
-With a config file and no --url, the issuer runs inside this process unless one is running already.`,
+With a config file and no --url, the issuer runs inside this process unless one is running already.
+With no config file, it uses the issuer that you have signed in to with issuer login.`,
 		Example: `  issuer run -- claude
   issuer run --ask orders.write -- codex
   issuer run --scope orders.read -- sh -c 'issuer exec --action orders.read -- psql -c "TABLE orders"'`,
@@ -41,7 +42,10 @@ With a config file and no --url, the issuer runs inside this process unless one 
 		if os.Getenv(harness.BrokerVar) != "" {
 			return harnessExit(errors.New("this is already inside an `issuer run`; use `issuer exec` here"))
 		}
-		if opts.Config, err = configIfAny(cmd); err != nil {
+		if opts.Login, err = principalsLogin(cmd, hasConfig(cmd), opts.URL); err == nil && opts.Login == nil {
+			opts.Config, err = configIfAny(cmd)
+		}
+		if err != nil {
 			return harnessExit(err)
 		}
 		named := cmd.Flag("config")
@@ -88,7 +92,7 @@ func addSessionFlags(cmd *cobra.Command, opts *harness.RunOptions) (finish func(
 	flags.StringVar(&opts.Principal.Subject, "principal", "", "the local principal's `name`; your user name by default")
 	flags.StringArrayVar(&opts.Principal.Groups, "group", nil, "a `group` that the local principal is in")
 	flags.StringArrayVar(&opts.Principal.Claims, "claim", nil, "a claim of the local principal, as `name=value`; repeat it for a list")
-	flags.StringVar(&opts.Agent.Subject, "agent", "", "the local agent's `name`; the program's by default")
+	flags.StringVar(&opts.Agent.Subject, "agent", "", "the `name` of your own or the local agent; the program's by default")
 	cmd.MarkFlagsMutuallyExclusive("principal-token-file", "principal")
 	cmd.MarkFlagsMutuallyExclusive("principal-token-file", "group")
 	cmd.MarkFlagsMutuallyExclusive("principal-token-file", "claim")

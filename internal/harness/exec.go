@@ -20,6 +20,7 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
+	"github.com/jitissuer/jit-issuer/internal/harness/login"
 	"github.com/jitissuer/jit-issuer/internal/harness/signing"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/setting"
@@ -56,6 +57,8 @@ type ExecOptions struct {
 	// Config may be nil. The files that it names are hidden from the command.
 	Config         *config.Config
 	AllowPlainHTTP bool
+	// Login, if set, opens a session for this one command.
+	Login *login.Login
 }
 
 // acquireFunc gets a lease for a call, and returns it with a function that releases it.
@@ -67,10 +70,11 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 	if err := cmp.Or(opts.Confine.check(), checkDescriptors(opts.Requests)); err != nil {
 		return err
 	}
-	acquire, err := acquireFuncFromEnv(opts.AllowPlainHTTP)
+	acquire, complete, err := opts.acquireFunc(ctx)
 	if err != nil {
 		return err
 	}
+	defer complete()
 	var hiddenByRun []string
 	if err := json.Unmarshal([]byte(cmp.Or(os.Getenv(hiddenVar), "[]")), &hiddenByRun); err != nil {
 		return fmt.Errorf("%s is not as `issuer run` set it: %w", hiddenVar, err)
@@ -99,7 +103,7 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 	defer network.close()
 	// Prepare confinement before asking for a lease, so that a failure here spends no budget.
 	confined, err := opts.Confine.prepare(policy)
-	if err = cmp.Or(err, confined.checkServersCode(opts.Config)); err != nil {
+	if err = cmp.Or(err, confined.checkServersCode(opts.Config), noteWorkspaces(opts.Login, opts.Confine)); err != nil {
 		return err
 	}
 
@@ -178,6 +182,15 @@ func newClient(cfg client.Config) (*client.Client, error) {
 	return client.New(cfg)
 }
 
+// acquireFunc returns the way to get leases, and what to call once they have been released.
+func (o ExecOptions) acquireFunc(ctx context.Context) (_ acquireFunc, complete func(), _ error) {
+	if o.Login != nil {
+		return acquireFuncFromLogin(ctx, o.Login, o.Command)
+	}
+	acquire, err := acquireFuncFromEnv(o.AllowPlainHTTP)
+	return acquire, func() {}, err
+}
+
 // acquireFuncFromEnv returns the way to get leases that the environment offers: directly from the issuer if it names a
 // turn token, and otherwise from the broker of the enclosing run.
 func acquireFuncFromEnv(allowPlainHTTP bool) (acquireFunc, error) {
@@ -188,13 +201,17 @@ func acquireFuncFromEnv(allowPlainHTTP bool) (acquireFunc, error) {
 	if err != nil {
 		return nil, err
 	}
+	return acquireIn(turn), nil
+}
+
+func acquireIn(turn *client.Turn) acquireFunc {
 	return func(ctx context.Context, call broker.Call) (*client.Lease, broker.Release, error) {
 		lease, _, err := broker.Acquire(ctx, turn, call)
 		return lease, func() (string, error) {
 			err := lease.Release(ctx)
 			return lease.Caveat(), err
 		}, err
-	}, nil
+	}
 }
 
 // turnFromEnv returns the turn whose token and key a harness has put in files, and its client's settings.

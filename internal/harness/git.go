@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 )
@@ -131,11 +131,11 @@ func repoOf(address string) string {
 
 // toolOrigins returns the variables that tell the helpers of git and gh which origin their credentials are for. The
 // helpers can then refuse a request for another host without spending a lease on it.
-func toolOrigins(cfg *config.Config, tools toolmap.Map) environment {
+func toolOrigins(issuer api.Harness, tools toolmap.Map) environment {
 	env := environment{}
 	for _, tool := range []string{"git", "gh"} {
-		if action := cfg.Catalogue[tools[tool].Action]; action != nil {
-			env[originVar(tool)] = traitsOf(cfg, action.Backend).GitOrigin
+		if origin := issuer.Actions[tools[tool].Action].GitOrigin; origin != "" {
+			env[originVar(tool)] = origin
 		}
 	}
 	return env

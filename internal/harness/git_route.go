@@ -28,9 +28,7 @@ func (l *launch) gitForge() string {
 	entry := l.broker.Tools["git"]
 	forge := entry.Forge
 	for _, choice := range entry.Choices() {
-		if l.opts.URL == "" && l.opts.Config.Catalogue[choice.Action] != nil {
-			forge = cmp.Or(forge, traitsOf(l.opts.Config, l.opts.Config.Catalogue[choice.Action].Backend).GitForge)
-		}
+		forge = cmp.Or(forge, l.opts.issuer.Actions[choice.Action].GitForge)
 	}
 	return strings.TrimRight(forge, "/")
 }

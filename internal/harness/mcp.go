@@ -13,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/bridge"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
+	"github.com/jitissuer/jit-issuer/internal/harness/login"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
@@ -29,6 +30,8 @@ type MCPOptions struct {
 	// Session describes the session to open if neither a harness nor a run offers a turn. Its Config is not set, and
 	// its Reload returns nil if there is none.
 	Session RunOptions
+	// FindLogin returns the person's login if that is to be used for the session, and otherwise nil.
+	FindLogin func() (*login.Login, error)
 	// SessionFlags names the flags that were given for that session.
 	SessionFlags []string
 	// ConfigFlag is what `issuer admin` needs in order to find the same config.
@@ -54,7 +57,7 @@ func ServeMCP(ctx context.Context, opts MCPOptions) error {
 		// A session of its own could do more than the turn that was meant.
 		return fmt.Errorf("%s names no file; set it for a harness's turn, or unset it and %s for a session of its own", turnFileVar, keyFileVar)
 	default:
-		return serveOwnSession(ctx, opts.Session, serving)
+		return serveOwnSession(ctx, opts.Session, opts.FindLogin, serving)
 	}
 	for _, flag := range opts.SessionFlags {
 		notice("--%s has no effect, since the session is that of %s", flag, whose)

@@ -14,6 +14,7 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/bridge"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
+	"github.com/jitissuer/jit-issuer/internal/harness/login"
 )
 
 const (
@@ -28,11 +29,14 @@ const (
 // ownSession is the session of an `issuer mcp` that has no harness. Until it is open, each request tries to open it, so
 // the client is told what is wrong, and needs no restart once that is mended.
 type ownSession struct {
-	opts RunOptions
+	opts      RunOptions
+	findLogin func() (*login.Login, error)
 	// opened is closed once conn, broker and stop are set.
 	opened chan struct{}
 	// over is set once the issuer has said that the session has ended for good.
 	over atomic.Bool
+	// usesLogin says that the issuer is a team's, which the person cannot check.
+	usesLogin atomic.Bool
 
 	// mu is held while the session is opened.
 	mu sync.Mutex
@@ -46,13 +50,13 @@ type ownSession struct {
 var errServerEnding = errors.New("the MCP server is ending")
 
 // serveOwnSession serves in a session that it completes however the client goes.
-func serveOwnSession(ctx context.Context, opts RunOptions, serving bridge.Options) error {
+func serveOwnSession(ctx context.Context, opts RunOptions, findLogin func() (*login.Login, error), serving bridge.Options) error {
 	held, isKeeper := asKeeper(ctx)
 	if !isKeeper {
 		return startKeeper()
 	}
 	opts.Command, opts.Task = []string{mcpAgent}, cmp.Or(opts.Task, "serve an MCP client")
-	s := &ownSession{opts: opts, opened: make(chan struct{})}
+	s := &ownSession{opts: opts, findLogin: findLogin, opened: make(chan struct{})}
 	serving.Source = s
 	caught := catchSignals()
 	err := caught.interruptible(held, func(ctx context.Context) error {
@@ -92,7 +96,14 @@ func (s *ownSession) open(ctx context.Context) error {
 
 func (s *ownSession) tryOpen(ctx context.Context) (err error) {
 	opts := s.opts
-	if opts.Config, err = opts.Reload(); err != nil {
+	if opts.Login, err = s.findLogin(); err == nil && opts.Login == nil {
+		opts.Config, err = opts.Reload()
+	}
+	if err != nil {
+		return err
+	}
+	s.usesLogin.Store(opts.Login != nil)
+	if err := opts.learnOfIssuer(ctx); err != nil {
 		return err
 	}
 	file, err := opts.loadTools()
@@ -103,7 +114,7 @@ func (s *ownSession) tryOpen(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	open, err := opts.sessionOptions()
+	open, err := opts.sessionOptions(ctx)
 	if err != nil {
 		return err
 	}
@@ -123,7 +134,7 @@ func (s *ownSession) tryOpen(ctx context.Context) (err error) {
 		return err
 	}
 	for _, action := range unoffered {
-		notice("%s is not offered, since %s asks about it and there is no terminal; take that `ask` out, %s", action, opts.ToolsFile, askInPolicy)
+		notice("%s is not offered, since %s asks about it and there is no terminal; take that `ask` out, %s", action, opts.toolsName, askInPolicy)
 	}
 	s.conn, s.broker = conn, b
 	close(s.opened)
@@ -135,7 +146,7 @@ func (s *ownSession) withFix(err error) error {
 	switch {
 	case errors.Is(err, client.ErrUnreachable) && s.opts.URL != "":
 		return fmt.Errorf("%w; check --url or %s, and that the issuer is running", err, URLVar)
-	case errors.Is(err, client.ErrUnreachable):
+	case errors.Is(err, client.ErrUnreachable) && !s.usesLogin.Load():
 		return fmt.Errorf("%w; if that lasts, see what is wrong with: issuer check", err)
 	case client.Reason(err) == "session_ended":
 		s.over.Store(true)

@@ -46,14 +46,10 @@ func (l *launch) setUpNetwork() error {
 		}
 	}
 	// Git asks for a credential only once the server has asked for one, so its origin cannot wait for a lease.
-	if cfg := l.opts.Config; cfg != nil && l.opts.URL == "" {
-		for _, entry := range l.opts.Scope {
-			if action := cfg.Catalogue[entry.Action]; action != nil {
-				var d delivery
-				d.GitOrigin = traitsOf(cfg, action.Backend).GitOrigin
-				network.allowBackend(d)
-			}
-		}
+	for _, entry := range l.opts.Scope {
+		var d delivery
+		d.GitOrigin = l.opts.issuer.Actions[entry.Action].GitOrigin
+		network.allowBackend(d)
 	}
 	return nil
 }

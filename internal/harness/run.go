@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
+	"github.com/jitissuer/jit-issuer/internal/harness/login"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
 	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
 	"github.com/jitissuer/jit-issuer/internal/server"
@@ -46,6 +48,12 @@ type RunOptions struct {
 	Reload func() (*config.Config, error)
 	// Wait bounds how long an embedded issuer stays to finish revocations.
 	Wait time.Duration
+	// Login, if set, takes the place of Config, URL and Principal.
+	Login *login.Login
+
+	// issuer is what is known of the issuer's config, and toolsName is what messages call the tool map.
+	issuer    api.Harness
+	toolsName string
 }
 
 // launch is what the steps of a run build up before its agent starts.
@@ -77,9 +85,12 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err := opts.Confine.check(); err != nil {
 		return err
 	}
-	if opts.Config == nil && opts.URL == "" {
+	if opts.Config == nil && opts.URL == "" && opts.Login == nil {
 		return errors.New("there is no issuer to use; " +
-			"name a config file with --config or a running issuer with --url, or start with: issuer init")
+			"name a config file with --config or a running issuer with --url, or start with: issuer init; for a team's issuer: issuer login URL")
+	}
+	if err := opts.learnOfIssuer(ctx); err != nil {
+		return err
 	}
 	b := opts.newBroker()
 	toolsNamed := opts.ToolsFile != "" || !opts.ConfigFoundHere
@@ -100,7 +111,7 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	open, err := opts.sessionOptions()
+	open, err := opts.sessionOptions(ctx)
 	if err != nil {
 		return err
 	}
@@ -122,7 +133,7 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(opts.checkPATH(confined), confined.checkServersCode(opts.Config)); err != nil {
+	if err := cmp.Or(opts.checkPATH(confined), confined.checkServersCode(opts.Config), noteWorkspaces(opts.Login, opts.Confine)); err != nil {
 		return err
 	}
 	conn, err := connect(ctx, opts, b.OnApproval)

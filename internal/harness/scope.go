@@ -15,7 +15,6 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
-	"github.com/jitissuer/jit-issuer/internal/server"
 )
 
 // maxScopeEntries is the issuer's limit.
@@ -30,21 +29,37 @@ type ScopeEntry struct {
 }
 
 // loadTools reads the tool map, if there is one.
-func (o *RunOptions) loadTools() (toolmap.File, error) {
+func (o *RunOptions) loadTools() (file toolmap.File, err error) {
 	optional := o.ToolsFile == ""
 	if optional && o.Config != nil {
 		o.ToolsFile = filepath.Join(filepath.Dir(o.Config.Path), toolmap.FileName)
 	}
-	if _, err := os.Stat(o.ToolsFile); optional && errors.Is(err, fs.ErrNotExist) {
-		return toolmap.File{}, nil
+	o.toolsName = o.ToolsFile
+	if _, missing := os.Stat(o.ToolsFile); !optional || !errors.Is(missing, fs.ErrNotExist) {
+		if file, err = toolmap.Read(o.ToolsFile); err != nil {
+			return file, err
+		}
 	}
-	return toolmap.Read(o.ToolsFile)
+	err = o.addIssuersTools(&file)
+	return file, err
 }
+
+// serverTools returns the actions that stand for tools of the MCP servers behind the issuer.
+func (o *RunOptions) serverTools() []string {
+	return slices.DeleteFunc(o.allActions(), func(name string) bool { return !o.issuer.Actions[name].ServerTool })
+}
+
+func (o *RunOptions) allActions() []string { return slices.Sorted(maps.Keys(o.issuer.Actions)) }
 
 // completeScope adds the tool map's actions, and those for MCP servers' tools, to a scope that has only actions to ask
 // about. An action that the map asks about always asks, since the agent can use any tool's entry.
 func (o *RunOptions) completeScope(tools toolmap.Map) error {
-	return o.completeScopeWith(tools, server.ServerTools(o.Config))
+	others := o.serverTools()
+	if o.Login != nil && len(o.Scope)+len(tools)+len(others) == 0 {
+		notice("the issuer has no tool map, so the agent may ask for all that the policy allows; narrow that with --scope")
+		others = o.allActions()
+	}
+	return o.completeScopeWith(tools, others)
 }
 
 // completeScopeWithoutAsking is completeScope for a session with nobody to ask. By default that may do whatever the
@@ -58,12 +73,8 @@ func (o *RunOptions) completeScopeWithoutAsking(tools toolmap.Map) (left []strin
 	if !given && !narrows {
 		return nil, nil
 	}
-	var all []string
-	if o.Config != nil {
-		all = slices.Sorted(maps.Keys(o.Config.Catalogue))
-	}
 	o.Scope = slices.Clone(o.Scope)
-	if err := o.completeScopeWith(tools, all); err != nil {
+	if err := o.completeScopeWith(tools, o.allActions()); err != nil {
 		return nil, err
 	}
 	for _, entry := range o.Scope {
@@ -73,7 +84,7 @@ func (o *RunOptions) completeScopeWithoutAsking(tools toolmap.Map) (left []strin
 	}
 	o.Scope = slices.DeleteFunc(o.Scope, func(e ScopeEntry) bool { return e.Ask })
 	if len(o.Scope) == 0 || given && left != nil {
-		return nil, fmt.Errorf("%s asks about %s, and an MCP server has no terminal; take that `ask` out, %s", o.ToolsFile, left[0], askInPolicy)
+		return nil, fmt.Errorf("%s asks about %s, and an MCP server has no terminal; take that `ask` out, %s", o.toolsName, left[0], askInPolicy)
 	}
 	return left, nil
 }
@@ -145,21 +156,18 @@ func withMapped(asked, mapped []ScopeEntry) (scope []ScopeEntry, err error) {
 // fitTools gives a tool whose actions are all outside the scope the one action of the scope that has the same backend
 // and takes the same arguments, if there is just one. So --scope db.read serves a map that names db.write.
 func (o *RunOptions) fitTools(tools toolmap.Map) {
-	if o.Config == nil {
-		return
-	}
 	inScope := func(c toolmap.Choice) bool {
 		return slices.ContainsFunc(o.Scope, func(e ScopeEntry) bool { return e.Action == c.Action })
 	}
 	for tool, entry := range tools {
-		mapped := o.Config.Catalogue[entry.Action]
-		if mapped == nil || slices.ContainsFunc(entry.Choices(), inScope) {
+		mapped, known := o.issuer.Actions[entry.Action]
+		if !known || slices.ContainsFunc(entry.Choices(), inScope) {
 			continue
 		}
 		fitting := map[string]bool{}
 		for _, e := range o.Scope {
-			if action := o.Config.Catalogue[e.Action]; action != nil && action.Backend == mapped.Backend && len(action.Args) == len(mapped.Args) &&
-				!slices.ContainsFunc(slices.Collect(maps.Keys(entry.Args)), func(name string) bool { return action.Arg(name) == nil }) {
+			if action, known := o.issuer.Actions[e.Action]; known && action.Backend == mapped.Backend && len(action.Args) == len(mapped.Args) &&
+				!slices.ContainsFunc(slices.Collect(maps.Keys(entry.Args)), func(name string) bool { return !slices.Contains(action.Args, name) }) {
 				fitting[e.Action] = true
 			}
 		}

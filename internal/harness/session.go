@@ -8,11 +8,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/localid"
-	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/secret"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -28,9 +28,9 @@ type Identity struct {
 }
 
 func (o *RunOptions) newBroker() *broker.Broker {
-	b := &broker.Broker{KeepAlive: keepAliveEvery, AWSKeys: awsKeys, OmitCommands: o.OmitCommands, ServerTools: server.ServerTools(o.Config)}
-	if o.Config != nil {
-		b.KeepAlive = min(b.KeepAlive, o.Config.Sessions.IdleTimeout/3)
+	b := &broker.Broker{KeepAlive: keepAliveEvery, AWSKeys: awsKeys, OmitCommands: o.OmitCommands, ServerTools: o.serverTools()}
+	if o.issuer.IdleTimeout > 0 {
+		b.KeepAlive = min(b.KeepAlive, time.Duration(o.issuer.IdleTimeout)/3)
 	}
 	return b
 }
@@ -58,7 +58,7 @@ func (o *RunOptions) renewSession(ctx context.Context, c *client.Client, ended *
 	if err != nil || status.EndReason != "idle_timeout" || left <= 0 {
 		return nil, nil //nolint:nilerr // The caller has the issuer's word on the end.
 	}
-	open, err := o.sessionOptions()
+	open, err := o.sessionOptions(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -80,14 +80,25 @@ func (o *RunOptions) renewSession(ctx context.Context, c *client.Client, ended *
 }
 
 // sessionOptions returns the task and both identity tokens. The task and the agent are named after the program by
-// default, and the principal after the current user.
-func (o *RunOptions) sessionOptions() (open client.SessionOptions, err error) {
+// default, and the principal after the current user. With a login, the agent needs only its name.
+func (o *RunOptions) sessionOptions(ctx context.Context) (open client.SessionOptions, err error) {
 	program := filepath.Base(o.Command[0])
 	o.Principal.Subject = cmp.Or(o.Principal.Subject, localid.User())
 	o.Agent.Subject = cmp.Or(o.Agent.Subject, program)
 	open = client.SessionOptions{Task: cmp.Or(o.Task, "run "+program), TTL: o.TTL}
-	open.PrincipalToken, err = o.Principal.token(o.Config, tokens.Principal)
-	if err == nil {
+	if o.Login != nil {
+		open.PrincipalToken, err = o.Login.Token(ctx)
+	} else {
+		open.PrincipalToken, err = o.Principal.token(o.Config, tokens.Principal)
+	}
+	switch {
+	case err != nil:
+	case o.Login != nil && o.Agent.TokenFile == "":
+		open.AgentName = o.Agent.Subject
+		if err = binding.CheckName(open.AgentName); err != nil {
+			err = fmt.Errorf("name the agent with --agent, since %w", err)
+		}
+	default:
 		open.AgentToken, err = o.Agent.token(o.Config, tokens.Agent)
 	}
 	return open, err
@@ -98,7 +109,7 @@ func (i Identity) token(cfg *config.Config, role tokens.Role) (secret.Value, err
 		return setting.File(i.TokenFile).Secret()
 	}
 	if cfg == nil {
-		return secret.Value{}, fmt.Errorf("without a config file there are no local identities; give --%s-token-file", role)
+		return secret.Value{}, fmt.Errorf("without a config file there are no local identities; give --%s-token-file, or use issuer login", role)
 	}
 	token, err := localid.Token(cfg, role, "", i.Subject, i.Groups, i.Claims)
 	if err != nil {

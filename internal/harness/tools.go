@@ -75,9 +75,7 @@ func (l *launch) setUpTools() error {
 			write(in(shimDir, tool), "#!/bin/sh\nexec "+helper+"shim "+tool+" \"$@\"\n")
 		}
 	}
-	if l.opts.URL == "" {
-		maps.Copy(l.env, toolOrigins(l.opts.Config, l.broker.Tools))
-	}
+	maps.Copy(l.env, toolOrigins(l.opts.issuer, l.broker.Tools))
 	return cmp.Or(err, l.routeGit(helper))
 }
 

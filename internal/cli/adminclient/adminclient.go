@@ -65,6 +65,15 @@ func Remote(address string, tokenFile, caFile setting.File) (*Client, error) {
 	}), nil
 }
 
+// SignedIn returns a client that asks token for an admin's JWT before each request.
+func SignedIn(address string, caFile setting.File, token func() (secret.Value, error)) (*Client, error) {
+	transport, err := setting.NewTransport(caFile)
+	if err != nil {
+		return nil, err
+	}
+	return newClient(address, transport, token), nil
+}
+
 func newClient(address string, transport *http.Transport, token func() (secret.Value, error)) *Client {
 	return &Client{url: strings.TrimSuffix(address, "/"), token: token, http: &http.Client{
 		Transport: transport, Timeout: requestTimeout,

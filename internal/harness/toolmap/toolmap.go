@@ -14,6 +14,7 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
 	"github.com/jitissuer/jit-issuer/internal/lazy"
+	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/setting/yamlfile"
 )
 
@@ -65,7 +66,19 @@ type File struct {
 
 // Read reads the file at path. Its error has a line for each fault.
 func Read(path string) (file File, err error) {
-	root, err := yamlfile.Read(path)
+	text, err := setting.File(path).Read()
+	if err != nil {
+		return file, err
+	}
+	return Parse(path, text)
+}
+
+// IsForge reports whether text is the address of a forge, such as https://github.com.
+func IsForge(text string) bool { return forgePattern().MatchString(text) }
+
+// Parse is Read for the text of a file. Its errors call that name.
+func Parse(name string, text []byte) (file File, err error) {
+	root, err := yamlfile.Parse(name, text)
 	if err != nil {
 		return file, err
 	}
@@ -81,7 +94,7 @@ func Read(path string) (file File, err error) {
 		if entry.Lease != "" && entry.Lease != leasePerCommand && entry.Lease != "turn" {
 			at.At("lease").Errorf("write command or turn")
 		}
-		if entry.Forge != "" && (tool != "git" || !forgePattern().MatchString(entry.Forge)) {
+		if entry.Forge != "" && (tool != "git" || !IsForge(entry.Forge)) {
 			at.At("forge").Errorf("is only for git, and is an address such as https://github.com")
 		}
 		entry.check(tool, at)
