@@ -25,7 +25,7 @@ func NewLoginVerifiers(cfg *config.Config, now func() time.Time) (map[tokens.Rol
 			continue
 		}
 		forClient := *provider
-		forClient.Audience = client.ClientID
+		forClient.Audience, forClient.AudienceClaim = client.ClientID, "aud"
 		verifier, err := tokens.NewProviders([]tokens.ProviderConfig{forClient}, now)
 		if err != nil {
 			return nil, err
@@ -44,7 +44,7 @@ func (a *API) verifierFor(role tokens.Role, raw string) *tokens.Providers {
 	cfg, claims := a.Config(), jwks.Peek(raw)
 	_, client := cfg.LoginClient(role)
 	isConfigured := slices.ContainsFunc(cfg.Providers, func(p tokens.ProviderConfig) bool {
-		return p.Issuer == claims.Issuer && claims.Audience.Contains(p.Audience)
+		return p.Issuer == claims.Issuer && p.AudienceClaim == "aud" && claims.Audience.Contains(p.Audience)
 	})
 	if isConfigured || claims.Issuer != client.Provider || !claims.Audience.Contains(client.ClientID) || !claims.IssuedTo(client.ClientID) {
 		return a.Providers

@@ -12,6 +12,7 @@ import (
 )
 
 // company is an issuer at whose provider, sso, people sign in with the client cli, and admins with admin-cli.
+// The admins' provider is set up for access tokens like Cognito's, which have no aud.
 type company struct {
 	*apitest.API
 	t   *testing.T
@@ -23,7 +24,7 @@ func startCompany(t *testing.T, policy string) company {
 	expect.OK(t, err)
 	return company{start(t, servertest.Options{
 		Providers: `  - {name: sso, for: principal, issuer: "https://sso.example.com", audience: issuer, jwks_file: sso.json}
-  - {name: sre, for: admin, issuer: "https://sso.example.com", audience: admins, jwks_file: sso.json}
+  - {name: sre, for: admin, issuer: "https://sso.example.com", audience: admin-cli, audience_claim: client_id, jwks_file: sso.json}
 `,
 		YAML: `admins: [ops:root, sre:dana]
 login: {provider: sso, client_id: cli, scopes: [groups], admin: {provider: sre, client_id: admin-cli}}
