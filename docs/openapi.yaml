@@ -25,7 +25,7 @@ paths:
               properties:
                 principal_token: {type: string, description: A principal provider's JWT. A child session takes none.}
                 agent_token: {type: string, description: An agent provider's JWT.}
-                agent_name: {type: string, description: "In place of agent_token, the name of a person's own agent. The principal must be of the login provider."}
+                agent_name: {type: string, description: "In place of agent_token, the name of a person's own agent. The principal_token must have been issued to login.client_id."}
                 task: {type: string, minLength: 1, maxLength: 1024}
                 scope: {$ref: "#/components/schemas/Limits"}
                 ttl: {$ref: "#/components/schemas/Duration"}
@@ -276,6 +276,60 @@ paths:
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
 
+  /v1/login:
+    get:
+      operationId: describeLogin
+      summary: Ask how people sign in.
+      responses:
+        "200":
+          description: The client for principals and, if they can sign in, the one for admins.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [url, principal]
+                properties:
+                  url: {type: string, description: The issuer's own.}
+                  principal: {$ref: "#/components/schemas/LoginClient"}
+                  admin: {$ref: "#/components/schemas/LoginClient"}
+        "404": {$ref: "#/components/responses/Refused"}
+
+  /v1/login/harness:
+    get:
+      operationId: describeHarness
+      summary: Read what a run would otherwise take from a config file.
+      security: [login: []]
+      responses:
+        "200":
+          description: The caller's name, the tool map and the actions.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [principal, idle_timeout, actions]
+                properties:
+                  principal: {type: string}
+                  idle_timeout: {$ref: "#/components/schemas/Duration"}
+                  tool_map: {type: string, description: "A tool map in YAML, without agents."}
+                  actions:
+                    type: object
+                    additionalProperties:
+                      type: object
+                      additionalProperties: false
+                      required: [backend]
+                      properties:
+                        backend: {type: string}
+                        args: {type: array, items: {type: string}}
+                        server_tool: {type: boolean, description: It stands for a tool of an MCP server behind the issuer.}
+                        git_origin: {type: string, description: Where git uses its credential.}
+                        git_forge: {type: string, description: The forge that git reaches through its gateway.}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+
   /v1/actions:
     get:
       operationId: listActions
@@ -302,7 +356,7 @@ paths:
     post:
       operationId: mcp
       summary: Send one message of the Model Context Protocol. The tools are the actions that a turn token could be allowed.
-      description: reference/mcp.md describes the tools and their results. GET and DELETE are answered with 405.
+      description: reference/mcp.md describes the tools and their results. With login.mcp, the token may also be an access token of the login provider, as Bearer. GET and DELETE are answered with 405.
       security: [token: []]
       parameters:
         - $ref: "#/components/parameters/proof"
@@ -560,6 +614,21 @@ paths:
         "413": {$ref: "#/components/responses/Refused"}
         "503": {$ref: "#/components/responses/Later"}
 
+  /v1/admin/me:
+    get:
+      operationId: describeAdmin
+      summary: Ask which admin or approver a token proves.
+      security: [admin: []]
+      responses:
+        "200":
+          description: The caller's name.
+          content:
+            application/json:
+              schema: {type: object, additionalProperties: false, required: [name], properties: {name: {type: string}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
   /v1/admin/blocks:
     get:
       operationId: listBlocks
@@ -647,6 +716,22 @@ paths:
       summary: The same document, where OpenID clients look for it.
       responses: {"200": {$ref: "#/components/responses/Metadata"}}
 
+  /.well-known/oauth-protected-resource/mcp:
+    get:
+      operationId: resourceMetadata
+      summary: Say where an MCP client gets a token (RFC 9728), if the config has login.mcp.
+      responses:
+        "200": {$ref: "#/components/responses/ResourceMetadata"}
+        "404": {$ref: "#/components/responses/Refused"}
+
+  /.well-known/oauth-protected-resource:
+    get:
+      operationId: rootResourceMetadata
+      summary: The same document, where some MCP clients look for it.
+      responses:
+        "200": {$ref: "#/components/responses/ResourceMetadata"}
+        "404": {$ref: "#/components/responses/Refused"}
+
   /.well-known/aauth-resource.json:
     get:
       operationId: aauthMetadata
@@ -729,6 +814,7 @@ components:
       name: Authorization
       description: DPoP TOKEN for a session or turn token, or Bearer TOKEN if it is bound to no key.
     admin: {type: http, scheme: bearer, description: An admin provider's JWT.}
+    login: {type: http, scheme: bearer, description: A principal's JWT that was issued to login.client_id.}
     service: {type: http, scheme: basic, description: A token backend's name and its introspection secret.}
 
   parameters:
@@ -763,6 +849,19 @@ components:
     Refused:
       description: A refusal.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    ResourceMetadata:
+      description: The MCP server as an OAuth protected resource.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [resource, authorization_servers, bearer_methods_supported]
+            properties:
+              resource: {type: string}
+              authorization_servers: {$ref: "#/components/schemas/Names"}
+              bearer_methods_supported: {$ref: "#/components/schemas/Names"}
+              scopes_supported: {$ref: "#/components/schemas/Names"}
     Unauthorized:
       description: The token, proof or secret is not accepted.
       headers: {WWW-Authenticate: {required: true, schema: {type: string}}}
@@ -805,6 +904,18 @@ components:
               authorization_details_types_supported: {$ref: "#/components/schemas/Names"}
 
   schemas:
+    LoginClient:
+      type: object
+      additionalProperties: false
+      required: [provider, client_id, redirect_uris, prompt]
+      properties:
+        provider: {type: string, description: The provider's OpenID Connect issuer.}
+        client_id: {type: string}
+        published_secret: {type: string}
+        scopes: {type: array, items: {type: string}, description: What to ask for beside openid.}
+        resource: {type: string, description: "The audience of the access token that proves the person. Without it, the ID token does."}
+        redirect_uris: {type: array, items: {type: string}}
+        prompt: {type: string, enum: [consent, login, select_account]}
     Time: {type: string, format: date-time}
     Duration: {type: string, description: A number and a unit., example: 90s}
     Names: {type: array, items: {type: string}}
@@ -868,6 +979,7 @@ components:
         approval_id: {type: string}
         interval: {type: integer, description: Seconds between polls for an approval.}
         consent: {type: boolean, description: "The approval_id is a question for the session's front end, and not a request to an approver."}
+        connect_url: {type: string, description: "With the reason account_not_connected. The page at which the principal connects their account."}
 
     Problem:
       type: object

@@ -16,6 +16,12 @@ func (s *Server) mountAPI(context.Context) (err error) {
 	if s.providers, err = tokens.NewProviders(s.config.Load().Providers, s.store.Now); err != nil {
 		return err
 	}
+	var mcpProvider *tokens.Providers
+	if p := s.config.Load().MCPProvider(); p != nil {
+		if mcpProvider, err = tokens.NewProviders([]tokens.ProviderConfig{*p}, s.store.Now); err != nil {
+			return err
+		}
+	}
 	signed, err := aauth.New(s.config.Load(), s.store.Now)
 	if err != nil {
 		return err
@@ -26,9 +32,14 @@ func (s *Server) mountAPI(context.Context) (err error) {
 			services[name] = service
 		}
 	}
+	loginVerifiers, err := httpapi.NewLoginVerifiers(s.config.Load(), s.store.Now)
+	if err != nil {
+		return err
+	}
 	s.api = httpapi.Mount(s.router, httpapi.Options{
 		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Keys: s.keys, Providers: s.providers, AAuth: signed,
 		Services: services, Ready: s.ready, Connection: s.completeConnection, Log: s.log,
+		MCPProvider: mcpProvider, LoginVerifiers: loginVerifiers, Harness: s.describeToHarness,
 	})
 	return nil
 }
