@@ -2,6 +2,7 @@ package console_test
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -52,19 +53,39 @@ func (m *member) signIn() {
 	m.follow("#login")
 }
 
+// awaitLoaded waits for a page that has loaded whole, and shows an element.
+func (m *member) awaitLoaded(selector string) {
+	m.t.Helper()
+	script := fmt.Sprintf(`document.readyState === "complete" && !!document.querySelector(%q)?.checkVisibility()`, selector)
+	testenv.Eventually(m.t, selector, func() error {
+		found, err := chromedp.Run(m.ctx, chromedp.Evaluate[bool](script))
+		if err == nil && !found {
+			err = errors.New("the page does not show it")
+		}
+		return err
+	})
+}
+
+// press clicks an element once it is there, even if it is still sliding into place.
+func (m *member) press(selector string) {
+	m.t.Helper()
+	m.awaitLoaded(selector)
+	m.eval(fmt.Sprintf(`document.querySelector(%q).click(), ""`, selector))
+}
+
 // connect presses Connect, and allows access in Gitea.
 func (m *member) connect(logIn bool) {
 	m.t.Helper()
-	m.eval(`document.querySelector("#connect").click(), ""`)
+	m.press("#connect")
 	if logIn {
-		m.shows("Username or Email Address")
-		m.fill("[name=user_name]", m.name)
-		m.fill("[name=password]", m.password)
-		m.follow("form[action$=login] button.primary")
+		m.awaitLoaded("[name=password]")
+		// Not typed, since the page moves the focus by itself.
+		m.eval(fmt.Sprintf(`document.querySelector("[name=user_name]").value = %q; document.querySelector("[name=password]").value = %q`, m.name, m.password))
+		m.press("form[action$=login] button.primary")
 	}
-	m.shows("Authorize Application")
-	m.follow("#authorize-app")
+	m.press("#authorize-app")
 	m.shows("Connected.")
+	m.awaitLoaded("#disconnect")
 }
 
 func TestTwoPeopleAndGiteaInChromium(t *testing.T) {
@@ -145,7 +166,8 @@ func TestTwoPeopleAndGiteaInChromium(t *testing.T) {
 
 	// Alice revokes the grant in Gitea, and is asked for a new one.
 	alice.open(gitea.URL + "/user/settings/applications")
-	alice.run(chromedp.Click(chromedp.CSS("[data-modal-id=revoke-gitea-oauth2-grant]")), chromedp.Click(chromedp.CSS("#revoke-gitea-oauth2-grant .ok")))
+	alice.press("[data-modal-id=revoke-gitea-oauth2-grant]")
+	alice.press("#revoke-gitea-oauth2-grant.active .ok")
 	alice.shows("Access revoked")
 	wantSeen(alices, "account_not_connected")
 	wantSeen(bobs, "bob")
