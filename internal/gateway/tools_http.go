@@ -80,7 +80,7 @@ func (b *Backend) runHTTP(ctx context.Context, call tool.Call, t *rest.Tool) (*m
 		return nil, refusal.New(refusal.InvalidDetails, "Cannot call %s: its arguments make no request.", call.Tool)
 	}
 	r.Header = draft.Header
-	reply := &toolReply{header: http.Header{}}
+	reply := &toolReply{header: http.Header{}, rewrite: draft.Rewriter()}
 	if err := b.serveOwn(reply, r, call.Token.Reveal()); err != nil {
 		return nil, err
 	}
@@ -88,6 +88,7 @@ func (b *Backend) runHTTP(ctx context.Context, call tool.Call, t *rest.Tool) (*m
 	if signed != "" {
 		next = map[string]any{rest.CursorMember: call.Seal(cursor{signed, page.LinkKey}, string(others))}
 	}
+	reply.finish()
 	result := reply.result(b.url(), next)
 	result.IsError = result.IsError || draft.Failed(reply.body)
 	return result, nil

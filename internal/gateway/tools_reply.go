@@ -31,6 +31,8 @@ type toolReply struct {
 	mediaType string
 	body      []byte
 	full      bool
+	// rewrite, if set, replaces the whole body before the limit on text applies.
+	rewrite func([]byte) []byte
 }
 
 func (w *toolReply) Header() http.Header { return w.header }
@@ -49,7 +51,7 @@ func (w *toolReply) isImage() bool {
 func (w *toolReply) isSound() bool { return strings.HasPrefix(w.mediaType, "audio/") }
 
 func (w *toolReply) limit() int {
-	if w.isImage() || w.isSound() {
+	if w.isImage() || w.isSound() || w.rewrite != nil {
 		return maxToolMedia
 	}
 	return maxToolText
@@ -63,6 +65,16 @@ func (w *toolReply) Write(p []byte) (int, error) {
 		return room, errReplyFull
 	}
 	return len(p), nil
+}
+
+// finish applies rewrite to what has arrived.
+func (w *toolReply) finish() {
+	if w.rewrite == nil {
+		return
+	}
+	body := w.rewrite(w.body)
+	w.body, w.rewrite = nil, nil
+	_, _ = w.Write(body) // It sets full.
 }
 
 func (w *toolReply) isText() bool {

@@ -79,6 +79,9 @@ func (r *rule) matchValue(location string, want, got jsontext.Value) (jsontext.V
 	case '[':
 		return r.matchList(location, want, got)
 	}
+	if r.Mail != nil && location == r.Mail.At {
+		return r.Mail.match(got)
+	}
 	if r.GraphQL && location == "body.query" {
 		return want, matchGraphQL(want, got)
 	}

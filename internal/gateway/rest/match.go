@@ -51,6 +51,7 @@ type rule struct {
 	// AnyCase holds the values that the agent may write in another letter case. They go upstream as they are here.
 	AnyCase []string `json:"any_case,omitempty"`
 	Follow  *Follow  `json:"follow,omitzero"`
+	Mail    *Mail    `json:"mail,omitzero"`
 }
 
 // request is an HTTP request, from the agent or for the upstream. Its path and query are percent-encoded.

@@ -15,7 +15,7 @@ import (
 
 // FreePart is a part of a request that the agent chooses.
 type FreePart struct {
-	// Kind is path, query, header, body, form or file.
+	// Kind is path, query, header, body, form or file; or mail, for a part of the message that a tool writes.
 	Kind string
 	// Name is empty for the rest of the path and for a whole body. For a member it is dotted, as in options.note.
 	Name    string
@@ -28,6 +28,11 @@ func (g *Request) FreeParts() (parts []FreePart) {
 	names := slices.Clone(g.fixed.Free[len(g.fixed.Free)-len(g.Free):])
 	for _, field := range slices.Sorted(maps.Keys(g.Files)) {
 		names = append(names, "file."+field)
+	}
+	if g.Mail != nil {
+		for _, name := range slices.Sorted(maps.Keys(mailParts)) {
+			names = append(names, "mail."+name)
+		}
 	}
 	for _, part := range names {
 		kind, name, _ := strings.Cut(part, ".")

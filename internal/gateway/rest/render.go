@@ -43,6 +43,9 @@ func (g *Request) render(args binding.Args) (r rule, err error) {
 	if r.Files, err = g.renderFiles(args); err != nil {
 		return r, err
 	}
+	if r.Mail, err = g.renderMail(args); err != nil {
+		return r, err
+	}
 	for _, name := range g.AnyCase {
 		texts := args.Texts(name)
 		for i, text := range texts {

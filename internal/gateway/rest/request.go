@@ -37,6 +37,9 @@ type Request struct {
 	AnyCase     []string          `yaml:"any_case" doc:"Arguments that the agent may write in any letter case."`
 	Follow      *Follow           `yaml:"follow" doc:"Which of the upstream's page links and redirects lead on."`
 
+	Mail         *Mail `yaml:"mail" doc:"A mail message in the body, with its recipients."`
+	ReadableMail bool  `yaml:"readable_mail" doc:"In a tool's result, show a thread or message of Gmail as text."`
+
 	secretHeader string
 	action       *binding.Action
 	used         []string
@@ -47,6 +50,8 @@ type Request struct {
 	aliases            []binding.Template
 	query, form, files map[string]expander
 	body               any
+	recipients         []binding.Template
+	from               binding.Template
 	// input is the schema of what is free in an MCP tool's arguments.
 	input map[string]any
 }
@@ -60,13 +65,13 @@ type wholeArg string
 
 func (g *Request) given() bool {
 	return g.Method != "" || g.Path != "" || g.Query != nil || g.Body != nil || g.Headers != nil || g.Free != nil || g.MCP != nil ||
-		g.isExtended()
+		g.ReadableMail || g.isExtended()
 }
 
 // isExtended reports whether the request has a part that a replica of store format 1 would not enforce.
 func (g *Request) isExtended() bool {
 	return g.GraphQL != nil || g.Form != nil || g.Files != nil || g.IgnoreEmpty != nil || g.Repeat != nil || g.PathEscapes != "" ||
-		g.OneSegment != nil || g.AnyCase != nil || g.Follow != nil || g.fixed.takesForm()
+		g.OneSegment != nil || g.AnyCase != nil || g.Follow != nil || g.Mail != nil || g.fixed.takesForm()
 }
 
 // parameters returns the names of the query's parameters that could go upstream.
@@ -81,8 +86,8 @@ func (g *Request) parameters() []string {
 func (g *Request) compile(action *binding.Action, secretHeader string) error {
 	g.action, g.secretHeader, g.used, g.fixed = action, secretHeader, nil, rule{Method: strings.ToUpper(g.Method)}
 	for _, step := range []func() error{
-		g.compileBody, g.compilePath, g.compileQuery, g.compileForm, g.compileHeaders, g.compileFree, g.compileIgnored, g.compileRepeat,
-		g.compileAnyCase, g.compileFollow,
+		g.compileBody, g.compileMail, g.compilePath, g.compileQuery, g.compileForm, g.compileHeaders, g.compileFree, g.compileIgnored,
+		g.compileRepeat, g.compileAnyCase, g.compileFollow,
 	} {
 		if err := step(); err != nil {
 			return err

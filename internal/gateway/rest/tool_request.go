@@ -32,11 +32,13 @@ type Draft struct {
 	tool   *Tool
 	choice choice
 	rule   rule
+	// mail holds the parts of a message, by their names in mailParts.
+	mail map[string]string
 }
 
 // Draft writes the request for a call's arguments and free parts. The error is for the model.
 func (t *Tool) Draft(args binding.Args, input map[string]jsontext.Value) (*Draft, error) {
-	d := &Draft{tool: t, choice: t.choices[0], Header: http.Header{"User-Agent": {"jit-issuer"}}}
+	d := &Draft{tool: t, choice: t.choices[0], Header: http.Header{"User-Agent": {"jit-issuer"}}, mail: map[string]string{}}
 	var err error
 	if len(t.choices) > 1 {
 		label, _ := textOf(input[ChoiceMember])
@@ -69,6 +71,11 @@ func (t *Tool) Draft(args binding.Args, input map[string]jsontext.Value) (*Draft
 		}
 	}
 	d.Query = encodeQuery(query)
+	if d.rule.Mail != nil {
+		if err := d.placeMail(); err != nil {
+			return nil, err
+		}
+	}
 	return d, d.finishBody(&f)
 }
 
@@ -110,6 +117,8 @@ func (d *Draft) place(part FreePart, value jsontext.Value, query url.Values, f *
 			d.Header.Set(part.Name, text)
 		case part.Kind == "query":
 			query.Add(part.Name, text)
+		case part.Kind == "mail":
+			d.mail[part.Name] = text
 		case part.Kind == "form":
 			f.fields.Add(part.Name, text)
 		case part.Kind == "body":

@@ -105,7 +105,7 @@ func (t *Tool) Schema() map[string]any {
 		schema := takers[0].schemaOf(part)
 		if len(takers) < len(t.choices) {
 			schema["description"] = fmt.Sprintf("%s Only for %s.", schema["description"], strings.Join((&Tool{choices: takers}).labels(), " or "))
-		} else if part.Kind == "file" && takers[0].Files[part.Name] != "" {
+		} else if part.Kind == "file" && takers[0].Files[part.Name] != "" || part.Kind == "mail" && part.Name != "in_reply_to" {
 			required = append(required, name)
 		}
 		properties[name] = schema
@@ -129,6 +129,10 @@ func (c choice) schemaOf(part FreePart) map[string]any {
 	switch {
 	case part.Kind == "path":
 		return text("The rest of the path below " + c.Path + ", not percent-encoded.")
+	case part.Kind == "mail":
+		return text(mailParts[part.Name])
+	case part.Kind == "body" && c.Mail != nil:
+		return text("For a reply, the id of its thread.")
 	case part.Kind == "body" && part.Name == "" && !c.fixed.sendsJSON():
 		return text("The body, as " + c.fixed.Headers["Content-Type"] + ".")
 	case part.Kind == "body" && part.Name == "":
