@@ -43,6 +43,8 @@ type InitRequest struct {
 	Others []string
 	// Command is how to run init again on the same config, for a step of ToDo.
 	Command string
+	// URL is the issuer's.
+	URL string
 }
 
 // InitBackend is a backend that a config already has, with its actions.
@@ -84,6 +86,8 @@ type Scaffold struct {
 	// Backends and Actions are items of those lists in the config file, and Tools is
 	// entries of the tool map. All are YAML, indented by two spaces.
 	Backends, Actions, Tools string
+	// Scope names actions that no tool of the map has, and that an agent under `issuer run` may ask for all the same.
+	Scope []string
 	// Replaces lists the values that give way instead, such as placeholders.
 	Replaces []string
 	// Policy is Cedar, with a blank line between rules. One that the file has, by its @id or

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/cli/ready"
 	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
 )
 
@@ -30,13 +31,15 @@ func newInit(all drivers) *cobra.Command {
 They need no identity provider. With --user they go to ~/.config/jit-issuer, where
 every command finds them.
 
-With --repo, --bucket or --database, they hold the actions, the policy and the tool
-map for that job. Otherwise they hold a sample that needs no other server.
+With --repo, --bucket, --database, --gmail or --issues, they hold the actions, the
+policy and the tool map for that job. Otherwise they hold a sample that needs no
+other server.
 
 If the folder has a config, the job is added to it, and its text is kept.`,
 		Example: `  issuer init --user --database postgres://localhost/shop --table orders
   issuer init --user --repo acme/api --write --bucket reports
   issuer init --user --repo acme/api --push 'agent/*'
+  issuer init --user --gmail client_secret.json --issues acme/api --ask
   issuer init my-issuer --listen 127.0.0.1:9400`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: opts.run,
@@ -52,6 +55,11 @@ If the folder has a config, the job is added to it, and its text is kept.`,
 	for _, kind := range slices.Sorted(maps.Keys(all)) {
 		if initializer, ok := all[kind]().(backends.Initializer); ok {
 			opts.backends = append(opts.backends, addInitBackend(cmd, kind, initializer))
+		}
+	}
+	if all[ready.BackendType] != nil {
+		for _, job := range ready.Jobs() {
+			opts.backends = append(opts.backends, addInitBackend(cmd, ready.BackendType, job))
 		}
 	}
 	return cmd
@@ -116,6 +124,7 @@ func (o *initOptions) configPath(args []string, isJob bool) (string, error) {
 }
 
 func (o *initOptions) create(cmd *cobra.Command, path string, req backends.InitRequest) ([]backends.Scaffold, []scaffold.File, error) {
+	req.URL = "http://" + o.listen
 	parts, err := scaffoldsOf(o.backends, req, nil)
 	if err != nil {
 		return nil, nil, err
@@ -136,6 +145,7 @@ func (o *initOptions) add(cmd *cobra.Command, path string, req backends.InitRequ
 		if cmd.Flag("listen").Changed && o.listen != cfg.Listen {
 			return nil, fmt.Errorf("--listen is for a new config; leave it out, or change listen and url in %s", path)
 		}
+		req.URL = cfg.URL
 		parts, err = scaffoldsOf(o.backends, req, cfg)
 		return parts, err
 	})

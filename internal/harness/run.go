@@ -87,7 +87,7 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := opts.completeScope(file.Tools); err != nil {
+	if err := opts.completeScope(file); err != nil {
 		return err
 	}
 	opts.fitTools(file.Tools)

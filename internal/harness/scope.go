@@ -43,8 +43,10 @@ func (o *RunOptions) loadTools() (toolmap.File, error) {
 
 // completeScope adds the tool map's actions, and those for MCP servers' tools, to a scope that has only actions to ask
 // about. An action that the map asks about always asks, since the agent can use any tool's entry.
-func (o *RunOptions) completeScope(tools toolmap.Map) error {
-	return o.completeScopeWith(tools, server.ServerTools(o.Config))
+func (o *RunOptions) completeScope(file toolmap.File) error {
+	others := slices.Concat(server.ServerTools(o.Config), file.Scope)
+	slices.Sort(others)
+	return o.completeScopeWith(file.Tools, slices.Compact(others))
 }
 
 // completeScopeWithoutAsking is completeScope for a session with nobody to ask. By default that may do whatever the

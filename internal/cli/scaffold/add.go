@@ -104,7 +104,9 @@ func (a *addition) merge(parts []backends.Scaffold) error {
 			part.NewSecrets = nil // The backend has them already.
 		}
 		a.secrets = append(a.secrets, secretFiles(part)...)
-		if err := cmp.Or(a.config.mergeYAML("actions", part.Actions, part.Replaces), a.policy.mergePolicy(part.Policy), a.tools.mergeTools(part.Tools)); err != nil {
+		err := cmp.Or(a.config.mergeYAML("actions", part.Actions, part.Replaces), a.policy.mergePolicy(part.Policy),
+			a.tools.mergeTools(part.Tools), a.tools.mergeYAML("scope", scopeItems(part), nil))
+		if err != nil {
 			return err
 		}
 	}

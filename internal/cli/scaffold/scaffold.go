@@ -112,6 +112,14 @@ func secretFiles(part backends.Scaffold) (files []File) {
 	return files
 }
 
+// scopeItems returns a part's items for the tool map's scope.
+func scopeItems(part backends.Scaffold) (text string) {
+	for _, action := range part.Scope {
+		text += "  - " + action + "\n"
+	}
+	return text
+}
+
 // filesFor returns the files to write, the config file first.
 func filesFor(opts Options) ([]File, error) {
 	if address, err := netip.ParseAddrPort(opts.Listen); err != nil || !address.Addr().IsLoopback() || address.Port() == 0 {
@@ -122,13 +130,19 @@ func filesFor(opts Options) ([]File, error) {
 	if err := template.Must(template.New("").Parse(configTemplate)).Execute(&config, opts); err != nil {
 		return nil, err
 	}
-	policy, tools, others := policyHeader, "", []File{}
+	policy, tools, scope, others := policyHeader, "", "", []File{}
 	for _, part := range opts.Parts {
-		policy, tools = policy+"\n"+part.Policy, tools+part.Tools
+		policy, tools, scope = policy+"\n"+part.Policy, tools+part.Tools, scope+scopeItems(part)
 		others = append(others, secretFiles(part)...)
 	}
 	if tools != "" {
-		others = append(others, File{Name: toolmap.FileName, About: toolsAbout, Text: []byte("tools:\n" + tools)})
+		tools = "tools:\n" + tools
+	}
+	if scope != "" {
+		tools += "scope:\n" + scope
+	}
+	if tools != "" {
+		others = append(others, File{Name: toolmap.FileName, About: toolsAbout, Text: []byte(tools)})
 	}
 	files := []File{
 		{Name: ConfigName, About: configAbout, Text: config.Bytes()},

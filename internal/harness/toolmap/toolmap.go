@@ -60,6 +60,7 @@ type Alternative struct {
 // File is all that a tool map's file holds.
 type File struct {
 	Tools  Map         `yaml:"tools" doc:"An entry for each program."`
+	Scope  []string    `yaml:"scope" doc:"Further actions for the default scope of run, such as those that are MCP tools."`
 	Agents profile.Set `yaml:"agents" doc:"A profile for each agent, or what to add to a built-in one."`
 }
 
@@ -73,6 +74,11 @@ func Read(path string) (file File, err error) {
 		return file, root.Err()
 	}
 	file.Agents.Check(root.At("agents"))
+	for _, action := range file.Scope {
+		if err := binding.CheckName(action); err != nil {
+			root.At("scope").Errorf("%v", err)
+		}
+	}
 	for tool, entry := range file.Tools {
 		at := root.At("tools").At(tool)
 		if !programPattern().MatchString(tool) || tool == "issuer" {
