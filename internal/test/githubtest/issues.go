@@ -61,7 +61,7 @@ func (s *Server) getRepository(_ *call, repo *repository) answer {
 func (s *Server) listIssues(c *call, repo *repository) answer {
 	newestFirst := append([]object{}, repo.issues...)
 	slices.Reverse(newestFirst)
-	s.linkPages(c, repo, len(newestFirst))
+	s.linkPages(c, repo, len(newestFirst), true)
 	return answer{http.StatusOK, page(c, newestFirst)}
 }
 
@@ -128,7 +128,24 @@ func (s *Server) createComment(c *call, repo *repository) answer {
 	}
 	issue["comments"] = issue["comments"].(int) + 1
 	repo.comments[issue["number"].(int)] = append(repo.comments[issue["number"].(int)], req.Body)
+	return answer{http.StatusCreated, s.commentJSON(repo, issue, req.Body)}
+}
+
+func (s *Server) listComments(c *call, repo *repository) answer {
+	issue := c.issue(repo)
+	if issue == nil {
+		return notFound
+	}
+	comments := []object{}
+	for _, body := range repo.comments[issue["number"].(int)] {
+		comments = append(comments, s.commentJSON(repo, issue, body))
+	}
+	s.linkPages(c, repo, len(comments), false)
+	return answer{http.StatusOK, page(c, comments)}
+}
+
+func (s *Server) commentJSON(repo *repository, issue object, body string) object {
 	id := s.newID()
-	return answer{http.StatusCreated, s.entity(id, fmt.Sprintf("%s/repos/%s/issues/comments/%d", s.URL, repo.fullName, id),
-		object{"body": req.Body, "issue_url": issue["url"], "user": s.userJSON("stand-in[bot]")}, "")}
+	return s.entity(id, fmt.Sprintf("%s/repos/%s/issues/comments/%d", s.URL, repo.fullName, id),
+		object{"body": body, "issue_url": issue["url"], "user": s.userJSON("stand-in[bot]")}, "")
 }

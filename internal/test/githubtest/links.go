@@ -57,9 +57,9 @@ func page[T any](c *call, items []T) []T {
 	return items[start:min(len(items), start+size)]
 }
 
-// linkPages links to the pages before and after the call's. As in GitHub's lists of issues, a link has a cursor as
+// linkPages links to the pages before and after the call's. In GitHub's lists of issues, a link has a cursor as
 // well as the page's number.
-func (s *Server) linkPages(c *call, repo *repository, total int) {
+func (s *Server) linkPages(c *call, repo *repository, total int, withCursor bool) {
 	n, size := c.paging()
 	var links []string
 	add := func(relation, cursor string, to int) {
@@ -67,7 +67,9 @@ func (s *Server) linkPages(c *call, repo *repository, total int) {
 		query.Del("after")
 		query.Del("before")
 		query.Set("page", strconv.Itoa(to))
-		query.Set(cursor, base64.StdEncoding.EncodeToString(fmt.Append(nil, "cursor:v2:", to)))
+		if withCursor {
+			query.Set(cursor, base64.StdEncoding.EncodeToString(fmt.Append(nil, "cursor:v2:", to)))
+		}
 		links = append(links, fmt.Sprintf(`<%s?%s>; rel="%s"`, s.byID(c, repo), query.Encode(), relation))
 	}
 	if n <= (total-1)/size {

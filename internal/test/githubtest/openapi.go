@@ -37,6 +37,9 @@ func DescriptionFile(t testing.TB) string {
 	return filepath.Join(testenv.NPM(t, "@octokit/openapi@24.0.0"), "node_modules/@octokit/openapi/generated/api.github.com.json")
 }
 
+// Description returns the part of GitHub's description that covers the stand-in's routes. It needs npm.
+func Description(t testing.TB) *openapi3.T { return loadDescription(t).T }
+
 func loadDescription(t testing.TB) *description {
 	t.Helper()
 	file := DescriptionFile(t)
@@ -53,6 +56,7 @@ func readDescription(path string) (*openapi3.T, error) {
 	type document struct {
 		OpenAPI    string          `json:"openapi"`
 		Info       json.RawMessage `json:"info"`
+		Servers    json.RawMessage `json:"servers"`
 		Paths      table           `json:"paths"`
 		Components table           `json:"components"`
 	}
@@ -64,7 +68,7 @@ func readDescription(path string) (*openapi3.T, error) {
 	if err != nil {
 		return nil, err
 	}
-	part := document{whole.OpenAPI, whole.Info, table{}, table{}}
+	part := document{whole.OpenAPI, whole.Info, whole.Servers, table{}, table{}}
 	var keep func(from, to table, group, name string)
 	keep = func(from, to table, group, name string) {
 		if to[group] == nil {

@@ -56,6 +56,7 @@ var routes = []route{
 	{"POST", "/repos/{owner}/{repo}/issues", false, needs("issues", "write", (*Server).createIssue)},
 	{"GET", "/repos/{owner}/{repo}/issues/{issue_number}", false, needs("issues", "read", (*Server).getIssue)},
 	{"POST", "/repos/{owner}/{repo}/issues/{issue_number}/comments", false, needs("issues", "write", (*Server).createComment)},
+	{"GET", "/repos/{owner}/{repo}/issues/{issue_number}/comments", false, needs("issues", "read", (*Server).listComments)},
 	{"PATCH", "/repos/{owner}/{repo}/issues/{issue_number}", false, needs("issues", "write", (*Server).updateIssue)},
 	{"GET", "/repos/{owner}/{repo}/contents/{path}", false, needs("contents", "read", (*Server).getContent)},
 	{"POST", graphQLPath, false, (*Server).graphQL},

@@ -219,6 +219,18 @@ func (s *Server) Rename(from, to string) {
 	}
 }
 
+// PersonalToken stands in for a fine-grained token with one permission on repositories of one owner, named in lower case.
+func (s *Server) PersonalToken(permission, level string, repositories ...string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	text := "github_pat_" + rand.Text()
+	s.tokens[text] = &Token{
+		Repositories: repositories, Permissions: withMetadata(map[string]string{permission: level}),
+		installation: s.installationFor(repositories[0]), expires: s.opts.Now().Add(time.Hour),
+	}
+	return text
+}
+
 // Tamper lets change alter each token as it is minted, so that it really has more
 // or less than was asked. Nil stops that.
 func (s *Server) Tamper(change func(*Token)) {
