@@ -73,15 +73,10 @@ func tools(t *testing.T, site *servertest.Site) *mcptest.Client {
 	return mcptest.Connect(t, site.URL, api.OpenTurn(api.OpenSession(nil), apitest.Object{}), mcptest.Newer, nil)
 }
 
-func node(t *testing.T) string { return testenv.Conda(t, "nodejs=22") + "/node" }
-
-func gmailSDK(t *testing.T) string {
-	return testenv.NPM(t, "@googleapis/gmail@22.0.1", "nodemailer@11.4.1")
-}
-
 // startSDKs returns a function that makes one of the calls of sdks.mjs, and checks that its result holds want.
 func startSDKs(t *testing.T) func(lease *client.Lease, call string, p params, want string) {
-	cmd := exec.CommandContext(t.Context(), node(t), "testdata/sdks.mjs", gmailSDK(t), testenv.NPM(t, "@octokit/rest@22.0.1")) //nolint:gosec // The test's own tools.
+	node := testenv.Conda(t, "nodejs=22") + "/node"                                                                                              // Google's SDK needs this version.
+	cmd := exec.CommandContext(t.Context(), node, "testdata/sdks.mjs", testenv.NPM(t, gmailtest.SDK...), testenv.NPM(t, "@octokit/rest@22.0.1")) //nolint:gosec // The test's own tools.
 	cmd.Env, cmd.Stderr = []string{}, os.Stderr
 	in, err := cmd.StdinPipe()
 	expect.OK(t, err)

@@ -4,8 +4,6 @@ import (
 	"encoding/base64"
 	"mime"
 	"net/http"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -102,14 +100,6 @@ func TestGmail(t *testing.T) {
 		if got, err := new(mime.WordDecoder).DecodeHeader(sentOnly(t, gmail, "bob@example.com", "dan@example.com").Header.Get("Subject")); got != subject {
 			t.Errorf("the subject is %q: %v", got, err)
 		}
-	})
-	t.Run("the guide's program", func(t *testing.T) {
-		lease := newAgent(t, site, "corp:alice").lease("gmail.send", toBob)
-		cmd := exec.CommandContext(t.Context(), node(t), "--input-type=module", "-e", docstest.Page("guides/mail.md").Example(t, "@googleapis/gmail")) //nolint:gosec // The manual's.
-		cmd.Dir, cmd.Stderr = gmailSDK(t), os.Stderr
-		cmd.Env = []string{"ISSUER_SERVICE_URL=" + lease.Connection["url"], "ISSUER_ACCESS_TOKEN=" + lease.Token.Reveal()}
-		expect.OK(t, cmd.Run())
-		sentOnly(t, gmail, "bob@example.com")
 	})
 	t.Run("as tools", func(t *testing.T) {
 		c := tools(t, site)

@@ -21,6 +21,9 @@ import (
 // ThreadID names the one thread that each mailbox has.
 const ThreadID = "18c2f0a1"
 
+// SDK is the npm packages of Google's client, and of a library that composes messages for it.
+var SDK = []string{"@googleapis/gmail@22.0.1", "nodemailer@11.4.1"}
+
 type object = map[string]any
 
 // Server is a running stand-in.
