@@ -106,6 +106,7 @@ func TestReadable(t *testing.T) {
 			`{"mimeType":"multipart/alternative","parts":[` + part("text/plain", "Grüße???\r\n") + "," + page + `]},{"filename":"a.txt","mimeType":"text/plain"}]}}`: `{"id":"1","headers":{"subject":"Hi"},"text":"Grüße???","attachments":["a.txt"]}`,
 		`{"id":"t","messages":[{"id":"1","payload":` + page + `},{"id":"2","snippet":"Only this"}]}`: `{"id":"t","messages":[{"id":"1","text":"Tea & cake\nat four"},{"id":"2","snippet":"Only this"}]}`,
 		`{"id":"1","payload":` + part("text/plain", "a\xff") + `}`:                                   `{"id":"1","text":"a` + "\ufffd" + `"}`,
+		`{"messages":[{"id":"1"}],"nextPageToken":"2"}`:                                              `{"messages":[{"id":"1"}],"nextPageToken":"2"}`,
 		`{"error":{"code":404}}`: `{"error":{"code":404}}`,
 		`{"messages":[{"id"`:     `{"messages":[{"id"`,
 	} {

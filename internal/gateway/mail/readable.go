@@ -60,7 +60,7 @@ func Decode(text string) ([]byte, error) {
 // other reply is returned as it is.
 func Readable(reply []byte) []byte {
 	var m gmailMessage
-	if json.Unmarshal(reply, &m) != nil || m.Payload == nil && m.Messages == nil {
+	if json.Unmarshal(reply, &m) != nil || m.ID == "" || m.Payload == nil && m.Messages == nil {
 		return reply
 	}
 	out, err := json.Marshal(m.readable(), json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
