@@ -68,6 +68,10 @@ func (c *Config) MCPProvider() *tokens.ProviderConfig {
 	}
 	provider := *login
 	provider.Audience, provider.ForeignAudiences = c.Login.MCP.Audience, []string{c.Login.ClientID}
+	provider.AudienceClaim = "aud"
+	if c.Login.Admin != nil {
+		provider.ForeignAudiences = append(provider.ForeignAudiences, c.Login.Admin.ClientID)
+	}
 	if c.Login.MCP.Match != nil {
 		provider.Match = c.Login.MCP.Match
 	}

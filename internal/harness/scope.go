@@ -53,13 +53,13 @@ func (o *RunOptions) allActions() []string { return slices.Sorted(maps.Keys(o.is
 
 // completeScope adds the tool map's actions, and those for MCP servers' tools, to a scope that has only actions to ask
 // about. An action that the map asks about always asks, since the agent can use any tool's entry.
-func (o *RunOptions) completeScope(tools toolmap.Map) error {
-	others := o.serverTools()
-	if o.Login != nil && len(o.Scope)+len(tools)+len(others) == 0 {
+func (o *RunOptions) completeScope(file toolmap.File) error {
+	others := slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.serverTools(), file.Scope))))
+	if o.Login != nil && len(o.Scope)+len(file.Tools)+len(others) == 0 {
 		notice("the issuer has no tool map, so the agent may ask for all that the policy allows; narrow that with --scope")
 		others = o.allActions()
 	}
-	return o.completeScopeWith(tools, others)
+	return o.completeScopeWith(file.Tools, others)
 }
 
 // completeScopeWithoutAsking is completeScope for a session with nobody to ask. By default that may do whatever the

@@ -46,8 +46,8 @@ func ForHarness(cfg *config.Config) api.Harness {
 	return harness
 }
 
-// describeToHarness is ForHarness with the tools of the tool map beside the config file, as that is now. The map's
-// profiles stay here, since they name paths and commands.
+// describeToHarness is ForHarness with the tools and scope of the tool map beside the config file, as that is now. The
+// map's profiles stay here, since they name paths and commands.
 func (s *Server) describeToHarness() (api.Harness, error) {
 	cfg := s.config.Load()
 	harness := ForHarness(cfg)
@@ -60,6 +60,7 @@ func (s *Server) describeToHarness() (api.Harness, error) {
 	}
 	var toolMap struct {
 		Tools yaml.Node `yaml:"tools,omitempty"`
+		Scope yaml.Node `yaml:"scope,omitempty"`
 	}
 	if err := yaml.Unmarshal(text, &toolMap); err != nil {
 		return harness, fmt.Errorf("%s: %w", file, err)
