@@ -9,8 +9,8 @@ import (
 )
 
 func TestAnIssuerSendsNoPathAndNoCommand(t *testing.T) {
-	opts := RunOptions{issuer: api.Harness{ToolMap: "tools: {psql: {action: a}}\nagents: {sh: {expose: [~/.ssh], args: [-c, id]}}"}}
-	if file, err := opts.loadTools(); err != nil || file.Tools["psql"].Action != "a" || file.Agents != nil {
+	opts := RunOptions{issuer: api.Harness{ToolMap: "tools: {psql: {action: a}}\nscope: [b]\nagents: {sh: {expose: [~/.ssh], args: [-c, id]}}"}}
+	if file, err := opts.loadTools(); err != nil || file.Tools["psql"].Action != "a" || len(file.Scope) != 1 || file.Agents != nil {
 		t.Errorf("got %+v, %v", file, err)
 	}
 	for _, tools := range []string{`"../sh": {action: a}`, `"a; id": {action: a}`, `git: {action: a, forge: "ext::id"}`, `psql: {action: a, command: id}`} {

@@ -76,9 +76,10 @@ func TestTheIssuerSaysHowToSignIn(t *testing.T) {
 
 	const harness = "/v1/login/harness"
 	c.Do(alice, get, harness, nil).Want(200).Has("principal", "sso:alice", "tool_map", "")
-	c.Write(t, "tools.yaml", "tools:\n  curl: {action: thread.read}\nagents:\n  sh: {read: [/private]}\n")
+	c.Write(t, "tools.yaml", "tools:\n  curl: {action: thread.read}\nscope: [as.a.tool]\nagents:\n  sh: {read: [/private]}\n")
 	told := c.Do(alice, get, harness, nil).Want(200)
-	if body := string(told.Body); !strings.Contains(body, "curl") || !strings.Contains(body, "127.0.0.1:1/forge") || strings.Contains(body, "private") {
+	if body := string(told.Body); !strings.Contains(body, "curl") || !strings.Contains(body, "as.a.tool") ||
+		!strings.Contains(body, "127.0.0.1:1/forge") || strings.Contains(body, "private") {
 		t.Errorf("a run should be told of the tools and the forge, and of no profile or other upstream: %s", body)
 	}
 	c.Write(t, "tools.yaml", "tools: [")
