@@ -64,3 +64,8 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: A changed setting waits for a restart.
+      - alert: IssuerDisconnectionStuck
+        expr: max by (job, backend) (issuer_oldest_disconnection_age_seconds) > 900
+        labels: {severity: ticket}
+        annotations:
+          summary: "A disconnected account of backend {{ $labels.backend }} is not revoked at its provider."

@@ -108,3 +108,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket}
             exp_annotations: {summary: A changed setting waits for a restart.}
+  - name: a provider that takes no revocation
+    interval: 1m
+    input_series:
+      - {series: 'issuer_oldest_disconnection_age_seconds{backend="calendar",instance="a"}', values: 0+60x20}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: IssuerDisconnectionStuck}
+      - eval_time: 17m
+        alertname: IssuerDisconnectionStuck
+        exp_alerts:
+          - exp_labels: {severity: ticket, backend: calendar}
+            exp_annotations: {summary: A disconnected account of backend calendar is not revoked at its provider.}

@@ -43,7 +43,9 @@ type Options struct {
 	Providers map[string]*Provider
 	// EndLeases stops a principal's leases of a backend, and waits up to wait for their end.
 	EndLeases func(ctx context.Context, principal, backend string, wait time.Duration) (store.Receipt, error)
-	Log       *slog.Logger
+	// Observe counts a request to a provider. The operation is refresh or revoke, and the result ok, dead or error.
+	Observe func(backend, operation, result string)
+	Log     *slog.Logger
 }
 
 // Keeper is one replica's access to the accounts. Its methods are safe for concurrent use. Those that take a principal
@@ -77,6 +79,12 @@ func (k *Keeper) Close() error {
 	defer time.AfterFunc(closeWait, k.stop).Stop()
 	k.workers.Wait()
 	return nil
+}
+
+func (k *Keeper) isClosed() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.closed
 }
 
 // Provider returns a backend's provider, or nil if the backend uses no personal accounts.

@@ -133,7 +133,7 @@ func TestAccounts(t *testing.T) {
 	t.Run("a revocation outlasts the provider's outage", func(t *testing.T) {
 		grace := w.connected(t, "grace")
 		lease, token := grace.lease("profile"), grace.token()
-		w.provider.Intercept(func(out http.ResponseWriter, _ *http.Request, _ http.Handler) { out.WriteHeader(http.StatusBadGateway) })
+		w.providerIsDown()
 		done, err := accounts.Disconnect(t.Context(), grace.principal, "profile", grace.principal, "", patience)
 		expect.OK(t, err)
 		has(t, string(done.State)+" "+done.Error, "disconnecting the provider answered 502")

@@ -3,6 +3,7 @@ package account
 import (
 	"cmp"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -42,8 +43,9 @@ func (c *Config) Validate() error {
 	}
 	// Tokens from a server of one's own must not go to the vendor's for their revocation.
 	if c.TokenURL == "" {
-		c.RevokeURL = cmp.Or(c.RevokeURL, strings.ReplaceAll(preset.revokeURL, "{client_id}", c.ClientID))
+		c.RevokeURL = cmp.Or(c.RevokeURL, preset.revokeURL)
 	}
+	c.RevokeURL = strings.ReplaceAll(c.RevokeURL, "{client_id}", url.PathEscape(c.ClientID))
 	c.AuthorizeURL, c.TokenURL = cmp.Or(c.AuthorizeURL, preset.authorizeURL), cmp.Or(c.TokenURL, preset.tokenURL)
 	c.ClientAuth = cmp.Or(c.ClientAuth, preset.clientAuth, "body")
 	switch {
@@ -57,6 +59,8 @@ func (c *Config) Validate() error {
 		return setting.Errorf("client_secret_file", "is missing; name the file that holds the client's secret")
 	case c.ClientAuth != "basic" && c.ClientAuth != "body":
 		return setting.Errorf("client_auth", "%.80q is not known; write basic or body", c.ClientAuth)
+	case preset.needsScopes && len(c.Scopes) == 0:
+		return setting.Errorf("scopes", "is missing; %s grants nothing without them, so list those that the actions need", c.Preset)
 	case slices.ContainsFunc(c.Scopes, func(s string) bool { return s == "" || strings.ContainsAny(s, " ,\t\n") }):
 		return setting.Errorf("scopes", "must be a list of single words, such as [read, comments:create]")
 	}

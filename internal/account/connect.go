@@ -98,10 +98,13 @@ func (k *Keeper) statusOf(a *store.PersonalAccount) Status {
 	return s
 }
 
+// errNoPrincipal keeps an empty name from selecting everyone's accounts.
+var errNoPrincipal = errors.New("no principal is named")
+
 // Of returns a principal's accounts by backend, with those that they could connect and never have.
 func (k *Keeper) Of(ctx context.Context, principal string) ([]Status, error) {
 	if principal == "" {
-		return nil, errors.New("no principal is named")
+		return nil, errNoPrincipal
 	}
 	statuses, err := k.List(ctx, store.AccountFilter{Principal: principal})
 	for backend := range maps.Keys(k.opts.Providers) {
@@ -120,4 +123,25 @@ func (k *Keeper) List(ctx context.Context, f store.AccountFilter) (statuses []St
 		statuses = append(statuses, k.statusOf(a))
 	}
 	return statuses, err
+}
+
+// ListIn is List for the accounts in one state, or in any if that is empty. The filter must have a Limit.
+func (k *Keeper) ListIn(ctx context.Context, state store.AccountState, f store.AccountFilter) (found []Status, _ error) {
+	const batch = 1000
+	limit := f.Limit
+	if state != "" { // The store cannot select by it, since it depends on the config.
+		f.Limit = batch
+	}
+	for {
+		page, err := k.List(ctx, f)
+		for _, s := range page {
+			if state == "" || s.State == state {
+				found = append(found, s)
+			}
+			f.AfterPrincipal, f.AfterBackend = s.Principal, s.Backend
+		}
+		if err != nil || len(page) < f.Limit || len(found) >= limit {
+			return found[:min(len(found), limit)], err
+		}
+	}
 }

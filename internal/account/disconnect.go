@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -26,19 +28,68 @@ type Disconnection struct {
 	Receipt store.Receipt
 }
 
+// Done reports whether the issuer has done all that it can.
+func (d Disconnection) Done() bool { return d.State == store.Disconnected && d.Receipt.Settled() }
+
 // Disconnect ends the use of an account at once. It then waits up to wait for its leases to end, and for the provider to
 // revoke it; both go on afterwards. by and reason are for the audit log. It may be repeated.
 func (k *Keeper) Disconnect(ctx context.Context, principal, backend, by, reason string, wait time.Duration) (Disconnection, error) {
-	deadline, detached := time.Now().Add(wait), context.WithoutCancel(ctx)
-	if store.AccountOf(ctx).Purpose != store.ForAdmin {
-		detached = store.WithAccount(detached, store.Account{Purpose: store.ForEnd})
+	deadline := time.Now().Add(wait)
+	a, err := k.beginDisconnecting(ctx, principal, backend, by, reason)
+	if err != nil {
+		return Disconnection{}, err
 	}
-	a, err := k.update(detached, principal, backend, func(tx store.Tx, a *store.PersonalAccount) bool {
-		if a.State == store.Disconnected {
-			return false
+	return k.awaitDisconnection(ctx, a, deadline)
+}
+
+// DisconnectAll is Disconnect for each account that a principal has ever connected. All are out of use before it waits
+// for any, and no provider delays another.
+func (k *Keeper) DisconnectAll(ctx context.Context, principal, by, reason string, wait time.Duration) ([]Disconnection, error) {
+	if principal == "" {
+		return nil, errNoPrincipal
+	}
+	deadline := time.Now().Add(wait)
+	accounts, err := k.opts.Store.Read(ctx).PersonalAccounts(store.AccountFilter{Principal: principal})
+	if err != nil {
+		return nil, err
+	}
+	for n, a := range accounts {
+		if accounts[n], err = k.beginDisconnecting(ctx, principal, a.Backend, by, reason); err != nil {
+			return nil, err
 		}
+	}
+	all := make([]Disconnection, len(accounts))
+	var waiting errgroup.Group
+	for n, a := range accounts {
+		waiting.Go(func() (err error) {
+			all[n], err = k.awaitDisconnection(ctx, a, deadline)
+			return err
+		})
+	}
+	return all, waiting.Wait()
+}
+
+// detach returns a context for a use of the store that must go on if the caller leaves, or the store has a fault.
+func detach(ctx context.Context) context.Context {
+	if store.AccountOf(ctx).Purpose != store.ForAdmin {
+		ctx = store.WithAccount(ctx, store.Account{Purpose: store.ForEnd})
+	}
+	return context.WithoutCancel(ctx)
+}
+
+// beginDisconnecting is a disconnection's first commit.
+func (k *Keeper) beginDisconnecting(ctx context.Context, principal, backend, by, reason string) (*store.PersonalAccount, error) {
+	a, err := k.update(detach(ctx), principal, backend, func(tx store.Tx, a *store.PersonalAccount) bool {
 		now := k.now()
-		if a.State != store.Disconnecting {
+		switch a.State {
+		case store.Disconnected:
+			return false
+		case store.Disconnecting:
+			// Not at the first asking: another replica may have the key that this one lacks.
+			if _, err := k.unseal(a); err != nil && a.Sealed != nil && a.Failures > 0 {
+				GiveUpRevoking(a)
+			}
+		default:
 			tx.Append(record(a, audit.AccountDisconnected, now, by, reason))
 			a.State, a.ChangedAt, a.Failures, a.Error = store.Disconnecting, now, 0, ""
 		}
@@ -53,16 +104,20 @@ func (k *Keeper) Disconnect(ctx context.Context, principal, backend, by, reason 
 	if errors.Is(err, store.ErrNotFound) {
 		err = refusal.New(refusal.NotFound, "%.200q has never connected an account for %.80q. Check both names; a principal is written provider:subject.", principal, backend)
 	}
-	if err != nil {
-		return Disconnection{}, err
-	}
+	return a, err
+}
+
+// GiveUpRevoking erases the secrets of a Disconnecting account, which cannot be read. The caller stores it.
+func GiveUpRevoking(a *store.PersonalAccount) { a.Sealed, a.KeyID, a.Caveat = nil, "", nothingToRevoke }
+
+func (k *Keeper) awaitDisconnection(ctx context.Context, a *store.PersonalAccount, deadline time.Time) (Disconnection, error) {
 	// The leases come first, so that no provider delays them.
-	receipt, err := k.opts.EndLeases(ctx, principal, backend, wait)
+	receipt, err := k.opts.EndLeases(ctx, a.Principal, a.Backend, max(time.Until(deadline), 0))
 	if err != nil {
 		return Disconnection{}, err
 	}
 	k.await(ctx, a, time.Until(deadline))
-	if a, err = k.opts.Store.Read(detached).PersonalAccount(principal, backend); err != nil {
+	if a, err = k.opts.Store.Read(detach(ctx)).PersonalAccount(a.Principal, a.Backend); err != nil {
 		return Disconnection{}, err
 	}
 	return Disconnection{k.statusOf(a), receipt}, nil
@@ -100,7 +155,9 @@ func (c *claim) finishDisconnecting(ctx context.Context) outcome {
 	case p.preset.revokeStyle == byDeletingGrant && isStale(c.account, c.now()):
 		return c.refresh(ctx)
 	}
-	switch err := p.revoke(ctx, s); {
+	err = p.revoke(ctx, s)
+	c.observe("revoke", err, p.doesNotKnow(err))
+	switch {
 	case err == nil:
 		return disconnected("")
 	case p.doesNotKnow(err):

@@ -75,17 +75,22 @@ func start(t *testing.T) *world {
 		fmt.Fprintf(out, `{"sub":%q,"echo":%q}`, owner, key) //nolint:gosec // JSON, for the test.
 	}))
 	t.Cleanup(tracker.Close)
-	w.Site = servertest.Start(t, servertest.Options{
+	w.startSite(t, servertest.Options{
 		YAML:  fmt.Sprintf(siteYAML, w.provider.URL, accounttest.Section(w.provider), tracker.URL),
 		Files: map[string]string{"client-secret": accounttest.ClientSecret + "\r\n"},
-		Server: server.Options{WrapStore: func(st store.Store) store.Store {
-			w.store = &flakyStore{Store: st}
-			return w.store
-		}},
 	})
 	w.provider.Start(t, oidctest.Options{Clients: []oidctest.Client{accounttest.Client(w.URL, "profile")}})
 	w.onRefresh(nil)
 	return w
+}
+
+func (w *world) startSite(t *testing.T, opts servertest.Options) {
+	t.Helper()
+	opts.Server = server.Options{WrapStore: func(st store.Store) store.Store {
+		w.store = &flakyStore{Store: st}
+		return w.store
+	}}
+	w.Site = servertest.Start(t, opts)
 }
 
 // onRefresh counts refresh requests, and hands them to intercept unless that is nil.

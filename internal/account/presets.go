@@ -23,6 +23,8 @@ type preset struct {
 	offlineScope string
 	// scopeParam and scopeSeparator are scope and a space by default.
 	scopeParam, scopeSeparator string
+	// needsScopes is for a provider that grants nothing without them.
+	needsScopes bool
 	// noPKCE is for a provider at which using PKCE changes the client for good.
 	noPKCE bool
 
@@ -32,8 +34,12 @@ type preset struct {
 	personUnder string
 	// dead lists the errors, beside invalid_grant, by which the provider says that a token will never work again.
 	dead []string
+	// doubtful lists those that it also gives for other faults.
+	doubtful []string
 
 	revokeStyle revokeStyle
+	// revokesOneToken is for a provider at which an access token outlives its refresh token's revocation.
+	revokesOneToken bool
 	// unknownToken lists the statuses with which a revocation is refused for a token that the provider does not know.
 	unknownToken []int
 }
@@ -46,12 +52,14 @@ var presets = map[string]preset{ //nolint:gosec // Addresses, and no credential.
 		revokeURL:    "https://oauth2.googleapis.com/revoke",
 		params:       map[string]string{"access_type": "offline", "prompt": "consent"},
 		revokeStyle:  byFormAlone,
+		needsScopes:  true,
 	},
 	"microsoft": {
 		authorizeURL: "https://login.microsoftonline.com/common/oauth2/v2.0/authorize",
 		tokenURL:     "https://login.microsoftonline.com/common/oauth2/v2.0/token",
 		offlineScope: "offline_access",
-		dead:         []string{"interaction_required", "consent_required"},
+		dead:         []string{"interaction_required", "consent_required", "login_required"},
+		needsScopes:  true,
 	},
 	"slack": {
 		authorizeURL: "https://slack.com/oauth/v2/authorize",
@@ -62,7 +70,8 @@ var presets = map[string]preset{ //nolint:gosec // Addresses, and no credential.
 		scopeParam: "user_scope", scopeSeparator: ",", personUnder: "authed_user",
 		noPKCE:      true,
 		dead:        []string{"invalid_refresh_token", "token_expired", "token_revoked", "account_inactive"},
-		revokeStyle: byFormAlone,
+		revokeStyle: byFormAlone, revokesOneToken: true,
+		needsScopes: true,
 	},
 	"atlassian": {
 		authorizeURL: "https://auth.atlassian.com/authorize",
@@ -70,14 +79,17 @@ var presets = map[string]preset{ //nolint:gosec // Addresses, and no credential.
 		params:       map[string]string{"audience": "api.atlassian.com", "prompt": "consent"},
 		offlineScope: "offline_access",
 		sendJSON:     true,
+		needsScopes:  true,
 	},
 	"linear": {
 		authorizeURL:   "https://linear.app/oauth/authorize",
 		tokenURL:       "https://api.linear.app/oauth/token",
 		revokeURL:      "https://api.linear.app/oauth/revoke",
 		scopeSeparator: ",",
+		doubtful:       []string{"invalid_request"}, // Linear does not publish its error for a dead refresh token.
 		revokeStyle:    byFormAlone,
 		unknownToken:   []int{400, 401},
+		needsScopes:    true,
 	},
 	"github": {
 		authorizeURL: "https://github.com/login/oauth/authorize",
@@ -85,6 +97,6 @@ var presets = map[string]preset{ //nolint:gosec // Addresses, and no credential.
 		revokeURL:    "https://api.github.com/applications/{client_id}/grant",
 		dead:         []string{"bad_refresh_token"},
 		revokeStyle:  byDeletingGrant,
-		unknownToken: []int{404, 422},
+		unknownToken: []int{404}, // 422 may mean too many requests.
 	},
 }

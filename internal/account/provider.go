@@ -2,6 +2,7 @@ package account
 
 import (
 	"cmp"
+	"crypto/x509"
 	"maps"
 	"net/http"
 	"slices"
@@ -22,17 +23,36 @@ type Provider struct {
 	http               *http.Client
 }
 
-// Open returns the provider of a valid section. It reads the client's secret, and contacts nobody.
-func Open(c Config, issuerURL, backend, upstream string, transport http.RoundTripper) (*Provider, error) {
+// Open returns the provider of a valid section. It reads the client's secret, and contacts nobody. caFile is the
+// gateway's, and may be empty.
+func Open(c Config, issuerURL, backend, upstream string, caFile setting.File) (*Provider, error) {
 	if c.ClientSecretFile != "" {
 		if _, err := c.ClientSecretFile.Secret(); err != nil {
 			return nil, setting.Errorf("account.client_secret_file", "%v", err)
 		}
 	}
-	return &Provider{
-		config: c, preset: presets[c.Preset], upstream: upstream, callback: issuerURL + Callback(backend),
-		http: &http.Client{Transport: transport, CheckRedirect: setting.NoRedirects},
-	}, nil
+	client, err := newHTTPClient(caFile)
+	if err != nil {
+		return nil, setting.Errorf("ca_file", "%v", err)
+	}
+	return &Provider{config: c, preset: presets[c.Preset], upstream: upstream, callback: issuerURL + Callback(backend), http: client}, nil
+}
+
+// newHTTPClient trusts caFile beside the system's certificates, since a company's own API often has a public provider.
+// It keeps no connection: on one that had died while idle, a refresh would fail with its outcome unknown.
+func newHTTPClient(caFile setting.File) (*http.Client, error) {
+	client, err := setting.NewHTTPClient("")
+	if err != nil || caFile == "" {
+		return client, err
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		return nil, err
+	}
+	certificates, err := caFile.Read()
+	roots.AppendCertsFromPEM(certificates)
+	client.Transport.(*http.Transport).TLSClientConfig.RootCAs = roots
+	return client, err
 }
 
 // TakesKey reports whether people paste an API key, in place of OAuth.

@@ -61,6 +61,12 @@ func (p *Provider) isDead(err error) bool {
 	return refusedWith(err, "invalid_grant") || refusedWith(err, p.preset.dead...)
 }
 
+// mayBeDead reports whether err may say so, or may be about the client. The provider may be nil.
+func (p *Provider) mayBeDead(err error) bool {
+	// Gitea and Atlassian say this of a dead refresh token, and RFC 6749 of a client that may not refresh.
+	return refusedWith(err, "unauthorized_client") || p != nil && refusedWith(err, p.preset.doubtful...)
+}
+
 // grant is what a token endpoint returned.
 type grant struct {
 	secrets
@@ -122,6 +128,13 @@ func (p *Provider) revoke(ctx context.Context, s secrets) error {
 	}
 	if s.refresh.Reveal() == "" {
 		return revoke(s.access)
+	}
+	if p.preset.revokesOneToken {
+		// The refresh token goes last, so that a repeat after a failure still finds it known.
+		if err := revoke(s.access); err != nil && !p.doesNotKnow(err) {
+			return err
+		}
+		return revoke(s.refresh)
 	}
 	err := revoke(s.refresh)
 	if err == nil || p.doesNotKnow(err) {
@@ -193,7 +206,7 @@ func (p *Provider) send(ctx context.Context, method, endpoint, contentType strin
 		return nil, fmt.Errorf("the provider did not answer: %w", cmp.Or(printable.NetworkCause(err), errors.New("the connection closed or timed out")))
 	}
 	var reply map[string]any
-	_ = json.Unmarshal(text, &reply) // A revocation's reply may be empty, and a failure's a page.
+	_ = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &reply) // A revocation's reply may be empty, and a failure's a page.
 	// Slack and GitHub refuse with 200.
 	code, _ := reply["error"].(string)
 	if resp.StatusCode >= http.StatusMultipleChoices || code != "" || reply["ok"] == false {

@@ -25,6 +25,7 @@ func (c *claim) refresh(ctx context.Context) outcome {
 	}
 	asked := c.now()
 	g, err := p.refresh(ctx, old.refresh)
+	c.observe("refresh", err, p.isDead(err))
 	switch {
 	case p.isDead(err):
 		return grantIsDead(err.Error())

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/test/accounttest"
@@ -146,6 +147,23 @@ func TestRefresh(t *testing.T) {
 			p.isServed(lease)
 		})
 	}
+
+	t.Run("a token that lasts does not wait for a provider that has failed", func(t *testing.T) {
+		heidi := w.connected(t, "heidi")
+		old := heidi.token()
+		rotated, release := w.holdReply(t)
+		accounttest.Edit(t, w.store, heidi.principal, "profile", func(a *store.PersonalAccount) {
+			a.RefreshAt, a.DueAt, a.Failures = w.store.Now(), w.store.Now(), 1
+		})
+		<-rotated
+		ctx, cancel := context.WithTimeout(t.Context(), 9*time.Second) // Less than a call waits for a refresh.
+		defer cancel()
+		if token, err := accounts.Token(ctx, heidi.principal, "profile"); err != nil || token.Reveal() != old.Reveal() {
+			t.Errorf("got another token, or %v", err)
+		}
+		release()
+		heidi.awaitRefreshes(1)
+	})
 
 	t.Run("a grant that was revoked at the provider asks for a new connection", func(t *testing.T) {
 		erin, frank := w.connected(t, "erin"), w.connected(t, "frank")

@@ -20,14 +20,15 @@ const (
 // that no replica uses an account after its disconnection.
 func (k *Keeper) Token(ctx context.Context, principal, backend string) (secret.Value, error) {
 	a, err := k.connected(k.opts.Store.Read(ctx), principal, backend)
-	if err == nil && needsWork(a, k.now()) {
+	// Once the provider has failed, a token that still lasts is used at once, and Resume repeats the refresh.
+	if err == nil && needsWork(a, k.now()) && (a.Failures == 0 || hasExpired(a, k.now())) {
 		k.await(ctx, a, callerWait)
 		a, err = k.connected(k.opts.Store.Read(ctx), principal, backend)
 	}
 	switch {
 	case err != nil:
 		return secret.Value{}, err
-	case a.ExpiresAt.IsZero() || k.now().Before(a.ExpiresAt):
+	case !hasExpired(a, k.now()):
 		s, err := k.unseal(a)
 		return s.access, err
 	case a.Doubtful:
@@ -36,6 +37,10 @@ func (k *Keeper) Token(ctx context.Context, principal, backend string) (secret.V
 	return secret.Value{}, refusal.New(refusal.BackendUnavailable,
 		"The account for %s is connected, but its provider cannot renew the token just now; try again shortly.", backend,
 	).Retry(max(a.NotBefore.Sub(k.now()), time.Second))
+}
+
+func hasExpired(a *store.PersonalAccount, now time.Time) bool {
+	return !a.ExpiresAt.IsZero() && !now.Before(a.ExpiresAt)
 }
 
 func (k *Keeper) refusedByProvider(a *store.PersonalAccount) error {

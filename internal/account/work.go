@@ -95,6 +95,8 @@ func (k *Keeper) work(principal, backend string) error {
 		switch {
 		case err != nil || !needsWork(a, now):
 			return err
+		case k.isClosed(): // A request that starts now might be cut off, with the grant's only refresh token in its reply.
+			return nil
 		case now.Before(a.NotBefore) && a.Claim == "":
 			return nil
 		case now.Before(a.NotBefore):
@@ -228,7 +230,17 @@ func (c *claim) failed(cause error) outcome {
 		if a.Failures++; a.Failures > promptRetries {
 			a.DueAt = now.Add(slowRetry)
 		}
-		// Gitea and Atlassian say this of a dead refresh token, and RFC 6749 of a client that may not refresh.
-		a.Error, a.Doubtful = cause.Error(), refusedWith(cause, "unauthorized_client")
+		a.Error, a.Doubtful = cause.Error(), c.Provider(a.Backend).mayBeDead(cause)
 	}
+}
+
+// observe counts a request to the provider, which dead says has no such grant.
+func (c *claim) observe(operation string, err error, dead bool) {
+	result := "ok"
+	if dead {
+		result = "dead"
+	} else if err != nil {
+		result = "error"
+	}
+	c.opts.Observe(c.account.Backend, operation, result)
 }

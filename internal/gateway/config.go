@@ -225,7 +225,7 @@ func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, 
 		b.source, err = b.openSource()
 	}
 	if err == nil && c.Account != nil {
-		b.provider, err = account.Open(*c.Account, env.URL, env.Name, b.config.accountUpstream(), transport)
+		b.provider, err = account.Open(*c.Account, env.URL, env.Name, b.config.accountUpstream(), c.CAFile)
 	}
 	if err != nil {
 		return nil, err

@@ -18,7 +18,7 @@ func (s *Server) Accounts() *account.Keeper { return s.accounts }
 func (s *Server) openAccounts(context.Context) error {
 	cfg, providers := s.config.Load(), map[string]*account.Provider{}
 	s.accounts = account.New(account.Options{
-		URL: cfg.URL, Store: s.store, Sealer: s.keys, Providers: providers, Log: s.log,
+		URL: cfg.URL, Store: s.store, Sealer: s.keys, Providers: providers, Log: s.log, Observe: s.telemetry.ObserveAccount,
 		EndLeases: func(ctx context.Context, principal, backend string, wait time.Duration) (store.Receipt, error) {
 			return s.issuer.EndLeasesAt(ctx, principal, backend, wait)
 		},
@@ -61,7 +61,7 @@ func (s *Server) resealAccounts(ctx context.Context) (err error) {
 const lostByRestore = "the issuer's store was restored from a backup"
 
 // loseAccounts has everyone connect again. A copy cannot tell who has disconnected since it was made, and a refresh token
-// that has been spent since would look stolen. A disconnection that was under way goes on, if its tokens can be read.
+// that has been spent since would look stolen. A disconnection that was under way goes on.
 func (r *restore) loseAccounts() error {
 	accounts, err := r.store.Read(r.ctx).PersonalAccounts(store.AccountFilter{})
 	if err != nil {
@@ -72,12 +72,18 @@ func (r *restore) loseAccounts() error {
 		retired[key.ID] = key.Retired
 	}
 	return r.store.Update(r.ctx, func(tx store.Tx) error {
-		for _, a := range accounts {
-			if a.State == store.Connected || retired[a.KeyID] {
+		for _, listed := range accounts {
+			a, err := tx.LockPersonalAccount(listed.Principal, listed.Backend) // Replicas may be running.
+			switch {
+			case err != nil:
+				return err
+			case a.State == store.Connected:
 				account.Lose(tx, a, lostByRestore, r.now())
-				tx.PutPersonalAccount(a)
 				r.result.Accounts++
+			case retired[a.KeyID]:
+				account.GiveUpRevoking(a)
 			}
+			tx.PutPersonalAccount(a)
 		}
 		return nil
 	})

@@ -7,6 +7,8 @@ type LiveCounts struct {
 	Sessions int
 	// Backends has an entry for each backend with a lease that has not ended.
 	Backends map[string]LeaseCounts
+	// Disconnecting has, for each backend with an unfinished disconnection, when the oldest began.
+	Disconnecting map[string]time.Time
 }
 
 // LeaseCounts counts one backend's leases.

@@ -54,9 +54,11 @@ type PersonalAccount struct {
 	Caveat string `json:"caveat,omitempty"`
 }
 
-// AccountFilter selects personal accounts.
+// AccountFilter selects personal accounts. They come by principal and backend, or with DueBy the longest due first.
 type AccountFilter struct {
 	Principal, Backend, KeyID string
 	DueBy                     time.Time
-	Limit                     int
+	// AfterPrincipal and AfterBackend name the last account of the previous page.
+	AfterPrincipal, AfterBackend string
+	Limit                        int
 }

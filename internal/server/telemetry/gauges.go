@@ -35,6 +35,8 @@ var (
 		"Leases that should end and have not: overdue, or waiting for a time that the backend named.", []string{"backend", "state"}, nil)
 	oldestUnrevoked = prometheus.NewDesc("issuer_oldest_unrevoked_lease_age_seconds",
 		"How long the oldest unrevoked lease has been so; 0 if there is none.", []string{"backend", "state"}, nil)
+	oldestDisconnection = prometheus.NewDesc("issuer_oldest_disconnection_age_seconds",
+		"How long the oldest unfinished disconnection of a personal account has lasted; 0 if there is none.", []string{"backend"}, nil)
 
 	// storeFaults has the gauge of each fault, which is this replica's own.
 	storeFaults = map[error]*prometheus.Desc{
@@ -55,7 +57,7 @@ type storeGauges struct {
 }
 
 func (c *storeGauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{storeUp, liveSessions, liveLeases, unrevoked, oldestUnrevoked} {
+	for _, desc := range []*prometheus.Desc{storeUp, liveSessions, liveLeases, unrevoked, oldestUnrevoked, oldestDisconnection} {
 		out <- desc
 	}
 	for _, desc := range storeFaults {
@@ -105,6 +107,14 @@ func (c *storeGauges) readGauges() []prometheus.Metric {
 				age = max(now.Sub(backlog.Since), 0)
 			}
 			metrics = append(metrics, gauge(unrevoked, float64(backlog.Leases), name, state), gauge(oldestUnrevoked, age.Seconds(), name, state))
+		}
+	}
+	for name, since := range found.Disconnecting {
+		metrics = append(metrics, gauge(oldestDisconnection, max(now.Sub(since), 0).Seconds(), name))
+	}
+	for _, name := range c.opts.Backends {
+		if _, some := found.Disconnecting[name]; !some {
+			metrics = append(metrics, gauge(oldestDisconnection, 0, name))
 		}
 	}
 	return metrics

@@ -45,6 +45,7 @@ type Telemetry struct {
 	tracer   trace.Tracer
 
 	events, requests, backendCalls *prometheus.CounterVec
+	providerCalls                  *prometheus.CounterVec
 	requestTime, backendTime       *prometheus.HistogramVec
 	reloadFailures                 prometheus.Counter
 	reloadOK, restartNeeded        prometheus.Gauge
@@ -71,11 +72,15 @@ func New(ctx context.Context, opts Options) (*Telemetry, error) {
 		requestTime:    latency("issuer_http_request_duration_seconds", "Time to answer a request.", "route"),
 		backendCalls:   counter("issuer_backend_calls_total", "Mints and attempts to revoke.", "backend", "operation", "result"),
 		backendTime:    latency("issuer_backend_call_duration_seconds", "Time of a mint, or of an attempt to revoke.", "backend", "operation"),
+		providerCalls:  counter("issuer_account_requests_total", "Attempts to refresh or revoke a personal account.", "backend", "operation", "result"),
 		reloadFailures: with.NewCounter(prometheus.CounterOpts{Name: "issuer_config_reload_failures_total", Help: "Reloads that were refused."}),
 		reloadOK:       with.NewGauge(prometheus.GaugeOpts{Name: "issuer_config_last_reload_successful", Help: "0 while the files on disk are refused."}),
 		restartNeeded:  with.NewGauge(prometheus.GaugeOpts{Name: "issuer_config_restart_needed", Help: "1 while a changed setting waits for a restart."}),
 	}
 	t.reloadOK.Set(1)
+	for _, name := range opts.Backends {
+		t.providerCalls.WithLabelValues(name, "refresh", "error")
+	}
 
 	// With CoalesceGather, scrapes that arrive together share one collection, and a slow reader holds up no other.
 	t.metrics = promhttp.HandlerFor(registry, promhttp.HandlerOpts{
@@ -110,6 +115,11 @@ func (t *Telemetry) Observe(r audit.Record) {
 		reason = r.Reason // Other events may have free text here, which must not become a label.
 	}
 	t.events.WithLabelValues(string(r.Event), reason).Add(float64(max(1, r.Count)))
+}
+
+// ObserveAccount counts an attempt to refresh or revoke a personal account.
+func (t *Telemetry) ObserveAccount(backend, operation, result string) {
+	t.providerCalls.WithLabelValues(backend, operation, result).Inc()
 }
 
 // Reloaded notes that the files on disk are in force, but for any settings that need a restart.

@@ -1,6 +1,10 @@
 package sqlstore
 
-import "github.com/jitissuer/jit-issuer/internal/store"
+import (
+	"time"
+
+	"github.com/jitissuer/jit-issuer/internal/store"
+)
 
 const (
 	accountColumns = `principal, backend, due_at, key_id, sealed, doc`
@@ -22,6 +26,7 @@ func (r reader) PersonalAccounts(f store.AccountFilter) ([]*store.PersonalAccoun
 	w.equal("backend", f.Backend)
 	w.equal("key_id", f.KeyID)
 	w.time(`due_at <= ?`, f.DueBy)
+	w.when(f.AfterPrincipal != "", `(principal, backend) > (?, ?)`, f.AfterPrincipal, f.AfterBackend)
 	order := ` ORDER BY principal, backend`
 	if !f.DueBy.IsZero() {
 		order = ` ORDER BY due_at`
@@ -42,4 +47,16 @@ func (t *tx) PutPersonalAccount(a *store.PersonalAccount) {
 	t.exec(`INSERT INTO accounts (`+accountColumns+`) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (principal, backend) DO UPDATE
 		SET due_at = excluded.due_at, key_id = excluded.key_id, sealed = excluded.sealed, doc = excluded.doc`,
 		a.Principal, a.Backend, millis(a.DueAt), a.KeyID, blob(a.Sealed), t.doc(a))
+}
+
+// oldestDisconnections is LiveCounts.Disconnecting. Every unfinished disconnection has a due time.
+func oldestDisconnections(q querier) (map[string]time.Time, error) {
+	found := map[string]time.Time{}
+	due, err := all(q, scanAccount, `SELECT `+accountColumns+` FROM accounts WHERE due_at IS NOT NULL`)
+	for _, a := range due {
+		if oldest, some := found[a.Backend]; a.State == store.Disconnecting && (!some || a.ChangedAt.Before(oldest)) {
+			found[a.Backend] = a.ChangedAt
+		}
+	}
+	return found, err
 }

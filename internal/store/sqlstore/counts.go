@@ -18,6 +18,9 @@ func (s *Store) CountLive(ctx context.Context, now time.Time) (c store.LiveCount
 	if c.Sessions, err = s.Read(ctx).CountSessions(store.SessionFilter{Live: true}); err != nil {
 		return c, err
 	}
+	if c.Disconnecting, err = oldestDisconnections(q); err != nil {
+		return c, err
+	}
 	c.Backends = map[string]store.LeaseCounts{}
 	err = q.query(`SELECT backend, count(*) FROM leases WHERE due_at IS NOT NULL GROUP BY backend`, nil, func(row scanner) error {
 		var name string

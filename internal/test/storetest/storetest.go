@@ -37,6 +37,9 @@ func Run(t *testing.T, open func(*testing.T) (a, b store.Store)) {
 		"a due lease is claimed once":       suite.claim,
 		"the audit log is chained":          suite.chain,
 		"ledgers are separate and can lock": suite.ledger,
+		"accounts come back whole":          suite.accountRoundTrip,
+		"accounts are selected and paged":   suite.accountFilters,
+		"an account's lock serialises":      suite.accountLock,
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b := open(t)
