@@ -635,6 +635,67 @@ paths:
         "413": {$ref: "#/components/responses/Refused"}
         "503": {$ref: "#/components/responses/Later"}
 
+  /v1/admin/accounts:
+    get:
+      operationId: listAccounts
+      summary: List the personal accounts that have ever been connected.
+      security: [admin: []]
+      parameters:
+        - $ref: "#/components/parameters/principal"
+        - {name: backend, in: query, schema: {type: string}}
+        - {name: state, in: query, schema: {$ref: "#/components/schemas/AccountState"}}
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200":
+          description: One page, by principal and backend.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [accounts]
+                properties:
+                  accounts: {type: array, items: {$ref: "#/components/schemas/Account"}}
+                  next: {$ref: "#/components/schemas/Next"}
+                  warning: {$ref: "#/components/schemas/NameWarning"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
+  /v1/admin/disconnections:
+    post:
+      operationId: disconnect
+      summary: Disconnect one or all of a principal's accounts.
+      security: [admin: []]
+      parameters: [$ref: "#/components/parameters/wait"]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [principal, reason]
+              properties:
+                principal: {type: string, minLength: 1}
+                backend: {type: string, minLength: 1, description: "Without it, every account of the principal."}
+                reason: {type: string, minLength: 1, maxLength: 1024}
+      responses:
+        "200":
+          description: Every account is disconnected, and its leases have ended. A grant or key with a caveat may work all the same.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Disconnections"}}}
+        "202":
+          description: A lease has not ended or a provider has not answered yet, or the principal has connected again. Repeat the request.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Disconnections"}}}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+
   /.well-known/oauth-authorization-server:
     get:
       operationId: metadata
@@ -868,6 +929,7 @@ components:
         approval_id: {type: string}
         interval: {type: integer, description: Seconds between polls for an approval.}
         consent: {type: boolean, description: "The approval_id is a question for the session's front end, and not a request to an approver."}
+        connect_url: {type: string, description: "With the reason account_not_connected. The page at which the principal connects their account."}
 
     Problem:
       type: object
@@ -1110,6 +1172,38 @@ components:
         by: {type: string}
         created_at: {$ref: "#/components/schemas/Time"}
         expires_at: {$ref: "#/components/schemas/Time"}
+
+    AccountState: {type: string, enum: [connected, lost, disconnecting, disconnected]}
+
+    Account:
+      type: object
+      additionalProperties: false
+      required: [principal, backend, state, since]
+      properties:
+        principal: {type: string}
+        backend: {type: string}
+        state: {$ref: "#/components/schemas/AccountState"}
+        since: {$ref: "#/components/schemas/Time"}
+        scope: {type: string, description: What the provider says that it granted.}
+        error: {type: string, description: "Why it is lost, or why the last request to its provider failed."}
+        caveat: {type: string, description: Why the grant or key of a disconnected account may live on.}
+
+    Disconnections:
+      type: object
+      additionalProperties: false
+      required: [disconnections]
+      properties:
+        disconnections:
+          type: array
+          description: Empty for a principal who has had a session, and has never connected an account.
+          items:
+            type: object
+            additionalProperties: false
+            required: [account, done, receipt]
+            properties:
+              account: {$ref: "#/components/schemas/Account"}
+              done: {type: boolean, description: The issuer has done all that it can for this account.}
+              receipt: {$ref: "#/components/schemas/Receipt"}
 
     AuditRecord:
       type: object

@@ -14,7 +14,7 @@ import (
 
 func newAdmin() *cobra.Command {
 	cmd := commandGroup("admin", "See what agents hold, and revoke it",
-		newSessions(), newLeases(), newRevoke(), newBlocks(), newUnblock(), newAudit(), newConsole(), newApprovals(),
+		newSessions(), newLeases(), newRevoke(), newBlocks(), newUnblock(), newAdminAccounts(), newDisconnect(), newAudit(), newConsole(), newApprovals(),
 		newDecision("approve", "Let one waiting call have its credential", "checked with alice"),
 		newDecision("deny", "Refuse one waiting call; the agent is told the reason", "not to outside addresses"),
 	)

@@ -31,7 +31,8 @@ func newRevoke() *cobra.Command {
 		Use:   "revoke",
 		Short: "End sessions, and kill their credentials at the backends",
 		Long: `End a session, a lease, or all that a principal, an agent or everyone has, and kill
-the credentials at their backends. It is safe to repeat.
+the credentials at their backends. It is safe to repeat. A principal's own accounts
+stay connected; "issuer admin disconnect" ends those.
 
 Exit status:
   0  every credential is dead
@@ -66,6 +67,9 @@ Exit status:
 			}
 			printWarning(cmd, receipt.Warning)
 			err = printResult(cmd, receipt, receiptText(receipt))
+			if order.Principal != "" {
+				noteConnectedAccounts(cmd, admin, order.Principal)
+			}
 			if !receipt.Settled && cmd.Annotations[servesIssuer] != "" {
 				cmd.PrintErrln("No issuer is running, so revocation goes on at the next `issuer run`, or now with: issuer serve")
 			}

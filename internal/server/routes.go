@@ -28,7 +28,7 @@ func (s *Server) mountAPI(context.Context) (err error) {
 	}
 	s.api = httpapi.Mount(s.router, httpapi.Options{
 		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Keys: s.keys, Providers: s.providers, AAuth: signed,
-		Services: services, Ready: s.ready, Connection: s.completeConnection, Log: s.log,
+		Services: services, Accounts: s.accounts, Ready: s.ready, Connection: s.completeConnection, Log: s.log,
 	})
 	return nil
 }

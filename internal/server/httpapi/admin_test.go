@@ -23,7 +23,7 @@ func sessionOf(a *apitest.API, principal, agent string) apitest.Reply {
 
 func TestOnlyAdminsReachAdminRoutes(t *testing.T) {
 	a := start(t, servertest.Options{YAML: `admins: ["group:ops:sre"]` + "\n" + servertest.Mail})
-	for _, route := range []string{"GET sessions", "GET leases", "GET audit", "GET blocks", "DELETE blocks/b1", "POST revocations"} {
+	for _, route := range []string{"GET sessions", "GET leases", "GET audit", "GET blocks", "DELETE blocks/b1", "POST revocations", "GET accounts", "POST disconnections"} {
 		method, path, _ := strings.Cut(route, " ")
 		path = "/v1/admin/" + path
 		a.Do(nobody, method, path, nil).Refused(401, "invalid_token")

@@ -11,6 +11,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/account"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/server/aauth"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -30,6 +31,8 @@ type Options struct {
 	AAuth *aauth.Verifier
 	// Services are the token backends, by name.
 	Services map[string]Service
+	// Accounts has people's own accounts.
+	Accounts *account.Keeper
 	// Connection adds to a lease's connection what only the server knows.
 	Connection func(*issuer.Issued) map[string]string
 	// Ready returns why the replica should get no traffic, or nil.
@@ -76,6 +79,8 @@ func Mount(r chi.Router, opts Options) *API {
 	r.Get("/v1/admin/blocks", a.admin(a.listBlocks))
 	r.Delete("/v1/admin/blocks/{id}", a.admin(a.unblock))
 	r.Post("/v1/admin/revocations", a.admin(a.revoke))
+	r.Get("/v1/admin/accounts", a.admin(a.listAccounts))
+	r.Post("/v1/admin/disconnections", a.admin(a.disconnect))
 	// Approvers need not be admins, so these two check the caller's rights themselves.
 	r.Get("/v1/admin/approvals", a.handle(a.listApprovals))
 	r.Post("/v1/admin/approvals/{id}", a.handle(a.decideApproval))

@@ -184,7 +184,11 @@ func offer(t *testing.T, a *apitest.API, text string) {
 	for _, name := range []string{"session", "lease", "principal", "agent"} {
 		replies["revoke "+name] = a.Do(root, post, "/v1/admin/revocations", `{"reason":`+quoted+`,"`+name+`":"x`+quoted[1:]+`}`)
 	}
-	for _, query := range []string{"sessions?agent=", "sessions?cursor=", "leases?session=", "leases?cursor=", "audit?session=", "audit?since=", "blocks?cursor="} {
+	for _, body := range []string{`"principal":` + quoted, `"principal":"corp:alice","backend":` + quoted} {
+		replies[body] = a.Do(root, post, "/v1/admin/disconnections", `{"reason":"x",`+body+`}`)
+	}
+	for _, query := range []string{"sessions?agent=", "sessions?cursor=", "leases?session=", "leases?cursor=", "audit?session=", "audit?since=", "blocks?cursor=",
+		"accounts?principal=", "accounts?cursor="} {
 		replies[query] = a.Do(root, get, "/v1/admin/"+query+inQuery, nil)
 	}
 	for place, reply := range replies {
