@@ -69,6 +69,7 @@ type cluster struct {
 	standIns
 	t        *testing.T
 	ctx      context.Context
+	cancel   context.CancelFunc
 	dice     *dice
 	site     *servertest.Site
 	database string
@@ -105,28 +106,45 @@ func startCluster(t *testing.T, l layout) *cluster {
 	return c
 }
 
-// newCluster returns a cluster whose replicas have yet to be started.
-func newCluster(t *testing.T, l layout) *cluster {
+// emptyCluster returns a cluster that has no site yet.
+func emptyCluster(t *testing.T, l layout) *cluster {
 	name := fnv.New64a()
 	_, _ = name.Write([]byte(t.Name())) // A hash never fails.
 	ctx, cancel := context.WithCancel(context.Background())
 	c := &cluster{
-		layout: l, t: t, ctx: ctx, dice: newDice(*seed, name.Sum64()),
+		layout: l, t: t, ctx: ctx, cancel: cancel, dice: newDice(*seed, name.Sum64()),
 		transport: &http.Transport{MaxIdleConnsPerHost: 64}, answers: make(chan struct{}, answersPerFault),
 		secrets: map[secretPrefix]bool{}, counts: map[string]int{}, struck: map[string]int{},
 	}
 	c.load.plan, c.load.schedule = c.dice.fork(), c.dice.fork()
-	c.http, c.crm = &http.Client{Transport: c}, makeCRM(t, l.logins.Postgres)
+	c.http = &http.Client{Transport: c}
+	return c
+}
+
+// newCluster returns a cluster with the suite's catalogue, whose replicas have yet to be started.
+func newCluster(t *testing.T, l layout) *cluster {
+	c := emptyCluster(t, l)
+	c.crm = makeCRM(t, l.logins.Postgres)
 	c.startStandIns()
 	yaml := c.catalogueYAML() + l.yaml
 	if !l.stock {
 		yaml += fmt.Sprintf("limits: {backend_calls: %d}\n", backendCalls)
 	}
-	c.site = servertest.New(t, servertest.Options{YAML: yaml, Policy: policy, Files: map[string]string{"upstream-secret": c.upstreamSecret}})
+	for _, secret := range []string{servertest.MailSecret, l.postgres.Password, c.crm.password, c.upstreamSecret} {
+		c.keepSecret(secret)
+	}
+	c.makeSite(servertest.Options{YAML: yaml, Policy: policy, Files: map[string]string{"upstream-secret": c.upstreamSecret}})
+	return c
+}
+
+// makeSite writes the config of each replica, and has them killed when the test ends.
+func (c *cluster) makeSite(opts servertest.Options) {
+	t, l := c.t, c.layout
+	c.site = servertest.New(t, opts)
 	config, err := os.ReadFile(c.site.ConfigPath)
 	expect.OK(t, err)
 	t.Cleanup(func() {
-		cancel()
+		c.cancel()
 		for _, r := range c.replicas {
 			r.kill()
 		}
@@ -140,9 +158,6 @@ func newCluster(t *testing.T, l layout) *cluster {
 			t.Logf("seed %d; the replicas' log ends:\n%s", *seed, log[max(0, len(log)-3000):])
 		}
 	})
-	for _, secret := range []string{servertest.MailSecret, l.postgres.Password, c.crm.password, c.upstreamSecret} {
-		c.keepSecret(secret)
-	}
 
 	c.replicas = []*replica{{cluster: c}}
 	if l.store == storePostgres {
@@ -167,7 +182,6 @@ func newCluster(t *testing.T, l layout) *cluster {
 		}
 	}
 	c.site.Write(t, "issuer.yaml", plain.String()+c.storeSetting(nil, 0))
-	return c
 }
 
 // makeDatabase makes the store's. Replicas take their time from clock_timestamp(), which

@@ -28,6 +28,17 @@ var Steps = []Step{
 	BeforeEndCommit, AfterEndCommit, BeforeRevoke, AfterRevoke, BeforeEndedCommit, AfterEndedCommit,
 }
 
+// The steps of a personal account's refresh and disconnection. Those between a claim and a commit are at the provider.
+const (
+	AfterClaimCommit       Step = "after an account's claim commits"
+	BeforeRefreshCommit    Step = "before the new tokens commit"
+	AfterRefreshCommit     Step = "after the new tokens commit"
+	BeforeDisconnectCommit Step = "before the disconnection commits"
+	AfterDisconnectCommit  Step = "after the disconnection commits"
+	BeforeErasureCommit    Step = "before the erasure commits"
+	AfterErasureCommit     Step = "after the erasure commits"
+)
+
 // Verb is what a replica is told to do.
 type Verb string
 

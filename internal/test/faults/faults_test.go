@@ -61,6 +61,10 @@ func TestFaults(t *testing.T) {
 	}{
 		{"kills", both, killUnderLoad},
 		{"storm", both, storm},
+		{"refresh_killed_strict", postgres, killRefreshes(strict)},
+		{"refresh_killed_grace", postgres, killRefreshes(withGrace)},
+		{"refresh_once", postgres, refreshOnce},
+		{"disconnect_killed", postgres, killDisconnections},
 		{"killed_and_paused", postgres, killOneAndPauseOne},
 		{"paused_after_mint", postgres, pauseAfterMint},
 		{"store_restarted", postgres, restartStore},

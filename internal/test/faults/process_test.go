@@ -163,6 +163,12 @@ func (r *replica) wait() *os.ProcessState {
 func (r *replica) pauseAt(step faults.Step, backend string) (resume func()) {
 	r.t.Helper()
 	r.order(faults.Order{Verb: faults.Pause, Step: step, Backend: backend})
+	return r.awaitPause()
+}
+
+// awaitPause is for a replica that has reported a Pause.
+func (r *replica) awaitPause() (resume func()) {
+	r.t.Helper()
 	addr := r.addr.Swap(nil)
 	var status syscall.WaitStatus
 	if _, err := syscall.Wait4(r.cmd.Process.Pid, &status, syscall.WUNTRACED, nil); err != nil || !status.Stopped() {

@@ -53,6 +53,10 @@ var commitSteps = map[audit.Event]struct{ before, after faults.Step }{
 	audit.AdminRevoked:   {faults.BeforeEndCommit, faults.AfterEndCommit},
 	audit.LeaseReleased:  {faults.BeforeEndCommit, faults.AfterEndCommit},
 	audit.LeaseEnded:     {faults.BeforeEndedCommit, faults.AfterEndedCommit},
+
+	audit.AccountRefreshed:    {faults.BeforeRefreshCommit, faults.AfterRefreshCommit},
+	audit.AccountDisconnected: {faults.BeforeDisconnectCommit, faults.AfterDisconnectCommit},
+	audit.AccountErased:       {faults.BeforeErasureCommit, faults.AfterErasureCommit},
 }
 
 type trappedStore struct {
@@ -79,12 +83,22 @@ func (s trappedStore) Update(ctx context.Context, fn func(store.Tx) error) error
 			err = s.trap.reach(commitSteps[r.Event].after, r.Backend)
 		}
 	}
+	if err == nil && watched.claimed {
+		err = s.trap.reach(faults.AfterClaimCommit, "")
+	}
 	return err
 }
 
 type watchedTx struct {
 	store.Tx
 	records []audit.Record
+	// claimed is true if it stores a claim on an account, which has no audit record.
+	claimed bool
+}
+
+func (tx *watchedTx) PutPersonalAccount(a *store.PersonalAccount) {
+	tx.claimed = a.Claim != ""
+	tx.Tx.PutPersonalAccount(a)
 }
 
 func (tx *watchedTx) Append(r audit.Record) {
