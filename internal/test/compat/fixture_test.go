@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/account"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -72,7 +73,8 @@ func opens(t *testing.T, fixture string, pg *testenv.Postgres) {
 	if diff := cmp.Diff(recorded, describe(t, st.Read(ctx))); diff != "" {
 		t.Errorf("the records (-want +got):\n%s", diff)
 	}
-	if !strings.HasSuffix(fixture, "-1") { // Format 1 has no consent.
+	first := strings.HasSuffix(fixture, "-1") // Format 1 has no consent and no accounts.
+	if !first {
 		checkConsent(t, st.Read(ctx))
 	}
 	token, err := os.ReadFile(filepath.Clean(filepath.Join(dir, "live-token")))
@@ -100,6 +102,9 @@ func opens(t *testing.T, fixture string, pg *testenv.Postgres) {
 	running, err := server.Open(ctx, cfg, server.Options{Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
 	expect.OK(t, err)
 	defer running.Close()
+	if !first {
+		checkAccount(t, running.Accounts())
+	}
 	st, err = server.ReadStore(ctx, cfg)
 	expect.OK(t, err)
 	testenv.Eventually(t, "the server to end the lapsed lease", func() error {
@@ -126,6 +131,16 @@ func checkConsent(t *testing.T, r store.Reader) {
 	expect.OK(t, err)
 	if intent := s.Turn.Intent.Limits; len(intent) != 1 || !intent[0].Ask || l.Consent != given[0].ID {
 		t.Errorf("the intent is %+v, and the lease rests on %q", intent, l.Consent)
+	}
+}
+
+func checkAccount(t *testing.T, accounts *account.Keeper) {
+	all, err := accounts.List(t.Context(), store.AccountFilter{})
+	if err != nil || len(all) != 1 || all[0].State != store.Connected || all[0].Scope != "read" || all[0].Since.IsZero() {
+		t.Errorf("the accounts are %+v, %v", all, err)
+	}
+	if token, err := accounts.Token(t.Context(), "corp:alice", "calendar"); err != nil || token.Reveal() != accessToken {
+		t.Errorf("the account does not unseal to its token: %v", err)
 	}
 }
 

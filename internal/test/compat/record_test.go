@@ -2,7 +2,9 @@ package compat
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -16,7 +18,11 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 )
 
-const dumpFile = "store.sql"
+const (
+	dumpFile = "store.sql"
+	// accessToken is that of the recorded account. It has no end, so that no refresh is ever due.
+	accessToken = "access-token-of-alice" //nolint:gosec // It opens nothing.
+)
 
 // unportable is the lines of a dump that say nothing, or that an older PostgreSQL refuses.
 var unportable = regexp.MustCompile(`(?m)^(--.*|\\(un)?restrict .*|SET transaction_timeout .*|)\n`)
@@ -29,10 +35,16 @@ func record(t *testing.T, dir string, pg *testenv.Postgres) {
 		database = pg.URL(pg.NewDatabase(t))
 		storeLine = "store: " + database + "\n"
 	}
+	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"access_token":%q,"refresh_token":"refresh-token-of-alice","scope":"read"}`, accessToken)
+	}))
+	defer provider.Close()
+	calendar := fmt.Sprintf("  - {name: calendar, type: gateway, upstream: '%s', account: {authorize_url: '%[1]s', token_url: '%[1]s', client_id: x}}\n", provider.URL)
 	site := servertest.Start(t, servertest.Options{
-		YAML:   storeLine + servertest.Mail + "audit: {retention: 876000h, checkpoint_file: checkpoints}\n",
+		YAML:   storeLine + strings.Replace(servertest.Mail, "actions:\n", calendar+"actions:\n", 1) + "audit: {retention: 876000h, checkpoint_file: checkpoints}\n",
 		Policy: servertest.PermitAll + `@id("ask") @approval permit (principal, action == Action::"thread.forward", resource);` + "\n",
 	})
+	expect.OK(t, site.Server.Accounts().Connect(t.Context(), "corp:alice", "calendar", "code", "verifier"))
 	admin := func(path string, body object) {
 		if status := site.Admin(t, http.MethodPost, path, body, nil); status != http.StatusOK {
 			t.Errorf("%s answered %d", path, status)

@@ -10,6 +10,14 @@ SET client_min_messages = warning;
 SET row_security = off;
 SET default_tablespace = '';
 SET default_table_access_method = heap;
+CREATE TABLE public.accounts (
+    principal text NOT NULL COLLATE pg_catalog."C",
+    backend text NOT NULL COLLATE pg_catalog."C",
+    due_at bigint,
+    key_id text NOT NULL,
+    sealed bytea,
+    doc text NOT NULL
+);
 CREATE TABLE public.approvals (
     id text NOT NULL COLLATE pg_catalog."C",
     session_id text NOT NULL COLLATE pg_catalog."C",
@@ -143,33 +151,37 @@ CREATE TABLE public.used_once (
     id bytea NOT NULL,
     forget_at bigint NOT NULL
 );
+COPY public.accounts (principal, backend, due_at, key_id, sealed, doc) FROM stdin;
+corp:alice	calendar	\N	878de5cd9af660ee	\\x01383738646535636439616636363065659656ede6aa81672c3d691e4a9bae01333f83b3921a03bc0c29aa0d2afa1d1156d11126660f4b99b93e8821fdc342ef34d455728f5c923522af5c7a46f9818eed99c38eeebd96fe27beb3d70fd192ab3ebd3192f7e8007b49a17ec8e280c68330fd9f97071639b7d92c688ef00823c9d543	{"id":"c1mb71tmdjg4j2st5cgy","state":"connected","changed_at":"2026-12-31T21:59:17.682Z","upstream":"http://127.0.0.1:33247","client":"x http://127.0.0.1:33247","scope":"read"}
+\.
 COPY public.approvals (id, session_id, turn, call_id, action, agent, verdict, created_at, expires_at, notify_at, doc) FROM stdin;
-a1mb5ba542gj5pz9k6ze	s1mb5ba53pyb3vbss68b	1	IIQ4WDNITEFQ23OXTBCO3U7BVG	thread.forward	fleet:completed	approved	1798697194626	1798697794644	\N	{"principal":"corp:alice","agents":["fleet:completed"],"task":"completed","args":{"thread":"42","to":"bob@example.com"},"rules":["ask","policy.cedar:1"],"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"ttl_seconds":300,"verdict":"approved","by":"ops:root","reason":"checked","created_at":"2026-12-31T06:06:34.626Z","decided_at":"2026-12-31T06:06:34.644Z","expires_at":"2026-12-31T06:16:34.644Z"}
+a1mb71tmgpxh3pz6ra01	s1mb71tme40tz3xafzm8	1	HYXU5EK2ZEKNTC7GVIKEO53VMF	thread.forward	fleet:completed	approved	1798754357782	1798754957807	\N	{"principal":"corp:alice","agents":["fleet:completed"],"task":"completed","args":{"thread":"42","to":"bob@example.com"},"rules":["ask","policy.cedar:1"],"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"ttl_seconds":300,"verdict":"approved","by":"ops:root","reason":"checked","created_at":"2026-12-31T21:59:17.782Z","decided_at":"2026-12-31T21:59:17.807Z","expires_at":"2026-12-31T22:09:17.807Z"}
 \.
 COPY public.audit (id, lane, seq, hash, at, event, session_id, principal, agent, action, lease_id, body) FROM stdin;
-1	6	1	\\x00c743d81241d2101178fd7be0f09bb7b3c729c219707eb2636b63b4827d9cb9	1798697194614	session.opened	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed			{"time":"2026-12-31T06:06:34.614Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","task":"completed","expires_at":"2026-12-31T06:06:39.614Z"}
-2	6	2	\\x606f27025f032ca4097176e0d09c4080943c10b2e893ff81e6bbfb1d14eb1e3d	1798697194624	turn.opened	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed			{"time":"2026-12-31T06:06:34.624Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","turn":1,"limits":[{"type":"thread.forward","args":{"thread":["42"],"to":["bob@example.com"]}}]}
-3	6	3	\\xa6f8c470a20324c419c5d9bbeee31f67321be0b47e978d0241ecd6218861ddce	1798697194626	approval.requested	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed	thread.forward		{"time":"2026-12-31T06:06:34.626Z","event":"approval.requested","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","task":"completed","turn":1,"call_id":"IIQ4WDNITEFQ23OXTBCO3U7BVG","action":"thread.forward","args":{"thread":"42","to":"bob@example.com"},"policy":"approval","rules":["ask","policy.cedar:1"],"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"expires_at":"2026-12-31T06:06:39.614Z","approval_id":"a1mb5ba542gj5pz9k6ze"}
-4	6	4	\\xe49262028db6689f848559b049df9d741f3a5f95e5a62e3d72e1b62c908054e5	1798697194644	approval.given	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed	thread.forward		{"time":"2026-12-31T06:06:34.644Z","event":"approval.given","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","turn":1,"call_id":"IIQ4WDNITEFQ23OXTBCO3U7BVG","action":"thread.forward","args":{"to":"bob@example.com","thread":"42"},"grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"approval_id":"a1mb5ba542gj5pz9k6ze","by":"ops:root","detail":"checked"}
-5	6	5	\\xcc050dc548cf41cd65e7068b4325e4fb54307dc755fc52842078746f6dbdfbf3	1798697194658	lease.issued	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed	thread.forward	l1mb5ba552twztzvk28j	{"time":"2026-12-31T06:06:34.658Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","task":"completed","turn":1,"call_id":"IIQ4WDNITEFQ23OXTBCO3U7BVG","action":"thread.forward","args":{"thread":"42","to":"bob@example.com"},"policy":"approval","rules":["ask","policy.cedar:1"],"lease_id":"l1mb5ba552twztzvk28j","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"credential_name":"l1mb5ba552twztzvk28j","token_hash":"3fb06a13b4f08ace23bcdd4525f65912b5781d7b53ceaebce3ca1add784cf975","expires_at":"2026-12-31T06:06:39.614Z","valid_until":"2026-12-31T06:06:40Z","approval_id":"a1mb5ba542gj5pz9k6ze","by":"ops:root"}
-6	6	6	\\x2d70d8f7f37735cb4d1a0427d3670c1c050654b8502c1897783bc48e4d776190	1798697194668	session.ended	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed			{"time":"2026-12-31T06:06:34.668Z","event":"session.ended","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","turn":1,"reason":"completed"}
-7	6	7	\\x25d18491dce3165e275cf5e591475c3fbdf2f7ba2c8ba09689f6fba464d5f02e	1798697194718	lease.ended	s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed	thread.forward	l1mb5ba552twztzvk28j	{"time":"2026-12-31T06:06:34.718Z","event":"lease.ended","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb5ba53pyb3vbss68b","turn":1,"call_id":"IIQ4WDNITEFQ23OXTBCO3U7BVG","action":"thread.forward","lease_id":"l1mb5ba552twztzvk28j","backend":"mail","credential_name":"l1mb5ba552twztzvk28j","how":"accepted","reason":"completed"}
-8	15	1	\\xab60b75657007da66609dd82b36c6623514c0ca87e338dd30ad893a0c9a069e6	1798697194732	session.opened	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked			{"time":"2026-12-31T06:06:34.732Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","task":"revoked","expires_at":"2026-12-31T06:06:39.732Z"}
-9	15	2	\\xd508a7307db942571ee3219647e1f836fe76309063ed708e37be7853c7dac10a	1798697194734	turn.opened	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked			{"time":"2026-12-31T06:06:34.734Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","turn":1,"limits":[{"type":"thread.read","args":{"thread":["42"]},"ask":true}]}
-10	15	3	\\xb8a45fc79e8f90c31487cd630110ddba26c6a6c47ffaa2154e27d1b1bb5fb69c	1798697194750	consent.requested	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked	thread.read		{"time":"2026-12-31T06:06:34.75Z","event":"consent.requested","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","task":"revoked","turn":1,"call_id":"42VPSWZZR7JBFM3KMX7LM4ZQNY","action":"thread.read","args":{"thread":"42"},"agent_says":{"command":"mail show 42"},"policy":"allow","rules":["policy.cedar:1"],"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"expires_at":"2026-12-31T06:06:39.732Z","consent_id":"q1mb5ba57y5wfjv3kgjy"}
-11	15	4	\\x525f2260babd2a2c7ed053b2e13fe7efbc0d898e8f4a5831eef048cb9a84cb55	1798697194755	consent.given	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked	thread.read		{"time":"2026-12-31T06:06:34.755Z","event":"consent.given","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","turn":1,"call_id":"42VPSWZZR7JBFM3KMX7LM4ZQNY","action":"thread.read","args":{"thread":"42"},"agent_says":{"command":"mail show 42"},"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"expires_at":"2026-12-31T06:21:34.755Z","consent_id":"q1mb5ba57y5wfjv3kgjy","consent_for":"turn","by":"corp:alice"}
-12	15	5	\\x4562ed339f43a8441b3f3194855108a154de0263564ce3f51ae100fcc8225287	1798697194760	lease.issued	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked	thread.read	l1mb5ba5886tc5jntey9	{"time":"2026-12-31T06:06:34.76Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","task":"revoked","turn":1,"call_id":"42VPSWZZR7JBFM3KMX7LM4ZQNY","action":"thread.read","args":{"thread":"42"},"agent_says":{"command":"mail show 42"},"policy":"allow","rules":["policy.cedar:1"],"lease_id":"l1mb5ba5886tc5jntey9","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"credential_name":"l1mb5ba5886tc5jntey9","token_hash":"d3935ad3c516e9e0d4a8317bce1f71143dc588a06f22f3d2e629095cad3268ea","expires_at":"2026-12-31T06:06:39.732Z","valid_until":"2026-12-31T06:06:40Z","consent_id":"q1mb5ba57y5wfjv3kgjy","consent_for":"turn"}
-13	0	1	\\x0843cf7b0b5c952f5f1da2e4c3f26fe0701c6c4598a1495791813fb907054fb1	1798697194775	admin.revoked			fleet:revoked			{"time":"2026-12-31T06:06:34.775Z","event":"admin.revoked","agent":"fleet:revoked","expires_at":"2026-12-31T07:06:34.775Z","block_id":"b1mb5ba58qed8vm7k5dt","by":"ops:root","detail":"misbehaved"}
-14	15	6	\\x60bfc35c34f0058b0f969f5594e3e4dd95aa34f83f1e90e362aef19db4becfa1	1798697194801	session.ended	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked			{"time":"2026-12-31T06:06:34.801Z","event":"session.ended","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","turn":1,"by":"ops:root","reason":"revoked","detail":"misbehaved"}
-15	15	7	\\x971d176a76134e13d014960b60a5d23a76591059d806c3892fda51d21e95d42f	1798697194823	lease.ended	s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked	thread.read	l1mb5ba5886tc5jntey9	{"time":"2026-12-31T06:06:34.823Z","event":"lease.ended","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb5ba57cjdcjvrgg5q","turn":1,"call_id":"42VPSWZZR7JBFM3KMX7LM4ZQNY","action":"thread.read","lease_id":"l1mb5ba5886tc5jntey9","backend":"mail","credential_name":"l1mb5ba5886tc5jntey9","how":"accepted","reason":"revoked"}
-17	31	2	\\xf721484827a857b52d4d6f7a6c6949be3fc84a5eac4037803eadd8dde73bd665	1798697194843	turn.opened	s1mb5ba5aqacxyk2056s	corp:alice	fleet:live			{"time":"2026-12-31T06:06:34.843Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:live","session_id":"s1mb5ba5aqacxyk2056s","turn":1,"limits":[{"type":"thread.read","args":{"thread":["42"]}}]}
-18	31	3	\\xf942e0579aeae429f72ba5b71effadd347419e2ddefe7ea6d66067e51e39e13c	1798697194844	lease.issued	s1mb5ba5aqacxyk2056s	corp:alice	fleet:live	thread.read	l1mb5ba5aw81ccz2myqq	{"time":"2026-12-31T06:06:34.844Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:live","session_id":"s1mb5ba5aqacxyk2056s","task":"live","turn":1,"call_id":"VK7OFOKRX5T44JZBUOLMNHAT7N","action":"thread.read","args":{"thread":"42"},"policy":"allow","rules":["policy.cedar:1"],"lease_id":"l1mb5ba5aw81ccz2myqq","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"credential_name":"l1mb5ba5aw81ccz2myqq","token_hash":"d33fc34d2d78fcfd2beb58af23d4df4ba672ad0ad69e29460c8ddabf69f1138b","expires_at":"2026-12-31T06:06:39.839Z","valid_until":"2026-12-31T06:06:40Z"}
-16	31	1	\\x31cffb608dc5a60fbfec4ea270c9da4ddd6953ee3f30779d701f1492b7618057	1798697194839	session.opened	s1mb5ba5aqacxyk2056s	corp:alice	fleet:live			{"time":"2026-12-31T06:06:34.839Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:live","session_id":"s1mb5ba5aqacxyk2056s","task":"live","expires_at":"2026-12-31T06:06:39.839Z"}
+1	0	1	\\x7070884ebe314dd978460d1a111770dc78a1cc5561b6ecfd4425999708063f0c	1798754357682	account.connected		corp:alice				{"time":"2026-12-31T21:59:17.682Z","event":"account.connected","principal":"corp:alice","backend":"calendar","by":"corp:alice","detail":"read"}
+2	22	1	\\xc12468c5b054687856e2a6b8f33df56c73653529fc7001d8db90e93acbeaf50b	1798754357700	session.opened	s1mb71tme40tz3xafzm8	corp:alice	fleet:completed			{"time":"2026-12-31T21:59:17.7Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1mb71tme40tz3xafzm8","task":"completed","expires_at":"2026-12-31T21:59:22.7Z"}
+3	22	2	\\xf79191a2eadc17c4fbaf5923e2de29b4a60ef35d817ee94ad61a02e937a90a9f	1798754357757	turn.opened	s1mb71tme40tz3xafzm8	corp:alice	fleet:completed			{"time":"2026-12-31T21:59:17.757Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb71tme40tz3xafzm8","turn":1,"limits":[{"type":"thread.forward","args":{"to":["bob@example.com"],"thread":["42"]}}]}
+4	22	3	\\x88af19d5b817f6ee60b16a52ac7b540733c8ac793d1552d74db82ed7da82be41	1798754357782	approval.requested	s1mb71tme40tz3xafzm8	corp:alice	fleet:completed	thread.forward		{"time":"2026-12-31T21:59:17.782Z","event":"approval.requested","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1mb71tme40tz3xafzm8","task":"completed","turn":1,"call_id":"HYXU5EK2ZEKNTC7GVIKEO53VMF","action":"thread.forward","args":{"thread":"42","to":"bob@example.com"},"policy":"approval","rules":["ask","policy.cedar:1"],"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"expires_at":"2026-12-31T21:59:22.7Z","approval_id":"a1mb71tmgpxh3pz6ra01"}
+5	22	4	\\x72a429f690776ef3a00982b66efe1279119bce823815c08919586c22efb6f5f9	1798754357807	approval.given	s1mb71tme40tz3xafzm8	corp:alice	fleet:completed	thread.forward		{"time":"2026-12-31T21:59:17.807Z","event":"approval.given","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb71tme40tz3xafzm8","turn":1,"call_id":"HYXU5EK2ZEKNTC7GVIKEO53VMF","action":"thread.forward","args":{"to":"bob@example.com","thread":"42"},"grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"approval_id":"a1mb71tmgpxh3pz6ra01","by":"ops:root","detail":"checked"}
+6	22	5	\\x3c1826c3f72cf0a5a94289042b287b0019067476f8b5074ea316da31ec729b5b	1798754357816	lease.issued	s1mb71tme40tz3xafzm8	corp:alice	fleet:completed	thread.forward	l1mb71tmhr6s3twm4dkr	{"time":"2026-12-31T21:59:17.816Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:completed","session_id":"s1mb71tme40tz3xafzm8","task":"completed","turn":1,"call_id":"HYXU5EK2ZEKNTC7GVIKEO53VMF","action":"thread.forward","args":{"to":"bob@example.com","thread":"42"},"policy":"approval","rules":["ask","policy.cedar:1"],"lease_id":"l1mb71tmhr6s3twm4dkr","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.forward","args":{"thread":"42","to":"bob@example.com"}},"credential_name":"l1mb71tmhr6s3twm4dkr","token_hash":"eeaf551ac3b9488f722f2e2aae2a120e202985e844e421c95c543796bff542f4","expires_at":"2026-12-31T21:59:22.7Z","valid_until":"2026-12-31T21:59:23Z","approval_id":"a1mb71tmgpxh3pz6ra01","by":"ops:root"}
+7	22	6	\\x4f2257997add768d518598ab08462a5b5570292e501c35630e389c00d042ec4a	1798754357842	session.ended	s1mb71tme40tz3xafzm8	corp:alice	fleet:completed			{"time":"2026-12-31T21:59:17.842Z","event":"session.ended","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb71tme40tz3xafzm8","turn":1,"reason":"completed"}
+8	22	7	\\x907cf118e3b049bc0ba58a7f0268779e5ce491505bdf898e74e76d23e942e9eb	1798754357909	lease.ended	s1mb71tme40tz3xafzm8	corp:alice	fleet:completed	thread.forward	l1mb71tmhr6s3twm4dkr	{"time":"2026-12-31T21:59:17.909Z","event":"lease.ended","principal":"corp:alice","agent":"fleet:completed","session_id":"s1mb71tme40tz3xafzm8","turn":1,"call_id":"HYXU5EK2ZEKNTC7GVIKEO53VMF","action":"thread.forward","lease_id":"l1mb71tmhr6s3twm4dkr","backend":"mail","credential_name":"l1mb71tmhr6s3twm4dkr","how":"accepted","reason":"completed"}
+9	29	1	\\x32ede1f01b129199fdad8fa0b77be261bfa69e21fe4051e6995dc6402d094052	1798754357933	session.opened	s1mb71tmndv2sg69ky9y	corp:alice	fleet:revoked			{"time":"2026-12-31T21:59:17.933Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:revoked","session_id":"s1mb71tmndv2sg69ky9y","task":"revoked","expires_at":"2026-12-31T21:59:22.933Z"}
+10	29	2	\\xbfff948bd48ad4051855117cf39aa1a3993b410ec339760b09e539e3a3039f0f	1798754357967	turn.opened	s1mb71tmndv2sg69ky9y	corp:alice	fleet:revoked			{"time":"2026-12-31T21:59:17.967Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb71tmndv2sg69ky9y","turn":1,"limits":[{"type":"thread.read","args":{"thread":["42"]},"ask":true}]}
+11	29	3	\\x6e6c1367dae096448edab85bc2f62a3be3a3af3d49a4b73450dae4fac6c556cc	1798754357995	consent.requested	s1mb71tmndv2sg69ky9y	corp:alice	fleet:revoked	thread.read		{"time":"2026-12-31T21:59:17.995Z","event":"consent.requested","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:revoked","session_id":"s1mb71tmndv2sg69ky9y","task":"revoked","turn":1,"call_id":"5B2K7XAI5NA7LRWJNQS6YIJQOJ","action":"thread.read","args":{"thread":"42"},"agent_says":{"command":"mail show 42"},"policy":"allow","rules":["policy.cedar:1"],"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"expires_at":"2026-12-31T21:59:22.933Z","consent_id":"q1mb71tmqbcz3vrq2s6q"}
+12	29	4	\\x4076008b40e2d1558c5a425d6140a463e225c9211b806af3b84b01bf5550f55a	1798754358154	consent.given	s1mb71tmndv2sg69ky9y	corp:alice	fleet:revoked	thread.read		{"time":"2026-12-31T21:59:18.154Z","event":"consent.given","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb71tmndv2sg69ky9y","turn":1,"call_id":"5B2K7XAI5NA7LRWJNQS6YIJQOJ","action":"thread.read","args":{"thread":"42"},"agent_says":{"command":"mail show 42"},"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"expires_at":"2026-12-31T22:14:18.154Z","consent_id":"q1mb71tmqbcz3vrq2s6q","consent_for":"turn","by":"corp:alice"}
+13	29	5	\\x000ef6f633f052e4bd3a0c29126741f5deffe659ad2b1692ace4031223b715a1	1798754358192	lease.issued	s1mb71tmndv2sg69ky9y	corp:alice	fleet:revoked	thread.read	l1mb71tmxghffjp4evyz	{"time":"2026-12-31T21:59:18.192Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:revoked","session_id":"s1mb71tmndv2sg69ky9y","task":"revoked","turn":1,"call_id":"5B2K7XAI5NA7LRWJNQS6YIJQOJ","action":"thread.read","args":{"thread":"42"},"agent_says":{"command":"mail show 42"},"policy":"allow","rules":["policy.cedar:1"],"lease_id":"l1mb71tmxghffjp4evyz","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"credential_name":"l1mb71tmxghffjp4evyz","token_hash":"0889a9fa499c5dcba839ba103988186be94759c05cd610485669943860bb7ac2","expires_at":"2026-12-31T21:59:22.933Z","valid_until":"2026-12-31T21:59:23Z","consent_id":"q1mb71tmqbcz3vrq2s6q","consent_for":"turn"}
+14	0	2	\\x8560f603e7cdf44fcf913eae1d42c4ccc3b1c58e8227e56256538d20eb905a18	1798754358225	admin.revoked			fleet:revoked			{"time":"2026-12-31T21:59:18.225Z","event":"admin.revoked","agent":"fleet:revoked","expires_at":"2026-12-31T22:59:18.225Z","block_id":"b1mb71tmyh0x0aad51vf","by":"ops:root","detail":"misbehaved"}
+15	29	6	\\x7c914604c181baad18a4248b1148e0dd2109bb5b64ad22d90d6af94e3b01e1b3	1798754358349	session.ended	s1mb71tmndv2sg69ky9y	corp:alice	fleet:revoked			{"time":"2026-12-31T21:59:18.349Z","event":"session.ended","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb71tmndv2sg69ky9y","turn":1,"by":"ops:root","reason":"revoked","detail":"misbehaved"}
+16	29	7	\\x13d42e27be510a0fdf7174e46b7a3fb665855be3f28fb4112b0bb5c8719cc0b5	1798754358417	lease.ended	s1mb71tmndv2sg69ky9y	corp:alice	fleet:revoked	thread.read	l1mb71tmxghffjp4evyz	{"time":"2026-12-31T21:59:18.417Z","event":"lease.ended","principal":"corp:alice","agent":"fleet:revoked","session_id":"s1mb71tmndv2sg69ky9y","turn":1,"call_id":"5B2K7XAI5NA7LRWJNQS6YIJQOJ","action":"thread.read","lease_id":"l1mb71tmxghffjp4evyz","backend":"mail","credential_name":"l1mb71tmxghffjp4evyz","how":"accepted","reason":"revoked"}
+17	15	1	\\x231f1ea7bd724120f1174c42dbd1346ae4419c6ef2748374a33d41e2f8e2e34d	1798754358462	session.opened	s1mb71tn5y4xygyv4z5j	corp:alice	fleet:live			{"time":"2026-12-31T21:59:18.462Z","event":"session.opened","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:live","session_id":"s1mb71tn5y4xygyv4z5j","task":"live","expires_at":"2026-12-31T21:59:23.462Z"}
+18	15	2	\\x079e16337d5853e5a47b1b2824d1745339507db1954afefd571b950d50db92ef	1798754358587	turn.opened	s1mb71tn5y4xygyv4z5j	corp:alice	fleet:live			{"time":"2026-12-31T21:59:18.587Z","event":"turn.opened","principal":"corp:alice","agent":"fleet:live","session_id":"s1mb71tn5y4xygyv4z5j","turn":1,"limits":[{"type":"thread.read","args":{"thread":["42"]}}]}
+19	15	3	\\x7800279fcc882e6f31e4b30ca675cc2672c3f0c4acdc7c070239ad08475aaa15	1798754358609	lease.issued	s1mb71tn5y4xygyv4z5j	corp:alice	fleet:live	thread.read	l1mb71tnah86q6gbrxkw	{"time":"2026-12-31T21:59:18.609Z","event":"lease.issued","principal":"corp:alice","groups":["corp:support"],"agent":"fleet:live","session_id":"s1mb71tn5y4xygyv4z5j","task":"live","turn":1,"call_id":"YV6ZH7GTI64KSXOZAYMOFVVTGM","action":"thread.read","args":{"thread":"42"},"policy":"allow","rules":["policy.cedar:1"],"lease_id":"l1mb71tnah86q6gbrxkw","backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"credential_name":"l1mb71tnah86q6gbrxkw","token_hash":"0b6afe6440fc0064c339901a43fb81d83a333c4be4582797674db0c0722bf588","expires_at":"2026-12-31T21:59:23.462Z","valid_until":"2026-12-31T21:59:24Z"}
 \.
 COPY public.audit_anchor (token) FROM stdin;
 \.
 COPY public.audit_checkpoints (n, token) FROM stdin;
-1	eyJhbGciOiJFUzI1NiIsImtpZCI6IjQ5MjU0OTVmNjQ3NGNmNzQiLCJ0eXAiOiJhdWRpdC1jaGVja3BvaW50K2p3dCJ9.eyJuIjoxLCJ0aW1lIjoiMjAyNi0xMi0zMVQwNjowNjozNC44NTM4MjI2NTRaIiwiaGVhZHMiOlt7ImxhbmUiOjAsInNlcSI6MSwiaGFzaCI6IkNFUFBld3RjbFM5ZkhhTGt3L0p2NEhBY2JFV1lvVWxYa1lFL3VRY0ZUN0U9In0seyJsYW5lIjo2LCJzZXEiOjcsImhhc2giOiJKZEdFa2R6akZsNG5YUFhsa1VkY1A3M3k5N29zaTZDV2lmYjdwR1RWOEM0PSJ9LHsibGFuZSI6MTUsInNlcSI6NywiaGFzaCI6Imx4MFhhbllUVGhQUUZKWUxZS1hTT25aWkVGbllCc09KTDlwUjBoNlYxQzg9In0seyJsYW5lIjozMSwic2VxIjozLCJoYXNoIjoiK1VMZ1Y1cnE1Q24zSzZXM0h2K3QwMGRCbmkzZS9uNm0xbUJuNVI0NTRUdz0ifV19.FY26MuDLQGKNi5IoEnCYYhy28ZI1amXxLO47PEhFIEjpXRFUaTIpICR5B5JPChB8MSI6SOpVXrRic4qecmKXsw
+1	eyJhbGciOiJFUzI1NiIsImtpZCI6Ijg3OGRlNWNkOWFmNjYwZWUiLCJ0eXAiOiJhdWRpdC1jaGVja3BvaW50K2p3dCJ9.eyJuIjoxLCJ0aW1lIjoiMjAyNi0xMi0zMVQyMTo1OToxOC43NzcyNjEzNFoiLCJoZWFkcyI6W3sibGFuZSI6MCwic2VxIjoyLCJoYXNoIjoiaFdEMkErZk45RS9Qa1Q2dUhVTEV6TU94eFk2Q0orVmlWbE9OSU91UVdoZz0ifSx7ImxhbmUiOjE1LCJzZXEiOjMsImhhc2giOiJlQUFubjh5SUxtOHg1TE1NcG5YTUpuTEQ4TVNzM0h3SEFqbXRDRWRhcWhVPSJ9LHsibGFuZSI6MjIsInNlcSI6NywiaGFzaCI6ImtIenhHT093U2J3THBZcC9BbWgzbmx6a2tWQmIzNG1PZE9kdEkrbEM2ZXM9In0seyJsYW5lIjoyOSwic2VxIjo3LCJoYXNoIjoiRTlRdUo3NVJDZy9mY1hUa2Ezby90bVdGVytQeWo3UVJLd3UxeUhHY3dMVT0ifV19.JZnP7-UMnQIAWfxZXCzZ-WrMeizMhNBHyKZqvx_2MUE8exIWJRNus2xMXmCGuJNmFAAi3aV3eq1QKgnF36pwTA
 \.
 COPY public.audit_lanes (lane, seq, hash) FROM stdin;
 1	0	\\x
@@ -177,6 +189,7 @@ COPY public.audit_lanes (lane, seq, hash) FROM stdin;
 3	0	\\x
 4	0	\\x
 5	0	\\x
+6	0	\\x
 7	0	\\x
 8	0	\\x
 9	0	\\x
@@ -191,15 +204,14 @@ COPY public.audit_lanes (lane, seq, hash) FROM stdin;
 19	0	\\x
 20	0	\\x
 21	0	\\x
-22	0	\\x
 23	0	\\x
 24	0	\\x
 25	0	\\x
 26	0	\\x
 27	0	\\x
 28	0	\\x
-29	0	\\x
 30	0	\\x
+31	0	\\x
 32	0	\\x
 33	0	\\x
 34	0	\\x
@@ -232,67 +244,72 @@ COPY public.audit_lanes (lane, seq, hash) FROM stdin;
 61	0	\\x
 62	0	\\x
 63	0	\\x
-6	7	\\x25d18491dce3165e275cf5e591475c3fbdf2f7ba2c8ba09689f6fba464d5f02e
-0	1	\\x0843cf7b0b5c952f5f1da2e4c3f26fe0701c6c4598a1495791813fb907054fb1
-15	7	\\x971d176a76134e13d014960b60a5d23a76591059d806c3892fda51d21e95d42f
-31	3	\\xf942e0579aeae429f72ba5b71effadd347419e2ddefe7ea6d66067e51e39e13c
+22	7	\\x907cf118e3b049bc0ba58a7f0268779e5ce491505bdf898e74e76d23e942e9eb
+0	2	\\x8560f603e7cdf44fcf913eae1d42c4ccc3b1c58e8227e56256538d20eb905a18
+29	7	\\x13d42e27be510a0fdf7174e46b7a3fb665855be3f28fb4112b0bb5c8719cc0b5
+15	3	\\x7800279fcc882e6f31e4b30ca675cc2672c3f0c4acdc7c070239ad08475aaa15
 \.
 COPY public.audit_stream (sent, owner, owned_till) FROM stdin;
 		0
 \.
 COPY public.blocks (id, expires_at, doc) FROM stdin;
-b1mb5ba58qed8vm7k5dt	1798700794775	{"agent":"fleet:revoked","reason":"misbehaved","by":"ops:root","created_at":"2026-12-31T06:06:34.775Z","expires_at":"2026-12-31T07:06:34.775Z"}
+b1mb71tmyh0x0aad51vf	1798757958225	{"agent":"fleet:revoked","reason":"misbehaved","by":"ops:root","created_at":"2026-12-31T21:59:18.225Z","expires_at":"2026-12-31T22:59:18.225Z"}
 \.
 COPY public.fences (id, doc) FROM stdin;
 \.
 COPY public.goose_db_version (id, version_id, is_applied, tstamp) FROM stdin;
-1	0	t	2026-12-31 06:06:34.40204
-2	1	t	2026-12-31 06:06:34.420988
-3	2	t	2026-12-31 06:06:34.528509
+1	0	t	2026-12-31 21:59:16.71363
+2	1	t	2026-12-31 21:59:16.773676
+3	2	t	2026-12-31 21:59:17.068323
 \.
 COPY public.leases (id, session_id, turn, call_id, action, backend, principal, agent, state, end_reason, failed, stop_at, due_at, ended_at, token_key, key_id, sealed, doc, caveat_until) FROM stdin;
-l1mb5ba552twztzvk28j	s1mb5ba53pyb3vbss68b	1	IIQ4WDNITEFQ23OXTBCO3U7BVG	thread.forward	mail	corp:alice	fleet:completed	ended	completed		1798697194668	\N	1798697194718	\\x4d5731694e574a684e5455793fb06a13b4f08ace23bcdd4525f65912b5781d7b53ceaebce3ca1add784cf975		\N	{"agents":["fleet:completed"],"args":{"thread":"42","to":"bob@example.com"},"holder":"JzgUD_b8Tn4aRsNqnQwXfiRWnlpKIIxwqnmpk66ttRM","approval":"a1mb5ba542gj5pz9k6ze","issued":true,"name":"l1mb5ba552twztzvk28j","created_at":"2026-12-31T06:06:34.658Z","expires_at":"2026-12-31T06:06:39.614Z","valid_until":"2026-12-31T06:06:40Z","how":"accepted"}	\N
-l1mb5ba5aw81ccz2myqq	s1mb5ba5aqacxyk2056s	1	VK7OFOKRX5T44JZBUOLMNHAT7N	thread.read	mail	corp:alice	fleet:live	active			1798697199839	1798697199839	\N	\\x4d5731694e574a684e574633d33fc34d2d78fcfd2beb58af23d4df4ba672ad0ad69e29460c8ddabf69f1138b	4925495f6474cf74	\\x0134393235343935663634373463663734dba6c9fd0adae11fdff60d32f92472060710ae645200ea4b83dc75da47a15f862f89b2a7b665aacb13afe17287d698d80f6ab0e63b4539a6dabb9fc6669de4e4b30f171f78b3b46c84c245b574cc07aef57568f1e414dba2beab73c2574f5dc3c5bfa1d99b25835c6da1ce6239723ca93366e74178354848c19b7ba2c5c92c0cf614a34399425c9ab547c594f62fd2d075b68b5f11f06066005056f218fa428430f4eaed685479549ed97d754d1818ed6ce60614d6b221c80897cc383883eecec0a0b7d5f22ab9c8a623f41c277ffd95f6eefbeb4634e7f944531ffff12f0a972344a9452828093948a0f63e2d52a9cd162561ecafb6fa4574dbac8ddd74ab9d576987be4c2ee65acf836070f9f3a504517daa1ace7222d9f87a55d4387e05bbbfe52837b0dd6e86862bd32fd2e84770f2e97f5a482aa7ed8b8dc9d9081c376c8f490fa6c354c4e1ae517c523dff4991c9107744430119b9f1f0700229091311a36479bf9d551f278402f63e1d6afc9a36b53901ba94adb85ca5630946d752f3a4bb61e6d93df948ded9b0aff7e07d27047bf221a571535d36aecedd017e7e6fe8342ebce4af28a54fec2a45754c639e0da0337e726b6cd30942a3e07cc5a5c713939c5fec483e95f045442e21efb841b70a4291c645c707e843db1a1a4990d8db6b8c214169089b2e4fa9b5729b11a1bb1f660b27afb2a8a5620f053d74d86e913559a0c8def4749dd2f89b1487c2b8a7ece382eacb7f211551aea832d8b4edaccfb2bc5f56ca15ef2cfdecfbcf524aca69bf2a78579a0bc1e7e7044fedf8efbcd9a8f3f5fd39eb393211ffaf0cbf687097cdf9e2594006cbb3a8017da1eea67cc15fd500b3491c0e61b8a3056f2f361bd60462c8fa6896d498b93c4c329795ba703da8f532b44d2bb5ec6089be4c2d0927e9308f4f826680c647e96bbbdba0830ef04e8dcc5e9d7e12274303ca417ff4	{"agents":["fleet:live"],"args":{"thread":"42"},"labels":["untrusted"],"holder":"JzgUD_b8Tn4aRsNqnQwXfiRWnlpKIIxwqnmpk66ttRM","issued":true,"name":"l1mb5ba5aw81ccz2myqq","created_at":"2026-12-31T06:06:34.844Z","expires_at":"2026-12-31T06:06:39.839Z","valid_until":"2026-12-31T06:06:40Z"}	\N
-l1mb5ba5886tc5jntey9	s1mb5ba57cjdcjvrgg5q	1	42VPSWZZR7JBFM3KMX7LM4ZQNY	thread.read	mail	corp:alice	fleet:revoked	ended	revoked		1798697194801	\N	1798697194823	\\x4d5731694e574a684e546734d3935ad3c516e9e0d4a8317bce1f71143dc588a06f22f3d2e629095cad3268ea		\N	{"agents":["fleet:revoked"],"args":{"thread":"42"},"labels":["untrusted"],"holder":"JzgUD_b8Tn4aRsNqnQwXfiRWnlpKIIxwqnmpk66ttRM","consent":"q1mb5ba57y5wfjv3kgjy","issued":true,"name":"l1mb5ba5886tc5jntey9","created_at":"2026-12-31T06:06:34.76Z","expires_at":"2026-12-31T06:06:39.732Z","valid_until":"2026-12-31T06:06:40Z","how":"accepted"}	\N
+l1mb71tmhr6s3twm4dkr	s1mb71tme40tz3xafzm8	1	HYXU5EK2ZEKNTC7GVIKEO53VMF	thread.forward	mail	corp:alice	fleet:completed	ended	completed		1798754357842	\N	1798754357909	\\x4d5731694e7a463062576879eeaf551ac3b9488f722f2e2aae2a120e202985e844e421c95c543796bff542f4		\N	{"agents":["fleet:completed"],"args":{"to":"bob@example.com","thread":"42"},"holder":"Eekgsosdyh9dIcPdrNQvvO-yrN0rV5S1Gi_usungAXI","approval":"a1mb71tmgpxh3pz6ra01","issued":true,"name":"l1mb71tmhr6s3twm4dkr","created_at":"2026-12-31T21:59:17.816Z","expires_at":"2026-12-31T21:59:22.7Z","valid_until":"2026-12-31T21:59:23Z","how":"accepted"}	\N
+l1mb71tmxghffjp4evyz	s1mb71tmndv2sg69ky9y	1	5B2K7XAI5NA7LRWJNQS6YIJQOJ	thread.read	mail	corp:alice	fleet:revoked	ended	revoked		1798754358349	\N	1798754358417	\\x4d5731694e7a46306258686e0889a9fa499c5dcba839ba103988186be94759c05cd610485669943860bb7ac2		\N	{"agents":["fleet:revoked"],"args":{"thread":"42"},"labels":["untrusted"],"holder":"Eekgsosdyh9dIcPdrNQvvO-yrN0rV5S1Gi_usungAXI","consent":"q1mb71tmqbcz3vrq2s6q","issued":true,"name":"l1mb71tmxghffjp4evyz","created_at":"2026-12-31T21:59:18.192Z","expires_at":"2026-12-31T21:59:22.933Z","valid_until":"2026-12-31T21:59:23Z","how":"accepted"}	\N
+l1mb71tnah86q6gbrxkw	s1mb71tn5y4xygyv4z5j	1	YV6ZH7GTI64KSXOZAYMOFVVTGM	thread.read	mail	corp:alice	fleet:live	active			1798754363462	1798754363462	\N	\\x4d5731694e7a4630626d466f0b6afe6440fc0064c339901a43fb81d83a333c4be4582797674db0c0722bf588	878de5cd9af660ee	\\x0138373864653563643961663636306565e1fc638df4c8ab34206f10baae47389674ba229b953578a9e29c04ed66abb39d73e158d38ba49d02626b02730206b688f61cc3fe58587646092a28bc672eb4ab5cb6aa99f153c033af40652180e1f13fda58d73b79f5036d19558221641a1b8d8b49f7cafcae6a604dd0269e628ef98b5b8a3e764eca78ba1c1af6e90a836285314e676ee20b772a6869aa252cb8b127a038d0a3bfa86b8b380628068acff205297086b3c3c10730ce6c948c9104445f006003f5c5dfd966c7e8b41140f4ecb332ec4a32629014541dcf78801000469c21095d7215bb1d75323550b24b6eba11c050215e8350e9422813774e85a9e87077522d3e50da136ac1b454a89f6700648577805ddda33186ae8da9e70cb6cefd529ac618e16828d17b6c848fbbc7e2bdb6f85bed69343a9ca596c26c87a43b0dc27800cae9fd5461d590c1e1fb776e6fd4fc85316c52394dfffd2ebdc538ee9cd40ed8ce572feb32321b3eb6011275e8a6ebff4b827711a9a03ef9e6a72a90ba91bbb3eb72be85ab8d6177d5d292ae0070f21e85c392fe04d50f8c21179dbd1fee92310eacacb82a78579ecadde16d47c7431241409c7d0509689f9ac69156447b09f1765c1e698161eeeb66fb53f9b8333467db9175733e973336664af0fe84244b6dd07c209cc50ea0badde152a523abc8ccc89ecbc02b9b31b1ecd07f9c7f979dd1a0e02e45f994f79ceb92a18853eca872d1d40761f087e9c634e33107b9a21a340f6ff272160fbbded1ed352b3c8e2d5cb56cd7db3dfa34646a00082d17a6d907f61e14065ccea98d63c714ed17dde45c0017c678aa02c47890f91bedd50a00f1b2fe7f5aef9277154063ebd4cfac4010a47342e6a9e9391cf258afad340dc48b155123d849f668f581d540416c0e994be19394a8959a02180c7173f084827ece85b0ac928dbdc4f741076b73a8456f9d5a56af0cdc7f858d0658dbde837a	{"agents":["fleet:live"],"args":{"thread":"42"},"labels":["untrusted"],"holder":"Eekgsosdyh9dIcPdrNQvvO-yrN0rV5S1Gi_usungAXI","issued":true,"name":"l1mb71tnah86q6gbrxkw","created_at":"2026-12-31T21:59:18.609Z","expires_at":"2026-12-31T21:59:23.462Z","valid_until":"2026-12-31T21:59:24Z"}	\N
 \.
 COPY public.ledger (name, key, value, forget_at) FROM stdin;
-issuer keys	4925495f6474cf74	\\x	253370764800000
-keys in use	4925495f6474cf74	\\x323032362d31322d33315430363a30363a34392e353935353434355a	253370764800000
+issuer keys	878de5cd9af660ee	\\x	253370764800000
+keys in use	878de5cd9af660ee	\\x323032362d31322d33315432313a35393a33322e3431373237343638355a	253370764800000
 backend types	mail	\\x746f6b656e	253370764800000
+backend types	calendar	\\x67617465776179	253370764800000
+own certificates	127.0.0.1	\\x01383738646535636439616636363065651731f72436c28c8b91e8924e357642e3a4bd8b352cb611cb7b13ba8d040ce057e3b34b73731b0aa1620776bbbb01b818306004c8cb6f95d75abb8b08910a4c51164d3defe7c41def18037015e29dabd53c398424a19f4accce0da49c9525801d9aa14d423e4ecac823c0fab7294b39bf939eb7769d82a5695722fe73c3cfb8d18827bebd333af0f79e92318ee90ac725dfcbe6f145c3bf23081c1a7b3a9dc5c99667ae7cae161a1e5fff11eed788ebfaedcdb6a73c2407e045d1f21779f1d2b2fb7cc21d224d0b506a2c05e61a197cd7ca153d1184ca750ba41264b8bb3672ef388f9ee5050c4b7530234ba3a38b2ec22450995d1ac104a3aaf5a3b260582c1960151bcd4e0b1c7a99ca986dc74ac024d905087d4d6ff2f7fa1bf54bfd234fbe01295eb0c669f36aef79ecf99014cb63ccc2c62fbc9911a6e742535380e9ba898e1eb228ec605837c4cbe3b795678bfe7b71db4ca65e190f096af9f2c3fe36f68fabdf67c2922e29abc224c254338bc11586f2c3f08ae022e8051213a9ae48cb21b06faea83aabafab1741ff10fc916d7860732ee6576742e0f7c0a3d55b0efd464933348933b9e88544599fca70e2341684a852e6981c2e1a39a6bea6e3e28e90ce1a6f464d2306715d4fbf00478c1fc8d83f62d17dcc67eea7d1f9351049b3e60c951adcb617e76d332520819efd6c1390df9ece92e31e1b86538f387a3fa5591a6dcfcdb0a3a57345769c86c56498a74c6bcd157cd21c979b006760b6d1786623323574d3bd96ce93a1213599efac91e70cf9f61b9d412a7f23d95d64f9d174cae7a2cdfa91b1ee313c3eb7bc140f22654ddb412e9e78faae6ae92bfe65904f35adb46ada6c5b81324e9546c4111bff503b97c5a60515c9918cd1265e2ecebbaae45d8eb58c21d2e519c95c80d5f262328a112ff2e82f13dab4da23d3d7f35094e0080a9e6f04063c4b97b6cb50d722530f3d347e1837dbb6ef63d9667c9ab9e6ad86ae7b2be06d8b4600acd7b12116e001f9ac0077412a2c80cd3059d7f824390f5a53250a79b2d6eaf99018bd456eafcb6ee653288b5e30309f840db07c25e3a93fc64c2cfdb69f264b9915416a9cf48241aca8bd39c5db6fb35e0070dbcba11918b7d5884345aacaa94b848ffcc8882d68663eff0ecc45c1	253370764800000
 \.
 COPY public.origin (place) FROM stdin;
 16483:727
 \.
 COPY public.questions (id, session_id, turn, call_id, action, owner, owner_turn, verdict, reply, expires_at, doc) FROM stdin;
-q1mb5ba57y5wfjv3kgjy	s1mb5ba57cjdcjvrgg5q	1	42VPSWZZR7JBFM3KMX7LM4ZQNY	thread.read	s1mb5ba57cjdcjvrgg5q	1	approved	turn	1798698094755	{"owner":"s1mb5ba57cjdcjvrgg5q","owner_turn":1,"principal":"corp:alice","agents":["fleet:revoked"],"args":{"thread":"42"},"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"ttl_seconds":300,"verdict":"approved","reply":"turn","created_at":"2026-12-31T06:06:34.75Z","closed_at":"2026-12-31T06:06:34.755Z","expires_at":"2026-12-31T06:21:34.755Z"}
+q1mb71tmqbcz3vrq2s6q	s1mb71tmndv2sg69ky9y	1	5B2K7XAI5NA7LRWJNQS6YIJQOJ	thread.read	s1mb71tmndv2sg69ky9y	1	approved	turn	1798755258154	{"owner":"s1mb71tmndv2sg69ky9y","owner_turn":1,"principal":"corp:alice","agents":["fleet:revoked"],"args":{"thread":"42"},"backend":"mail","grant":{"audience":"https://mail.example.com","type":"thread.read","args":{"thread":"42"}},"ttl_seconds":300,"verdict":"approved","reply":"turn","created_at":"2026-12-31T21:59:17.995Z","closed_at":"2026-12-31T21:59:18.154Z","expires_at":"2026-12-31T22:14:18.154Z"}
 \.
 COPY public.restores (at) FROM stdin;
 \.
 COPY public.sessions (id, principal, agent, due_at, ended_at, doc) FROM stdin;
-s1mb5ba53pyb3vbss68b	corp:alice	fleet:completed	\N	1798697194668	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:completed"],"task":"completed","turn":{"n":1,"intent":{"limits":[{"type":"thread.forward","args":{"thread":["42"],"to":["bob@example.com"]}}]},"request":"lVQOgvaedV13kUOkt+DqA7EAuaPoG156Qt+RRwC6IqM=","approvals":1},"created_at":"2026-12-31T06:06:34.614Z","expires_at":"2026-12-31T06:06:39.614Z","last_active":"2026-12-31T06:06:34.626Z","end_reason":"completed"}
-s1mb5ba57cjdcjvrgg5q	corp:alice	fleet:revoked	\N	1798697194801	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:revoked"],"task":"revoked","seen":{"untrusted":1},"turn":{"n":1,"intent":{"limits":[],"asking_limits":[{"type":"thread.read","args":{"thread":["42"]},"ask":true}]},"request":"L26pjnxh4wu+WeSW3SVCy2dftyKKPk42sdAM20dVcBc=","questions":1},"created_at":"2026-12-31T06:06:34.732Z","expires_at":"2026-12-31T06:06:39.732Z","last_active":"2026-12-31T06:06:34.75Z","end_reason":"revoked"}
-s1mb5ba5aqacxyk2056s	corp:alice	fleet:live	1798697199839	\N	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:live"],"task":"live","seen":{"untrusted":1},"turn":{"n":1,"open":true,"intent":{"limits":[{"type":"thread.read","args":{"thread":["42"]}}]},"request":"c/Is6n2nx8h62LvLejNLqCN1Qq5GDj9PQbMNyLAqHDg="},"created_at":"2026-12-31T06:06:34.839Z","expires_at":"2026-12-31T06:06:39.839Z","last_active":"2026-12-31T06:06:34.843Z"}
+s1mb71tme40tz3xafzm8	corp:alice	fleet:completed	\N	1798754357842	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:completed"],"task":"completed","turn":{"n":1,"intent":{"limits":[{"type":"thread.forward","args":{"thread":["42"],"to":["bob@example.com"]}}]},"request":"szJF1ZJFz2soKh4Lr3so7bF7CKfLS5vQhukJTkuTDmM=","approvals":1},"created_at":"2026-12-31T21:59:17.7Z","expires_at":"2026-12-31T21:59:22.7Z","last_active":"2026-12-31T21:59:17.782Z","end_reason":"completed"}
+s1mb71tmndv2sg69ky9y	corp:alice	fleet:revoked	\N	1798754358349	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:revoked"],"task":"revoked","seen":{"untrusted":1},"turn":{"n":1,"intent":{"limits":[],"asking_limits":[{"type":"thread.read","args":{"thread":["42"]},"ask":true}]},"request":"Z0OfQTAjy89954jM4+ysOL5F6tiTFUH2WfcSJuFLCyU=","questions":1},"created_at":"2026-12-31T21:59:17.933Z","expires_at":"2026-12-31T21:59:22.933Z","last_active":"2026-12-31T21:59:18.114Z","end_reason":"revoked"}
+s1mb71tn5y4xygyv4z5j	corp:alice	fleet:live	1798754363462	\N	{"principal":"corp:alice","groups":["corp:support"],"agents":["fleet:live"],"task":"live","seen":{"untrusted":1},"turn":{"n":1,"open":true,"intent":{"limits":[{"type":"thread.read","args":{"thread":["42"]}}]},"request":"UOcNObNthOJQA7wQvnr/dJghtb3Q//rMqO/8UA/QSIs="},"created_at":"2026-12-31T21:59:18.462Z","expires_at":"2026-12-31T21:59:23.462Z","last_active":"2026-12-31T21:59:18.587Z"}
 \.
 COPY public.used_once (id, forget_at) FROM stdin;
-\\x6f4298074d9dae0b8183c3e3cb4d3373	1798697314000
-\\xe53d1dba83b23855aa52087c49ffa4ed	1798697314000
-\\xcb634138355ae5ddc16ec2051299ef66	1798697314000
-\\x30b920490977f9779508727a42000f92	1798697314000
-\\x8278553083a8e55d70c081ce80c48606	1798697314000
-\\xd72811b5234782a60aa08f7392fa92f8	1798697314000
-\\x81cc7f64ab1e3885e2565d98756404d7	1798697314000
-\\xc78c7b4f746baabbe0c48eff398c080b	1798697314000
-\\x06c54cfc82baec9f81e8d5457d3cdf1b	1798697314000
-\\xbafec1523034af3a5e4074aac2958d3b	1798697314000
-\\x0a9a8aa28fa70528962082ae84c1ddbf	1798697314000
-\\x1b21461a41c135e6bcab6eb86c758d1e	1798697314000
-\\x398ac7429ecb063a82579ca796dd8a5d	1798697314000
-\\xf972b460f190306c5c53bdd15228ea8f	1798697314000
-\\x96b3a4994510be0456a18c4921713502	1798697314000
-\\xca24a61287f81568b2c5971b1535685a	1798697314000
+\\x6e4809c3584f4aa4204ed3519f50bd83	1798754477000
+\\x7f22cf27a1c2bce096a88688d295a41a	1798754477000
+\\xa4225c8cc62b5878bde935c2f44fe473	1798754477000
+\\x5f3e81506f9988215b5988b22dbbc7ba	1798754477000
+\\x69b68c87191d16fbe2fd709a20376977	1798754477000
+\\xe2ccf2d0524746c78cf5ba113d1126f9	1798754477000
+\\x3a02bbc3d8213859860d2ec2984d05b2	1798754477000
+\\x30ffa4ccf669cb53717ba75e5f3b3e62	1798754477000
+\\x8f9a3bf18902817bfa64ef21d679fcc4	1798754477000
+\\x592e877c3cae2a9ab5066986c7b38165	1798754477000
+\\x74dda79825cdddc76fe17148325301da	1798754478000
+\\xe64751bfe30d28cf2e3797c1c6cb7cce	1798754478000
+\\x4fdac396f53c91918327158edfc84fdb	1798754478000
+\\x427cd4a53488bab6fef98c49ba2ab5be	1798754478000
+\\x7e69e30bb07072f9f1dd661dfa5ef3d9	1798754478000
+\\xdc70f04f2308a2c08158fc7ee8252ad0	1798754478000
+\\x9cdd92bf9ed8fa837305a1343169ccad	1798754478000
 \.
-SELECT pg_catalog.setval('public.audit_id_seq', 18, true);
+SELECT pg_catalog.setval('public.audit_id_seq', 19, true);
 SELECT pg_catalog.setval('public.goose_db_version_id_seq', 3, true);
+ALTER TABLE ONLY public.accounts
+    ADD CONSTRAINT accounts_pkey PRIMARY KEY (principal, backend);
 ALTER TABLE ONLY public.approvals
     ADD CONSTRAINT approvals_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY public.audit_checkpoints
@@ -317,6 +334,8 @@ ALTER TABLE ONLY public.sessions
     ADD CONSTRAINT sessions_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY public.used_once
     ADD CONSTRAINT used_once_pkey PRIMARY KEY (id);
+CREATE INDEX accounts_due ON public.accounts USING btree (due_at) WHERE (due_at IS NOT NULL);
+CREATE INDEX accounts_key ON public.accounts USING btree (key_id);
 CREATE INDEX approvals_agent ON public.approvals USING btree (agent, created_at);
 CREATE UNIQUE INDEX approvals_call ON public.approvals USING btree (session_id, turn, call_id, action);
 CREATE INDEX approvals_notify ON public.approvals USING btree (notify_at) WHERE (notify_at IS NOT NULL);
