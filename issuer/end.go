@@ -22,6 +22,8 @@ const (
 	ttlPassed      = "ttl"
 	mintFailed     = store.MintFailed
 
+	agentTokenExpired   = "agent_token_expired" //nolint:gosec // A reason, not a secret.
+	agentTokenRefused   = "agent_token_refused" //nolint:gosec // A reason, not a secret.
 	accountDisconnected = "disconnected"
 )
 
@@ -46,7 +48,7 @@ func (c *change) endSession(s *store.Session, why cause) error {
 	if s.Ended() {
 		return nil
 	}
-	s.EndedAt, s.EndReason, s.DueAt = c.now, why.reason, time.Time{}
+	s.EndedAt, s.EndReason, s.DueAt, s.AgentToken = c.now, why.reason, time.Time{}, nil
 	c.save(s)
 	c.work += sessionWork + s.StoredBytes>>9
 	if err := c.closeTurn(s, why.reason); err != nil {
