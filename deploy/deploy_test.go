@@ -102,7 +102,7 @@ func TestSystemdUnit(t *testing.T) {
 
 func TestRunbook(t *testing.T) {
 	program := testenv.Build(t, "./cmd/issuer")
-	for line := range strings.Lines(operations.Example(t, "admin revoke --agent") + operations.Example(t, "--state revoking")) {
+	for line := range strings.Lines(operations.Example(t, "admin revoke --agent") + operations.Example(t, "admin disconnect") + operations.Example(t, "--state revoking")) {
 		site := servertest.Start(t, servertest.Options{})
 		session, turn := site.Turn(t, nil)
 		lease, err := turn.Acquire(t.Context(), client.Call{Action: "contacts.read"})
