@@ -44,7 +44,8 @@ type preset struct {
 	unknownToken []int
 }
 
-var presets = map[string]preset{ //nolint:gosec // Addresses, and no credential.
+//nolint:gosec // Addresses, and no credential.
+var presets = map[string]preset{
 	"": {clientAuth: "basic"},
 	"google": {
 		authorizeURL: "https://accounts.google.com/o/oauth2/v2/auth",
