@@ -45,13 +45,18 @@ type ToolCall struct {
 	Contained bool
 	// Waiting is called each time that the call begins to wait for another approval or consent.
 	Waiting func(pending *refusal.Error)
+	// Unconnected, if set, is called once at most, when the call lacks its principal's account. If it returns true, the
+	// call waits for them to connect one, for as long as it would wait for an approval.
+	Unconnected func(why *refusal.Error) (wait bool)
 }
 
-// BeginToolCall is Exchange for a tool call, and names the call itself. It waits for any person who must be asked. If
-// ctx ends meanwhile, it withdraws what that person was asked. Whoever gets a lease must call EndToolCall.
+// BeginToolCall is Exchange for a tool call. It waits for any person who must be asked. If ctx ends meanwhile, it
+// withdraws what that person was asked, unless ask has a CallID, by which the call can be repeated. Whoever gets a
+// lease must call EndToolCall.
 func (i *Issuer) BeginToolCall(ctx context.Context, caller Caller, ask Ask, tool ToolCall) (*Issued, error) {
 	hash := sha256.Sum256([]byte(tool.Input))
-	ask.CallID = "mcp-" + strings.ToLower(rand.Text())
+	repeatable := ask.CallID != ""
+	ask.CallID = cmp.Or(ask.CallID, "mcp-"+strings.ToLower(rand.Text()))
 	ask.tool, ask.contained = store.ToolCall{Name: tool.Name, Input: tool.Input, InputHash: hex.EncodeToString(hash[:])}, tool.Contained
 	ask.toolAction = &tool.Action
 	if !i.opts.OmitCommands && tool.Input != "{}" {
@@ -66,6 +71,11 @@ func (i *Issuer) BeginToolCall(ctx context.Context, caller Caller, ask Ask, tool
 		switch {
 		case err == nil:
 			return issued, nil
+		case pending != nil && pending.Reason == refusal.AccountNotConnected && tool.Unconnected != nil:
+			if tool.Unconnected(pending) && i.awaitAccount(ctx, caller, tool.Action.Backend) {
+				tool.Unconnected = nil
+				continue
+			}
 		case pending == nil || pending.Reason != refusal.ApprovalPending:
 		case i.isDraining():
 			err = refusal.New(refusal.Unavailable, "The issuer is shutting down, and nobody had answered; make the call again shortly.")
@@ -78,7 +88,7 @@ func (i *Issuer) BeginToolCall(ctx context.Context, caller Caller, ask Ask, tool
 		default:
 			err = refusal.New(refusal.LimitReached, "This agent has too many calls that wait; make this one again later.")
 		}
-		if ask.WaitFor != "" || ctx.Err() != nil || i.isDraining() {
+		if !repeatable && (ask.WaitFor != "" || ctx.Err() != nil || i.isDraining()) {
 			i.abandonToolCall(ctx, caller, ask)
 		}
 		return nil, err

@@ -47,7 +47,13 @@ type ProviderConfig struct {
 	GroupsFrom    *groupsFrom         `yaml:"groups_from" doc:"How to read a groups claim that is not a plain list of names."`
 	TokenReview   *tokenreview.Config `yaml:"token_review" doc:"The Kubernetes cluster that must also accept each token."`
 	EndWithToken  bool                `yaml:"end_with_token" doc:"End a session when its agent's token expires, or token_review refuses it."`
+
+	// ForeignAudiences are those that a token must not have beside Audience, since they serve another purpose.
+	ForeignAudiences []string `yaml:"-"`
 }
+
+// ClaimMatch is an entry of a provider's match.
+type ClaimMatch = claimMatch
 
 // claimMatch is a condition on one claim.
 type claimMatch struct {

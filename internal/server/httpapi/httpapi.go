@@ -12,6 +12,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/account"
+	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/server/aauth"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -27,6 +28,11 @@ type Options struct {
 	Store     store.Store
 	Keys      *tokens.Keyring
 	Providers *tokens.Providers
+	// MCPProvider verifies the access tokens of MCP clients. It is nil unless the config has login.mcp.
+	MCPProvider *tokens.Providers
+	// LoginVerifiers is from NewLoginVerifiers, and Harness returns what a run with a login is told.
+	LoginVerifiers map[tokens.Role]*tokens.Providers
+	Harness        func() (api.Harness, error)
 	// AAuth is nil unless the config has that section.
 	AAuth *aauth.Verifier
 	// Services are the token backends, by name.
@@ -69,6 +75,9 @@ func Mount(r chi.Router, opts Options) *API {
 	r.Delete("/v1/sessions/{id}/approvals/{approval_id}", a.handle(a.withdrawQuestion))
 	r.Get("/v1/actions", a.handle(a.listActions))
 
+	r.Get("/v1/login", a.handle(a.describeLogin))
+	r.Get("/v1/login/harness", a.handle(a.describeHarness))
+
 	r.Post(tokenPath, a.handle(a.exchange))
 	r.Post(revokePath, a.handle(a.release))
 	r.Post(introspectPath, a.handle(a.introspect))
@@ -81,13 +90,15 @@ func Mount(r chi.Router, opts Options) *API {
 	r.Post("/v1/admin/revocations", a.admin(a.revoke))
 	r.Get("/v1/admin/accounts", a.admin(a.listAccounts))
 	r.Post("/v1/admin/disconnections", a.admin(a.disconnect))
-	// Approvers need not be admins, so these two check the caller's rights themselves.
+	// Approvers need not be admins, so these check the caller's rights themselves.
+	r.Get("/v1/admin/me", a.handle(a.describeAdmin))
 	r.Get("/v1/admin/approvals", a.handle(a.listApprovals))
 	r.Post("/v1/admin/approvals/{id}", a.handle(a.decideApproval))
 	a.mountAAuth(r)
 
 	r.Get("/.well-known/oauth-authorization-server", a.handle(a.metadata))
 	r.Get("/.well-known/openid-configuration", a.handle(a.metadata))
+	a.mountResourceMetadata(r)
 	r.Get(jwksPath, a.handle(a.jwks))
 	r.Get("/healthz", a.handle(healthy))
 	r.Get("/readyz", a.handle(a.ready))
