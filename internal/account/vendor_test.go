@@ -244,7 +244,8 @@ func hasScope(scope string) func(url.Values) bool {
 
 var unauthorized = answer{http.StatusUnauthorized, object{"message": "Bad credentials"}}
 
-var vendors = map[string]vendor{ //nolint:gosec // Paths, and no credential.
+//nolint:gosec // Paths, and no credential.
+var vendors = map[string]vendor{
 	"google": {
 		authorizePath: "/o/oauth2/v2/auth", tokenPath: "/token", revokePath: "/revoke",
 		scopes: "[openid, email]", asked: map[string]string{"scope": "openid email", "code_challenge_method": "S256"},
