@@ -57,12 +57,12 @@ func checkIssuersWord(issuer api.Harness) error {
 // addIssuersTools gives a tool map that has no tools those of the login's issuer. Profiles name paths and arguments, so
 // none is ever taken from an issuer.
 func (o *RunOptions) addIssuersTools(file *toolmap.File) error {
-	if len(file.Tools) > 0 || o.issuer.ToolMap == "" {
+	if len(file.Tools)+len(file.Scope) > 0 || o.issuer.ToolMap == "" {
 		return nil
 	}
 	o.toolsName = issuersToolMap
 	sent, err := toolmap.Parse(issuersToolMap, []byte(o.issuer.ToolMap))
-	file.Tools = sent.Tools
+	file.Tools, file.Scope = sent.Tools, sent.Scope
 	return err
 }
 
