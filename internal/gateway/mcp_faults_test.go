@@ -57,6 +57,9 @@ func TestUnansweredCallIsNotReportedDead(t *testing.T) {
 			w.WriteHeader(http.StatusGatewayTimeout)
 		case strings.Contains(body, "a broken stream"):
 			w.Header().Set("Content-Type", "text/event-stream")
+		case strings.Contains(body, "an unknown encoding"):
+			w.Header().Set("Content-Encoding", "br")
+			_, _ = io.WriteString(w, "working")
 		case strings.Contains(body, "a refusal"):
 			w.WriteHeader(http.StatusForbidden)
 		default:
@@ -75,6 +78,7 @@ func TestUnansweredCallIsNotReportedDead(t *testing.T) {
 	}
 	call("echo", "a timeout", "may have taken effect", true)
 	call("echo", "a broken stream", "may have taken effect", true)
+	call("echo", "an unknown encoding", "", true)
 	call("slow", "a long wait", "given up", true)
 	call("echo", "a refusal", "", false)
 	b.connect(t, "alice", mcptest.Newer).Call("echo", `{}`).OK()

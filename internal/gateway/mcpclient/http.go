@@ -75,7 +75,7 @@ func (t httpTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return &http.Response{StatusCode: http.StatusMethodNotAllowed, Body: http.NoBody, Request: req}, nil
 	}
 	d, followed := ctx.Value(deliveryKey{}).(*delivery)
-	if why := refusal.Of(err); why != nil {
+	if why := refusal.Of(err); why != nil && why.Reason == refusal.AccountNotConnected {
 		if followed {
 			d.status.CompareAndSwap(0, http.StatusUnauthorized)
 		}

@@ -37,7 +37,7 @@ type Route struct {
 	// NewMask returns a function, for one goroutine, that overwrites the secrets in a text.
 	NewMask func() func(text []byte)
 	// One of Send and Start is set. Send adds the address and the secrets to a request, and returns a plain reply.
-	// Its error is a refusal only in place of a 401, if the principal must connect their account again.
+	// In place of a 401 it returns the refusal AccountNotConnected, if the principal must connect their account again.
 	Send  func(*http.Request) (*http.Response, error)
 	Start func() (*stdio.Process, error)
 	// Outdated is set if the secret is the principal's own. It reports that their account no longer has that secret.
