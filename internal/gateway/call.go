@@ -67,7 +67,7 @@ func (c *call) open(stored []byte, usesDPoP bool, token string) (_ protocol.Scop
 		return nil, refusal.New(refusal.InvalidToken, "This token is not for %s.", b.url())
 	}
 	if own, isOwn := c.Request.Context().Value(ownRequestKey{}).(*ownRequest); isOwn {
-		h.LinkKey, h.Scope.DPoP = own.linkKey, false
+		h.LinkKey, h.Scope.DPoP, own.mask = own.linkKey, false, c.mask
 	}
 	if usesDPoP || h.Scope.DPoP {
 		if c.proof, why = b.proof(c.Request, c.Lease, usesDPoP, token); why != nil {
@@ -126,6 +126,14 @@ func (b *Backend) noSecret(cause error) *refusal.Error {
 	return refusal.New(refusal.BackendUnavailable, "The gateway cannot get the upstream's secret; try again shortly.").Retry(minFetchInterval)
 }
 
+// mask overwrites the secret in p, if one has been sent, and returns p.
+func (c *call) mask(p []byte) []byte {
+	if c.sent.IsZero() {
+		return p
+	}
+	return c.backend.redactor(c.sent).mask(p)
+}
+
 // Record implements protocol.Core.
 func (c *call) Record(use protocol.Use) error {
 	if why := c.prepare(); why != nil {
@@ -133,9 +141,7 @@ func (c *call) Record(use protocol.Use) error {
 	}
 	charged := issuer.Use{Hold: c.lock.name}
 	for _, detail := range use.Details {
-		if !c.sent.IsZero() { // The detail may quote an earlier reply.
-			detail = string(c.backend.redactor(c.sent).mask([]byte(detail)))
-		}
+		detail = string(c.mask([]byte(detail))) // It may quote an earlier reply.
 		charged.Details = append(charged.Details, protocol.WithoutTokens(detail))
 	}
 	if use.Counts {

@@ -20,8 +20,13 @@ import (
 )
 
 // ownRequest marks the context of a request that the issuer makes for a tool call. Its token has never left this
-// process, so it needs no DPoP proof. linkKey takes the place of the lease's, so that a page link outlasts its lease.
-type ownRequest struct{ linkKey []byte }
+// process, so it needs no DPoP proof.
+type ownRequest struct {
+	// linkKey takes the place of the lease's, so that a page link outlasts its lease.
+	linkKey []byte
+	// mask is set by the call that serves the request.
+	mask func([]byte) []byte
+}
 
 type ownRequestKey struct{}
 
@@ -74,7 +79,8 @@ func (b *Backend) runHTTP(ctx context.Context, call tool.Call, t *rest.Tool) (*m
 	if sealed != "" && !call.Unseal(sealed, &page, string(others)) {
 		return nil, refusal.New(refusal.InvalidDetails, "This %s is from another call; pass it with the same arguments as that had.", rest.CursorMember)
 	}
-	ctx = context.WithValue(ctx, ownRequestKey{}, &ownRequest{page.LinkKey})
+	own := &ownRequest{linkKey: page.LinkKey}
+	ctx = context.WithValue(ctx, ownRequestKey{}, own)
 	r, err := http.NewRequestWithContext(ctx, draft.Method, Route(b.env.Name)+draft.Path+"?"+page.Query, bytes.NewReader(draft.Body))
 	if err != nil {
 		return nil, refusal.New(refusal.InvalidDetails, "Cannot call %s: its arguments make no request.", call.Tool)
@@ -88,7 +94,7 @@ func (b *Backend) runHTTP(ctx context.Context, call tool.Call, t *rest.Tool) (*m
 	if signed != "" {
 		next = map[string]any{rest.CursorMember: call.Seal(cursor{signed, page.LinkKey}, string(others))}
 	}
-	reply.finish()
+	reply.finish(own.mask)
 	result := reply.result(b.url(), next)
 	result.IsError = result.IsError || draft.Failed(reply.body)
 	return result, nil

@@ -67,12 +67,12 @@ func (w *toolReply) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// finish applies rewrite to what has arrived.
-func (w *toolReply) finish() {
+// finish applies rewrite to what has arrived, and then mask, since rewrite may have decoded the secret.
+func (w *toolReply) finish(mask func([]byte) []byte) {
 	if w.rewrite == nil {
 		return
 	}
-	body := w.rewrite(w.body)
+	body := mask(w.rewrite(w.body))
 	w.body, w.rewrite = nil, nil
 	_, _ = w.Write(body) // It sets full.
 }

@@ -1,6 +1,7 @@
 package mcp_test
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -46,6 +47,7 @@ const (
   - {name: pages, backend: api, grant: {method: GET, path: /pages, free: [query.page]}}
   - {name: cursors, backend: api, grant: {method: GET, path: /cursors, free: [query.q], follow: {query: [after]}}}
   - {name: first, backend: api, grant: {method: GET, path: /cursors}}
+  - {name: mail, backend: api, grant: {method: GET, path: /mail, readable_mail: true}}
   - {name: clone, backend: api, grant: {git: {repo: acme/api}}}
 `
 )
@@ -62,6 +64,9 @@ func startAPI(t testing.TB, actions, policy string) (_ *apitest.API, url string,
 		switch r.URL.Path {
 		case "/files/key":
 			reply("application/json", fmt.Sprintf(`[%q]`, r.Header.Get("Authorization")))
+		case "/mail":
+			text := base64.URLEncoding.EncodeToString([]byte("Your key is: " + apiKey + "."))
+			reply("application/json", fmt.Sprintf(`{"id":"1","payload":{"mimeType":"text/plain","body":{"data":%q}}}`, text))
 		case "/files/errors":
 			reply("application/json", `{"data":null,"errors":[{"message":"no such field"}]}`)
 		case "/files/a.png":
@@ -150,6 +155,7 @@ func TestAnHTTPToolsReply(t *testing.T) {
 	if all, _ := json.Marshal(echoed.CallToolResult); strings.Contains(string(all), apiKey) || !strings.Contains(string(all), `{"body":["Bearer `) || echoed.Lease("state") != "ended" {
 		t.Errorf("the result is %s", all)
 	}
+	c.Call("mail", `{}`).OK("Your key is: " + strings.Repeat("*", len(apiKey)) + ".")
 	if image, ok := get("a.png").OK().Content[0].(*sdk.ImageContent); !ok || string(image.Data) != "\x89PNG" {
 		t.Errorf("the image is %v", image)
 	}
