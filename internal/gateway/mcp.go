@@ -118,7 +118,7 @@ func (b *Backend) reportCutCall(ctx context.Context, scope *renderedGrant, lapse
 
 // ListTools implements pins.Lister.
 func (b *Backend) ListTools(ctx context.Context) (pins.Set, error) {
-	route, err := b.listingRoute(ctx, "")
+	route, err := b.sharedRoute(ctx, "")
 	if err != nil {
 		return nil, fmt.Errorf("cannot get the server's secret: %w", err)
 	}

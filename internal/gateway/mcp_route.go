@@ -19,16 +19,14 @@ import (
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
-// listingRoute returns a route for what happens outside any lease. With no principal it has the backend's own secret.
-func (b *Backend) listingRoute(ctx context.Context, principal string) (_ mcpclient.Route, err error) {
-	var value secret.Value
-	if b.provider != nil && principal != "" {
-		value, err = b.accounts.Token(ctx, principal, b.env.Name)
-	} else {
-		value, err = b.source.get(ctx)
-	}
+// sharedRoute returns a route with the backend's own secret, for what happens outside any lease.
+func (b *Backend) sharedRoute(ctx context.Context, principal string) (mcpclient.Route, error) {
+	value, err := b.source.get(ctx)
 	if err != nil {
 		return mcpclient.Route{}, err
+	}
+	if b.provider != nil {
+		principal = "" // A person's connections and home see no secret but their own.
 	}
 	return b.route(principal, value, b.config.endpoint())
 }

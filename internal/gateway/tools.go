@@ -38,7 +38,7 @@ func (b *Backend) Describe(_ context.Context, principal string, actions []backen
 	if pinned == nil || b.config.MCP == nil {
 		return tools
 	}
-	route := func(ctx context.Context) (mcpclient.Route, error) { return b.listingRoute(ctx, principal) }
+	route := func(ctx context.Context) (mcpclient.Route, error) { return b.sharedRoute(ctx, principal) }
 	for i, described := range b.mcp.Describe(pinned, route) {
 		if described != nil {
 			tools[names[i]] = described
