@@ -14,7 +14,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 )
 
-// Discovery is Gmail's discovery document, as Google publishes it with its Go SDK.
+// Discovery is Gmail's discovery document, as Google publishes it with its Python SDK.
 type Discovery struct {
 	resource
 	RootURL    string
@@ -51,7 +51,10 @@ type Schema struct {
 // ReadDiscovery downloads the document, once.
 func ReadDiscovery(t testing.TB) *Discovery {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join(testenv.GoModule(t, "google.golang.org/api@v0.319.0"), "gmail/v1/gmail-api.json")) //nolint:gosec // The test's own download.
+	// Nothing of it is run. Python is there only since it decides where the files go.
+	bin := testenv.CondaNamed(t, "google-discovery", "--no-deps", "python=3.12", "google-api-python-client=2.193.0")
+	path := filepath.Join(bin, "../lib/python3.12/site-packages/googleapiclient/discovery_cache/documents/gmail.v1.json")
+	text, err := os.ReadFile(path) //nolint:gosec // The test's own download.
 	expect.OK(t, err)
 	d := &Discovery{}
 	expect.OK(t, json.Unmarshal(text, d))
