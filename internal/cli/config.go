@@ -16,6 +16,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/login"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/setting/yamlfile"
+	"github.com/jitissuer/jit-issuer/tokens"
 )
 
 // addConfigFlag gives a command, and those under it, --config. The default is chosen once, so that a reload never takes
@@ -48,17 +49,22 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// rivalsUserConfig reports whether the user has a config of their own, in a folder other than dir. It compares folders
-// and not files: a link to the user's config would take its policy and tool map from dir.
+// rivalsUserConfig reports whether the user has a config of their own, or a login in its place, in a folder other than
+// dir. It compares folders and not files: a link to the user's config would take its policy and tool map from dir.
 func rivalsUserConfig(dir string) bool {
 	here, _ := os.Stat(dir) // SameFile is false for nil.
 	there, _ := os.Stat(filepath.Dir(userConfig()))
-	return exists(userConfig()) && !os.SameFile(here, there)
+	logins := login.UsersStore()
+	return (exists(userConfig()) || logins.Has(tokens.Principal) || logins.Has(tokens.Admin)) && !os.SameFile(here, there)
 }
 
-// twoConfigsError refuses to choose the working folder's config over the user's own. An agent can write that folder, and
-// a config can have us read any file and send it anywhere.
+// twoConfigsError refuses to choose the working folder's config over the user's own, or over their login. An agent can
+// write that folder, and a config can have us read any file and send it anywhere.
 func twoConfigsError(ways string) error {
+	if !exists(userConfig()) {
+		return fmt.Errorf("you are signed in, and an agent may have written ./%s; remove it, or name a config with %s; "+
+			"run, exec and admin use your login with --login", scaffold.ConfigName, ways)
+	}
 	return fmt.Errorf("there are two configs, ./%s and your own %s, and an agent may have written the first; remove it, or name one with %s",
 		scaffold.ConfigName, userConfig(), ways)
 }
@@ -114,10 +120,6 @@ func loadConfig(cmd *cobra.Command) (*config.Config, error) {
 	}
 	if !v.IsSet("config") && path == scaffold.ConfigName && rivalsUserConfig(".") {
 		return nil, twoConfigsError("--config or ISSUER_CONFIG")
-	}
-	if !v.IsSet("config") && path == scaffold.ConfigName && login.UsersStore().AgentMayHaveWritten(".") {
-		return nil, fmt.Errorf("an agent has worked in this folder with your login, and may have written ./%s; "+
-			"remove it, or name it with --config, or use your login with --login", path)
 	}
 	return config.Load(path, config.Options{Drivers: driversOf(cmd), Overrides: overrides})
 }

@@ -133,7 +133,7 @@ func (o *initOptions) create(cmd *cobra.Command, path string, req backends.InitR
 		_, err := config.Load(path, config.Options{Drivers: driversOf(cmd)})
 		return err
 	}})
-	if err == nil && rivalsUserConfig(filepath.Dir(path)) {
+	if err == nil && exists(userConfig()) && rivalsUserConfig(filepath.Dir(path)) {
 		printWarning(cmd, fmt.Sprintf("this is a second config beside your own %s, so commands in its folder must name one; "+
 			"to add a job to your own, give --user", userConfig()))
 	}

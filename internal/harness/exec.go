@@ -103,7 +103,7 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 	defer network.close()
 	// Prepare confinement before asking for a lease, so that a failure here spends no budget.
 	confined, err := opts.Confine.prepare(policy)
-	if err = cmp.Or(err, confined.checkServersCode(opts.Config), noteWorkspaces(opts.Login, opts.Confine)); err != nil {
+	if err = cmp.Or(err, confined.checkServersCode(opts.Config)); err != nil {
 		return err
 	}
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
@@ -64,14 +63,6 @@ func (o *RunOptions) addIssuersTools(file *toolmap.File) error {
 	sent, err := toolmap.Parse(issuersToolMap, []byte(o.issuer.ToolMap))
 	file.Tools, file.Scope = sent.Tools, sent.Scope
 	return err
-}
-
-// noteWorkspaces tells the login, if there is one, of the folders that the child is given to write in.
-func noteWorkspaces(l *login.Login, o ConfineOptions) error {
-	if l == nil {
-		return nil
-	}
-	return l.NoteWorkspaces(slices.Concat([]string{"."}, o.Write)...)
 }
 
 // IsOfferedTurn reports whether a run or a harness means exec to ask in its turn. A session of its own could do more.

@@ -191,10 +191,9 @@ func (team team) testPrecedence(t *testing.T) {
 	u.sh(125, "ISSUER_TURN_TOKEN_FILE= issuer exec --action contacts.read -- true", "no turn")
 	u.sh(125, "issuer run --agent 'my agent' -- true", "name the agent with --agent")
 
-	// A config goes first, unless an agent with the login could have written it.
+	// A config goes first if it is named.
 	initHere := "issuer init --listen " + testenv.FreeAddr(t) + "; "
 	const actions = "issuer run --scope thread.read -- issuer actions"
-	u.sh(0, "mkdir ~/own; cd ~/own; "+initHere+actions, "thread.read")
 	u.sh(125, "mkdir deep; cd deep; "+initHere+actions, "may have written ./issuer.yaml")
 	u.sh(0, "cd deep; ISSUER_CONFIG=issuer.yaml "+actions, "thread.read")
 	u.sh(0, "cd deep; issuer run --login -- issuer actions", "contacts.read")

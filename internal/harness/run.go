@@ -133,7 +133,7 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(opts.checkPATH(confined), confined.checkServersCode(opts.Config), noteWorkspaces(opts.Login, opts.Confine)); err != nil {
+	if err := cmp.Or(opts.checkPATH(confined), confined.checkServersCode(opts.Config)); err != nil {
 		return err
 	}
 	conn, err := connect(ctx, opts, b.OnApproval)
