@@ -14,6 +14,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/gateway"
 	"github.com/jitissuer/jit-issuer/internal/setting"
+	"github.com/jitissuer/jit-issuer/internal/setting/yamlfile"
 )
 
 // ForHarness returns what a run must know of a config, but for the tool map. cfg may be nil.
@@ -46,26 +47,44 @@ func ForHarness(cfg *config.Config) api.Harness {
 	return harness
 }
 
-// describeToHarness is ForHarness with the tools and scope of the tool map beside the config file, as that is now. The
-// map's profiles stay here, since they name paths and commands.
-func (s *Server) describeToHarness() (api.Harness, error) {
+// describeToHarness is ForHarness with the tool map, as that is now.
+func (s *Server) describeToHarness() (harness api.Harness, err error) {
 	cfg := s.config.Load()
-	harness := ForHarness(cfg)
+	harness = ForHarness(cfg)
+	harness.ToolMap, err = ToolMapForLogins(cfg)
+	return harness, err
+}
+
+// ToolMapForLogins returns the tools and scope of the tool map beside the config file, or "" if there is no such file.
+// The map's profiles stay here, since they name paths and commands.
+func ToolMapForLogins(cfg *config.Config) (string, error) {
 	file := setting.File(filepath.Join(filepath.Dir(cfg.Path), "tools.yaml"))
 	text, err := file.Read()
 	if errors.Is(err, fs.ErrNotExist) {
-		return harness, nil
+		return "", nil
 	} else if err != nil {
-		return harness, err
+		return "", err
 	}
-	var toolMap struct {
+	root, err := yamlfile.Parse(string(file), text)
+	if err != nil {
+		return "", err
+	}
+	// A misspelt key must not be left out with the profiles: a run that gets an empty map may ask for every action.
+	var known struct {
+		Tools  yamlfile.Node `yaml:"tools"`
+		Scope  yamlfile.Node `yaml:"scope"`
+		Agents yamlfile.Node `yaml:"agents"`
+	}
+	if !root.Decode(&known) {
+		return "", root.Err()
+	}
+	var sent struct {
 		Tools yaml.Node `yaml:"tools,omitempty"`
 		Scope yaml.Node `yaml:"scope,omitempty"`
 	}
-	if err := yaml.Unmarshal(text, &toolMap); err != nil {
-		return harness, fmt.Errorf("%s: %w", file, err)
+	if err := yaml.Unmarshal(text, &sent); err != nil {
+		return "", fmt.Errorf("%s: %w", file, err)
 	}
-	text, err = yaml.Marshal(&toolMap)
-	harness.ToolMap = string(text)
-	return harness, err
+	text, err = yaml.Marshal(&sent)
+	return string(text), err
 }

@@ -82,8 +82,11 @@ func TestTheIssuerSaysHowToSignIn(t *testing.T) {
 		!strings.Contains(body, "127.0.0.1:1/forge") || strings.Contains(body, "private") {
 		t.Errorf("a run should be told of the tools and the forge, and of no profile or other upstream: %s", body)
 	}
-	c.Write(t, "tools.yaml", "tools: [")
-	c.Do(alice, get, harness, nil).Refused(503, "unavailable", "tool map")
+	// Taken for an empty map, a misspelt one would give every run all actions, with none to ask about.
+	for _, text := range []string{"tools: [", "tool: {curl: {action: thread.read, ask: true}}", "agents: {}\n---\nscope: [thread.read]"} {
+		c.Write(t, "tools.yaml", text)
+		c.Do(alice, get, harness, nil).Refused(503, "unavailable", "tool map")
+	}
 	c.Do(nobody, get, harness, nil).Refused(401, "invalid_token")
 	c.Do(dana, get, harness, nil).Refused(401, "invalid_token")
 	c.Do(holder{Token: c.jwt("alice", "issuer", "web")}, get, harness, nil).Refused(403, "forbidden")
