@@ -86,6 +86,7 @@ func Run(ctx context.Context, cfg *config.Config, offline bool) []Result {
 	}
 	start("config", func(f *findings) { f.add(OK, "%s is sound", cfg.Path) })
 	start("policy", c.policy)
+	start("tool map", c.toolMap)
 	start("tls", c.certificate)
 	start("keys", c.keys)
 	start("secrets", c.secrets)
