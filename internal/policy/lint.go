@@ -296,6 +296,10 @@ func (p *Policy) CheckProviders(forPrincipals, forAgents []string) error {
 		if len(providers) > 0 && !slices.Contains(providers, provider) && len(faults) < maxFaults {
 			faults = append(faults, fmt.Errorf("%s: %.100s: %s is not a provider for %s; %s",
 				m.location, m.entity, provider, role, setting.Suggest(provider, providers)))
+		} else if m.entity.Type == agentType && slices.Contains(forPrincipals, provider) && len(faults) < maxFaults {
+			if err := checkOwnAgentInRule(string(m.entity.ID)); err != nil {
+				faults = append(faults, fmt.Errorf("%s: %.100s: %w", m.location, m.entity, err))
+			}
 		}
 	}
 	return errors.Join(faults...)

@@ -109,6 +109,19 @@ func TestCheckProviders(t *testing.T) {
 	}
 }
 
+func TestARuleCannotNameOnePersonsOwnAgent(t *testing.T) {
+	for agent, want := range map[string]string{
+		"corp:claude": "", "fleet:spiffe://example.org/bot": "",
+		"corp:alice/claude": `write Agent::"corp:claude", and name Principal::"corp:alice"`,
+	} {
+		p := mustLoad(t, when("read", `context.agent == Agent::"`+agent+`"`))
+		err := p.CheckProviders([]string{"corp"}, []string{"corp", "fleet"})
+		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", agent, err, want)
+		}
+	}
+}
+
 func FuzzLoad(f *testing.F) {
 	f.Add(manyRules(2) + "// ;\n/* ; */" + when("read", `context.args.thread like "a\*;\"*"`))
 	for text := range badPolicies {

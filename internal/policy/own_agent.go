@@ -1,6 +1,9 @@
 package policy
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+)
 
 // OwnAgent names an agent that has no identity but its principal's word, as corp:alice/claude. Each person's is then
 // limited, revoked and blocked by itself. No provider for agents can prove such a name, since it has the prefix of a
@@ -16,4 +19,15 @@ func agentInPolicy(principal, agent string) string {
 	}
 	provider, _, _ := strings.Cut(principal, ":")
 	return provider + ":" + program
+}
+
+// checkOwnAgentInRule refuses a name that was copied from a listing, since no rule ever sees that.
+func checkOwnAgentInRule(agent string) error {
+	slash := strings.LastIndexByte(agent, '/')
+	if slash < 0 {
+		return nil
+	}
+	principal := agent[:slash]
+	return fmt.Errorf("a person's own agent has no such name in a rule; write Agent::%.100q, and name Principal::%.100q",
+		agentInPolicy(principal, agent), principal)
 }
