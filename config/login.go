@@ -141,6 +141,15 @@ func (c *Config) checkLoginFor(role tokens.Role, key, name string) error {
 	case setting.CheckURL("", provider.Issuer, provider.AllowPlainHTTP) != nil:
 		return setting.Errorf(key+".provider", "the issuer of %s is not an https URL, so nobody can sign in there", provider.Name)
 	}
+	// A login's token goes to this provider alone. Someone whom an earlier one names would get a second name, free of the
+	// rules and blocks on their first.
+	first := c.Providers[slices.IndexFunc(c.Providers, func(p tokens.ProviderConfig) bool {
+		return p.For == role && p.Issuer == provider.Issuer && p.Audience == provider.Audience
+	})]
+	if first.Name != name {
+		return setting.Errorf(key+".provider", "%s comes after %s, which has the same issuer and audience, so a person could have two names; "+
+			"list %[1]s first, with a match for its own people", name, first.Name)
+	}
 	// The client's id is the audience of its ID tokens.
 	for _, other := range c.Providers {
 		if other.For != role && other.Issuer == provider.Issuer && other.Audience == client.ClientID {

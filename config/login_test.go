@@ -10,6 +10,7 @@ import (
 func TestLoginIsChecked(t *testing.T) {
 	const base = `providers:
   - {name: corp, for: principal, issuer: "https://idp.example.com", audience: issuer}
+  - {name: rest, for: principal, issuer: "https://idp.example.com", audience: issuer}
   - {name: local, for: principal, issuer: laptop, audience: issuer, jwks_file: keys.json}
   - {name: fleet, for: agent, issuer: "https://idp.example.com", audience: agents}
   - {name: ops, for: admin, issuer: "https://idp.example.com", audience: admins, match: [{claim: groups, value: sre}]}
@@ -23,6 +24,7 @@ login: `
 		"{client_id: cli}":                                          "login.provider: is missing",
 		"{provider: corp}":                                          "login.client_id: is missing",
 		"{provider: ops, client_id: cli}":                           `"ops" is not a provider for principals`,
+		"{provider: rest, client_id: cli}":                          "rest comes after corp",
 		"{provider: local, client_id: cli}":                         "is not an https URL",
 		"{provider: corp, client_id: admins}":                       "is the audience of the admin provider ops",
 		"{provider: corp, client_id: agents}":                       "is the audience of the agent provider fleet",
