@@ -21,6 +21,7 @@ type loginSection struct {
 	Prompt          string      `yaml:"prompt" doc:"What the provider shows at a sign-in: consent (the default), login or select_account."`
 	Admin           *adminLogin `yaml:"admin" doc:"Where admins sign in, with issuer login --admin."`
 
+	Web *loginWebSection `yaml:"web" doc:"The client with which people sign in to the console; login.client_id by default."`
 	MCP *loginMCPSection `yaml:"mcp" doc:"Let MCP clients use /mcp with an access token of that provider."`
 }
 
