@@ -2,6 +2,8 @@ package gateway
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/account"
@@ -19,7 +21,9 @@ func (b *Backend) UseAccounts(accounts *account.Keeper) { b.accounts = accounts 
 func (c *Config) accountUpstream() string {
 	switch {
 	case c.MCP.IsCommand():
-		return stdioUpstream + c.MCP.Command[0]
+		// People see this name, so the arguments, which say what npx runs, are only a digest.
+		digest := sha256.Sum256(fmt.Appendf(nil, "%q", c.MCP.Command))
+		return fmt.Sprintf("%s%s (%x)", stdioUpstream, c.MCP.Command[0], digest[:8])
 	case c.MCP == nil && c.gitURL() != c.Upstream:
 		return c.Upstream + " and " + c.gitURL()
 	}
