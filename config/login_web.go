@@ -22,12 +22,9 @@ func (w *loginWebSection) Validate() error {
 	return nil
 }
 
-// WebLogin returns how people sign in to the console as principals: the providers that read their ID token, and the file
-// with the client's secret, if it has one. There are no providers without a login section.
-//
-// The last provider is the login provider, and each has the client's id as its Audience. Those before it are the ones
-// that the API tries first with the same tokens, and that would give the person's agents another principal.
-func (c *Config) WebLogin() (providers []tokens.ProviderConfig, secretFile setting.File) {
+// WebLogin returns how people sign in to the console as principals: the login provider, with the client's id as its
+// Audience, and the file with the client's secret, if it has one. The provider is nil without a login section.
+func (c *Config) WebLogin() (provider *tokens.ProviderConfig, secretFile setting.File) {
 	login := c.LoginProvider()
 	if login == nil {
 		return nil, ""
@@ -36,17 +33,10 @@ func (c *Config) WebLogin() (providers []tokens.ProviderConfig, secretFile setti
 	if c.Login.Web != nil {
 		client = *c.Login.Web
 	}
-	for _, p := range c.Providers {
-		if p.For == tokens.Principal && p.Issuer == login.Issuer && p.Audience == login.Audience && p.AudienceClaim == login.AudienceClaim {
-			p.Audience, p.AudienceClaim, p.Claims = client.ClientID, "aud", nil // Only sessions use claims.
-			providers = append(providers, p)
-		}
-		if p.Name == login.Name {
-			break
-		}
-	}
+	p := *login
+	p.Audience, p.AudienceClaim, p.Claims = client.ClientID, "aud", nil // Only sessions use claims.
 	if client.Match != nil {
-		providers[len(providers)-1].Match = client.Match
+		p.Match = client.Match
 	}
-	return providers, client.ClientSecretFile
+	return &p, client.ClientSecretFile
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/subtle"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/oauth2"
@@ -89,9 +88,6 @@ func (c *console) finishOIDC(v *visit) error {
 	}
 	if err != nil {
 		return refusal.New(refusal.Forbidden, "The ID token is not accepted: %v.", err)
-	}
-	if !strings.HasPrefix(identity.Name, party.provider.Name+":") {
-		return refusal.New(refusal.Forbidden, "You are %s here, and only the people of %s can sign in.", identity.Name, party.provider.Name)
 	}
 	if !v.own && !v.cfg.MayAdminister(identity) && !v.cfg.MayApprove(identity, "") {
 		return notAdminOrApprover(identity.Name)

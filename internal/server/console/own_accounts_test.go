@@ -17,11 +17,11 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 )
 
-const twoProviders = `  - {name: guests, for: principal, issuer: '%[1]s', audience: issuer-cli, match: [{claim: sub, value: guest}]}
-  - {name: sso, for: principal, issuer: '%[1]s', audience: issuer-cli}
+const twoProviders = `  - {name: sso, for: principal, issuer: '%[1]s', audience: issuer-cli, match: [{claim: groups, value: staff}]}
+  - {name: guests, for: principal, issuer: '%[1]s', audience: issuer-cli}
 `
 
-const accountsYAML = `login: {provider: sso, client_id: issuer-cli}
+const accountsYAML = `login: {provider: sso, client_id: issuer-cli, scopes: [groups]}
 backends:
   - {name: profile, type: gateway, upstream: '%[1]s', account: %[2]s}
   - {name: other, type: gateway, upstream: '%[1]s', account: %[2]s}
@@ -51,7 +51,13 @@ func TestConnecting(t *testing.T) {
 		Providers: fmt.Sprintf(twoProviders, p.URL),
 		Files:     map[string]string{"client-secret": accounttest.ClientSecret},
 	}), p}
-	p.Start(t, oidctest.Options{Clients: []oidctest.Client{loginClient(s.URL + "/console/me/callback"), accounttest.Client(s.URL, "profile", "other")}})
+	staff := map[string][]string{}
+	for person := range strings.FieldsSeq("alice bob carol dave erin frank mallory") {
+		staff[person] = []string{"staff"}
+	}
+	p.Start(t, oidctest.Options{
+		Clients: []oidctest.Client{loginClient(s.URL + "/console/me/callback"), accounttest.Client(s.URL, "profile", "other")}, Groups: staff,
+	})
 	t.Run("signing in", s.testSigningIn)
 	t.Run("what is forwarded", s.testForwarding)
 	t.Run("a provider's refusals", s.testRefusals)
@@ -112,7 +118,7 @@ func (s team) testSigningIn(t *testing.T) {
 		}
 		return nil
 	}
-	guest.get("/console/me/oidc").wants(http.StatusForbidden, "You are guests:guest")
+	guest.get("/console/me/oidc").wants(http.StatusForbidden, "The ID token is not accepted")
 }
 
 // stopAtProvider starts a sign-in, and returns the provider's address.

@@ -29,7 +29,7 @@ func loginClient(redirects ...string) oidctest.Client {
 // harnessToken returns the ID token that a person's harness would hold.
 func harnessToken(t *testing.T, p *oidctest.Provider, person string) secret.Value {
 	native, verifier := oauth2.Config{
-		ClientID: "issuer-cli", RedirectURL: nativeRedirect, Scopes: []string{"openid"},
+		ClientID: "issuer-cli", RedirectURL: nativeRedirect, Scopes: []string{"openid", "groups"},
 		Endpoint: oauth2.Endpoint{AuthURL: p.URL + "/auth", TokenURL: p.URL + "/token", AuthStyle: oauth2.AuthStyleInParams},
 	}, oauth2.GenerateVerifier()
 	back := p.Authorize(t, native.AuthCodeURL("state", oauth2.S256ChallengeOption(verifier)), person)

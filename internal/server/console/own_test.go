@@ -174,11 +174,11 @@ func testTheSidesAreApart(t *testing.T, s *site) {
 }
 
 func TestTheManualsWebClient(t *testing.T) {
-	providers, secretFile := must(servertest.New(t, servertest.Options{
+	provider, secretFile := must(servertest.New(t, servertest.Options{
 		Providers: "  - {name: sso, for: principal, issuer: 'https://idp.example.com', audience: issuer-cli}\n",
 		YAML:      servertest.Mail + docstest.Page("operating/console.md").Example(t, "login:"),
 	}).Load())(t).WebLogin()
-	if len(providers) != 1 || providers[0].Audience != "issuer-web" || path.Base(string(secretFile)) != "web-secret" {
-		t.Errorf("the example gives %+v, %s", providers, secretFile)
+	if provider.Audience != "issuer-web" || path.Base(string(secretFile)) != "web-secret" {
+		t.Errorf("the example gives %+v, %s", provider, secretFile)
 	}
 }

@@ -33,9 +33,7 @@ const (
 // clientSettings is what the config says of one side's sign-in.
 type clientSettings struct {
 	// provider has the client's id as its Audience. It is nil if only links sign in.
-	provider *tokens.ProviderConfig
-	// readers are the providers that are tried with an ID token, of which provider is the last.
-	readers    []tokens.ProviderConfig
+	provider   *tokens.ProviderConfig
 	secretFile setting.File
 	scopes     []string
 	// sharesSub is true if the ID token's sub must be the one that another client gets.
@@ -45,12 +43,12 @@ type clientSettings struct {
 func readClientSettings(cfg *config.Config, own bool) (s clientSettings, err error) {
 	if !own {
 		if s.provider, err = cfg.ConsoleProvider(); s.provider != nil {
-			s.readers, s.secretFile, s.scopes = []tokens.ProviderConfig{*s.provider}, cfg.Console.ClientSecretFile, cfg.Console.Scopes
+			s.secretFile, s.scopes = cfg.Console.ClientSecretFile, cfg.Console.Scopes
 		}
 		return s, err
 	}
-	if s.readers, s.secretFile = cfg.WebLogin(); s.readers != nil {
-		s.provider, s.scopes = &s.readers[len(s.readers)-1], cfg.Login.Scopes
+	if s.provider, s.secretFile = cfg.WebLogin(); s.provider != nil {
+		s.scopes = cfg.Login.Scopes
 		s.sharesSub = s.provider.SubjectClaim == "sub" && s.provider.Audience != cfg.Login.ClientID
 	}
 	return s, nil
@@ -87,7 +85,7 @@ func (c *console) relyingParty(cfg *config.Config, own bool) (*relyingParty, err
 	if p == nil {
 		return nil, err
 	}
-	verifier, err := tokens.NewProviders(side.readers, c.Store.Now)
+	verifier, err := tokens.NewProviders([]tokens.ProviderConfig{*p}, c.Store.Now)
 	if err != nil {
 		return nil, err
 	}
