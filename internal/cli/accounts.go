@@ -31,7 +31,7 @@ const (
 	// connectWait is the life of the link, and then the time that a person may take at the provider.
 	connectWait = 20 * time.Minute
 	connectPoll = 250 * time.Millisecond
-	// lastPageWait lets the browser fetch the page that says that the account is connected.
+	// lastPageWait lets the browser fetch the page that says how it has ended.
 	lastPageWait = 2 * time.Second
 )
 
@@ -42,12 +42,12 @@ func newAccounts() *cobra.Command {
 		Short: "Print a one-time link at which a local principal connects their account",
 		Long: `Print a one-time link at which a local principal connects their account.
 
-The link signs one browser in as that principal, within five minutes, and leads
-to the backend's page. It is made with the issuer's keys, so run this on the
-issuer's host. People of a login provider need no command: they open /console/me.
+The link shows that one account, and lets one browser connect or disconnect it,
+once. Open it within five minutes. It is made with the issuer's keys, so run this
+on the issuer's host. People of a login provider open /console/me instead.
 
-On a laptop the command waits until the account is connected, and meanwhile
-serves the issuer whenever no run does.`,
+On a laptop the command waits until that is done, and meanwhile serves the
+issuer whenever no run does.`,
 		Example: `  issuer accounts connect mail
   issuer accounts connect mail --principal alice`,
 		Args: cobra.ExactArgs(1),
@@ -84,11 +84,11 @@ func connectAccount(cmd *cobra.Command, cfg *config.Config, subject, backend str
 		return err
 	}
 	now := time.Now()
-	cmd.PrintErrf("This link signs a browser in as %s.\n", printable.Line(principal))
+	cmd.PrintErrf("This link is for the account of %s for %s.\n", printable.Line(principal), backend)
 	if err := printLink(cmd, console.PrincipalLink(cfg.URL, keys, principal, backend, now), now); err != nil || !onLaptop(cfg) {
 		return err
 	}
-	return awaitConnection(cmd, cfg, principal, backend, now)
+	return awaitChange(cmd, cfg, principal, backend, now)
 }
 
 func checkTakesAccounts(cfg *config.Config, backend string) error {
@@ -114,9 +114,9 @@ func createLaptopStore(ctx context.Context, cfg *config.Config) error {
 	return s.Close()
 }
 
-// awaitConnection keeps an issuer at the link's address until the account has been connected, later than since. The run
-// that serves now may end while the person is at the provider.
-func awaitConnection(cmd *cobra.Command, cfg *config.Config, principal, backend string, since time.Time) (err error) {
+// awaitChange keeps an issuer at the link's address until the account has been connected or disconnected, later
+// than since. The run that serves now may end while the person is at the provider.
+func awaitChange(cmd *cobra.Command, cfg *config.Config, principal, backend string, since time.Time) (err error) {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, connectWait)
@@ -135,11 +135,18 @@ func awaitConnection(cmd *cobra.Command, cfg *config.Config, principal, backend 
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
-		if err == nil && a.State == store.Connected && a.ChangedAt.After(since) {
+		switch {
+		case err != nil || !a.ChangedAt.After(since):
+			continue
+		case a.State == store.Connected:
 			cmd.PrintErrf("Connected: the agents of %s can now use %s.\n", printable.Line(principal), backend)
-			_ = sleep.For(ctx, lastPageWait) // A signal only cuts it short.
-			return nil
+		case a.State == store.Disconnected:
+			cmd.PrintErrln(printable.Line("Disconnected. " + cmp.Or(a.Caveat, "The provider took the revocation.")))
+		default:
+			continue
 		}
+		_ = sleep.For(ctx, lastPageWait) // A signal only cuts it short.
+		return nil
 	}
-	return errors.New("no account was connected meanwhile; run this again for a new link")
+	return errors.New("no connection or disconnection was finished meanwhile; run this again for a new link")
 }

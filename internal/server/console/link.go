@@ -18,7 +18,7 @@ const LinkLifetime = 5 * time.Minute
 type link struct {
 	Name, Nonce string
 	Made        time.Time
-	// Backend is the one to whose page a principal's link leads.
+	// Backend is the one that a principal's link is for.
 	Backend string `json:",omitempty"`
 }
 
@@ -28,8 +28,8 @@ func Link(url string, keys *tokens.Keyring, name string, now time.Time) secret.V
 	return secret.New(url + root + "/link?token=" + seal(keys, "link", link{Name: name, Nonce: rand.Text(), Made: now}, now.Add(LinkLifetime)))
 }
 
-// PrincipalLink returns an address that signs one browser in as a principal, with no other right, and leads to the page
-// of their account for a backend. Only a command on the issuer's host may call it: whoever has the link is that person.
+// PrincipalLink returns an address at which one browser may connect or disconnect a principal's account for a backend,
+// once. Only a command on the issuer's host may call it: whoever has the link chooses the account.
 func PrincipalLink(url string, keys *tokens.Keyring, principal, backend string, now time.Time) secret.Value {
 	l := link{Name: principal, Nonce: rand.Text(), Made: now, Backend: backend}
 	return secret.New(url + ownRoot + "/link?token=" + seal(keys, onSide(true, "link"), l, now.Add(LinkLifetime)))
@@ -68,11 +68,17 @@ func (c *console) useLink(v *visit) error {
 	// The host that made the link may have a clock that runs ahead.
 	life := l.Made.Add(LinkLifetime).Sub(v.now)
 	// Only this browser knows the id of its page, so nobody else who has the link can pass for a repeat.
-	id, err := c.once(v, func(ctx context.Context) (string, error) {
+	id, err := c.once(v, func(ctx context.Context) (_ string, err error) {
 		if err := c.useOnce(ctx, v, l.Nonce, life, "This link has been used. Run "+v.linkCommand()+" for a new one."); err != nil {
 			return "", err
 		}
-		return c.storeSignIn(ctx, v, person{Identity: binding.Identity{Name: l.Name}, OnHost: !v.own, Local: v.own})
+		who := person{Identity: binding.Identity{Name: l.Name}, OnHost: !v.own}
+		if v.own {
+			if who.Only, err = c.readLinkedAccount(ctx, l.Name, l.Backend); err != nil {
+				return "", err
+			}
+		}
+		return c.storeSignIn(ctx, v, who)
 	})
 	if err != nil {
 		return err

@@ -47,8 +47,8 @@ func (c *console) mountOwnPages(r chi.Router) {
 		r.NotFound(public(noSuchPage))
 	})
 	r.Get("/accounts/{backend}", principal(c.ownAccount))
-	r.Post("/accounts/{backend}", principal(c.changeOwnAccount))
-	r.Get("/accounts/{backend}/callback", principal(c.finishConnecting))
+	r.Post("/accounts/{backend}", principal(c.unlessSpent(c.changeOwnAccount)))
+	r.Get("/accounts/{backend}/callback", principal(c.unlessSpent(c.finishConnecting)))
 }
 
 // home returns the first page of the visited side.
@@ -69,9 +69,12 @@ func (v *visit) forVisitor(purpose string) string {
 
 // offersOtherSide reports whether the visitor is likely to have a use for the other side of the console.
 func (c *console) offersOtherSide(v *visit) bool {
-	other := *v
-	other.own = !v.own
-	return other.own && v.cfg.Login != nil || c.readCookie(&other, signInCookie, new(string))
+	if !v.own {
+		return v.cfg.Login != nil
+	}
+	admin := *v
+	admin.own = false
+	return c.readCookie(&admin, signInCookie, new(string))
 }
 
 func (c *console) ownPage(v *visit) (err error) {

@@ -70,7 +70,8 @@ func (c *console) showOwnAccount(v *visit, failure error) error {
 		// Actions are those that would use the account.
 		Actions       []string
 		Problem, Done string
-	}{Status: status, Provider: c.Accounts.Provider(status.Backend), Done: v.query("done")}
+		Spent         bool
+	}{Status: status, Provider: c.Accounts.Provider(status.Backend), Done: v.query("done"), Spent: v.who.Only.isSpent(status.Since)}
 	for name, action := range v.cfg.Catalogue {
 		if action.Backend == status.Backend {
 			data.Actions = append(data.Actions, name)

@@ -87,4 +87,10 @@ func TestConnectingOnALaptop(t *testing.T) {
 	v.post("/console/accounts/tracker", "do", "connect", "key", "another-"+trackerKey).wants(http.StatusOK, "Connected.")
 	check(t, connect.Wait())
 	wantOutput(call("--principal", "alice"), true, "known: false")
+
+	connect, v = issuer("accounts", "connect", "tracker"), browser()
+	v.usePrincipalLink(firstLine(connect))
+	v.post("/console/accounts/tracker", "do", "disconnect").wants(http.StatusOK, "works until it is deleted")
+	check(t, connect.Wait())
+	wantOutput(call(), false, "is not connected")
 }

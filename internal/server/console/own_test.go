@@ -10,6 +10,7 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/test/docstest"
+	"github.com/jitissuer/jit-issuer/internal/test/oidctest"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 )
@@ -18,11 +19,10 @@ func (v *visitor) usePrincipalLink(link string) reply {
 	return v.post("/console/me/link", "token", must(url.Parse(link))(v.t).Query().Get("token"))
 }
 
-func (s *site) asLocal(t *testing.T, principal string) *visitor {
-	v := s.visitor(t)
-	v.usePrincipalLink(s.principalLink(t, principal, "none"))
-	v.get("/console/me").wants(http.StatusOK, principal)
-	return v
+// open is site.open for a person of the login provider.
+func (s team) open(t *testing.T, person, agent, task string) (*client.Session, *client.Turn) {
+	session := s.Session(t, client.SessionOptions{PrincipalToken: harnessToken(t, s.provider, person), AgentToken: s.Token(t, agent), Task: task})
+	return session, must(session.OpenTurn(t.Context(), client.TurnOptions{}))(t)
 }
 
 // wantSameAnswer fails unless someone else's record gets the answer of one that does not exist.
@@ -35,16 +35,29 @@ func wantSameAnswer(t *testing.T, others, missing reply) {
 
 func TestAPersonsOwnPage(t *testing.T) {
 	t.Parallel()
-	onEachStore(t, func(t *testing.T, s *site) {
-		t.Run("questions", func(t *testing.T) { testOwnQuestions(t, s) })
-		t.Run("stopping", func(t *testing.T) { testStoppingOwnAgents(t, s) })
-		t.Run("sides", func(t *testing.T) { testTheSidesAreApart(t, s) })
-	})
+	p, db := oidctest.New(t), testenv.StartPostgres(t)
+	teams := map[string]team{}
+	var redirects []string
+	for name, store := range map[string]string{"sqlite": "", "postgres": "store: " + db.URL(db.NewDatabase(t))} {
+		teams[name] = team{start(t, servertest.Options{
+			Policy: askFirst, Providers: "  - {name: sso, for: principal, issuer: '" + p.URL + "', audience: issuer-cli}\n",
+			YAML: servertest.Mail + "login: {provider: sso, client_id: issuer-cli}\n" + store,
+		}), p}
+		redirects = append(redirects, teams[name].URL+"/console/me/callback")
+	}
+	p.Start(t, oidctest.Options{Clients: []oidctest.Client{loginClient(redirects...)}})
+	for name, s := range teams {
+		t.Run(name+"/questions", func(t *testing.T) { testOwnQuestions(t, s) })
+		t.Run(name+"/stopping", func(t *testing.T) { testStoppingOwnAgents(t, s) })
+		t.Run(name+"/sides", func(t *testing.T) { testTheSidesAreApart(t, s) })
+	}
 }
 
-func testOwnQuestions(t *testing.T, s *site) {
-	alice, bob := s.asLocal(t, "corp:alice"), s.asLocal(t, "corp:bob")
-	session := s.Session(t, client.SessionOptions{Scope: client.Limits{{Type: "thread.read", Ask: true}, {Type: "contacts.read"}}})
+func testOwnQuestions(t *testing.T, s team) {
+	alice, bob := s.asPrincipal(t, "alice"), s.asPrincipal(t, "bob")
+	session := s.Session(t, client.SessionOptions{
+		PrincipalToken: harnessToken(t, s.provider, "alice"), Scope: client.Limits{{Type: "thread.read", Ask: true}, {Type: "contacts.read"}},
+	})
 	turn := must(session.OpenTurn(t.Context(), client.TurnOptions{}))(t)
 	call := func(id string) client.Call {
 		return client.Call{ID: id, Action: "thread.read", Args: client.Args{"thread": id}, Command: "mail <b>show</b>"}
@@ -62,6 +75,14 @@ func testOwnQuestions(t *testing.T, s *site) {
 	wantSameAnswer(t, alice.post("/console/me/questions/"+approval, "reply", "call"), alice.get("/console/me/questions/none"))
 	alice.post(page, "reply", "covered").wants(http.StatusBadRequest, "Choose one")
 	alice.post(page, "reply", "call", "csrf", bob.csrf).wants(http.StatusForbidden, "nothing was done")
+	byLink := s.visitor(t)
+	byLink.usePrincipalLink(s.principalLink(t, "sso:alice", "none"))
+	for _, path := range []string{"/console/me", page, "/console/me/stop", "/console/me/sessions/" + session.ID} {
+		byLink.get(path).wants(http.StatusOK, "Continue with sso")
+	}
+	for _, path := range []string{page, "/console/me/stop", "/console/me/sessions/" + session.ID} {
+		byLink.post(path, "reply", "call").wants(http.StatusUnauthorized)
+	}
 	if given := s.records(t, audit.ConsentGiven); len(given) > 0 {
 		t.Fatalf("a refused answer counted: %+v", given)
 	}
@@ -72,7 +93,7 @@ func testOwnQuestions(t *testing.T, s *site) {
 	if !s.Active(t, must(outcome())(t).Token) {
 		t.Error("the call's token does not work")
 	}
-	if given := s.records(t, audit.ConsentGiven); len(given) != 1 || given[0].By != "corp:alice" || given[0].Detail != "Answered in the console." {
+	if given := s.records(t, audit.ConsentGiven); len(given) != 1 || given[0].By != "sso:alice" || given[0].Detail != "Answered in the console." {
 		t.Errorf("the audit log has %+v", given)
 	}
 
@@ -93,13 +114,13 @@ func testOwnQuestions(t *testing.T, s *site) {
 	alice.post(page, "reply", "call").wants(http.StatusConflict, "The turn ended before")
 }
 
-func testStoppingOwnAgents(t *testing.T, s *site) {
-	carol, dave := s.asLocal(t, "corp:carol"), s.asLocal(t, "corp:dave")
-	s.asLocal(t, "corp:caro").post("/console/me/stop").wants(http.StatusOK, "No credential was held").lacks("corp:carol")
-	session, turn := s.open(t, "corp:carol", "fleet:a", "first <i>task</i>")
+func testStoppingOwnAgents(t *testing.T, s team) {
+	carol, dave := s.asPrincipal(t, "carol"), s.asPrincipal(t, "dave")
+	s.asPrincipal(t, "caro").post("/console/me/stop").wants(http.StatusOK, "No credential was held").lacks("sso:carol")
+	session, turn := s.open(t, "carol", "fleet:a", "first <i>task</i>")
 	child := must(turn.OpenChild(t.Context(), client.SessionOptions{AgentToken: s.Token(t, "fleet:sub"), Task: "sub-task"}))(t)
-	_, second := s.open(t, "corp:carol", "fleet:b", "second task")
-	_, daves := s.open(t, "corp:dave", "fleet:a", "dave's task")
+	_, second := s.open(t, "carol", "fleet:b", "second task")
+	_, daves := s.open(t, "dave", "fleet:a", "dave's task")
 	own, childs, sibling, strangers := read(t, turn, "1"), read(t, must(child.OpenTurn(t.Context(), client.TurnOptions{}))(t), "2"), read(t, second, "3"), read(t, daves, "4")
 
 	carol.get("/console/me").wants(http.StatusOK, "first <i>task</i>", "sub-task", "fleet:sub under fleet:a", "second task").lacks("dave")
@@ -118,28 +139,28 @@ func testStoppingOwnAgents(t *testing.T, s *site) {
 		t.Error("the wrong leases ended")
 	}
 	stopped := s.records(t, audit.AdminRevoked)[0]
-	if stopped.By != "corp:carol" || stopped.Session != session.ID {
+	if stopped.By != "sso:carol" || stopped.Session != session.ID {
 		t.Errorf("the audit log has %+v", stopped)
 	}
 	wantSameAnswer(t, dave.get(receipt.String()), dave.get("/console/me/receipt?record=1"))
 	admins := s.onHost(t).post("/console/revoke?kind=lease&name="+own.ID, "reason", "a drill").wants(http.StatusOK).Request.URL
 	carol.get("/console/me/receipt?" + admins.RawQuery).wants(http.StatusNotFound)
 
-	carol.post("/console/me/stop?name=corp:dave", "principal", "corp:dave").wants(http.StatusOK, "You stopped all your agents")
+	carol.post("/console/me/stop?name=sso:dave", "principal", "sso:dave").wants(http.StatusOK, "You stopped all your agents")
 	if s.Active(t, sibling.Token) || !s.Active(t, strangers.Token) {
 		t.Error("stopping all ended the wrong leases")
 	}
-	s.open(t, "corp:carol", "fleet:a", "Stopping has set no block")
+	s.open(t, "carol", "fleet:a", "Stopping has set no block")
 }
 
-func testTheSidesAreApart(t *testing.T, s *site) {
+func testTheSidesAreApart(t *testing.T, s team) {
 	at := func(r reply) string { return path.Base(r.Request.URL.Path) }
-	principal, admin := s.asLocal(t, "corp:erin"), s.onHost(t)
+	principal, admin := s.asPrincipal(t, "erin"), s.onHost(t)
 	if principal.signedIn() || at(admin.get("/console/me")) != "sign-in" {
 		t.Fatal("a sign-in counts on the other side")
 	}
 	principal.post("/console/revoke?kind=all", "reason", "x", "confirm", "everything").wants(http.StatusUnauthorized)
-	s.visitor(t).useLink(s.principalLink(t, "corp:erin", "none")).wants(http.StatusUnauthorized, "issuer admin console")
+	s.visitor(t).useLink(s.principalLink(t, "sso:erin", "none")).wants(http.StatusUnauthorized, "issuer admin console")
 	s.visitor(t).usePrincipalLink(s.link(t)).wants(http.StatusUnauthorized, "issuer accounts connect")
 
 	// Neither side takes the other's cookie under its own name.
@@ -158,19 +179,18 @@ func testTheSidesAreApart(t *testing.T, s *site) {
 		t.Errorf("one of %d cookies counts under the other's name", len(cookies))
 	}
 
-	link := s.principalLink(t, "corp:erin", "none")
-	admin.get(link).wants(http.StatusOK, "corp:erin").lacks("every right")
-	admin.usePrincipalLink(link)
+	link := s.principalLink(t, "sso:erin", "none")
+	admin.get(link).wants(http.StatusOK, "sso:erin").lacks("every right")
+	s.visitor(t).usePrincipalLink(link)
 	s.visitor(t).usePrincipalLink(link).wants(http.StatusUnauthorized, "has been used")
-	admin.get("/console/blocks").wants(http.StatusOK, "host:root", "Your page").lacks("corp:erin")
+	admin.logIn(admin.get("/console/me/oidc"), "erin")
+	admin.get("/console/blocks").wants(http.StatusOK, "host:root", "Your page").lacks("sso:erin")
 	admin.post("/console/me/stop").wants(http.StatusForbidden, "nothing was done")
-	admin.get("/console/me").wants(http.StatusOK, "corp:erin", "Admin console").lacks("host:root")
-	admin.post("/console/me/sign-out").wants(http.StatusOK, "no login provider", "issuer accounts connect BACKEND")
+	admin.get("/console/me").wants(http.StatusOK, "sso:erin", "Admin console").lacks("host:root")
+	admin.post("/console/me/sign-out").wants(http.StatusOK, "Continue with sso")
 	if !admin.signedIn() || at(admin.get("/console/me")) != "sign-in" {
 		t.Error("signing out ended the wrong sign-in")
 	}
-	admin.get("/console/me/oidc").wants(http.StatusNotFound, "login.provider")
-	admin.get("/console/accounts/x;id").wants(http.StatusOK, "connect BACKEND")
 }
 
 func TestTheManualsWebClient(t *testing.T) {

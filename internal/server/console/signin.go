@@ -23,13 +23,17 @@ const SignInLedger = "console sign-ins"
 type person struct {
 	binding.Identity
 	ID, CSRF string
-	// OnHost is true after an admin's one-time link, which gives every right, and Local after a principal's.
-	OnHost, Local bool
+	// OnHost is true after an admin's one-time link, which gives every right.
+	OnHost bool
+	// Only is set after a principal's one-time link.
+	Only *linkedAccount `json:",omitempty"`
 	// Terms is the relyingParty's settingsHash at the time of the sign-in.
 	Terms string
 }
 
-// person returns who is signed in, or nil.
+func (p *person) byLink() bool { return p.OnHost || p.Only != nil }
+
+// person returns who is signed in for the visited page, or nil.
 func (c *console) person(v *visit) (*person, error) {
 	var id string
 	if !c.readCookie(v, signInCookie, &id) {
@@ -40,7 +44,10 @@ func (c *console) person(v *visit) (*person, error) {
 	if err != nil || !c.unseal(v, onSide(v.own, "sign-in "+id), string(entries[id]), &who) {
 		return nil, err
 	}
-	if !who.OnHost && !who.Local {
+	if who.Only != nil && !who.Only.covers(v) {
+		return nil, nil
+	}
+	if !who.byLink() {
 		party, err := c.relyingParty(v.cfg, v.own)
 		if party == nil || !party.stillAccepts(&who, httpapi.PeerAddr(v.r, v.cfg.TrustedProxies)) {
 			return nil, err
@@ -80,11 +87,15 @@ func (c *console) refuseOldForm(v *visit) error {
 // storeSignIn stores a new sign-in, and returns its id.
 func (c *console) storeSignIn(ctx context.Context, v *visit, who person) (string, error) {
 	who.ID, who.CSRF = rand.Text(), rand.Text()
-	until := v.now.Add(v.cfg.Console.SignInLifetime)
+	life := v.cfg.Console.SignInLifetime
+	if who.Only != nil {
+		life = min(life, oidcFlowLifetime)
+	}
+	until := v.now.Add(life)
 	if err := c.Store.Ledger(SignInLedger).Put(ctx, who.ID, []byte(seal(c.Keys, onSide(v.own, "sign-in "+who.ID), who, until)), until); err != nil {
 		return "", err
 	}
-	c.Log.Info("signed in to the console", "who", who.Name, "as_principal", v.own, "by_link", who.OnHost || who.Local,
+	c.Log.Info("signed in to the console", "who", who.Name, "as_principal", v.own, "by_link", who.byLink(),
 		"from", httpapi.PeerAddr(v.r, v.cfg.TrustedProxies))
 	return who.ID, nil
 }
