@@ -5,9 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/cookiejar"
+	"net/url"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -29,11 +33,14 @@ import (
 func TestBothSDKsSignInAtARealProvider(t *testing.T) {
 	t.Parallel()
 	provider := oidctest.New(t)
-	provider.Start(t, oidctest.Options{Groups: map[string][]string{"alice": {"support"}, "bob": {"support"}}})
 	a, _ := start(t, servertest.Options{
 		YAML:      notes + page.Example(t, "oauth_scopes"),
 		Providers: "  - {name: sso, for: principal, issuer: '" + provider.URL + "', audience: issuer}\n",
 		Policy:    noLeaks + `forbid (principal, action, resource) unless { principal in Group::"sso:support" };`,
+	})
+	provider.Start(t, oidctest.Options{
+		Groups:  map[string][]string{"alice": {"support"}, "bob": {"support"}},
+		Clients: []oidctest.Client{{"client_id": "issuer-cli", "token_endpoint_auth_method": "none", "redirect_uris": []string{a.URL + "/console/me/callback"}}},
 	})
 	var registrations, grants atomic.Int32
 	provider.Intercept(func(w http.ResponseWriter, r *http.Request, provider http.Handler) {
@@ -52,17 +59,52 @@ func TestBothSDKsSignInAtARealProvider(t *testing.T) {
 	}
 	bob := signInWithGo(t, a, provider, "bob", mcptest.Newer)
 	bob("note_send", toTheDesk, a.URL+"/console/me")
-	decideAs(t, a, "bob", "approve")
+	sayYesInConsole(t, a, "bob")
 	bob("note_send", toTheDesk, `note.send to="desk"`)
 	signInWithGo(t, a, provider, "carol", mcptest.Newer)("note_read", aNote, "policy_denied")
 
-	// Each client got a token for its code, and one by refreshing.
-	if registrations.Load() != 5 || grants.Load() != 10 {
+	// Each client got a token for its code, and one by refreshing. The console got one for each of two people.
+	if registrations.Load() != 5 || grants.Load() != 12 {
 		t.Errorf("five clients made %d registrations and %d requests for tokens", registrations.Load(), grants.Load())
 	}
 	for _, person := range []string{"alice", "bob"} {
 		sessionsOf(a, a.Root(), person).Has("sessions.#", "1", "sessions.0.agent", "sso:"+person+"/mcp-client")
 	}
+}
+
+// sayYesInConsole signs a person in to their own page at the provider, and answers the question that waits there.
+func sayYesInConsole(t *testing.T, a *apitest.API, person string) {
+	t.Helper()
+	jar, err := cookiejar.New(nil)
+	expect.OK(t, err)
+	browser := http.Client{Jar: jar, CheckRedirect: func(next *http.Request, _ []*http.Request) error {
+		if strings.HasPrefix(next.URL.Path, "/interaction/") {
+			next.URL.RawQuery = "login=" + person
+		}
+		return nil
+	}}
+	// find posts form, or gets the page if that is nil, and returns the last group of a pattern that it must match.
+	find := func(path string, form url.Values, pattern string) string {
+		t.Helper()
+		var resp *http.Response
+		if form == nil {
+			resp, err = browser.Get(a.URL + path)
+		} else {
+			resp, err = browser.PostForm(a.URL+path, form)
+		}
+		expect.OK(t, err)
+		defer resp.Body.Close()
+		body, err := io.ReadAll(resp.Body)
+		expect.OK(t, err)
+		match := regexp.MustCompile(pattern).FindStringSubmatch(string(body))
+		if match == nil {
+			t.Fatalf("%s lacks %s: %s", path, pattern, body)
+		}
+		return match[len(match)-1]
+	}
+	question := find("/console/me/oidc", nil, `/console/me/questions/[^"]+`)
+	csrf := find(question, nil, `(?s)note\.send.*name="csrf" value="(\w+)"`)
+	find(question, url.Values{"csrf": {csrf}, "reply": {"call"}}, "The answer was yes")
 }
 
 func signInWithTypeScript(t *testing.T, a *apitest.API, provider *oidctest.Provider, person string) {
@@ -86,7 +128,7 @@ func signInWithTypeScript(t *testing.T, a *apitest.API, provider *oidctest.Provi
 	expect.OK(t, err)
 	expect.OK(t, stdin.Close())
 	next(a.URL + "/console/me")
-	decideAs(t, a, person, "approve")
+	sayYesInConsole(t, a, person)
 	expect.OK(t, cmd.Wait())
 }
 
