@@ -58,6 +58,8 @@ type PersonalAccount struct {
 type AccountFilter struct {
 	Principal, Backend, KeyID string
 	DueBy                     time.Time
+	// Search is a part of the principal or the backend, in any case.
+	Search string
 	// AfterPrincipal and AfterBackend name the last account of the previous page.
 	AfterPrincipal, AfterBackend string
 	Limit                        int

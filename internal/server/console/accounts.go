@@ -2,11 +2,9 @@ package console
 
 import (
 	"context"
-	"errors"
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/account"
@@ -19,21 +17,17 @@ import (
 const maxReasonBytes = 1024
 
 func (c *console) accounts(v *visit) error {
-	all, err := c.Accounts.List(v.r.Context(), store.AccountFilter{})
+	filter := store.AccountFilter{Search: strings.TrimSpace(v.query("q")), Limit: pageSize + 1}
+	filter.AfterBackend, filter.AfterPrincipal, _ = strings.Cut(v.query("before"), " ")
+	rows, err := c.Accounts.List(v.r.Context(), filter)
 	if err != nil {
 		return err
 	}
-	search := strings.TrimSpace(v.query("q"))
-	key := func(s account.Status) string { return s.Principal + " " + s.Backend }
-	all = slices.DeleteFunc(all, func(s account.Status) bool {
-		return !strings.Contains(strings.ToLower(key(s)), strings.ToLower(search))
-	})
-	all = all[1+slices.IndexFunc(all, func(s account.Status) bool { return key(s) == v.query("before") }):]
-	rows, next := cutPage(v, all, pageSize, key)
+	rows, next := cutPage(v, rows, pageSize, func(s account.Status) string { return s.Backend + " " + s.Principal })
 	return c.show(v, "accounts", page{Title: "Accounts", Section: "accounts", Data: struct {
 		Rows         []account.Status
 		Search, Next string
-	}{rows, search, next}})
+	}{rows, filter.Search, next}})
 }
 
 // disconnectAddress is where an admin disconnects a principal's account, or all of them if backend is empty.
@@ -78,18 +72,13 @@ func (c *console) showDisconnectForm(v *visit, refused *refusal.Error) error {
 }
 
 func (c *console) disconnectForAdmin(v *visit) error {
-	accounts, err := c.namedAccounts(v)
-	if err != nil {
+	if _, err := c.namedAccounts(v); err != nil {
 		return err
 	}
 	if v.reason() == "" || len(v.reason()) > maxReasonBytes {
 		return c.showDisconnectForm(v, refusal.New(refusal.InvalidRequest, "Nothing was disconnected. Say why, for the audit log, in %d bytes at most.", maxReasonBytes))
 	}
-	var backends []string
-	for _, a := range accounts {
-		backends = append(backends, a.Backend)
-	}
-	receipt, err := c.disconnectOnce(v, v.query("principal"), backends, v.reason())
+	receipt, err := c.disconnectOnce(v, v.query("principal"), v.query("backend"), v.reason())
 	if err != nil {
 		return err
 	}
@@ -106,23 +95,25 @@ type disconnected struct {
 	Total  int
 }
 
-// disconnectOnce carries out a form's disconnections side by side, so that no provider delays another. It returns the
-// address of their receipt.
-func (c *console) disconnectOnce(v *visit, principal string, backends []string, reason string) (string, error) {
+// disconnect disconnects a principal's account for a backend, or all of theirs if that is empty.
+func (c *console) disconnect(ctx context.Context, principal, backend, by, reason string) ([]account.Disconnection, error) {
+	if backend == "" {
+		return c.Accounts.DisconnectAll(ctx, principal, by, reason, revocationWait)
+	}
+	one, err := c.Accounts.Disconnect(ctx, principal, backend, by, reason, revocationWait)
+	return []account.Disconnection{one}, err
+}
+
+// disconnectOnce carries out a form's disconnection, and returns the address of its receipt.
+func (c *console) disconnectOnce(v *visit, principal, backend, reason string) (string, error) {
 	return c.once(v, func(ctx context.Context) (string, error) {
-		results, errs := make([]account.Disconnection, len(backends)), make([]error, len(backends))
-		var all sync.WaitGroup
-		for n, backend := range backends {
-			all.Go(func() {
-				results[n], errs[n] = c.Accounts.Disconnect(ctx, principal, backend, v.who.Name, reason, revocationWait)
-			})
-		}
-		all.Wait()
-		if err := errors.Join(errs...); err != nil {
+		results, err := c.disconnect(ctx, principal, backend, v.who.Name, reason)
+		if err != nil {
 			return "", err
 		}
-		d := disconnected{Principal: principal, By: v.who.Name, Reason: reason, Backends: backends, At: v.now}
+		d := disconnected{Principal: principal, By: v.who.Name, Reason: reason, At: v.now}
 		for _, r := range results {
+			d.Backends = append(d.Backends, r.Backend)
 			d.Total += len(r.Receipt.Leases) + r.Receipt.Omitted
 			for _, l := range r.Receipt.Leases[:min(len(r.Receipt.Leases), previewRows-len(d.Leases))] {
 				d.Leases = append(d.Leases, l.ID)

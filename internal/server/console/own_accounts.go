@@ -93,7 +93,7 @@ func (c *console) changeOwnAccount(v *visit) error {
 	case v.isForSomeoneElse():
 		return c.showOwnAccount(v, nil)
 	case do == "disconnect":
-		receipt, err := c.disconnectOnce(v, v.who.Name, []string{backend}, disconnectedByPrincipal)
+		receipt, err := c.disconnectOnce(v, v.who.Name, backend, disconnectedByPrincipal)
 		if err != nil {
 			return c.showOwnAccount(v, err)
 		}

@@ -25,6 +25,7 @@ func (r reader) PersonalAccounts(f store.AccountFilter) ([]*store.PersonalAccoun
 	w.equal("principal", f.Principal)
 	w.equal("backend", f.Backend)
 	w.equal("key_id", f.KeyID)
+	w.contains(`principal || ' ' || backend`, f.Search)
 	w.time(`due_at <= ?`, f.DueBy)
 	w.when(f.AfterPrincipal != "", `(principal, backend) > (?, ?)`, f.AfterPrincipal, f.AfterBackend)
 	order := ` ORDER BY principal, backend`

@@ -45,6 +45,7 @@ func (s suite) accountFilters() {
 	})
 	for filter, want := range map[store.AccountFilter]string{
 		{}: "1234", {Limit: 2}: "12", {Principal: "corp:alice"}: "23", {Principal: "corp:al"}: "", {Backend: "mail"}: "24", {KeyID: "old"}: "24",
+		{Search: "ALI"}: "23", {Search: "track"}: "13", {Search: "%"}: "", {Search: "mail", AfterPrincipal: "corp:alice", AfterBackend: "mail"}: "4",
 		{DueBy: at(0)}: "", {DueBy: at(2)}: "42", {DueBy: at(9), Limit: 1}: "4",
 		{AfterPrincipal: "corp:alice", AfterBackend: "mail"}: "34", {AfterPrincipal: "corp:Zoe", AfterBackend: "tracker", Backend: "mail", Limit: 1}: "2",
 	} {
