@@ -101,7 +101,7 @@ func TestReadable(t *testing.T) {
 		return `{"mimeType":"` + kind + `","body":{"data":"` + base64.URLEncoding.EncodeToString([]byte(text)) + `"}}`
 	}
 	page := part("text/html", "<style>p {}</style><p>Tea &amp;\n<b>cake</b></p>at four<br>")
-	for reply, want := range map[string]string{
+	for reply, want := range map[string]string{ //nolint:gosec // A page token is no credential.
 		`{"id":"1","snippet":"Gr","payload":{"headers":[{"name":"SUBJECT","value":"Hi"},{"name":"Received","value":"x"}],"mimeType":"multipart/mixed","parts":[` +
 			`{"mimeType":"multipart/alternative","parts":[` + part("text/plain", "Grüße???\r\n") + "," + page + `]},{"filename":"a.txt","mimeType":"text/plain"}]}}`: `{"id":"1","headers":{"subject":"Hi"},"text":"Grüße???","attachments":["a.txt"]}`,
 		`{"id":"t","messages":[{"id":"1","payload":` + page + `},{"id":"2","snippet":"Only this"}]}`: `{"id":"t","messages":[{"id":"1","text":"Tea & cake\nat four"},{"id":"2","snippet":"Only this"}]}`,
