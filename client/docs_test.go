@@ -61,7 +61,7 @@ func TestTheExamplesRunAndTheManualShowsOne(t *testing.T) {
 func TestItImportsNoBackendAndNoStore(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", ".").Output()
 	expect.OK(t, err)
-	allowed := regexp.MustCompile(`^github\.com/(go-jose/|go-json-experiment/|jitissuer/jit-issuer/(client|backends|binding|secret|tokens|internal/(api|audit|claim|jwks|keyfile|lazy|refusal|setting|sleep))$)`)
+	allowed := regexp.MustCompile(`^github\.com/(go-jose/|go-json-experiment/|jitissuer/jit-issuer/(client|backends|binding|secret|tokens|internal/(api|audit|claim|jwks|keyfile|lazy|refusal|setting|sleep|tokenreview))$)`)
 	for _, path := range strings.Fields(string(out)) {
 		if !allowed.MatchString(path) {
 			t.Errorf("every harness would link %s", path)

@@ -14,10 +14,10 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/sync/singleflight"
 
 	"github.com/jitissuer/jit-issuer/internal/jwks"
 	"github.com/jitissuer/jit-issuer/internal/setting"
@@ -83,7 +83,8 @@ type Client struct {
 	audience string
 	http     *http.Client
 	// inFlight joins the requests about one token, so that its holder cannot take every connection.
-	inFlight singleflight.Group
+	// It is no singleflight.Group, which every user of package client would then link.
+	inFlight sync.Map
 }
 
 // New checks the config and reads its CA file. It uses no network.
@@ -102,14 +103,16 @@ func New(config Config, audience string) (*Client, error) {
 // Verify returns nil only if the cluster accepts the token. Its error is safe to show the token's holder, and is
 // ErrRefused or matches jwks.ErrUnavailable.
 func (c *Client) Verify(ctx context.Context, token secret.Value) error {
-	result, err, _ := c.inFlight.Do(token.Reveal(), func() (any, error) {
+	ask, _ := c.inFlight.LoadOrStore(token.Reveal(), sync.OnceValues(func() (bool, error) {
+		defer c.inFlight.Delete(token.Reveal())
 		// Others may wait for this answer, so the request outlasts its first caller.
 		return c.Accepts(context.WithoutCancel(ctx), token)
-	})
+	}))
+	accepted, err := ask.(func() (bool, error))()
 	if failure, failed := errors.AsType[*outage](err); failed {
 		return &outage{summary: failure.summary}
 	}
-	if accepted, _ := result.(bool); !accepted {
+	if !accepted {
 		return ErrRefused
 	}
 	return nil
