@@ -97,7 +97,7 @@ func TestWhatFollowsTheEndOfAPersonsSession(t *testing.T) {
 	}
 	// A session that the person opens under the same name is not their clients'.
 	c.Do(apitest.Holder{Key: c.NewKey()}, http.MethodPost, "/v1/sessions", object{
-		"principal_token": c.token("alice", object{"aud": "issuer"}).Token, "agent_name": "mcp-client", "task": "with no scope",
+		"principal_token": c.token("alice", object{"aud": "issuer", "client_id": "cli"}).Token, "agent_name": "mcp-client", "task": "with no scope",
 	}).Want(201)
 	alice := c.connect("alice", mcptest.Older)
 	alice.Call("note_read", aNote).OK()
