@@ -39,6 +39,9 @@ const (
 	// refresh shows a transaction the connections and roles that are newer than it. It learns of changes to roles only
 	// when it takes a new lock or names a table.
 	refresh = "SELECT pg_stat_clear_snapshot(); SELECT FROM pg_am WHERE false; "
+	// takeNewLock fails if the lock table is full. Taking a turn may not, since from PostgreSQL 18 a connection has room
+	// for all of lockCatalogs beside the table. A catalog that all databases share is always locked in the table.
+	takeNewLock = "SELECT FROM pg_tablespace LIMIT 0"
 	// mayEnd keeps one connection that is not ours to end from failing the statement for the rest.
 	mayEnd = "(pg_has_role(usesysid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE'))"
 	// These use functions, not the views over them, which would need more locks.
@@ -194,6 +197,9 @@ func (g *Guard) takeTurn(ctx context.Context, spare *pgconn.PgConn) *pgconn.PgCo
 		g.Relieve(ctx, err)
 	} else {
 		spare = g.replaceHolder(spare)
+		if isOpen(spare) {
+			g.Relieve(ctx, exec(ctx, spare, takeNewLock))
+		}
 	}
 	if isOpen(spare) && exec(ctx, spare, "ROLLBACK") != nil {
 		hangUp(ctx, spare)

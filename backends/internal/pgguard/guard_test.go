@@ -78,7 +78,17 @@ func TestGuard(t *testing.T) {
 			})
 
 			t.Run("a login that keeps the lock table full is ended unasked", func(t *testing.T) {
-				expect.Error(t, run(s.connect(t, "lease_a"), holdEveryLock), "57P01")
+				// A guard that lacks a connection would notice by failing to connect.
+				testenv.Eventually(t, "both of the guard's connections", func() error {
+					result := app.ExecParams(t.Context(), "SELECT FROM pg_stat_activity WHERE usename = 'guard'", nil, nil, nil, nil).Read()
+					if len(result.Rows) < pgguard.Connections {
+						return errors.Join(errors.New("one is missing"), result.Err)
+					}
+					return nil
+				})
+				greedy := s.connect(t, "lease_a")
+				expect.OK(t, run(greedy, "SET statement_timeout = '1min'"))
+				expect.Error(t, run(greedy, holdEveryLock), "57P01")
 				testenv.Eventually(t, "the application", func() error { return run(app, "SELECT FROM pg_roles") })
 			})
 
