@@ -27,10 +27,12 @@ type run struct {
 	median, p99 time.Duration
 }
 
-// drive sends every request once, over so many connections spread among addrs. The
-// requests are signed and encoded beforehand, since that is the callers' work, and
-// they share the server's cores here. each, if not nil, sees every reply's body.
-func drive(b *testing.B, addrs []string, connections int, requests [][]byte, each func(n int, body []byte)) run {
+// followUp returns the second request of a call, which depends on the reply to the first, or nil for none.
+type followUp func(reply []byte) []byte
+
+// drive makes one call for each request, over so many connections spread among addrs. The requests are signed and
+// encoded beforehand, since that is the callers' work, and they share the server's cores here. then may be nil.
+func drive(b *testing.B, addrs []string, connections int, requests [][]byte, then followUp) run {
 	b.Helper()
 	latencies := make([]time.Duration, len(requests))
 	var next atomic.Int64
@@ -42,13 +44,16 @@ func drive(b *testing.B, addrs []string, connections int, requests [][]byte, eac
 			for n := int(next.Add(1) - 1); n < len(requests); n = int(next.Add(1) - 1) {
 				sent := time.Now()
 				body, err := send(requests[n])
+				if err == nil && then != nil {
+					if second := then(body); second != nil {
+						_, err = send(second)
+					}
+				}
 				if err != nil {
 					b.Error(err)
 					return
 				}
-				if latencies[n] = time.Since(sent); each != nil {
-					each(n, body)
-				}
+				latencies[n] = time.Since(sent)
 			}
 		})
 	}
@@ -77,7 +82,7 @@ func connect(b *testing.B, addr string) func(request []byte) ([]byte, error) {
 		}
 		defer resp.Body.Close()
 		body.Reset()
-		if _, err := io.Copy(body, resp.Body); err != nil || resp.StatusCode == http.StatusOK {
+		if _, err := io.Copy(body, resp.Body); err != nil || resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusNoContent {
 			return body.Bytes(), err
 		}
 		return nil, fmt.Errorf("%s: %s", resp.Status, body)
@@ -86,6 +91,23 @@ func connect(b *testing.B, addr string) func(request []byte) ([]byte, error) {
 
 func post(path, headers, body string) []byte {
 	return fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: bench\r\n%sContent-Length: %d\r\n\r\n%s", path, headers, len(body), body)
+}
+
+// member returns a string member of a JSON reply. It does not parse the reply, which would take time from the server.
+func member(reply []byte, name string) string {
+	_, rest, found := bytes.Cut(reply, []byte(`"`+name+`":"`))
+	if !found {
+		panic("a reply has no " + name) // Both servers would answer the revocation of no token with success.
+	}
+	value, _, _ := bytes.Cut(rest, []byte(`"`))
+	return string(value)
+}
+
+const formEncoded = "Content-Type: application/x-www-form-urlencoded\r\n"
+
+// release follows an exchange.
+func release(reply []byte) []byte {
+	return post("/oauth/revoke", formEncoded, "token="+member(reply, "access_token"))
 }
 
 // The catalogue and the policy of the measured exchange.
@@ -136,7 +158,7 @@ func exchanges(b *testing.B, holders []holder, n int, call, ttl string) [][]byte
 			"grant_type": {api.GrantTypeExchange}, "subject_token": {h.turn.Token.Reveal()}, "subject_token_type": {api.TokenTypeJWT},
 			"authorization_details": {"[" + call + "]"}, "call_id": {rand.Text()}, "ttl": {ttl},
 		}
-		requests[i] = post("/oauth/token", "Content-Type: application/x-www-form-urlencoded\r\nDPoP: "+proof+"\r\n", form.Encode())
+		requests[i] = post("/oauth/token", formEncoded+"DPoP: "+proof+"\r\n", form.Encode())
 	})
 	return requests
 }

@@ -29,7 +29,8 @@ type contender struct {
 	addrs    []string
 	requests func(n int) [][]byte
 	// n is how many requests make a round.
-	n int
+	n    int
+	then followUp
 }
 
 // compare takes turns among the contenders, after a round to warm up, and reports
@@ -38,7 +39,7 @@ func compare(b *testing.B, connections int, contenders ...contender) {
 	runs := make([][]run, len(contenders))
 	for round := range rounds + 1 {
 		for i, c := range contenders {
-			if r := drive(b, c.addrs, connections, c.requests(c.n), nil); round > 0 {
+			if r := drive(b, c.addrs, connections, c.requests(c.n), c.then); round > 0 {
 				runs[i] = append(runs[i], r)
 			}
 		}
@@ -53,7 +54,7 @@ func compare(b *testing.B, connections int, contenders ...contender) {
 		if i == 0 {
 			first = r
 		}
-		report(b, "%-12s %5.0f/s (%.2fx)  median %6.2f ms (%.2fx)  p99 %6.2f ms (%.2fx)", c.name, r.perSecond, r.perSecond/first.perSecond,
+		report(b, "%-13s %5.0f/s (%.2fx)  median %6.2f ms (%.2fx)  p99 %6.2f ms (%.2fx)", c.name, r.perSecond, r.perSecond/first.perSecond,
 			ms(r.median), ms(r.median)/ms(first.median), ms(r.p99), ms(r.p99)/ms(first.p99))
 	}
 }
@@ -75,9 +76,15 @@ func report(b *testing.B, format string, args ...any) {
 	fmt.Printf("%-28s %s\n", strings.TrimPrefix(b.Name(), "Benchmark"), fmt.Sprintf(format, args...))
 }
 
-// vaultLogin is Vault's nearest work: verify a JWT, decide, and durably issue and
-// audit a token. The JWT is signed with the same kind of key as our proofs.
-func vaultLogin(b *testing.B, n int) (contender, *testenv.Vault) {
+// vaultPeer is Vault, set up for its nearest work: verify a JWT, decide, and issue and audit a token. The JWT is signed
+// with the same kind of key as our proofs.
+type vaultPeer struct {
+	b    *testing.B
+	addr string
+	key  *tokens.Key
+}
+
+func startVault(b *testing.B) vaultPeer {
 	v := testenv.StartVault(b, testenv.VaultOnDisk)
 	key, err := tokens.NewKey()
 	check(b, err)
@@ -90,14 +97,31 @@ func vaultLogin(b *testing.B, n int) (contender, *testenv.Vault) {
 		"jwt_validation_pubkeys": []string{string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der}))},
 		"jwt_supported_algs":     []string{"ES256", "EdDSA"},
 	})
-	v.Call(b, http.MethodPost, "auth/jwt/role/agent", map[string]any{
-		"role_type": "jwt", "user_claim": "sub", "bound_audiences": []string{"vault"}, "token_ttl": "1h", "token_policies": []string{"agent"},
-	})
-	return contender{"Vault", []string{strings.TrimPrefix(v.Addr, "http://")}, func(n int) [][]byte {
-		jwt, err := client.Signer{Key: key, Issuer: "https://corp.example.com", Audience: "vault"}.Token("alice")
-		check(b, err)
-		return slices.Repeat([][]byte{post("/v1/auth/jwt/login", "", `{"role":"agent","jwt":"`+jwt.Reveal()+`"}`)}, n)
-	}, n}, v
+	for _, tokenType := range []string{"service", "batch"} {
+		v.Call(b, http.MethodPost, "auth/jwt/role/"+tokenType, map[string]any{
+			"role_type": "jwt", "user_claim": "sub", "bound_audiences": []string{"vault"},
+			"token_type": tokenType, "token_ttl": "1h", "token_policies": []string{"agent"},
+		})
+	}
+	return vaultPeer{b, strings.TrimPrefix(v.Addr, "http://"), key}
+}
+
+// logins are for a token of that type. Vault stores a service token. A batch token it does not, and cannot revoke singly.
+func (v vaultPeer) logins(tokenType string, n int) contender {
+	return contender{name: "Vault " + tokenType, addrs: []string{v.addr}, n: n, requests: func(n int) [][]byte {
+		jwt, err := client.Signer{Key: v.key, Issuer: "https://corp.example.com", Audience: "vault"}.Token("alice")
+		check(v.b, err)
+		return slices.Repeat([][]byte{post("/v1/auth/jwt/login", "", `{"role":"`+tokenType+`","jwt":"`+jwt.Reveal()+`"}`)}, n)
+	}}
+}
+
+func revokeSelf(login []byte) []byte {
+	return post("/v1/auth/token/revoke-self", "X-Vault-Token: "+member(login, "client_token")+"\r\n", "")
+}
+
+func (c contender) followedBy(then followUp) contender {
+	c.then = then
+	return c
 }
 
 // serve runs the real binary for a site, on the site's address or another.
@@ -123,35 +147,50 @@ func mailSite(b *testing.B, settings, policy string) *servertest.Site {
 	return servertest.New(b, servertest.Options{YAML: settings + noLimits + servertest.Mail, Policy: policy})
 }
 
-func postgresSite(b *testing.B) *servertest.Site {
-	return mailSite(b, "store: "+testenv.StartPostgres(b, "fsync=on").URL("postgres")+"\n", readPolicy)
+func postgresStore(b *testing.B) string {
+	return "store: " + testenv.StartPostgres(b, "fsync=on").URL("postgres") + "\n"
 }
+
+func postgresSite(b *testing.B) *servertest.Site { return mailSite(b, postgresStore(b), readPolicy) }
 
 func ours(b *testing.B, name string, site *servertest.Site, n int, addrs ...string) contender {
-	holders := openTurns(b, site, "fleet:mailbot", 32)
-	return contender{name, addrs, func(n int) [][]byte { return exchanges(b, holders, n, readThread, "15m") }, n}
+	return exchangesBy(b, name, openTurns(b, site, "fleet:mailbot", 32), n, addrs...)
 }
 
+func exchangesBy(b *testing.B, name string, holders []holder, n int, addrs ...string) contender {
+	return contender{name: name, addrs: addrs, n: n, requests: func(n int) [][]byte { return exchanges(b, holders, n, readThread, "15m") }}
+}
+
+// BenchmarkBesideVault gives each comparison new servers, so that none pays for what another stored.
 func BenchmarkBesideVault(b *testing.B) {
-	for _, load := range []struct{ connections, vault, ours int }{{32, 1500, 10000}, {1, 300, 1500}} {
-		b.Run(fmt.Sprint("conns=", load.connections), func(b *testing.B) {
-			vault, _ := vaultLogin(b, load.vault)
-			site := mailSite(b, "", readPolicy)
-			serve(b, site, site.Addr)
-			compare(b, load.connections, vault, ours(b, "issuer", site, load.ours, site.Addr))
-		})
+	onSQLite := func(b *testing.B, n int) contender {
+		site := mailSite(b, "", readPolicy)
+		serve(b, site, site.Addr)
+		return ours(b, "issuer", site, n, site.Addr)
 	}
+	b.Run("service", func(b *testing.B) { compare(b, 32, startVault(b).logins("service", 1500), onSQLite(b, 10_000)) })
+	b.Run("batch", func(b *testing.B) { compare(b, 32, startVault(b).logins("batch", 5000), onSQLite(b, 10_000)) })
+	b.Run("call", func(b *testing.B) {
+		compare(b, 32, startVault(b).logins("service", 1000).followedBy(revokeSelf), onSQLite(b, 6000).followedBy(release))
+	})
+	b.Run("alone", func(b *testing.B) { compare(b, 1, startVault(b).logins("service", 300), onSQLite(b, 1500)) })
 }
 
 func BenchmarkOnPostgres(b *testing.B) {
-	vault, _ := vaultLogin(b, 1500)
-	site := postgresSite(b)
-	contenders := []contender{vault}
-	var addrs []string
-	for _, addr := range []string{site.Addr, testenv.FreeAddr(b), testenv.FreeAddr(b)} {
-		serve(b, site, addr)
-		addrs = append(addrs, addr)
-		contenders = append(contenders, ours(b, fmt.Sprint("replicas=", len(addrs)), site, 3000, addrs...))
-	}
-	compare(b, 32, contenders...)
+	b.Run("service", func(b *testing.B) {
+		site := postgresSite(b)
+		contenders := []contender{startVault(b).logins("service", 1500)}
+		var addrs []string
+		for _, addr := range []string{site.Addr, testenv.FreeAddr(b), testenv.FreeAddr(b)} {
+			serve(b, site, addr)
+			addrs = append(addrs, addr)
+			contenders = append(contenders, ours(b, fmt.Sprint("replicas=", len(addrs)), site, 4000, addrs...))
+		}
+		compare(b, 32, contenders...)
+	})
+	b.Run("call", func(b *testing.B) {
+		site := postgresSite(b)
+		serve(b, site, site.Addr)
+		compare(b, 32, startVault(b).logins("service", 1000).followedBy(revokeSelf), ours(b, "issuer", site, 3000, site.Addr).followedBy(release))
+	})
 }

@@ -28,15 +28,17 @@ func revokeAgent(b *testing.B, site *servertest.Site, sessions int) {
 	serve(b, site, site.Addr)
 	other, holders := openTurns(b, site, "fleet:other", 1), openTurns(b, site, agent, sessions)
 	var samples []api.Secret
+	var replies atomic.Int64
 	var mu sync.Mutex
-	fill(b, site, holders, leases, func(n int, body []byte) {
-		if n%499 == 0 {
+	fill(b, site, holders, leases, func(reply []byte) []byte {
+		if replies.Add(1)%499 == 0 {
 			var issued api.Exchanged
-			check(b, json.Unmarshal(body, &issued))
+			check(b, json.Unmarshal(reply, &issued))
 			mu.Lock()
 			defer mu.Unlock()
 			samples = append(samples, issued.AccessToken)
 		}
+		return nil
 	})
 	revoke := func(wait string) int {
 		return site.Admin(b, http.MethodPost, "/v1/admin/revocations?wait="+wait, api.Revoke{Agent: agent, Reason: "a benchmark"}, nil)

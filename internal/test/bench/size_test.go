@@ -20,9 +20,9 @@ import (
 )
 
 // fill takes n leases, in lots small enough that no proof grows stale.
-func fill(b *testing.B, site *servertest.Site, holders []holder, n int, each func(int, []byte)) {
+func fill(b *testing.B, site *servertest.Site, holders []holder, n int, then followUp) {
 	for ; n > 0; n -= 10_000 {
-		drive(b, []string{site.Addr}, 64, exchanges(b, holders, min(n, 10_000), readThread, "15m"), each)
+		drive(b, []string{site.Addr}, 64, exchanges(b, holders, min(n, 10_000), readThread, "15m"), then)
 	}
 }
 
@@ -70,7 +70,7 @@ func BenchmarkTenTimes(b *testing.B) {
 	for _, load := range []struct{ connections, n int }{{32, 5000}, {1, 1000}} {
 		b.Run(fmt.Sprint("conns=", load.connections), func(b *testing.B) {
 			compare(b, load.connections, ours(b, "small", small, load.n, small.Addr),
-				contender{"large", []string{large.Addr}, func(n int) [][]byte { return exchanges(b, holders, n, readThread, "15m") }, load.n})
+				exchangesBy(b, "large", holders, load.n, large.Addr))
 		})
 	}
 }
