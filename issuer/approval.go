@@ -36,7 +36,7 @@ type ApprovalRules struct {
 // transaction.
 func (i *Issuer) updateWithApprovalWait(ctx context.Context, req *callRequest, fn func(*change, *callRequest) error) error {
 	p, session := payerOf(req.caller), req.caller.Token.Session
-	err := i.request(ctx, p, session, func(c *change) error { return fn(c, req) })
+	err := i.request(req.prefetching(ctx), p, session, func(c *change) error { return fn(c, req) })
 	pending := refusal.Of(err)
 	if pending == nil || pending.Reason != refusal.ApprovalPending || req.ask.Wait <= 0 {
 		return err

@@ -146,7 +146,8 @@ func (i *Issuer) Release(ctx context.Context, accessToken string, wait time.Dura
 	}
 	// A repeat needs the transaction too: SQLite lets a read see an end just before it is durable.
 	ctx = p.charged(ctx, store.ForEnd, found.Session)
-	if err := i.updateFor(context.WithoutCancel(ctx), p, release); err != nil {
+	prefetching := store.WithPrefetch(context.WithoutCancel(ctx), store.Prefetch{Session: found.Session, Lease: found.ID})
+	if err := i.updateFor(prefetching, p, release); err != nil {
 		if found.State == store.Active {
 			i.endWithoutStore(&store.Fence{Reach: store.Reach{Target: store.Target{Lease: found.ID}}, Reason: released}, release)
 		}

@@ -186,6 +186,19 @@ func (i *Issuer) parseRequest(caller Caller, ask Ask) *callRequest {
 	return req
 }
 
+// prefetching returns the context for the request's first transaction.
+func (req *callRequest) prefetching(ctx context.Context) context.Context {
+	if !req.mayBeAllowed() {
+		return ctx
+	}
+	return store.WithPrefetch(ctx, store.Prefetch{Session: req.key.Session, Proof: req.caller.Proof, Call: req.key})
+}
+
+// mayBeAllowed is false for a request that is sure to be refused, whatever the store holds.
+func (req *callRequest) mayBeAllowed() bool {
+	return req.invalid == nil && req.grantErr == nil && req.caller.HoldsToken() && req.caller.Token.Turn != 0
+}
+
 func (req *callRequest) renderGrant() {
 	req.grant, req.grantErr = req.rules.Grants[req.action.Name].Render(req.call.Args)
 }
@@ -211,9 +224,6 @@ func (c *change) fillFromClaims(s *store.Session, req *callRequest) (err error) 
 // returns the session's lineage, locked, and the lease that the call already has, or nil.
 func (c *change) checkRequest(req *callRequest, kinds ...binding.Kind) (sessionLineage, *store.Lease, error) {
 	caller := req.caller
-	if req.invalid == nil && caller.Proof.Key != "" && !caller.proofUsed {
-		c.tx.Prefetch(caller.Proof.ID, caller.Proof.ForgetAt, req.key)
-	}
 	lineage, authErr := c.authenticateLive(caller, caller.Token.Session, kinds...)
 	// The record of a denial names as much of the call as is valid.
 	c.summary.AgentSays = c.lasting(req.says)

@@ -27,8 +27,7 @@ const (
 // for any other backend, for a call whose arguments are not yet known, and for a request that is sure to be refused.
 func (i *Issuer) mintEarly(ctx context.Context, req *callRequest) *Issued {
 	token := req.caller.Token
-	mayBeAllowed := req.invalid == nil && req.grantErr == nil && req.caller.HoldsToken() && token.Turn != 0
-	if !mayBeAllowed || req.usesClaims || !i.backends[req.action.Backend].local {
+	if !req.mayBeAllowed() || req.usesClaims || !i.backends[req.action.Backend].local {
 		return nil
 	}
 	now := i.now()

@@ -18,7 +18,7 @@ import (
 var ErrNotFound = errors.New("not found")
 
 // Store holds sessions, leases, fences, blocks, approvals, questions, personal accounts and the audit log. It keeps
-// times to the millisecond. Each context may carry an Account.
+// times to the millisecond. Each context may carry an Account, and that of an Update a Prefetch.
 type Store interface {
 	// Update runs fn once, in a transaction. A nil result means that its writes are
 	// durable. An error from fn undoes them; after any other error they may or may
@@ -98,10 +98,6 @@ type Tx interface {
 	// TryLockFamilies locks those of the families that no other transaction has locked, and returns their roots. If
 	// there is only one, it waits for it briefly. From here on, a long wait for any lock fails with ErrBusy.
 	TryLockFamilies(roots []string) ([]string, error)
-	// Prefetch announces that LockFamily will be followed by UseOnce and LeaseOfCall with these arguments, so that a
-	// store can do all three in one round trip. So it may write: the proof can be marked as used even if UseOnce is
-	// never called.
-	Prefetch(proofID [16]byte, forgetAt time.Time, call CallKey)
 	// LockAdmission takes the lock on opening sessions: shared to open one, and exclusive to take down a fence. So every
 	// new session either sees the fence and its block, or is seen by the sweep. A long wait for the exclusive lock fails
 	// with ErrBusy, since it would hold up everyone's new sessions.

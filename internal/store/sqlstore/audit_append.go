@@ -10,10 +10,6 @@ type auditRow struct {
 
 const auditColumns = `at, event, session_id, principal, agent, action, lease_id, body`
 
-func (r auditRow) values() []any {
-	return []any{millis(r.Time), string(r.Event), r.Session, r.Principal, r.Agent, r.Action, r.Lease, string(r.body)}
-}
-
 const selectHead = `SELECT lane, seq, hash FROM audit_lanes WHERE lane = ?`
 
 // appendToLane inserts records after a lane's head, and returns the new head. w must be the lane's only writer.
@@ -21,7 +17,7 @@ func appendToLane(w writer, head audit.Link, records []auditRow) audit.Link {
 	for _, r := range records {
 		head = head.Next(r.body)
 		w.exec(`INSERT INTO audit (lane, seq, hash, `+auditColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-			append([]any{head.Lane, head.Seq, head.Hash}, r.values()...)...)
+			head.Lane, head.Seq, head.Hash, millis(r.Time), string(r.Event), r.Session, r.Principal, r.Agent, r.Action, r.Lease, string(r.body))
 	}
 	return head
 }

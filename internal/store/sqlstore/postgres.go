@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
@@ -31,8 +30,9 @@ const (
 
 // postgres lets any number of equal replicas share the state, under the database's own locks.
 type postgres struct {
-	pool   *pgxpool.Pool
-	shares *shares
+	pool    *pgxpool.Pool
+	shares  *shares
+	batches batchQueues
 	// clock follows the database's, so that all replicas share one.
 	clock
 	history history
@@ -77,6 +77,7 @@ func openPostgres(ctx context.Context, url string, readOnly bool) (*Store, error
 	}
 	life, abort := context.WithCancel(context.WithoutCancel(ctx))
 	p := &postgres{shares: sharesOf(int(config.MaxConns)), abort: abort, history: history{heads: map[int]audit.Link{}}}
+	p.batches.byAgent = map[string]*batchQueue{}
 	config.ConnConfig.DialFunc = dialUntil(life, config.ConnConfig.DialFunc)
 	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
 		ctx, cancel := context.WithTimeout(ctx, roundTripTimeout)
@@ -213,33 +214,6 @@ func (p *postgres) numberParams(sql string) string {
 	numbered := strings.Join(parts, "")
 	p.numbered.Store(sql, numbered)
 	return numbered
-}
-
-func (p *postgres) transact(ctx context.Context, fn transaction) error {
-	conn, release, err := p.acquire(ctx, true)
-	if err != nil {
-		return err
-	}
-	// The pool closes a connection that comes back inside a transaction.
-	defer release()
-	// Once begun, a transaction is finished whether or not its caller still waits.
-	ctx = context.WithoutCancel(ctx)
-
-	w := &postgresWriter{postgres: p, ctx: ctx, conn: conn, queued: &pgx.Batch{}}
-	w.exec(`BEGIN`)
-	records, err := fn(w)
-	if err == nil {
-		err = w.commit(records)
-	}
-	if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
-		ctx, cancel := context.WithTimeout(ctx, roundTripTimeout)
-		defer cancel()
-		_, _ = conn.Exec(ctx, `ROLLBACK`) // If this fails, closing the connection does the same.
-	}
-	if failed, ok := errors.AsType[*pgconn.PgError](err); ok && failed.Code == "55P03" { // lock_not_available
-		return store.ErrBusy
-	}
-	return err
 }
 
 // acquire returns a connection within the share of ctx's account. locks says whether it will lock that account's family.

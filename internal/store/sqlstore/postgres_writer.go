@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"context"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"slices"
 	"time"
@@ -20,9 +19,8 @@ import (
 const (
 	// postgresLanes matches the rows that the first migration puts in audit_lanes.
 	postgresLanes = 64
-	// fewRecords is the most audit records that are appended with one statement each. Each of those updates the lane's
-	// head, and every update of a row slows the next in the same transaction.
-	fewRecords = 8
+	// recordsPerStatement bounds the lists of appendRecords, whose work grows with the square of their length.
+	recordsPerStatement = 64
 )
 
 // postgresWriter queues writes, and sends them in one round trip with the next read or the commit.
@@ -32,27 +30,38 @@ type postgresWriter struct {
 	conn   *pgxpool.Conn
 	queued *pgx.Batch
 	err    error
-	fenceCache
+	cache
+	// job is the one that is running, and wrote is true if it may have changed something.
+	job   *postgresJob
+	wrote bool
 	// anyLane is true if the transaction must not wait for a lane of the audit log.
 	anyLane bool
 	// appended is the last record that the transaction has added to the audit log.
 	appended audit.Link
 }
 
-func (w *postgresWriter) exec(sql string, args ...any) { w.queued.Queue(w.numberParams(sql), args...) }
-
-func (w *postgresWriter) count(sql string, args ...any) (n int64, err error) {
-	w.queueCount(sql, args, func(rows int64) { n = rows })
-	err = w.flush()
-	return n, err
+// newWriter begins a transaction, which is finished whether or not its caller still waits.
+func (p *postgres) newWriter(ctx context.Context, conn *pgxpool.Conn) *postgresWriter {
+	w := &postgresWriter{postgres: p, ctx: context.WithoutCancel(ctx), conn: conn, queued: &pgx.Batch{}}
+	w.anyLane = store.AccountOf(ctx).Purpose == store.ForAdmin
+	w.exec(`BEGIN`)
+	return w
 }
 
-// queueCount queues a statement, whose count of rows comes with the next flush.
-func (w *postgresWriter) queueCount(sql string, args []any, counted func(rows int64)) {
-	w.queued.Queue(w.numberParams(sql), args...).Exec(func(tag pgconn.CommandTag) error {
-		counted(tag.RowsAffected())
+func (w *postgresWriter) queue(sql string, args []any) *pgx.QueuedQuery {
+	w.wrote = w.wrote || mayWrite(sql)
+	return w.queued.Queue(w.numberParams(sql), args...)
+}
+
+func (w *postgresWriter) exec(sql string, args ...any) { w.queue(sql, args) }
+
+func (w *postgresWriter) count(sql string, args ...any) (n int64, err error) {
+	w.queue(sql, args).Exec(func(tag pgconn.CommandTag) error {
+		n = tag.RowsAffected()
 		return nil
 	})
+	err = w.flush()
+	return n, err
 }
 
 func (w *postgresWriter) query(sql string, args []any, each func(scanner) error) error {
@@ -62,13 +71,15 @@ func (w *postgresWriter) query(sql string, args []any, each func(scanner) error)
 
 // queueQuery queues a query, whose rows come with the next flush.
 func (w *postgresWriter) queueQuery(sql string, args []any, each func(scanner) error) {
-	w.queued.Queue(w.numberParams(sql), args...).Query(func(rows pgx.Rows) error { return eachPostgresRow(rows, each) })
+	w.queue(sql, args).Query(func(rows pgx.Rows) error { return eachPostgresRow(rows, each) })
 }
 
-const insertUsed = `INSERT INTO used_once (id, forget_at) VALUES (?, ?) ON CONFLICT DO NOTHING`
-
-func (w *postgresWriter) useOnce(id [16]byte, forgetAt time.Time) (bool, error) {
-	n, err := w.count(insertUsed, id[:], millis(forgetAt))
+func (w *postgresWriter) UseOnce(id [16]byte, forgetAt time.Time) (bool, error) {
+	if w.job.proofIsFresh && w.job.Proof.ID == id {
+		w.job.proofIsFresh = false
+		return true, nil
+	}
+	n, err := w.count(`INSERT INTO used_once (id, forget_at) VALUES (?, ?) ON CONFLICT DO NOTHING`, id[:], millis(forgetAt))
 	return n == 1, err
 }
 
@@ -89,26 +100,12 @@ func (w *postgresWriter) LockAdmission(exclusive bool) {
 	}
 }
 
-func (w *postgresWriter) lockFamily(root string, p *prefetch) (s *store.Session, err error) {
+func (w *postgresWriter) lockFamily(root string) (s *store.Session, err error) {
 	w.queueQuery(`SELECT `+sessionColumns+` FROM sessions WHERE id = ? FOR UPDATE`, []any{root}, func(row scanner) (err error) {
 		s, err = scanSession(row)
 		return err
 	})
-	if p != nil && !p.sent {
-		p.sent = true
-		w.queueCount(insertUsed, []any{p.id[:], millis(p.forgetAt)}, func(rows int64) { p.fresh = rows == 1 })
-		// This is a statement of its own, after the lock, so that it sees what the lock's last holder wrote.
-		call := []any{p.call.Session, p.call.Turn, p.call.CallID, p.call.Action}
-		w.queueCount(`SELECT 1 FROM leases`+whereCall, call, func(rows int64) { p.noLease = rows == 0 })
-	}
-	if !w.known {
-		w.fences, w.known = nil, true
-		w.queueQuery(selectFences, nil, func(row scanner) error {
-			f, err := scanFence(row)
-			w.fences = append(w.fences, f)
-			return err
-		})
-	}
+	w.queueFences()
 	if err = w.flush(); err == nil && s == nil {
 		err = store.ErrNotFound
 	}
@@ -131,19 +128,30 @@ func (w *postgresWriter) TryLockFamilies(roots []string) ([]string, error) {
 	return all(w, scanValue[string], `SELECT id FROM sessions`+named.String()+lock, named.args...)
 }
 
-func (w *postgresWriter) sessionChanged(string) {}
-
 // commit appends the audit records, and returns when the server has confirmed the commit.
 func (w *postgresWriter) commit(records []auditRow) error {
-	if err := w.append(records); err != nil {
-		return err
+	for some := range slices.Chunk(records, recordsPerStatement) {
+		w.append(laneOf(records[0]), some)
 	}
 	w.exec(`COMMIT`)
 	if err := w.flush(); err != nil {
-		return err
+		return w.rollback(err)
 	}
 	w.history.saw(w.appended)
 	return nil
+}
+
+// rollback undoes the transaction, and returns the cause as callers know it.
+func (w *postgresWriter) rollback(cause error) error {
+	if w.conn.Conn().PgConn().TxStatus() != 'I' {
+		ctx, cancel := context.WithTimeout(w.ctx, roundTripTimeout)
+		defer cancel()
+		_, _ = w.conn.Exec(ctx, `ROLLBACK`) // If this fails, the pool closes the connection, which does the same.
+	}
+	if failed, ok := errors.AsType[*pgconn.PgError](cause); ok && failed.Code == "55P03" { // lock_not_available
+		return store.ErrBusy
+	}
+	return cause
 }
 
 func (w *postgresWriter) flush() error {
@@ -156,39 +164,47 @@ func (w *postgresWriter) flush() error {
 	return w.err
 }
 
-// append adds records to the hash chain of their family's lane, hashing as audit.Link.Next does. An admin's
-// transaction, and one that spans families, takes another lane if that one is locked.
-func (w *postgresWriter) append(records []auditRow) error {
-	if len(records) == 0 {
-		return nil
-	}
-	lane := int(crc32.ChecksumIEEE([]byte(binding.RootID(records[0].Session))) % postgresLanes)
-	anyLane := w.anyLane || store.AccountOf(w.ctx).Purpose == store.ForAdmin
-	if anyLane || len(records) > fewRecords {
-		query := selectHead + ` FOR UPDATE`
-		if anyLane {
-			query = `SELECT lane, seq, hash FROM audit_lanes ORDER BY lane <> ? LIMIT 1 FOR UPDATE SKIP LOCKED`
-		}
-		head, err := one(w, scanLink, query, lane)
-		if errors.Is(err, store.ErrNotFound) { // Passed on, it would read as if the caller's own record were missing.
-			return fmt.Errorf("lane %d of the audit log is missing, or all are locked", lane)
-		}
-		if err == nil {
-			w.appended = appendToLane(w, head, records)
-			saveHead(w, w.appended)
-		}
-		return err
-	}
-	// The database does the hashing, so the lane is locked only from here to the commit, in the same round trip. The
-	// join makes the row's id be assigned after the lock is taken, and the insert fail if the lane is missing.
+// laneOf spreads families over the lanes of the audit log.
+func laneOf(r auditRow) int {
+	return int(crc32.ChecksumIEEE([]byte(binding.RootID(r.Session))) % postgresLanes)
+}
+
+const (
+	lockOwnLane = `WITH RECURSIVE head AS (SELECT lane, seq, hash FROM audit_lanes WHERE lane = ? FOR UPDATE),`
+	lockAnyLane = `WITH RECURSIVE head AS (SELECT lane, seq, hash FROM audit_lanes ORDER BY lane <> ? LIMIT 1 FOR UPDATE SKIP LOCKED),`
+	// appendRecords follows one of those, and hashes as audit.Link.Next does. Since the database does that, the lane is
+	// locked only from here to the commit, in the same round trip. The join makes the insert fail if there is no lane.
+	appendRecords = `
+		given (` + auditColumns + `) AS NOT MATERIALIZED
+			(SELECT ?::bigint[], ?::text[], ?::text[], ?::text[], ?::text[], ?::text[], ?::text[], ?::text[]),
+		chain (n, lane, seq, hash) AS (
+			SELECT 0, lane, seq, hash FROM (SELECT 1) AS one LEFT JOIN head ON true
+			UNION ALL
+			SELECT n + 1, lane, seq + 1, sha256(hash || convert_to(body[n + 1], pg_client_encoding()))
+			FROM chain, given WHERE n < cardinality(body)),
+		inserted AS (
+			INSERT INTO audit (lane, seq, hash, ` + auditColumns + `)
+			SELECT lane, seq, hash, at[n], event[n], session_id[n], principal[n], agent[n], action[n], lease_id[n], body[n]
+			FROM chain, given WHERE n > 0 ORDER BY n)
+		UPDATE audit_lanes SET seq = last.seq, hash = last.hash FROM (SELECT * FROM chain ORDER BY n DESC LIMIT 1) AS last
+		WHERE audit_lanes.lane = last.lane RETURNING last.lane, last.seq, last.hash`
+)
+
+// append adds records to the hash chain of a lane. With anyLane, it takes another if that one is locked.
+func (w *postgresWriter) append(lane int, records []auditRow) {
+	var at []int64
+	var events, sessions, principals, agents, actions, leases, bodies []string
 	for _, r := range records {
-		w.queueQuery(`WITH head AS (UPDATE audit_lanes SET seq = seq + 1, hash = sha256(hash || ?::bytea) WHERE lane = ? RETURNING seq, hash)
-			INSERT INTO audit (lane, seq, hash, `+auditColumns+`)
-			SELECT ?, seq, hash, ?, ?, ?, ?, ?, ?, ?, ? FROM (SELECT 1) AS one LEFT JOIN head ON true RETURNING lane, seq, hash`,
-			append([]any{r.body, lane, lane}, r.values()...), func(row scanner) (err error) {
-				w.appended, err = scanLink(row)
-				return err
-			})
+		at, events, sessions = append(at, r.Time.UnixMilli()), append(events, string(r.Event)), append(sessions, r.Session)
+		principals, agents, actions = append(principals, r.Principal), append(agents, r.Agent), append(actions, r.Action)
+		leases, bodies = append(leases, r.Lease), append(bodies, string(r.body))
 	}
-	return nil
+	sql := lockOwnLane + appendRecords
+	if w.anyLane {
+		sql = lockAnyLane + appendRecords
+	}
+	w.queueQuery(sql, []any{lane, at, events, sessions, principals, agents, actions, leases, bodies}, func(row scanner) (err error) {
+		w.appended, err = scanLink(row)
+		return err
+	})
 }

@@ -16,10 +16,8 @@ const (
 
 // sqliteCache is state that the writer keeps in memory. That is safe because no other process writes the store.
 type sqliteCache struct {
-	// roots holds live root sessions as the store has them. Any rollback empties it.
-	roots     map[string]*store.Session
-	rootBytes int
-	fenceCache
+	// cache holds live root sessions, and the fences. Any rollback empties it.
+	cache
 	// used maps the id of each used proof to when it may be forgotten. The ids are random, so with an index of them on
 	// disk, each exchange would write a page of its own. They are stored as one row for each batch instead.
 	used map[[16]byte]int64
@@ -28,32 +26,20 @@ type sqliteCache struct {
 	newlyUsedUntil int64
 }
 
-func (w *sqliteWriter) lockFamily(root string, _ *prefetch) (*store.Session, error) {
-	if s := w.roots[root]; s != nil {
-		return s.Clone(), nil
-	}
+func (w *sqliteWriter) lockFamily(root string) (*store.Session, error) {
 	s, err := reader{w}.Session(root)
 	if err == nil && !s.Ended() {
-		if w.roots == nil || w.rootBytes >= maxCachedBytes {
-			w.roots, w.rootBytes = map[string]*store.Session{}, 0
+		if w.sessionBytes >= maxCachedBytes {
+			w.forgetCached()
 		}
-		w.roots[root] = s.Clone()
-		w.rootBytes += s.StoredBytes
+		w.keepSession(s.Clone())
 	}
 	return s, err
 }
 
-func (w *sqliteWriter) sessionChanged(id string) {
-	if s := w.roots[id]; s != nil {
-		w.rootBytes -= s.StoredBytes
-		delete(w.roots, id)
-	}
-}
+func (w *sqliteWriter) forgetCached() { w.cache = cache{} }
 
-// forgetCached drops what a rollback may have made untrue.
-func (w *sqliteWriter) forgetCached() { w.roots, w.fenceCache = nil, fenceCache{} }
-
-func (w *sqliteWriter) useOnce(id [16]byte, forgetAt time.Time) (bool, error) {
+func (w *sqliteWriter) UseOnce(id [16]byte, forgetAt time.Time) (bool, error) {
 	if _, used := w.used[id]; used {
 		return false, nil
 	}
@@ -75,7 +61,7 @@ func (w *sqliteWriter) loadUsedIDs() error {
 	return w.query(`SELECT ids FROM used_once`, nil, func(row scanner) error {
 		ids, err := scanValue[[]byte](row)
 		for ; len(ids) >= usedEntryBytes; ids = ids[usedEntryBytes:] {
-			w.used[[16]byte(ids)] = int64(binary.BigEndian.Uint64(ids[16:])) //nolint:gosec // As useOnce wrote it.
+			w.used[[16]byte(ids)] = int64(binary.BigEndian.Uint64(ids[16:])) //nolint:gosec // As UseOnce wrote it.
 		}
 		return err
 	})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"strings"
 )
 
 // sqliteConn is the one connection that writes. It undoes a failed job by rolling the whole batch back and running the
@@ -80,7 +79,7 @@ func (c *sqliteConn) run(sql string, args ...any) (int64, error) {
 }
 
 func (c *sqliteConn) query(sql string, args []any, each func(scanner) error) error {
-	if !strings.HasPrefix(sql, `SELECT `) {
+	if mayWrite(sql) {
 		c.written = append(c.written, statement{sql, args})
 		returned := each
 		each = func(row scanner) error { c.changed++; return returned(row) }

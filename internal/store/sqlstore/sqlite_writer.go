@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"sync"
 
@@ -200,7 +199,7 @@ func (w *sqliteWriter) gather(batch []*job) []*job {
 // fails the whole batch.
 func (w *sqliteWriter) runJob(j *job) {
 	mark, head := len(w.written), w.head
-	records, err := w.callRecovering(j)
+	records, err := j.fn.callRecovering(w)
 	j.err = err
 	if err == nil {
 		head = appendToLane(w, head, records)
@@ -212,17 +211,6 @@ func (w *sqliteWriter) runJob(j *job) {
 		return
 	}
 	w.head = head
-}
-
-// callRecovering turns a job's panic into an error, so that one request cannot take down the server and with it every
-// revocation.
-func (w *sqliteWriter) callRecovering(j *job) (records []auditRow, err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("panic in a transaction: %v\n%s", p, debug.Stack())
-		}
-	}()
-	return j.fn(w)
 }
 
 // With one writer, there is nothing to lock.

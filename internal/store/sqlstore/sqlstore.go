@@ -11,6 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime/debug"
+	"strings"
 	"sync"
 	"time"
 
@@ -58,6 +60,19 @@ type engine interface {
 // transaction does its reads and writes, and returns the audit records that must commit with them.
 type transaction func(writer) ([]auditRow, error)
 
+// callRecovering turns a panic into an error. A batch runs in a goroutine of its own, where one request's panic would
+// take down the server, and with it every revocation.
+func (fn transaction) callRecovering(w writer) (records []auditRow, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic in a transaction: %v\n%s", p, debug.Stack())
+		}
+	}()
+	return fn(w)
+}
+
+func mayWrite(sql string) bool { return !strings.HasPrefix(sql, `SELECT `) }
+
 type scanner interface{ Scan(dest ...any) error }
 
 // errEnoughRows ends a query early, without a failure.
@@ -83,13 +98,11 @@ type writer interface {
 	count(sql string, args ...any) (int64, error)
 
 	LockAdmission(exclusive bool)
-	// lockFamily locks and returns a root session. If p is not nil, it may run p's statements in the same round trip.
-	lockFamily(root string, p *prefetch) (*store.Session, error)
+	// lockFamily locks and returns a root session that is not in the cache.
+	lockFamily(root string) (*store.Session, error)
 	TryLockFamilies(roots []string) (locked []string, err error)
-	cachedFences() *fenceCache
-	// sessionChanged is called for each write to a session, so that a cached copy can be dropped.
-	sessionChanged(id string)
-	useOnce(id [16]byte, forgetAt time.Time) (fresh bool, err error)
+	cached() *cache
+	UseOnce(id [16]byte, forgetAt time.Time) (fresh bool, err error)
 	forgetUsed(now time.Time)
 }
 

@@ -17,14 +17,10 @@ type tx struct {
 	writer
 	// records are appended to the audit log at the commit.
 	records []auditRow
-	// prefetched is nil unless Prefetch was called.
-	prefetched *prefetch
-	written    int
+	written int
 	// err is a failure to encode, which undoes the transaction.
 	err error
 }
-
-func (t *tx) LockFamily(root string) (*store.Session, error) { return t.lockFamily(root, t.prefetched) }
 
 func (t *tx) CreateSession(s *store.Session) {
 	t.exec(`INSERT INTO sessions (id, principal, agent, due_at, ended_at, doc) VALUES (?, ?, ?, ?, ?, ?)`,
@@ -32,17 +28,19 @@ func (t *tx) CreateSession(s *store.Session) {
 }
 
 func (t *tx) SaveSession(s *store.Session) {
-	t.sessionChanged(s.ID)
+	t.cached().dropSession(s.ID)
 	t.exec(`UPDATE sessions SET due_at = ?, ended_at = ?, doc = ? WHERE id = ?`, millis(s.DueAt), millis(s.EndedAt), t.doc(s), s.ID)
 }
 
 func (t *tx) CreateLease(l *store.Lease) {
+	delete(t.cached().noLease, l.CallKey)
 	t.exec(`INSERT INTO leases (state, end_reason, stop_at, due_at, ended_at, caveat_until, token_key, key_id, sealed, doc,
 		id, session_id, turn, call_id, action, backend, principal, agent) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		append(t.leaseState(l), l.ID, l.Session, l.Turn, l.CallID, l.Action, l.Backend, l.Principal, l.Agents[0])...)
 }
 
 func (t *tx) SaveLease(l *store.Lease) {
+	delete(t.cached().leases, l.ID)
 	t.exec(`UPDATE leases SET state = ?, end_reason = ?, stop_at = ?, due_at = ?, ended_at = ?, caveat_until = ?,
 		token_key = ?, key_id = ?, sealed = ?, doc = ? WHERE id = ?`, append(t.leaseState(l), l.ID)...)
 	// The column failed is part of the unique index on calls, so setting it frees the call for a new lease.
@@ -59,9 +57,13 @@ func (t *tx) leaseState(l *store.Lease) []any {
 	}
 }
 
-func (t *tx) DeleteLease(id string) { t.exec(`DELETE FROM leases WHERE id = ?`, id) }
+func (t *tx) DeleteLease(id string) {
+	delete(t.cached().leases, id)
+	t.exec(`DELETE FROM leases WHERE id = ?`, id)
+}
 
 func (t *tx) StopLeases(session string, turn int, afterCall, reason string, now time.Time) (stopped []string, next string, err error) {
+	clear(t.cached().leases)
 	w := &where{}
 	w.when(true, `session_id = ? AND turn = ? AND call_id > ?`, session, turn, afterCall)
 	last, err := all(t.q, scanValue[string], `SELECT call_id FROM leases`+w.String()+` ORDER BY call_id LIMIT 2 OFFSET ?`,

@@ -106,26 +106,3 @@ func (s suite) useOnce() {
 	s.ok(s.stores[0].Forget(s.Context(), at(11)))
 	s.gives(int32(4))(useAll())
 }
-
-func (s suite) prefetch() {
-	s.write(func(tx store.Tx) { tx.CreateSession(session("s1")) })
-	var fresh, first atomic.Int32
-	s.ok(errors.Join(s.race(16, func(i int, tx store.Tx) error {
-		id, l := [16]byte{byte(i / 2)}, lease("l1", "s1", store.Active) //nolint:gosec // Below 8.
-		tx.Prefetch(id, at(10), l.CallKey)
-		if _, err := tx.LockFamily("s1"); err != nil {
-			return err
-		}
-		for range 2 {
-			if ok, _ := tx.UseOnce(id, at(10)); ok {
-				fresh.Add(1)
-			}
-			if _, err := tx.LeaseOfCall(l.CallKey); errors.Is(err, store.ErrNotFound) {
-				first.Add(1)
-				tx.CreateLease(l)
-			}
-		}
-		return nil
-	})...))
-	s.gives([]int32{8, 1})([]int32{fresh.Load(), first.Load()}, nil)
-}

@@ -31,6 +31,7 @@ func Run(t *testing.T, open func(*testing.T) (a, b store.Store)) {
 		"families are locked or left out":   suite.tryLockFamilies,
 		"a long transaction is chained":     suite.longChain,
 		"a prefetch changes no answer":      suite.prefetch,
+		"prefetched records are current":    suite.prefetchedRecords,
 		"an id is used once":                suite.useOnce,
 		"filters select and pages follow":   suite.filters,
 		"StopLeases agrees with Stop":       suite.stopLeases,
