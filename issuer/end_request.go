@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
-	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
@@ -118,47 +117,4 @@ func (i *Issuer) keepEnd(ctx context.Context, req endRequest) {
 		_, err := c.lockLineage(req.reach.Session) // It obeys the fence.
 		return err
 	})
-}
-
-// Release ends the lease of an access token, and waits up to wait for that. It returns
-// nil if there is no such lease.
-func (i *Issuer) Release(ctx context.Context, accessToken string, wait time.Duration) (*store.Lease, error) {
-	found, _, err := i.findLease(ctx, accessToken)
-	if found == nil {
-		return nil, err
-	}
-	p := payerOfLease(found)
-	if found.State != store.Active {
-		p = p.impostor() // Anyone who has seen a dead credential can send it.
-		if i.budgets.refusals.Exhausted(p.task()) {
-			return nil, i.tooOften(p)
-		}
-	}
-	var l *store.Lease
-	release := func(c *change) (err error) {
-		l, err = c.lockLease(found.Session, found.ID)
-		c.futile = l == nil || l.State != store.Active
-		if !c.futile {
-			c.record(audit.LeaseReleased, store.LeaseRecord(l))
-			c.stopLease(l, released)
-		}
-		return err
-	}
-	// A repeat needs the transaction too: SQLite lets a read see an end just before it is durable.
-	ctx = p.charged(ctx, store.ForEnd, found.Session)
-	prefetching := store.WithPrefetch(context.WithoutCancel(ctx), store.Prefetch{Session: found.Session, Lease: found.ID})
-	if err := i.updateFor(prefetching, p, release); err != nil {
-		if found.State == store.Active {
-			i.endWithoutStore(&store.Fence{Reach: store.Reach{Target: store.Target{Lease: found.ID}}, Reason: released}, release)
-		}
-		return nil, err
-	}
-	if l == nil || l.State == store.Ended {
-		return l, nil
-	}
-	if done := i.budgets.mayWait(p.agent, l.ID); done != nil {
-		defer done()
-		return i.awaitEnd(ctx, l.ID, i.now().Add(wait))
-	}
-	return l, nil
 }

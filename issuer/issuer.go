@@ -88,6 +88,7 @@ type Issuer struct {
 	budgets             budgets
 	summaries           summaries
 	recentMints         recentMints
+	unreleased          unreleased
 	unrecorded          unrecordedEnds
 	// wakeSweep tells the loop that there is a fence to sweep, and wakeUnrecorded that there is an end to record.
 	wakeSweep, wakeUnrecorded chan struct{}

@@ -61,6 +61,9 @@ func (c *change) mintLocally(ctx context.Context, root *store.Session, l *store.
 	}
 	c.activate(root, l, c.summary)
 	c.tx.CreateLease(l)
+	if !req.ask.contained {
+		c.unreleased.add(l)
+	}
 	return issued, nil
 }
 

@@ -5,8 +5,10 @@ package token
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,6 +26,7 @@ import (
 type Config struct {
 	Audience                string       `yaml:"audience" doc:"The service that takes the tokens, as their aud; usually its URL."`
 	IntrospectionSecretFile setting.File `yaml:"introspection_secret_file" doc:"The secret with which the service introspects tokens; without one it cannot."`
+	Opaque                  bool         `yaml:"opaque" doc:"Issue random tokens in place of JWTs, so that the service can accept one only by introspecting it."`
 }
 
 // Validate checks the section.
@@ -31,18 +34,24 @@ func (c *Config) Validate() error {
 	if c.Audience == "" {
 		return setting.Errorf("audience", "is missing; write the URL of the service that takes the tokens")
 	}
+	if c.Opaque && c.IntrospectionSecretFile == "" {
+		return setting.Errorf("opaque", "needs introspection_secret_file, since the service has no other way to check such a token")
+	}
 	return nil
 }
 
 // NewGrant returns a grant with no settings: the token carries the call itself.
 func (c *Config) NewGrant() backends.Grant { return &grant{audience: c.Audience} }
 
-// jwtPattern matches a JWT, whose header starts with {" in base64.
-var jwtPattern = regexp.MustCompile(`\beyJ[\w.-]{20,}`)
+// opaquePrefix starts an opaque token.
+const opaquePrefix = "jit."
+
+// tokenPattern matches a JWT or an opaque token. eyJ is {" in base64.
+var tokenPattern = regexp.MustCompile(`\b(jit\.)?eyJ[\w.-]{20,}`)
 
 // Traits implements backends.Describer.
 func (c *Config) Traits() backends.Traits {
-	traits := backends.Traits{TokenPattern: jwtPattern}
+	traits := backends.Traits{TokenPattern: tokenPattern}
 	if c.IntrospectionSecretFile == "" {
 		traits.Caveat = "The token works until valid_until, because without introspection_secret_file its service cannot learn of a revocation."
 	}
@@ -54,7 +63,7 @@ func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, er
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	b := &backend{audience: c.Audience, env: env}
+	b := &backend{audience: c.Audience, opaque: c.Opaque, env: env}
 	if c.IntrospectionSecretFile != "" {
 		value, err := c.IntrospectionSecretFile.Secret()
 		if err != nil {
@@ -86,6 +95,7 @@ func (g *grant) Render(args binding.Args) (json.RawMessage, error) {
 // backend is a backends.Local. It also authenticates the service that introspects its tokens.
 type backend struct {
 	audience   string
+	opaque     bool
 	secretHash secret.Value
 	env        backends.Env
 }
@@ -105,19 +115,14 @@ type claims struct {
 	Details   []binding.Call `json:"authorization_details"`
 }
 
-// Issue signs the lease's token.
+// Issue makes the lease's token.
 func (b *backend) Issue(_ context.Context, req backends.Request) (backends.Credential, error) {
 	if len(req.Agents) == 0 {
 		return backends.Credential{}, errors.New("the request names no agent")
 	}
 	// exp is in whole seconds. Rounding down would cut a short lease to nothing.
 	validUntil := req.ExpiresAt.Add(time.Second - 1).Truncate(time.Second)
-	c := claims{
-		Issuer: b.env.URL, Subject: req.Principal, Audience: b.audience,
-		ExpiresAt: validUntil.Unix(), IssuedAt: b.env.Now().Unix(), Lease: req.Lease,
-		ClientID: req.Agents[0], Actor: api.NestActors(req.Agents), Session: req.Session, Turn: req.Turn, Details: []binding.Call{req.Call},
-	}
-	token, err := b.env.Sign("at+jwt", c)
+	token, err := b.token(req, validUntil)
 	if err != nil {
 		return backends.Credential{}, err
 	}
@@ -127,6 +132,19 @@ func (b *backend) Issue(_ context.Context, req backends.Request) (backends.Crede
 		Name:       req.Lease,
 		ValidUntil: validUntil,
 	}, nil
+}
+
+func (b *backend) token(req backends.Request, validUntil time.Time) (secret.Value, error) {
+	if b.opaque {
+		// It starts as a JWT's payload does, so that store.KeyOf puts it beside the tokens of the same moment.
+		payload := fmt.Appendf(nil, `{"jti":%q,"secret":%q}`, req.Lease, rand.Text())
+		return secret.New(opaquePrefix + base64.RawURLEncoding.EncodeToString(payload)), nil
+	}
+	return b.env.Sign("at+jwt", claims{
+		Issuer: b.env.URL, Subject: req.Principal, Audience: b.audience,
+		ExpiresAt: validUntil.Unix(), IssuedAt: b.env.Now().Unix(), Lease: req.Lease,
+		ClientID: req.Agents[0], Actor: api.NestActors(req.Agents), Session: req.Session, Turn: req.Turn, Details: []binding.Call{req.Call},
+	})
 }
 
 // Revoke has nothing to do: introspection answers from the lease's own state.

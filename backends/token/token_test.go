@@ -143,6 +143,30 @@ func TestTokensOfOneMomentAreStoredTogether(t *testing.T) {
 	}
 }
 
+func TestAnOpaqueTokenIsRandomAndCanBeTraced(t *testing.T) {
+	config := token.Config{Audience: audience, Opaque: true}
+	if err := config.Validate(); err == nil || !strings.Contains(err.Error(), "introspection_secret_file") {
+		t.Errorf("without introspection: %v", err)
+	}
+	config.IntrospectionSecretFile = setting.File(filepath.Join(t.TempDir(), "secret"))
+	must(0, os.WriteFile(string(config.IntrospectionSecretFile), []byte("sesame"), 0o600))
+	b := must(config.Open(t.Context(), backendtest.Env(t, now)))
+	s, _ := subject(t)
+	req := s.Request(t)
+	issue := func(b backends.Backend) string { return must(b.Issue(t.Context(), req)).Fields["token"].Reveal() }
+	opaque, signed := issue(b), issue(s.Open(t))
+	if opaque == issue(b) {
+		t.Error("the token follows from its lease")
+	}
+	place := func(token string) string { return string(store.KeyOf(token)[:12]) }
+	if place(opaque) != place(signed) {
+		t.Errorf("it is stored at %q, and a JWT at %q", place(opaque), place(signed))
+	}
+	if found := config.Traits().TokenPattern.FindString("Bearer " + opaque + " was sent"); found != opaque {
+		t.Errorf("in a log it is found as %q", found)
+	}
+}
+
 func TestAuthenticate(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "secret")
 	open := func(config token.Config) (httpapi.Service, error) {

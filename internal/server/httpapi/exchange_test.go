@@ -1,6 +1,7 @@
 package httpapi_test
 
 import (
+	"encoding/base64"
 	"net/url"
 	"strings"
 	"sync"
@@ -170,4 +171,25 @@ actions:
 	ask("mail", "", token).Refused(401, "invalid_client")
 	ask("mute", "", token).Refused(401, "invalid_client")
 	a.Do(nobody, post, "/oauth/introspect", tokenForm(token)).Refused(401, "invalid_client")
+}
+
+func TestAnOpaqueTokenIsKnownOnlyByIntrospection(t *testing.T) {
+	a := start(t, servertest.Options{YAML: strings.Replace(servertest.Mail, "type: token,", "type: token, opaque: true,", 1)})
+	turn := a.OpenTurn(a.OpenSession(nil), nil)
+	lease, sibling := a.Exchange(turn, read42).Want(200), a.Exchange(turn, read42).Want(200)
+	token := lease.Text("access_token")
+	if strings.Count(token, ".") != 1 {
+		t.Fatalf("a service could take it for a JWT: %s", token)
+	}
+	introspect(a, lease).Has("active", "true", "sub", "corp:alice", "jti", lease.Text("lease_id"), "authorization_details.0.args.thread", "42")
+
+	// A lease's id is no secret, so a token that is made from one must be worth nothing.
+	forged := "jit." + base64.RawURLEncoding.EncodeToString([]byte(`{"jti":"`+lease.Text("lease_id")+`","secret":"guess"}`))
+	a.Do(nobody, post, "/oauth/introspect", tokenForm(forged), basic("mail", servertest.MailSecret)).Has("active", "false")
+	a.Do(nobody, post, "/oauth/revoke", tokenForm(forged)).Want(200)
+	introspect(a, lease).Has("active", "true")
+
+	a.Release(lease).Want(200)
+	introspect(a, lease).Has("active", "false")
+	introspect(a, sibling).Has("active", "true")
 }
