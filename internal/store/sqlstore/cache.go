@@ -4,7 +4,7 @@ import "github.com/jitissuer/jit-issuer/internal/store"
 
 // cache holds what a writer knows without asking the database. Each write drops what it makes untrue. SQLite's writer
 // keeps its cache from one transaction to the next, since no other process writes the store. PostgreSQL's lasts for one
-// commit, and holds only what that commit's locks guard. The zero value is empty.
+// commit, whose jobs read only the records of families that it has locked. The zero value is empty.
 type cache struct {
 	sessions map[string]*store.Session
 	// sessionBytes is their stored size.

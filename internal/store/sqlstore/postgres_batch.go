@@ -19,10 +19,15 @@ const (
 	// maxPostgresBatch bounds how long the first transaction of a batch waits for the last, and how many families a
 	// replica that stalls keeps locked.
 	maxPostgresBatch = 64
+	// maxFamilyJobs leaves room in each batch for the agent's other families.
+	maxFamilyJobs = 16
+	// maxBatchTrips is how many round trips a batch makes before it starts no more jobs. Most jobs need none of their
+	// own, and those that do may be slow.
+	maxBatchTrips = 6
 )
 
-// errFamilyLocked is the result of a job that its batch left out, because another transaction has its family.
-var errFamilyLocked = errors.New("the family is locked")
+// errLeftOut is the result of a job that its batch did not start, and that must run by itself.
+var errLeftOut = errors.New("the job was left out of its batch")
 
 // postgresJob is a transaction. One with a Prefetch may share its commit with others.
 type postgresJob struct {
@@ -30,13 +35,14 @@ type postgresJob struct {
 	store.Prefetch
 	// root names the family of Session.
 	root string
-	// proofIsFresh is true from when the proof has been found unused, and marked, until the job asks.
-	proofIsFresh bool
-	err          error
-	done         chan struct{}
+	// proofIsMarked is true once the proof has been marked as used. proofIsFresh then says that it was not before, until
+	// the job asks.
+	proofIsMarked, proofIsFresh bool
+	err                         error
+	done                        chan struct{}
 }
 
-// batchQueue is one agent's jobs. A batch is of one agent, so that none can delay or fail another's transactions.
+// batchQueue is one agent's jobs. A batch is of one agent, since its jobs wait for each other and can fail together.
 type batchQueue struct {
 	waiting []*postgresJob
 	// running counts the goroutines that serve the queue, and inBatch holds the roots of their jobs' families.
@@ -57,7 +63,7 @@ func (p *postgres) transact(ctx context.Context, fn transaction) error {
 	j := &postgresJob{fn: fn}
 	if prefetch, found := store.PrefetchOf(ctx); found {
 		j.Prefetch, j.root, j.done = prefetch, binding.RootID(prefetch.Session), make(chan struct{})
-		if err := p.submit(ctx, j); !errors.Is(err, errFamilyLocked) {
+		if err := p.submit(ctx, j); !errors.Is(err, errLeftOut) {
 			return err
 		}
 	}
@@ -132,10 +138,12 @@ func (p *postgres) runBatch(ctx context.Context, conn *pgxpool.Conn, batch []*po
 func (b *batchQueues) take(q *batchQueue) (batch []*postgresJob) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	ofFamily := map[string]int{}
 	q.waiting = slices.DeleteFunc(q.waiting, func(j *postgresJob) bool {
-		taken := len(batch) < maxPostgresBatch && !q.inBatch[j.root]
+		taken := len(batch) < maxPostgresBatch && ofFamily[j.root] < maxFamilyJobs && !q.inBatch[j.root]
 		if taken {
 			batch = append(batch, j)
+			ofFamily[j.root]++
 		}
 		return taken
 	})
@@ -151,7 +159,7 @@ func (b *batchQueues) finish(agent string, q *batchQueue, batch []*postgresJob, 
 	defer b.mu.Unlock()
 	for _, j := range batch {
 		// A job that was left out fails too, since the mark on its proof is lost.
-		if err != nil && (j.err == nil || errors.Is(j.err, errFamilyLocked)) {
+		if err != nil && (j.err == nil || errors.Is(j.err, errLeftOut)) {
 			j.err = err
 		}
 		delete(q.inBatch, j.root)
@@ -169,20 +177,26 @@ func (b *batchQueues) finish(agent string, q *batchQueue, batch []*postgresJob, 
 
 // runTogether runs jobs in one transaction, and sets each one's err. It returns an error if that did not commit.
 func (w *postgresWriter) runTogether(jobs []*postgresJob) error {
+	for _, j := range jobs {
+		j.err = errLeftOut
+	}
 	w.anyLane = true
 	locked, err := w.prefetch(jobs, false)
 	if err != nil {
-		return w.rollback(err)
-	}
-	for _, j := range jobs {
-		j.err = errFamilyLocked
+		if err = w.rollback(err); errors.Is(err, store.ErrBusy) {
+			return nil // Another transaction is using one of the proofs, and only that proof's job should wait.
+		}
+		return err
 	}
 	var records []auditRow
 	for _, j := range locked {
+		if w.trips >= maxBatchTrips {
+			break
+		}
 		w.job, w.wrote = j, false
 		var own []auditRow
 		own, j.err = j.fn.callRecovering(w)
-		// That is rare enough to cost less than a savepoint for each job.
+		// A job seldom fails once it has written, so undoing the whole batch costs less than a savepoint for each.
 		if j.err != nil && (w.wrote || w.err != nil) {
 			//nolint:errorlint // Not wrapped: the other jobs must not take the cause for their own.
 			return w.rollback(fmt.Errorf("a transaction of the same batch failed: %v", j.err))

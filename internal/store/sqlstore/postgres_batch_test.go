@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
@@ -99,16 +100,19 @@ func (f batchFixture) together(jobs ...testJob) (results []chan error) {
 	return results
 }
 
-func (f batchFixture) renamed() []string {
-	ids, err := all(f.reader(f.Context()), scanValue[string], `SELECT id FROM sessions WHERE doc LIKE '%renamed%' ORDER BY id`)
-	expect.OK(f, err)
-	return ids
-}
+const fromRenamed = ` FROM sessions WHERE doc LIKE '%renamed%'`
 
 func (f batchFixture) wantRenamed(want string) {
 	f.Helper()
-	if got := fmt.Sprint(f.renamed()); got != want {
-		f.Errorf("the sessions that changed are %s, want %s", got, want)
+	if ids, err := all(f.reader(f.Context()), scanValue[string], `SELECT id`+fromRenamed+` ORDER BY id`); err != nil || fmt.Sprint(ids) != want {
+		f.Errorf("the sessions that changed are %v, want %s: %v", ids, want, err)
+	}
+}
+
+func (f batchFixture) wantCommits(want int) {
+	f.Helper()
+	if n, err := one(f.reader(f.Context()), scanValue[int], `SELECT count(DISTINCT xmin::text)`+fromRenamed); n != want {
+		f.Errorf("the changes took %d commits, want %d: %v", n, want, err)
 	}
 }
 
@@ -125,10 +129,7 @@ func TestGroupCommit(t *testing.T) {
 			t.Errorf("the others gave %v, %v and %v", failed, panicked, gone)
 		}
 		f.wantRenamed("[s0 s2]")
-		commits, err := one(f.reader(t.Context()), scanValue[int], `SELECT count(DISTINCT xmin::text) FROM sessions WHERE id IN ('s0', 's2')`)
-		if err != nil || commits != 1 {
-			t.Errorf("they took %d commits: %v", commits, err)
-		}
+		f.wantCommits(1)
 	})
 
 	t.Run("a job that fails after writing leaves nothing, and nobody is told of success", func(t *testing.T) {
@@ -182,6 +183,70 @@ func TestGroupCommit(t *testing.T) {
 		}
 	})
 
+	t.Run("a proof that another transaction is using delays only its own job, which is refused", func(t *testing.T) {
+		f := newBatchFixture(t, pg)
+		var fresh [2]bool
+		use := func(n byte) testJob {
+			proof := binding.Proof{Key: "k", ID: [16]byte{n}, ForgetAt: f.Now().Add(time.Minute)}
+			return testJob{store.Prefetch{Session: fmt.Sprint("s", n), Proof: proof}, func(tx store.Tx) (err error) {
+				fresh[n], err = tx.UseOnce(proof.ID, proof.ForgetAt)
+				return err
+			}}
+		}
+		var results []chan error
+		expect.OK(t, mustOpenPostgres(t, f.url).Update(t.Context(), func(holder store.Tx) error {
+			holder.(*tx).exec(`SET LOCAL idle_in_transaction_session_timeout = 0`)
+			_, err := holder.UseOnce([16]byte{1}, f.Now().Add(time.Minute))
+			results = f.together(use(1), use(0))
+			expect.OK(t, <-results[1])
+			return err
+		}))
+		if expect.OK(t, <-results[0]); fresh != [2]bool{true, false} {
+			t.Errorf("the other proof, and that one, were fresh: %v", fresh)
+		}
+	})
+
+	t.Run("jobs that make round trips of their own do not keep the rest waiting", func(t *testing.T) {
+		f := newBatchFixture(t, pg)
+		slow := testJob{store.Prefetch{Session: "s0"}, func(tx store.Tx) error {
+			for range maxBatchTrips {
+				if _, err := tx.Blocks(f.Now()); err != nil {
+					return err
+				}
+			}
+			return rename("s0").fn(tx)
+		}}
+		results := f.together(slow, rename("s1"))
+		expect.OK(t, errors.Join(<-results[0], <-results[1]))
+		f.wantRenamed("[s0 s1]")
+		f.wantCommits(2)
+	})
+
+	t.Run("a batch takes a free lane, and waits if there is none", func(t *testing.T) {
+		f := newBatchFixture(t, pg)
+		record := testJob{store.Prefetch{Session: "s0"}, func(tx store.Tx) error {
+			tx.Append(audit.Record{Time: f.Now(), Session: "s0"})
+			return nil
+		}}
+		result := make(chan error, 1)
+		expect.OK(t, mustOpenPostgres(t, f.url).Update(t.Context(), func(holder store.Tx) error {
+			holder.(*tx).exec(`SET LOCAL idle_in_transaction_session_timeout = 0`)
+			_, err := holder.(*tx).count(`SELECT 1 FROM audit_lanes WHERE lane = ? FOR UPDATE`, laneOf(auditRow{Record: audit.Record{Session: "s0"}}))
+			expect.OK(t, errors.Join(err, f.run(t.Context(), "a", record)))
+			_, err = holder.(*tx).count(`SELECT 1 FROM audit_lanes FOR UPDATE`)
+			go func() { result <- f.run(t.Context(), "a", record) }()
+			testenv.Eventually(t, "the batch to wait", func() error {
+				_, err := one(f.reader(t.Context()), scanValue[int], `SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock'`)
+				return err
+			})
+			return err
+		}))
+		expect.OK(t, <-result)
+		if entries, err := f.Read(t.Context()).Audit(store.AuditFilter{}); len(entries) != 2 {
+			t.Errorf("the log has %d records: %v", len(entries), err)
+		}
+	})
+
 	t.Run("a busy agent delays no other, and a caller that gives up writes nothing", func(t *testing.T) {
 		f := newBatchFixture(t, pg)
 		free := f.occupy()
@@ -197,4 +262,19 @@ func TestGroupCommit(t *testing.T) {
 		free()
 		f.wantRenamed("[s1]")
 	})
+}
+
+func TestAFamilyCannotFillABatch(t *testing.T) {
+	q := &batchQueue{inBatch: map[string]bool{}}
+	for range 2 * maxPostgresBatch {
+		q.waiting = append(q.waiting, &postgresJob{root: "flood"})
+	}
+	q.waiting = append(q.waiting, &postgresJob{root: "other"})
+	var queues batchQueues
+	if batch := queues.take(q); batch[len(batch)-1].root != "other" {
+		t.Error("the other family has to wait")
+	}
+	if batch := queues.take(q); len(batch) != 0 {
+		t.Errorf("a second batch took %d jobs of a family that the first has locked", len(batch))
+	}
 }

@@ -45,10 +45,25 @@ func (w *postgresWriter) prefetch(jobs []*postgresJob, wait bool) (locked []*pos
 	w.queueSessions(children, ``)
 	w.queueLeases(leases)
 	w.queueCalls(jobs)
-	w.queueProofs(jobs)
 	w.queueFences()
-	if err := w.flush(); err != nil || wait {
-		return jobs, err
+	if !wait {
+		w.exec(waitBriefly) // A proof's insert waits for any other of the same proof.
+	}
+	fresh := w.queueProofs(jobs)
+	if !wait {
+		w.exec(`SET LOCAL lock_timeout TO DEFAULT`)
+	}
+	if err := w.flush(); err != nil {
+		return nil, err
+	}
+	for _, j := range jobs {
+		if j.Proof.Key != "" && !j.proofIsMarked {
+			j.proofIsMarked, j.proofIsFresh = true, fresh[j.Proof.ID]
+			delete(fresh, j.Proof.ID) // It is fresh only for the first job that has it.
+		}
+	}
+	if wait {
+		return jobs, nil
 	}
 	return slices.DeleteFunc(slices.Clone(jobs), func(j *postgresJob) bool { return w.sessions[j.root] == nil }), nil
 }
@@ -98,26 +113,27 @@ func (w *postgresWriter) queueCalls(jobs []*postgresJob) {
 	})
 }
 
-// queueProofs marks the jobs' proofs as used. One that was not is fresh for the first job that has it, also if that job
-// then has to run by itself.
-func (w *postgresWriter) queueProofs(jobs []*postgresJob) {
-	jobs = slices.DeleteFunc(slices.Clone(jobs), func(j *postgresJob) bool { return j.Proof.Key == "" || j.proofIsFresh })
+// queueProofs marks the jobs' proofs as used. The next flush puts those that were not into fresh.
+func (w *postgresWriter) queueProofs(jobs []*postgresJob) (fresh map[[16]byte]bool) {
+	jobs = slices.DeleteFunc(slices.Clone(jobs), func(j *postgresJob) bool { return j.Proof.Key == "" || j.proofIsMarked })
 	if len(jobs) == 0 {
-		return
+		return nil
 	}
 	// In one order, or two transactions with the same proofs could each wait for the other.
-	slices.SortStableFunc(jobs, func(a, b *postgresJob) int { return bytes.Compare(a.Proof.ID[:], b.Proof.ID[:]) })
+	slices.SortFunc(jobs, func(a, b *postgresJob) int { return bytes.Compare(a.Proof.ID[:], b.Proof.ID[:]) })
 	ids, forgetAt := make([][]byte, len(jobs)), make([]int64, len(jobs))
 	for n, j := range jobs {
 		ids[n], forgetAt[n] = j.Proof.ID[:], j.Proof.ForgetAt.UnixMilli()
 	}
+	fresh = map[[16]byte]bool{}
 	w.queueQuery(insertUnusedProofs, []any{ids, forgetAt}, func(row scanner) error {
 		id, err := scanValue[[]byte](row)
-		if n, found := slices.BinarySearchFunc(ids, id, bytes.Compare); found {
-			jobs[n].proofIsFresh = true
+		if err == nil {
+			fresh[[16]byte(id)] = true
 		}
 		return err
 	})
+	return fresh
 }
 
 func (w *postgresWriter) queueFences() {

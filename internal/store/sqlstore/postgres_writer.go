@@ -34,7 +34,9 @@ type postgresWriter struct {
 	// job is the one that is running, and wrote is true if it may have changed something.
 	job   *postgresJob
 	wrote bool
-	// anyLane is true if the transaction must not wait for a lane of the audit log.
+	// trips counts round trips.
+	trips int
+	// anyLane is true if the transaction takes another lane of the audit log when its own is locked.
 	anyLane bool
 	// appended is the last record that the transaction has added to the audit log.
 	appended audit.Link
@@ -75,9 +77,10 @@ func (w *postgresWriter) queueQuery(sql string, args []any, each func(scanner) e
 }
 
 func (w *postgresWriter) UseOnce(id [16]byte, forgetAt time.Time) (bool, error) {
-	if w.job.proofIsFresh && w.job.Proof.ID == id {
-		w.job.proofIsFresh = false
-		return true, nil
+	if j := w.job; j.proofIsMarked && j.Proof.ID == id {
+		fresh := j.proofIsFresh
+		j.proofIsFresh = false
+		return fresh, nil
 	}
 	n, err := w.count(`INSERT INTO used_once (id, forget_at) VALUES (?, ?) ON CONFLICT DO NOTHING`, id[:], millis(forgetAt))
 	return n == 1, err
@@ -161,6 +164,7 @@ func (w *postgresWriter) flush() error {
 		w.err = w.conn.SendBatch(ctx, w.queued).Close()
 	}
 	w.queued = &pgx.Batch{}
+	w.trips++
 	return w.err
 }
 
@@ -171,7 +175,11 @@ func laneOf(r auditRow) int {
 
 const (
 	lockOwnLane = `WITH RECURSIVE head AS (SELECT lane, seq, hash FROM audit_lanes WHERE lane = ? FOR UPDATE),`
-	lockAnyLane = `WITH RECURSIVE head AS (SELECT lane, seq, hash FROM audit_lanes ORDER BY lane <> ? LIMIT 1 FOR UPDATE SKIP LOCKED),`
+	// lockAnyLane waits only if every lane is locked. LIMIT keeps "own" from running otherwise.
+	lockAnyLane = `WITH RECURSIVE wanted (lane) AS (SELECT ?::bigint),
+		free AS (SELECT lane, seq, hash FROM audit_lanes ORDER BY lane <> (TABLE wanted) LIMIT 1 FOR UPDATE SKIP LOCKED),
+		own AS (SELECT lane, seq, hash FROM audit_lanes WHERE lane = (TABLE wanted) FOR UPDATE),
+		head AS (TABLE free UNION ALL TABLE own LIMIT 1),`
 	// appendRecords follows one of those, and hashes as audit.Link.Next does. Since the database does that, the lane is
 	// locked only from here to the commit, in the same round trip. The join makes the insert fail if there is no lane.
 	appendRecords = `
