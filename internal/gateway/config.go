@@ -49,7 +49,7 @@ type Config struct {
 	Account    *account.Config `yaml:"account" doc:"Act with each principal's own OAuth grant or API key."`
 
 	SecretHeader string   `yaml:"secret_header" doc:"The header that carries the secret upstream; Authorization by default."`
-	SecretScheme *string  `yaml:"secret_scheme" doc:"The word before the secret, or an empty text for none; by default Bearer in Authorization, and none in another header."`
+	SecretScheme string   `yaml:"secret_scheme" doc:"The word before the secret, or (none); by default Bearer in Authorization, and none in another header."`
 	SecretQuery  string   `yaml:"secret_query" doc:"The query parameter that carries the secret upstream, in place of a header."`
 	CheckPath    string   `yaml:"check_path" doc:"The path of a GET that needs the secret and changes nothing, for issuer check."`
 	ReplyHeaders []string `yaml:"reply_headers" doc:"Further headers of the upstream's replies that the agent may see."`
@@ -134,7 +134,7 @@ func (c *Config) checkSource() error {
 func (c *Config) checkSecretPlace() error {
 	switch {
 	case c.SecretQuery == "":
-	case c.SecretHeader != "" || c.SecretScheme != nil || c.GitHub != nil:
+	case c.SecretHeader != "" || c.SecretScheme != "" || c.GitHub != nil:
 		return setting.Errorf("secret_query", "takes the place of secret_header and secret_scheme, and does not suit github; remove one or the other")
 	case url.QueryEscape(c.SecretQuery) != c.SecretQuery:
 		return setting.Errorf("secret_query", "%.80q cannot carry a secret; write a name such as api_key", c.SecretQuery)
@@ -146,7 +146,7 @@ func (c *Config) checkSecretPlace() error {
 		return setting.Errorf("secret_header", "%.80q cannot carry a secret; write a name such as X-Api-Key", c.SecretHeader)
 	}
 	if c.scheme() != "" && !protocol.IsHeaderName(c.scheme()) {
-		return setting.Errorf("secret_scheme", `must be one word, such as Bearer or Basic, or "" for none`)
+		return setting.Errorf("secret_scheme", "must be one word, such as Bearer or Basic, or (none) to send the bare secret")
 	}
 	return nil
 }
@@ -154,12 +154,12 @@ func (c *Config) checkSecretPlace() error {
 // scheme returns the word before the secret in its header, which may be none.
 func (c *Config) scheme() string {
 	switch {
-	case c.SecretScheme != nil:
-		return *c.SecretScheme
-	case c.SecretHeader == "Authorization":
+	case c.SecretScheme == "(none)": // Its brackets keep it apart from every real scheme.
+		return ""
+	case c.SecretScheme == "" && c.SecretHeader == "Authorization":
 		return "Bearer"
 	}
-	return ""
+	return c.SecretScheme
 }
 
 func (c *Config) checkReplyHeaders() error {

@@ -12,7 +12,7 @@ import (
 
 func TestAnSDKMaySendItsTokenWhereItsAPITakesTheKey(t *testing.T) {
 	u := startOpenUpstream(t, func(http.ResponseWriter, *http.Request) {})
-	for setting, place := range map[string]string{`secret_scheme: ""`: "Authorization", "secret_header: x-api-key": "X-Api-Key", "secret_query: key": "?key="} { //nolint:gosec // Names of keys.
+	for setting, place := range map[string]string{"secret_scheme: (none)": "Authorization", "secret_header: x-api-key": "X-Api-Key", "secret_query: key": "?key="} { //nolint:gosec // Names of keys.
 		w := &world{Site: servertest.Start(t, options(u.URL, strings.Replace(inbox, "}]", ", "+setting+"}]", 1)+readThread))}
 		_, w.turn = w.Turn(t, nil)
 		lease := w.thread(t, "1")

@@ -88,16 +88,20 @@ func TestABareSecretAndOneInTheQuery(t *testing.T) {
 		_, _ = io.WriteString(w, r.RequestURI) //nolint:gosec // No browser reads it.
 	})
 	w := &world{upstream: u, Site: servertest.Start(t, options(u.URL, `backends:
-  - {name: bare, type: gateway, upstream: https://mail.example.com, secret_file: mail-token, secret_scheme: ""}
+  - {name: bare, type: gateway, upstream: https://mail.example.com, secret_file: mail-token, secret_scheme: (none)}
+  - {name: empty, type: gateway, upstream: https://mail.example.com, secret_file: mail-token, secret_scheme: ""}
   - {name: query, type: gateway, upstream: https://mail.example.com, secret_file: mail-token, secret_query: api_key}
 actions:
   - {name: bare, backend: bare, grant: {method: GET, path: /a}}
+  - {name: empty, backend: empty, grant: {method: GET, path: /a}}
   - {name: query, backend: query, grant: {method: GET, path: /a, free: [query.q], follow: {query: [after]}}}
 `))}
 	_, turn := w.Turn(t, nil)
-	send(t, acquire(t, turn, "bare", nil), "GET /a", "").is(t, 200, "")
-	if got := u.take()[0]; got.header.Get("Authorization") != mailSecret {
-		t.Errorf("the upstream got %v", got)
+	for action, want := range map[string]string{"bare": mailSecret, "empty": "Bearer " + mailSecret} {
+		send(t, acquire(t, turn, action, nil), "GET /a", "").is(t, 200, "")
+		if got := u.take()[0]; got.header.Get("Authorization") != want {
+			t.Errorf("for %s, the upstream got %v", action, got)
+		}
 	}
 
 	lease := acquire(t, turn, "query", nil)

@@ -43,13 +43,13 @@ func nameFrom(text string, size int) string {
 
 // section is a gateway backend in the config file.
 type section struct {
-	Name           string  `yaml:"name,omitempty"`
-	Type           string  `yaml:"type,omitempty"`
-	Upstream       string  `yaml:"upstream,omitempty"`
-	AllowPlainHTTP bool    `yaml:"allow_plain_http,omitempty"`
-	SecretFile     string  `yaml:"secret_file,omitempty"`
-	SecretScheme   *string `yaml:"secret_scheme,omitempty"`
-	SecretQuery    string  `yaml:"secret_query,omitempty"`
+	Name           string `yaml:"name,omitempty"`
+	Type           string `yaml:"type,omitempty"`
+	Upstream       string `yaml:"upstream,omitempty"`
+	AllowPlainHTTP bool   `yaml:"allow_plain_http,omitempty"`
+	SecretFile     string `yaml:"secret_file,omitempty"`
+	SecretScheme   string `yaml:"secret_scheme,omitempty"`
+	SecretQuery    string `yaml:"secret_query,omitempty"`
 	MCP            struct {
 		Path          string            `yaml:"path,omitempty"`
 		Headers       map[string]string `yaml:"headers,omitempty"`
@@ -86,7 +86,7 @@ func (u *upstream) section(name string, gaps []string, allowPlainHTTP bool) (s s
 		s.SecretFile = keep(cmp.Or(u.secretQuery, u.secretHeader), u.main)
 	}
 	if u.secretHeader != "" && u.scheme != "Bearer" {
-		s.SecretScheme = &u.scheme
+		s.SecretScheme = cmp.Or(u.scheme, "(none)")
 	}
 	return s, secrets
 }

@@ -13,13 +13,13 @@ import (
 
 // backend is the config's entry for a gateway.
 type backend struct {
-	Name         string  `yaml:"name"`
-	Type         string  `yaml:"type"`
-	Upstream     string  `yaml:"upstream"`
-	SecretFile   string  `yaml:"secret_file"`
-	SecretHeader string  `yaml:"secret_header,omitempty"`
-	SecretScheme *string `yaml:"secret_scheme,omitempty"`
-	SecretQuery  string  `yaml:"secret_query,omitempty"`
+	Name         string `yaml:"name"`
+	Type         string `yaml:"type"`
+	Upstream     string `yaml:"upstream"`
+	SecretFile   string `yaml:"secret_file"`
+	SecretHeader string `yaml:"secret_header,omitempty"`
+	SecretScheme string `yaml:"secret_scheme,omitempty"`
+	SecretQuery  string `yaml:"secret_query,omitempty"`
 
 	isNew, mintsAtGitHub bool
 }
@@ -124,14 +124,14 @@ func (d *Description) placeSecret(b *backend) {
 	case authorization != nil:
 		// Only the prose says what goes before such a key.
 		if prose := strings.ToLower(authorization.text("description")); strings.Contains(prose, `"token`) {
-			b.SecretScheme = new("token")
+			b.SecretScheme = "token"
 		} else if !strings.Contains(prose, "bearer") {
-			b.SecretScheme = new("")
+			b.SecretScheme = "(none)"
 		}
 	case header != nil:
 		b.SecretHeader = header.text("name")
 	case basic != nil:
-		b.SecretScheme = new("Basic")
+		b.SecretScheme = "Basic"
 	default:
 		b.SecretQuery = find(func(s object) bool { return s.text("in") == "query" }).text("name")
 	}

@@ -43,7 +43,7 @@ func TestHowTheSecretIsSent(t *testing.T) {
 	for schemes, want := range map[string]string{ //nolint:gosec // Names of keys.
 		`{a: {type: apiKey, in: query, name: key}}`:                                             "secret_query: key",
 		`{a: {type: apiKey, in: query, name: key}, b: {type: apiKey, in: header, name: X-Key}}`: "secret_header: X-Key",
-		`{a: {type: apiKey, in: header, name: Authorization}}`:                                  `secret_scheme: ""`,
+		`{a: {type: apiKey, in: header, name: Authorization}}`:                                  "secret_scheme: (none)",
 		`{a: {type: basic}}`:                    "secret_scheme: Basic",
 		`{a: {type: basic}, b: {type: oauth2}}`: "secret_file: shop-token",
 	} {
