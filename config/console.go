@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/jitissuer/jit-issuer/internal/setting"
@@ -37,13 +36,11 @@ func (c *Config) ConsoleProvider() (*tokens.ProviderConfig, error) {
 	if c.Console.Provider == "" {
 		return nil, nil
 	}
-	n := slices.IndexFunc(c.Providers, func(p tokens.ProviderConfig) bool { return p.Name == c.Console.Provider })
-	if n < 0 || c.Providers[n].For != tokens.Admin {
+	admins := c.providerNamed(c.Console.Provider, tokens.Admin)
+	if admins == nil {
 		return nil, setting.Errorf("console.provider", "%q is not an admin provider; name an entry of providers that has for: admin", c.Console.Provider)
 	}
-	provider := c.Providers[n]
-	provider.Audience = cmp.Or(c.Console.ClientID, provider.Audience)
-	provider.AudienceClaim = "aud"
+	provider := withAudience(*admins, cmp.Or(c.Console.ClientID, admins.Audience))
 	if setting.CheckURL("", provider.Issuer, provider.AllowPlainHTTP) != nil {
 		return nil, setting.Errorf("console.provider", "the issuer of %s is not an https URL, so nobody can sign in there", provider.Name)
 	}
@@ -52,5 +49,5 @@ func (c *Config) ConsoleProvider() (*tokens.ProviderConfig, error) {
 			return nil, setting.Errorf("console.client_id", "is the audience of the %s provider %s; register a client for the console alone", other.For, other.Name)
 		}
 	}
-	return &provider, nil
+	return provider, nil
 }

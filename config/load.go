@@ -66,7 +66,7 @@ func Load(path string, opts Options) (*Config, error) {
 	}
 	if _, err := c.ConsoleProvider(); root.OK() {
 		root.Report(err)
-		root.Report(c.checkLogin())
+		root.Report(c.loadLogin())
 	}
 	c.checkAAuthNames(root.At("aauth"))
 	c.loadBackends(lists.Backends, opts.Drivers)
@@ -83,7 +83,7 @@ func Load(path string, opts Options) (*Config, error) {
 	}
 	c.checkAdminsAndApprovers(root)
 	if root.OK() {
-		root.Report(c.checkLoginMCP())
+		root.Report(c.loadLoginMCP())
 	}
 	if err := errors.Join(root.Err(), policyErr); err != nil {
 		return nil, err

@@ -23,6 +23,14 @@ type loginSection struct {
 
 	Web *loginWebSection `yaml:"web" doc:"The client with which people sign in to the console; login.client_id by default."`
 	MCP *loginMCPSection `yaml:"mcp" doc:"Let MCP clients use /mcp with an access token of that provider."`
+
+	clients map[tokens.Role]loginClient
+}
+
+// loginClient is what issuer login is for one role, and the entry of Config.Providers at which it signs in.
+type loginClient struct {
+	api.LoginClient
+	provider *tokens.ProviderConfig
 }
 
 // adminLogin is a client of its own, so that the grant that a harness holds can never yield an admin's token.
@@ -68,14 +76,24 @@ func checkScopes(scopes []string) error {
 	return nil
 }
 
-// LoginProvider returns the provider at which people sign in as principals, or nil if there is none.
-func (c *Config) LoginProvider() *tokens.ProviderConfig {
-	if c.Login == nil {
-		return nil
+// Client returns the client that issuer login is for a role, and the provider as it vouches for that client's ID
+// tokens. The provider is nil if nobody signs in for the role, as when l is nil.
+func (l *loginSection) Client(role tokens.Role) (*tokens.ProviderConfig, api.LoginClient) {
+	if l == nil || l.clients[role].provider == nil {
+		return nil, api.LoginClient{}
 	}
-	return c.providerNamed(c.Login.Provider, tokens.Principal)
+	client := l.clients[role]
+	return withAudience(*client.provider, client.ClientID), client.LoginClient
 }
 
+// withAudience returns a provider as it vouches for tokens that have another audience in aud, such as a client's ID
+// tokens.
+func withAudience(provider tokens.ProviderConfig, audience string) *tokens.ProviderConfig {
+	provider.Audience, provider.AudienceClaim = audience, "aud"
+	return &provider
+}
+
+// providerNamed returns the provider with that name and role, or nil.
 func (c *Config) providerNamed(name string, role tokens.Role) *tokens.ProviderConfig {
 	n := slices.IndexFunc(c.Providers, func(p tokens.ProviderConfig) bool { return p.Name == name && p.For == role })
 	if n < 0 {
@@ -84,58 +102,36 @@ func (c *Config) providerNamed(name string, role tokens.Role) *tokens.ProviderCo
 	return &c.Providers[n]
 }
 
-// LoginClient returns the provider at which issuer login signs in for a role, and the client that it is there. The
-// provider is nil if there is none.
-func (c *Config) LoginClient(role tokens.Role) (provider *tokens.ProviderConfig, client api.LoginClient) {
+// loadLogin checks the login section against the providers and the console, and fills in its clients.
+func (c *Config) loadLogin() error {
 	l := c.Login
-	switch {
-	case l != nil && role == tokens.Principal:
-		provider = c.LoginProvider()
-		client = api.LoginClient{ClientID: l.ClientID, PublishedSecret: l.PublishedSecret, Scopes: l.Scopes}
-	case l != nil && role == tokens.Admin && l.Admin != nil:
-		provider = c.providerNamed(l.Admin.Provider, role)
-		client = api.LoginClient{ClientID: l.Admin.ClientID, PublishedSecret: l.Admin.PublishedSecret, Scopes: l.Admin.Scopes}
-	}
-	if provider == nil {
-		return nil, client
-	}
-	client.Provider, client.Prompt, client.RedirectURIs = provider.Issuer, cmp.Or(l.Prompt, "consent"), l.RedirectURIs
-	if client.Scopes == nil {
-		client.Scopes = l.Scopes
-	}
-	if len(client.RedirectURIs) == 0 {
-		client.RedirectURIs = []string{"http://127.0.0.1/callback"}
-	}
-	if api.IsAudienceOf(c.URL, provider.Audience) {
-		client.Resource = provider.Audience
-	}
-	return provider, client
-}
-
-func (c *Config) checkLogin() error {
-	if c.Login == nil {
+	if l == nil {
 		return nil
 	}
-	if err := c.checkLoginFor(tokens.Principal, "login", c.Login.Provider); err != nil {
+	l.clients = map[tokens.Role]loginClient{}
+	people := api.LoginClient{ClientID: l.ClientID, PublishedSecret: l.PublishedSecret, Scopes: l.Scopes}
+	if err := c.addLoginClient(tokens.Principal, "login", l.Provider, people); err != nil {
 		return err
 	}
-	isSameClient := func(issuer, clientID string) bool {
-		return issuer == c.LoginProvider().Issuer && clientID == c.Login.ClientID
+	isSameClient := func(provider *tokens.ProviderConfig, clientID string) bool {
+		return provider.Issuer == l.clients[tokens.Principal].provider.Issuer && clientID == l.ClientID
 	}
-	if console, _ := c.ConsoleProvider(); console != nil && isSameClient(console.Issuer, console.Audience) {
+	if console, _ := c.ConsoleProvider(); console != nil && isSameClient(console, console.Audience) {
 		return setting.Errorf("login.client_id", "is the console's client; register a client for issuer login alone")
 	}
-	if c.Login.Admin == nil {
+	if l.Admin == nil {
 		return nil
 	}
-	if _, admin := c.LoginClient(tokens.Admin); isSameClient(admin.Provider, admin.ClientID) {
+	if provider := c.providerNamed(l.Admin.Provider, tokens.Admin); provider != nil && isSameClient(provider, l.Admin.ClientID) {
 		return setting.Errorf("login.admin.client_id", "is the same as login.client_id; register a client for admins alone")
 	}
-	return c.checkLoginFor(tokens.Admin, "login.admin", c.Login.Admin.Provider)
+	admins := api.LoginClient{ClientID: l.Admin.ClientID, PublishedSecret: l.Admin.PublishedSecret, Scopes: l.Admin.Scopes}
+	return c.addLoginClient(tokens.Admin, "login.admin", l.Admin.Provider, admins)
 }
 
-func (c *Config) checkLoginFor(role tokens.Role, key, name string) error {
-	provider, client := c.LoginClient(role)
+// addLoginClient checks a role's client at the named provider, and keeps it with its defaults filled in.
+func (c *Config) addLoginClient(role tokens.Role, key, name string, client api.LoginClient) error {
+	provider := c.providerNamed(name, role)
 	switch {
 	case provider == nil:
 		return setting.Errorf(key+".provider", "%q is not a provider for %ss; name an entry of providers that has for: %[2]s", name, role)
@@ -157,5 +153,17 @@ func (c *Config) checkLoginFor(role tokens.Role, key, name string) error {
 			return setting.Errorf(key+".client_id", "is the audience of the %s provider %s; register a client for %ss alone", other.For, other.Name, role)
 		}
 	}
+	l := c.Login
+	client.Provider, client.Prompt, client.RedirectURIs = provider.Issuer, cmp.Or(l.Prompt, "consent"), l.RedirectURIs
+	if client.Scopes == nil {
+		client.Scopes = l.Scopes
+	}
+	if len(client.RedirectURIs) == 0 {
+		client.RedirectURIs = []string{"http://127.0.0.1/callback"}
+	}
+	if api.IsAudienceOf(c.URL, provider.Audience) {
+		client.Resource = provider.Audience
+	}
+	l.clients[role] = loginClient{client, provider}
 	return nil
 }

@@ -8,18 +8,21 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
 // loginMCPSection lets MCP clients use /mcp with an access token of the login provider.
 type loginMCPSection struct {
-	Audience       string              `yaml:"audience" doc:"What the aud of an MCP client's token must hold; the issuer's url and /mcp by default."`
-	OAuthScopes    []string            `yaml:"oauth_scopes" doc:"What MCP clients are told to ask the provider for."`
-	Match          []tokens.ClaimMatch `yaml:"match" doc:"Conditions that such a token must all meet, in place of the provider's match."`
-	Agent          string              `yaml:"agent" doc:"The name of a person's MCP clients, as an agent; mcp-client by default."`
-	Scope          []scopeEntry        `yaml:"scope" doc:"The most that a person's MCP clients may ask; by default, all that the policy allows."`
-	PauseAfterStop *time.Duration      `yaml:"pause_after_stop" doc:"How long they are refused once someone has ended their session; sessions.idle_timeout by default."`
+	Audience       string         `yaml:"audience" doc:"What the aud of an MCP client's token must hold; the issuer's url and /mcp by default."`
+	OAuthScopes    []string       `yaml:"oauth_scopes" doc:"What MCP clients are told to ask the provider for."`
+	Match          []claim.Match  `yaml:"match" doc:"Conditions that such a token must all meet, in place of the provider's match."`
+	Agent          string         `yaml:"agent" doc:"The name of a person's MCP clients, as an agent; mcp-client by default."`
+	Scope          []scopeEntry   `yaml:"scope" doc:"The most that a person's MCP clients may ask; by default, all that the policy allows."`
+	PauseAfterStop *time.Duration `yaml:"pause_after_stop" doc:"How long they are refused once someone has ended their session; sessions.idle_timeout by default."`
+
+	provider *tokens.ProviderConfig
 }
 
 // scopeEntry is a binding.Limit as the config file has it.
@@ -60,15 +63,19 @@ func (m *loginMCPSection) Limits() binding.Limits {
 }
 
 // MCPProvider returns the login provider as it vouches for the people behind MCP clients, or nil if /mcp takes only
-// turn tokens. It accepts no token that another role, or the console, would.
-func (c *Config) MCPProvider() *tokens.ProviderConfig {
-	login := c.LoginProvider()
-	if login == nil || c.Login.MCP == nil {
+// turn tokens, as when l is nil.
+func (l *loginSection) MCPProvider() *tokens.ProviderConfig {
+	if l == nil || l.MCP == nil {
 		return nil
 	}
-	provider := *login
-	provider.Audience, provider.ForeignAudiences = c.Login.MCP.Audience, []string{c.Login.ClientID}
-	provider.AudienceClaim = "aud"
+	return l.MCP.provider
+}
+
+// newMCPProvider returns a provider that accepts no token that another role, or the console, would.
+func (c *Config) newMCPProvider() *tokens.ProviderConfig {
+	login := c.Login.clients[tokens.Principal].provider
+	provider := withAudience(*login, c.Login.MCP.Audience)
+	provider.ForeignAudiences = []string{c.Login.ClientID}
 	if c.Login.Admin != nil {
 		provider.ForeignAudiences = append(provider.ForeignAudiences, c.Login.Admin.ClientID)
 	}
@@ -84,23 +91,23 @@ func (c *Config) MCPProvider() *tokens.ProviderConfig {
 			provider.ForeignAudiences = append(provider.ForeignAudiences, c.Console.ClientID)
 		}
 	}
-	return &provider
+	return provider
 }
 
-// checkLoginMCP holds login.mcp to the rest of a config that has no other problem, and fills in the defaults that
-// come from there. It also has the providers refuse any token that is meant for /mcp.
-func (c *Config) checkLoginMCP() error {
+// loadLoginMCP checks login.mcp against the rest of a config that has no other problem, and fills in the defaults
+// that come from there. It also has the providers refuse any token that is meant for /mcp.
+func (c *Config) loadLoginMCP() error {
 	if c.Login == nil || c.Login.MCP == nil {
 		return nil
 	}
 	m := c.Login.MCP
 	m.Audience = cmp.Or(m.Audience, c.URL+"/mcp")
 	m.PauseAfterStop = cmp.Or(m.PauseAfterStop, new(c.Sessions.IdleTimeout))
-	provider := c.MCPProvider()
-	if slices.Contains(provider.ForeignAudiences, m.Audience) {
+	m.provider = c.newMCPProvider()
+	if slices.Contains(m.provider.ForeignAudiences, m.Audience) {
 		return setting.Errorf("login.mcp.audience", "%q is also the audience of a provider, or the client id of the login or the console; give /mcp one of its own", m.Audience)
 	}
-	if problem, isUnfit := errors.AsType[*setting.Error](provider.Validate()); isUnfit {
+	if problem, isUnfit := errors.AsType[*setting.Error](m.provider.Validate()); isUnfit {
 		return setting.Errorf("login.mcp."+problem.Key, "%s", problem.Message)
 	}
 	if _, err := m.Limits().Canonical(c.Catalogue); err != nil {
@@ -110,7 +117,7 @@ func (c *Config) checkLoginMCP() error {
 		return setting.Errorf("login.mcp.scope", "has ask, which people answer in the console; remove it, or console.disabled")
 	}
 	for n, p := range c.Providers {
-		if p.Issuer == provider.Issuer {
+		if p.Issuer == m.provider.Issuer {
 			c.Providers[n].ForeignAudiences = []string{m.Audience}
 		}
 	}

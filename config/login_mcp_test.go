@@ -18,7 +18,7 @@ func TestLoginMCP(t *testing.T) {
 	c, err := load(t, withLoginMCP("", "console: {provider: ops, client_id: console}"), goodPolicy, nil)
 	expect.OK(t, err)
 	const audience = "http://127.0.0.1:8400/mcp"
-	m, provider := c.Login.MCP, c.MCPProvider()
+	m, provider := c.Login.MCP, c.Login.MCPProvider()
 	if m.Agent != "mcp-client" || *m.PauseAfterStop != 30*time.Minute || m.Limits() != nil || provider.Audience != audience {
 		t.Errorf("the defaults are %+v", m)
 	}

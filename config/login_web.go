@@ -1,6 +1,7 @@
 package config
 
 import (
+	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
@@ -11,7 +12,7 @@ type loginWebSection struct {
 	ClientID         string       `yaml:"client_id" doc:"The id of a web client at the login provider."`
 	ClientSecretFile setting.File `yaml:"client_secret_file" doc:"That client's secret, read at every sign-in; a public client has none."`
 
-	Match []tokens.ClaimMatch `yaml:"match" doc:"Conditions on that client's ID tokens, in place of the provider's own."`
+	Match []claim.Match `yaml:"match" doc:"Conditions on that client's ID tokens, in place of the provider's own."`
 }
 
 // Validate checks the section.
@@ -22,21 +23,20 @@ func (w *loginWebSection) Validate() error {
 	return nil
 }
 
-// WebLogin returns how people sign in to the console as principals: the login provider, with the client's id as its
-// Audience, and the file with the client's secret, if it has one. The provider is nil without a login section.
-func (c *Config) WebLogin() (provider *tokens.ProviderConfig, secretFile setting.File) {
-	login := c.LoginProvider()
-	if login == nil {
+// WebClient returns how people sign in to the console as principals: the login provider, with the client's id as its
+// Audience, and the file with the client's secret, if it has one. The provider is nil if l is.
+func (l *loginSection) WebClient() (provider *tokens.ProviderConfig, secretFile setting.File) {
+	if l == nil {
 		return nil, ""
 	}
-	client := loginWebSection{ClientID: c.Login.ClientID}
-	if c.Login.Web != nil {
-		client = *c.Login.Web
+	client := loginWebSection{ClientID: l.ClientID}
+	if l.Web != nil {
+		client = *l.Web
 	}
-	p := *login
-	p.Audience, p.AudienceClaim, p.Claims = client.ClientID, "aud", nil // Only sessions use claims.
+	provider = withAudience(*l.clients[tokens.Principal].provider, client.ClientID)
+	provider.Claims = nil // Only sessions use claims.
 	if client.Match != nil {
-		p.Match = client.Match
+		provider.Match = client.Match
 	}
-	return &p, client.ClientSecretFile
+	return provider, client.ClientSecretFile
 }

@@ -52,14 +52,8 @@ type ProviderConfig struct {
 	ForeignAudiences []string `yaml:"-"`
 }
 
-// ClaimMatch is an entry of a provider's match.
-type ClaimMatch = claimMatch
-
-// claimMatch is a condition on one claim.
-type claimMatch struct {
-	Claim string `yaml:"claim" doc:"A claim's name, dots included, or a JSON Pointer to a nested one, such as /kubernetes.io/namespace."`
-	Value string `yaml:"value" doc:"What the claim must equal or, if it is a list, hold."`
-}
+// claimMatch is the name that the released API gives this type.
+type claimMatch = claim.Match
 
 var trustDomainPattern = lazy.Regexp(`^[a-z0-9._-]{1,255}$`)
 

@@ -139,7 +139,7 @@ func (s *Server) reload(files configFiles) (needRestart []string, err error) {
 	next.PolicyFile, next.Policy, next.Actions, next.Catalogue = loaded.PolicyFile, loaded.Policy, loaded.Actions, loaded.Catalogue
 	next.Admins, next.Approvals = loaded.Admins, loaded.Approvals
 	// The scope of MCP clients names actions, so it changes with them.
-	if running.MCPProvider() != nil && loaded.MCPProvider() != nil {
+	if running.Login.MCPProvider() != nil && loaded.Login.MCPProvider() != nil {
 		next.Login = new(*running.Login)
 		next.Login.MCP = new(*running.Login.MCP)
 		next.Login.MCP.Scope = loaded.Login.MCP.Scope

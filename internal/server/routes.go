@@ -17,7 +17,7 @@ func (s *Server) mountAPI(context.Context) (err error) {
 		return err
 	}
 	var mcpProvider *tokens.Providers
-	if p := s.config.Load().MCPProvider(); p != nil {
+	if p := s.config.Load().Login.MCPProvider(); p != nil {
 		if mcpProvider, err = tokens.NewProviders([]tokens.ProviderConfig{*p}, s.store.Now); err != nil {
 			return err
 		}

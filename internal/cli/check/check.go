@@ -184,7 +184,7 @@ func (c checker) secrets(f *findings) {
 	}
 	tryFile("telemetry.metrics_token_file", c.cfg.Telemetry.MetricsTokenFile)
 	tryFile("console.client_secret_file", c.cfg.Console.ClientSecretFile)
-	_, webSecret := c.cfg.WebLogin()
+	_, webSecret := c.cfg.Login.WebClient()
 	tryFile("login.web.client_secret_file", webSecret)
 	if hook := c.cfg.Approvals.Webhook; hook != (config.Webhook{}) {
 		try("approvals.webhook", func() error {

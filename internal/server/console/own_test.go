@@ -197,7 +197,7 @@ func TestTheManualsWebClient(t *testing.T) {
 	provider, secretFile := must(servertest.New(t, servertest.Options{
 		Providers: "  - {name: sso, for: principal, issuer: 'https://idp.example.com', audience: issuer-cli}\n",
 		YAML:      servertest.Mail + docstest.Page("operating/console.md").Example(t, "login:"),
-	}).Load())(t).WebLogin()
+	}).Load())(t).Login.WebClient()
 	if provider.Audience != "issuer-web" || path.Base(string(secretFile)) != "web-secret" {
 		t.Errorf("the example gives %+v, %s", provider, secretFile)
 	}

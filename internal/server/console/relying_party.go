@@ -47,7 +47,7 @@ func readClientSettings(cfg *config.Config, own bool) (s clientSettings, err err
 		}
 		return s, err
 	}
-	if s.provider, s.secretFile = cfg.WebLogin(); s.provider != nil {
+	if s.provider, s.secretFile = cfg.Login.WebClient(); s.provider != nil {
 		s.scopes = cfg.Login.Scopes
 		s.sharesSub = s.provider.SubjectClaim == "sub" && s.provider.Audience != cfg.Login.ClientID
 	}

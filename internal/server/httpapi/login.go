@@ -20,13 +20,11 @@ import (
 func NewLoginVerifiers(cfg *config.Config, now func() time.Time) (map[tokens.Role]*tokens.Providers, error) {
 	verifiers := map[tokens.Role]*tokens.Providers{}
 	for _, role := range []tokens.Role{tokens.Principal, tokens.Admin} {
-		provider, client := cfg.LoginClient(role)
+		provider, client := cfg.Login.Client(role)
 		if provider == nil || client.Resource != "" {
 			continue
 		}
-		forClient := *provider
-		forClient.Audience, forClient.AudienceClaim = client.ClientID, "aud"
-		verifier, err := tokens.NewProviders([]tokens.ProviderConfig{forClient}, now)
+		verifier, err := tokens.NewProviders([]tokens.ProviderConfig{*provider}, now)
 		if err != nil {
 			return nil, err
 		}
@@ -42,7 +40,7 @@ func (a *API) verifierFor(role tokens.Role, raw string) *tokens.Providers {
 		return a.Providers
 	}
 	cfg, claims := a.Config(), jwks.Peek(raw)
-	_, client := cfg.LoginClient(role)
+	_, client := cfg.Login.Client(role)
 	isConfigured := slices.ContainsFunc(cfg.Providers, func(p tokens.ProviderConfig) bool {
 		return p.Issuer == claims.Issuer && p.AudienceClaim == "aud" && claims.Audience.Contains(p.Audience)
 	})
@@ -55,18 +53,18 @@ func (a *API) verifierFor(role tokens.Role, raw string) *tokens.Providers {
 // isSignedIn reports whether the token that has proved principal is one that `issuer login` got. A front end holds
 // tokens of the same people, but for a client of its own.
 func (a *API) isSignedIn(principal binding.Identity, token string) bool {
-	provider, client := a.Config().LoginClient(tokens.Principal)
+	provider, client := a.Config().Login.Client(tokens.Principal)
 	return provider != nil && strings.HasPrefix(principal.Name, provider.Name+":") && jwks.Peek(token).IssuedTo(client.ClientID)
 }
 
 func (a *API) describeLogin(w http.ResponseWriter, _ *http.Request) error {
 	cfg := a.Config()
-	provider, client := cfg.LoginClient(tokens.Principal)
+	provider, client := cfg.Login.Client(tokens.Principal)
 	if provider == nil {
 		return refusal.New(refusal.NotFound, "Nobody can sign in at this issuer, since its config has no login section.")
 	}
 	login := api.Login{URL: a.url, Principal: client}
-	if provider, client := cfg.LoginClient(tokens.Admin); provider != nil {
+	if provider, client := cfg.Login.Client(tokens.Admin); provider != nil {
 		login.Admin = &client
 	}
 	return reply(w, http.StatusOK, login)

@@ -38,7 +38,7 @@ func (a *API) resourceMetadata(w http.ResponseWriter, _ *http.Request) error {
 		Servers  []string `json:"authorization_servers"`
 		Methods  []string `json:"bearer_methods_supported"`
 		Scopes   []string `json:"scopes_supported,omitempty"`
-	}{a.url + MCPPath, []string{cfg.LoginProvider().Issuer}, []string{"header"}, cfg.Login.MCP.OAuthScopes})
+	}{a.url + MCPPath, []string{cfg.Login.MCPProvider().Issuer}, []string{"header"}, cfg.Login.MCP.OAuthScopes})
 }
 
 // isForLogin reports whether a request to the MCP server must show a token of the login provider.

@@ -1,0 +1,7 @@
+package claim
+
+// Match is a condition on one claim of a token.
+type Match struct {
+	Claim string `yaml:"claim" doc:"A claim's name, dots included, or a JSON Pointer to a nested one, such as /kubernetes.io/namespace."`
+	Value string `yaml:"value" doc:"What the claim must equal or, if it is a list, hold."`
+}
