@@ -12,7 +12,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/jitissuer/jit-issuer/config"
-	"github.com/jitissuer/jit-issuer/internal/account"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -73,9 +72,10 @@ func opens(t *testing.T, fixture string, pg *testenv.Postgres) {
 	if diff := cmp.Diff(recorded, describe(t, st.Read(ctx))); diff != "" {
 		t.Errorf("the records (-want +got):\n%s", diff)
 	}
-	first := strings.HasSuffix(fixture, "-1") // Format 1 has no consent and no accounts.
-	if !first {
+	isFormat1 := strings.HasSuffix(fixture, "-1")
+	if !isFormat1 {
 		checkConsent(t, st.Read(ctx))
+		checkSamples(t, st)
 	}
 	token, err := os.ReadFile(filepath.Clean(filepath.Join(dir, "live-token")))
 	expect.OK(t, err)
@@ -102,8 +102,8 @@ func opens(t *testing.T, fixture string, pg *testenv.Postgres) {
 	running, err := server.Open(ctx, cfg, server.Options{Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
 	expect.OK(t, err)
 	defer running.Close()
-	if !first {
-		checkAccount(t, running.Accounts())
+	if !isFormat1 {
+		checkAccounts(t, running.Accounts())
 	}
 	st, err = server.ReadStore(ctx, cfg)
 	expect.OK(t, err)
@@ -114,37 +114,20 @@ func opens(t *testing.T, fixture string, pg *testenv.Postgres) {
 		}
 		return err
 	})
+	testenv.Eventually(t, "the server to sweep the fences", func() error {
+		fences, err := st.Read(ctx).Fences()
+		if len(fences) > 0 {
+			err = fmt.Errorf("%s is up", fences[0].ID)
+		}
+		return err
+	})
 	expect.OK(t, running.Close())
 	if after := verify(); after.Records <= before.Records {
 		t.Errorf("the audit log had %d records, and now has %d", before.Records, after.Records)
 	}
 }
 
-func checkConsent(t *testing.T, r store.Reader) {
-	given, err := r.Questions(store.QuestionFilter{Verdict: store.Approved, Reply: store.YesForTurn})
-	if err != nil || len(given) != 1 {
-		t.Fatalf("the yeses for a turn are %v, %v", given, err)
-	}
-	s, err := r.Session(given[0].Owner)
-	expect.OK(t, err)
-	l, err := r.LeaseOfCall(given[0].CallKey)
-	expect.OK(t, err)
-	if intent := s.Turn.Intent.Limits; len(intent) != 1 || !intent[0].Ask || l.Consent != given[0].ID {
-		t.Errorf("the intent is %+v, and the lease rests on %q", intent, l.Consent)
-	}
-}
-
-func checkAccount(t *testing.T, accounts *account.Keeper) {
-	all, err := accounts.List(t.Context(), store.AccountFilter{})
-	if err != nil || len(all) != 1 || all[0].State != store.Connected || all[0].Scope != "read" || all[0].Since.IsZero() {
-		t.Errorf("the accounts are %+v, %v", all, err)
-	}
-	if token, err := accounts.Token(t.Context(), "corp:alice", "calendar"); err != nil || token.Reveal() != accessToken {
-		t.Errorf("the account does not unseal to its token: %v", err)
-	}
-}
-
-// recorded is what record leaves, newest first.
+// recorded is what record leaves of corp:alice, newest first.
 var recorded = []string{
 	`session "live" of corp:alice [corp:support] [fleet:live], turn 1, seen map[untrusted:1], ended false ""`,
 	`lease thread.read thread="42" at mail: active "", sealed true`,
@@ -158,7 +141,7 @@ var recorded = []string{
 
 func describe(t *testing.T, r store.Reader) (lines []string) {
 	say := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
-	sessions, err := r.Sessions(store.SessionFilter{})
+	sessions, err := r.Sessions(store.SessionFilter{Principal: "corp:alice"})
 	if err != nil || len(sessions) == 0 {
 		t.Fatalf("no sessions: %v", err)
 	}
@@ -169,11 +152,11 @@ func describe(t *testing.T, r store.Reader) (lines []string) {
 		for _, l := range leases {
 			say("lease %s %v at %s: %s %q, sealed %t", l.Action, l.Args, l.Backend, l.State, l.EndReason, len(l.Sealed) > 0)
 		}
-	}
-	approvals, err := r.Approvals(store.ApprovalFilter{})
-	expect.OK(t, err)
-	for _, a := range approvals {
-		say("approval %s %v %v: %s by %s %q", a.Action, a.Args, a.Rules, a.Verdict, a.By, a.Reason)
+		approvals, err := r.Approvals(store.ApprovalFilter{Session: s.ID})
+		expect.OK(t, err)
+		for _, a := range approvals {
+			say("approval %s %v %v: %s by %s %q", a.Action, a.Args, a.Rules, a.Verdict, a.By, a.Reason)
+		}
 	}
 	blocks, err := r.Blocks(sessions[0].CreatedAt)
 	expect.OK(t, err)

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/server"
+	"github.com/jitissuer/jit-issuer/internal/test/accounttest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
@@ -22,6 +24,7 @@ const (
 	dumpFile = "store.sql"
 	// accessToken is that of the recorded account. It has no end, so that no refresh is ever due.
 	accessToken = "access-token-of-alice" //nolint:gosec // It opens nothing.
+	apiKey      = "api-key-of-alice"      //nolint:gosec // Nor does this.
 )
 
 // unportable is the lines of a dump that say nothing, or that an older PostgreSQL refuses.
@@ -39,12 +42,15 @@ func record(t *testing.T, dir string, pg *testenv.Postgres) {
 		fmt.Fprintf(w, `{"access_token":%q,"refresh_token":"refresh-token-of-alice","scope":"read"}`, accessToken)
 	}))
 	defer provider.Close()
-	calendar := fmt.Sprintf("  - {name: calendar, type: gateway, upstream: '%s', account: {authorize_url: '%[1]s', token_url: '%[1]s', client_id: x}}\n", provider.URL)
+	gateways := fmt.Sprintf(`  - {name: calendar, type: gateway, upstream: '%s', account: {authorize_url: '%[1]s', token_url: '%[1]s', client_id: x}}
+  - {name: tracker, type: gateway, upstream: '%[1]s', account: {api_key: true}}
+`, provider.URL)
 	site := servertest.Start(t, servertest.Options{
-		YAML:   storeLine + strings.Replace(servertest.Mail, "actions:\n", calendar+"actions:\n", 1) + "audit: {retention: 876000h, checkpoint_file: checkpoints}\n",
+		YAML:   storeLine + strings.Replace(servertest.Mail, "actions:\n", gateways+"actions:\n", 1) + "audit: {retention: 876000h, checkpoint_file: checkpoints}\n",
 		Policy: servertest.PermitAll + `@id("ask") @approval permit (principal, action == Action::"thread.forward", resource);` + "\n",
 	})
 	expect.OK(t, site.Server.Accounts().Connect(t.Context(), "corp:alice", "calendar", "code", "verifier"))
+	accounttest.ConnectKey(t, site.Server.Accounts(), "corp:alice", "tracker", apiKey)
 	admin := func(path string, body object) {
 		if status := site.Admin(t, http.MethodPost, path, body, nil); status != http.StatusOK {
 			t.Errorf("%s answered %d", path, status)
@@ -76,6 +82,12 @@ func record(t *testing.T, dir string, pg *testenv.Postgres) {
 	admin("/v1/admin/revocations", object{"agent": "fleet:revoked", "reason": "misbehaved"})
 	_, live := task("live", read)
 	site.Stop()
+	cfg, err := site.Load()
+	expect.OK(t, err)
+	st, err := server.OpenStore(t.Context(), cfg)
+	expect.OK(t, err)
+	writeSamples(t, st)
+	expect.OK(t, st.Close())
 	if pg != nil {
 		dump := output(t, filepath.Join(filepath.Dir(pg.Psql), "pg_dump"), "--no-owner", database)
 		site.Write(t, dumpFile, unportable.ReplaceAllString(dump, ""))

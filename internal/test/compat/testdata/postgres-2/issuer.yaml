@@ -1,5 +1,5 @@
-url: http://127.0.0.1:29514
-listen: 127.0.0.1:29514
+url: http://127.0.0.1:18614
+listen: 127.0.0.1:18614
 providers:
   - {name: corp, for: principal, issuer: https://corp.example.com, audience: issuer, jwks_file: corp.json}
   - {name: fleet, for: agent, issuer: https://fleet.example.com, audience: issuer, jwks_file: fleet.json}
@@ -8,7 +8,8 @@ providers:
 
 backends:
   - {name: mail, type: token, audience: https://mail.example.com, introspection_secret_file: mail-secret}
-  - {name: calendar, type: gateway, upstream: 'http://127.0.0.1:33247', account: {authorize_url: 'http://127.0.0.1:33247', token_url: 'http://127.0.0.1:33247', client_id: x}}
+  - {name: calendar, type: gateway, upstream: 'http://127.0.0.1:40967', account: {authorize_url: 'http://127.0.0.1:40967', token_url: 'http://127.0.0.1:40967', client_id: x}}
+  - {name: tracker, type: gateway, upstream: 'http://127.0.0.1:40967', account: {api_key: true}}
 actions:
   - {name: thread.read, backend: mail, args: [{name: thread, type: string}], labels: [untrusted]}
   - {name: thread.forward, backend: mail, args: [{name: thread, type: string}, {name: to, type: string}]}

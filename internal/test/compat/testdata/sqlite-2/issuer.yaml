@@ -1,5 +1,5 @@
-url: http://127.0.0.1:30636
-listen: 127.0.0.1:30636
+url: http://127.0.0.1:27220
+listen: 127.0.0.1:27220
 providers:
   - {name: fleet, for: agent, issuer: https://fleet.example.com, audience: issuer, jwks_file: fleet.json}
   - {name: open, for: agent, allow_bearer: true, issuer: https://open.example.com, audience: issuer, jwks_file: open.json}
@@ -8,7 +8,8 @@ providers:
 
 backends:
   - {name: mail, type: token, audience: https://mail.example.com, introspection_secret_file: mail-secret}
-  - {name: calendar, type: gateway, upstream: 'http://127.0.0.1:42435', account: {authorize_url: 'http://127.0.0.1:42435', token_url: 'http://127.0.0.1:42435', client_id: x}}
+  - {name: calendar, type: gateway, upstream: 'http://127.0.0.1:43491', account: {authorize_url: 'http://127.0.0.1:43491', token_url: 'http://127.0.0.1:43491', client_id: x}}
+  - {name: tracker, type: gateway, upstream: 'http://127.0.0.1:43491', account: {api_key: true}}
 actions:
   - {name: thread.read, backend: mail, args: [{name: thread, type: string}], labels: [untrusted]}
   - {name: thread.forward, backend: mail, args: [{name: thread, type: string}, {name: to, type: string}]}
