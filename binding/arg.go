@@ -15,10 +15,11 @@ import (
 )
 
 const (
-	maxTextBytes = 1024
-	// maxLinesBytes is for the type Text, and is less than a list of other texts may hold.
-	maxLinesBytes = 16 << 10
-	maxListItems  = 100
+	// maxLineBytes bounds every type whose value is one line of text.
+	maxLineBytes = 1024
+	// maxTextBytes bounds the type Text. It is less than a list of lines may hold.
+	maxTextBytes = 16 << 10
+	maxListItems = 100
 	// Above maxInt, a JSON reader that uses floats would read two different integers as the same.
 	maxInt = 1<<53 - 1
 )
@@ -224,9 +225,9 @@ func (a *Arg) canonicalText(value any) (any, error) {
 
 func (a *Arg) maxBytes() int {
 	if a.Type == Text {
-		return maxLinesBytes
+		return maxTextBytes
 	}
-	return maxTextBytes
+	return maxLineBytes
 }
 
 func isControlInText(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }

@@ -113,7 +113,7 @@ func (s *Session) answerWith(ctx context.Context, onAsk func(context.Context, Qu
 	// An answer that did not reach the issuer is sent again, and the person is not asked twice.
 	var lastID string
 	var answer Answer
-	var waits bool
+	var stillWaiting bool
 	for ctx.Err() == nil {
 		next := time.Now().Add(questionPause)
 		questions, err := s.Questions(ctx, questionWait)
@@ -123,9 +123,9 @@ func (s *Session) answerWith(ctx context.Context, onAsk func(context.Context, Qu
 		if len(questions) > 0 {
 			if q := questions[0]; q.ID != lastID {
 				lastID = q.ID
-				answer, waits = s.ask(ctx, q, onAsk)
+				answer, stillWaiting = s.ask(ctx, q, onAsk)
 			}
-			if waits && s.Answer(ctx, lastID, answer) == nil {
+			if stillWaiting && s.Answer(ctx, lastID, answer) == nil {
 				continue
 			}
 		}
@@ -133,8 +133,8 @@ func (s *Session) answerWith(ctx context.Context, onAsk func(context.Context, Qu
 	}
 }
 
-// ask calls onAsk with a context that is cancelled once the question no longer waits, and reports whether it does.
-func (s *Session) ask(ctx context.Context, q Question, onAsk func(context.Context, Question) Answer) (_ Answer, waits bool) {
+// ask calls onAsk with a context that is cancelled once the question no longer waits.
+func (s *Session) ask(ctx context.Context, q Question, onAsk func(context.Context, Question) Answer) (_ Answer, stillWaiting bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {

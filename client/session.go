@@ -21,7 +21,7 @@ type (
 	Limits = binding.Limits
 	// Args holds an action's arguments by name.
 	Args = binding.Args
-	// Receipt reports the progress of revocation after an end. Go by its AllDead: Leases may be cut short, and a
+	// Receipt reports the progress of revocation after an end. Rely on its AllDead: Leases may be cut short, and a
 	// lease that has ended with a Caveat may still work.
 	Receipt = api.Receipt
 	// LeaseStatus is one of the Leases of a Receipt or a Status.

@@ -103,7 +103,7 @@ func (c *Config) checkAAuthNames(at yamlfile.Node) {
 }
 
 // ProviderNames returns the names of the providers and AAuth servers for a role. Each identity in that role starts
-// with one of them, as corp:alice does with corp.
+// with one of them, as corp:alice does with corp. The login provider is among the agents', since people name their own.
 func (c *Config) ProviderNames(role tokens.Role) (names []string) {
 	for _, p := range c.Providers {
 		if p.For == role || role == tokens.Agent && c.Login != nil && p.Name == c.Login.Provider {

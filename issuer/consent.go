@@ -76,7 +76,7 @@ func (c *change) yesToQuestion(q *store.Question, owner *store.Session, req *cal
 		return nil, refusal.New(refusal.ApprovalExpired, "The user did not answer in time whether to allow %s; ask again with a new call_id.", q.Action)
 	case expired:
 		return nil, refusal.New(refusal.ApprovalExpired, "The user's consent to %s has expired; ask again with a new call_id.", q.Action)
-	case q.Owner != owner.ID: // Or a child's yes could meet the ask of an ancestor's entry that has since come to match.
+	case q.Owner != owner.ID: // A child's yes must not answer for an ancestor whose entry has since come to match.
 		c.withdraw(q, audit.ByIssuer, limitChanged)
 	case !sameGrant(q, req.action.Backend, req.grant):
 		c.withdraw(q, audit.ByIssuer, grantChanged)

@@ -53,7 +53,8 @@ func (i *Issuer) withQuestionOf(ctx context.Context, principal, id string, ifWai
 		if _, err := c.questionsWorthAsking(q.Owner); err != nil {
 			return err
 		}
-		if q, err = c.tx.Question(id); err != nil || !q.Waiting(c.now) {
+		q, err = c.tx.Question(id)
+		if err != nil || !q.Waiting(c.now) {
 			return err
 		}
 		return ifWaiting(c, q)

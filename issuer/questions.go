@@ -33,13 +33,15 @@ func (i *Issuer) Questions(ctx context.Context, caller Caller, session string, w
 		if err != nil {
 			return err
 		}
-		if ended = checkLive(lineage[0], 0); ended == nil {
+		ended = checkLive(lineage[0], 0)
+		if ended == nil {
 			questions, err = c.questionsWorthAsking(session)
 		}
 		return err
 	}
 	p := payerOf(caller)
-	if err := i.request(ctx, p, caller.Token.Session, list); err != nil || ended != nil || len(questions) > 0 || wait <= 0 {
+	err = i.request(ctx, p, caller.Token.Session, list)
+	if err != nil || ended != nil || len(questions) > 0 || wait <= 0 {
 		return questions, cmp.Or(err, ended)
 	}
 	done := i.budgets.mayWait(p.agent, questionsKey(session))

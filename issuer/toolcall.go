@@ -224,7 +224,8 @@ func (i *Issuer) EndToolCall(ctx context.Context, issued *Issued, contained bool
 	opened := issued.Lease
 	release := func(c *change) (err error) {
 		l, err = c.lockLease(opened.Session, opened.ID)
-		if err = cmp.Or(err, c.stopIfFenced(l, store.ReachesOfLease)); err != nil || l == nil {
+		err = cmp.Or(err, c.stopIfFenced(l, store.ReachesOfLease))
+		if err != nil || l == nil {
 			return err
 		}
 		if !l.Alive(c.now) {

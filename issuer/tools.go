@@ -94,8 +94,11 @@ func (o *Outlook) Choices(name string) (choices map[string][]any, possible bool)
 			return nil, false
 		}
 	}
-	narrower, can := o.rules.Policy.(*policy.Policy)
-	return choices, !can || narrower.Narrow(s.Agents, policy.Request{
+	cedar, isCedar := o.rules.Policy.(*policy.Policy)
+	if !isCedar {
+		return choices, true
+	}
+	return choices, cedar.Narrow(s.Agents, policy.Request{
 		Principal: s.Principal, Groups: s.Groups, Claims: s.Claims, Session: s.ID, Turn: s.Turn.N,
 		Call: binding.Call{Type: action.Name, Args: fixed},
 	}, choices)
@@ -103,28 +106,29 @@ func (o *Outlook) Choices(name string) (choices map[string][]any, possible bool)
 
 // narrowByEntries keeps the choices that one of the entries allows, and reports whether any entry allows a call.
 func narrowByEntries(choices map[string][]any, action *binding.Action, fixed binding.Args, entries []binding.Limit) bool {
-	var boxes []map[string][]any
+	var byEntry []map[string][]any
 	for _, l := range entries {
-		if box, possible := allowedBy(l, choices, action, fixed); possible {
-			boxes = append(boxes, box)
+		if allowed, possible := allowedBy(l, choices, action, fixed); possible {
+			byEntry = append(byEntry, allowed)
 		}
 	}
 	for _, arg := range action.Args {
 		var union []any
-		bounded := len(boxes) > 0
-		for _, box := range boxes {
-			union, bounded = append(union, box[arg.Name]...), bounded && box[arg.Name] != nil
+		bounded := len(byEntry) > 0
+		for _, allowed := range byEntry {
+			union = append(union, allowed[arg.Name]...)
+			bounded = bounded && allowed[arg.Name] != nil
 		}
 		if bounded {
 			choices[arg.Name] = policy.Distinct(union)
 		}
 	}
-	return len(boxes) > 0
+	return len(byEntry) > 0
 }
 
 // allowedBy returns those of the choices that one entry allows, for the arguments that it names.
 func allowedBy(l binding.Limit, choices map[string][]any, action *binding.Action, fixed binding.Args) (map[string][]any, bool) {
-	box := map[string][]any{}
+	byArg := map[string][]any{}
 	for name, value := range l.Args {
 		allowed, _ := value.([]any)
 		if _, isFixed := fixed[name]; isFixed {
@@ -140,7 +144,7 @@ func allowedBy(l binding.Limit, choices map[string][]any, action *binding.Action
 		if len(allowed) == 0 || action.Arg(name) == nil {
 			return nil, false
 		}
-		box[name] = allowed
+		byArg[name] = allowed
 	}
-	return box, true
+	return byArg, true
 }

@@ -127,7 +127,8 @@ func (i *Issuer) RecordResult(ctx context.Context, opened *store.Lease, details 
 }
 
 func (c *change) recordEach(event audit.Event, record audit.Record, details []string) {
-	for _, record.Detail = range details {
+	for _, detail := range details {
+		record.Detail = detail
 		c.record(event, record)
 	}
 }
@@ -175,7 +176,8 @@ func (i *Issuer) Draining() <-chan struct{} { return i.draining }
 // liveLease reads a lease again under its family's lock, and refuses one that is no longer alive.
 func (c *change) liveLease(opened *store.Lease) (*store.Lease, error) {
 	l, err := nilIfNotFound(c.lockLease(opened.Session, opened.ID))
-	if err = cmp.Or(err, c.stopIfFenced(l, store.ReachesOfLease)); err != nil {
+	err = cmp.Or(err, c.stopIfFenced(l, store.ReachesOfLease))
+	if err != nil {
 		return nil, err
 	}
 	if l == nil || !l.Alive(c.now) {
