@@ -115,6 +115,8 @@ completed: dead dead
 session: ended
 `
 	t.Run("Go", func(t *testing.T) {
+		// The file's suffix keeps it from counting as a package of this tree.
+		expect.OK(t, os.Rename(filepath.Join(task, "main.go.txt"), filepath.Join(task, "main.go")))
 		clienttest.Run(t, task, nil, "go", "build", "-buildvcs=false", "-o", "task", ".")
 		if got := site.run(t, filepath.Join(task, "task"), site.URL); got != want {
 			t.Errorf("it printed:\n%s", got)

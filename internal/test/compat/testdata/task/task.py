@@ -1,4 +1,4 @@
-"""Does what main.go does, with the Python client of the first release."""
+"""Does what main.go.txt does, with the Python client of the first release."""
 
 import sys
 from pathlib import Path
