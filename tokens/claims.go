@@ -97,15 +97,17 @@ func (c claimSet) holds(name, audience string) bool {
 }
 
 // satisfies reports whether the claim that m names equals m's value, or is a list that contains it. Numbers and
-// booleans are compared as text, exactly as the token writes them. The scopes in scp or scope are a list, though one
-// string may hold them all.
+// booleans are compared as text, exactly as the token writes them. If m has a word instead, it must be one of the
+// words of the claim, or of one of its items.
 func (c claimSet) satisfies(m claimMatch) bool {
 	return slices.ContainsFunc(itemsOf(c.find(m.Claim)), func(item jsontext.Value) bool {
 		switch item.Kind() {
 		case '"':
 			text, err := jsontext.AppendUnquote(nil, item)
-			isScopes := m.Claim == "scp" || m.Claim == "scope"
-			return err == nil && (string(text) == m.Value || isScopes && slices.Contains(strings.Split(string(text), " "), m.Value))
+			if m.Word != "" {
+				return err == nil && slices.Contains(strings.Split(string(text), " "), m.Word)
+			}
+			return err == nil && string(text) == m.Value
 		case '0', 't', 'f':
 			return string(item) == m.Value
 		}

@@ -121,7 +121,10 @@ func validateConditions(key string, conditions []claimMatch) error {
 		if m.Claim == "" {
 			return setting.Errorf(fmt.Sprintf("%s[%d].claim", key, i), "is missing; name a claim")
 		}
-		if m.Value == "" {
+		if m.Value != "" && m.Word != "" {
+			return setting.Errorf(fmt.Sprintf("%s[%d].word", key, i), "cannot stand beside value; keep one")
+		}
+		if m.Value == "" && m.Word == "" {
 			return setting.Errorf(fmt.Sprintf("%s[%d].value", key, i), "is missing; write what the claim must be")
 		}
 	}

@@ -62,6 +62,7 @@ func TestProviderConfigFaultsNameTheirKey(t *testing.T) {
 		{"trust_domain", []object{{"trust_domain": "spiffe://example.org"}}},
 		{"networks", []object{{"networks": []string{}}}},
 		{"networks[1]", []object{{"networks": []string{"10.0.0.0/8", ""}}}},
+		{"match[0].word", []object{{"match": []object{{"claim": "a", "value": "b", "word": "b"}}}}},
 		{"match[0].value", []object{{"match": []object{{"claim": "a"}}}}},
 		{"match[0].claim", []object{{"match": match("")}}},
 		{"match", []object{{"for": "admin"}}},
@@ -92,6 +93,20 @@ func TestProviderConfigFaultsNameTheirKey(t *testing.T) {
 		_, err := loadProviders(string(encode(object{"providers": entries})))
 		if fault, ok := errors.AsType[*setting.Error](err); c.key == "" && err != nil || c.key != "" && (!ok || fault.Key != c.key) {
 			t.Errorf("%v: got %v, want a fault in %q", c.entries, err, c.key)
+		}
+	}
+}
+
+func TestAValueIsTheWholeClaimAndAWordIsPartOfIt(t *testing.T) {
+	claims := claimSet{"scope": []byte(`"openid admin"`)}
+	for m, want := range map[claimMatch]bool{
+		{Claim: "scope", Value: "openid admin"}: true,
+		{Claim: "scope", Value: "admin"}:        false,
+		{Claim: "scope", Word: "admin"}:         true,
+		{Claim: "scope", Word: "adm"}:           false,
+	} {
+		if claims.satisfies(m) != want {
+			t.Errorf("%+v: want %t", m, want)
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 )
 
 const entraWarning = "any application in the tenant can get a token of its own for this audience, and be a principal; " +
-	"require a person's with match: [{claim: scp, value: access_as_user}]"
+	"require a person's with match: [{claim: scp, word: access_as_user}]"
 
 var entraIssuer = regexp.MustCompile(`^https://(login\.microsoftonline\.(com|us)|sts\.windows\.net)/`)
 

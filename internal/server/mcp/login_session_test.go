@@ -23,7 +23,7 @@ const (
 
 func TestAnAccessTokenServesOnePurpose(t *testing.T) {
 	t.Parallel()
-	c := startCompany(t, "match: [{claim: scope, value: mcp}]", "", "")
+	c := startCompany(t, "match: [{claim: scope, word: mcp}]", "", "")
 	own := c.URL + "/mcp"
 	token := func(audiences ...string) apitest.Holder {
 		return c.token("alice", object{"aud": audiences, "scope": "openid mcp"})
