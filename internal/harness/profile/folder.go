@@ -41,7 +41,7 @@ func (f *Settings) dropOthers(root *os.Root) error {
 	entries, err := fs.ReadDir(root.FS(), ".")
 	for _, entry := range entries {
 		name := entry.Name()
-		if _, has := f.files[name]; has || f.folders[name] != "" || f.logins[name] != "" {
+		if _, has := f.files[name]; has || f.folders[name] != "" || f.logins[name] != nil {
 			continue
 		}
 		_, neverCopied := root.Lstat(filepath.Join(stamps, name))

@@ -2,7 +2,6 @@ package profile
 
 import (
 	"encoding/json"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -13,7 +12,8 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/lazy"
 )
 
-const maxProjectFileBytes = 1 << 20
+// maxSettingsBytes bounds what is read of a file that an agent may have written.
+const maxSettingsBytes = 1 << 20
 
 // serverName is what can stand unquoted in any agent's arguments.
 var serverName = lazy.Regexp(`^[\w-]{1,64}$`)
@@ -62,17 +62,14 @@ func member(value any, keys ...string) any {
 	return value
 }
 
-// readProjectFile returns nothing for what is not a plain file, such as a pipe that an agent has left there.
+// readProjectFile returns nothing for a file that is missing, or is not a regular one.
 func readProjectFile(path string) []byte {
 	file, err := os.OpenFile(filepath.Clean(path), os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	text, _ := io.ReadAll(io.LimitReader(file, maxProjectFileBytes)) // The agent reports a file that it cannot read.
+	text, _ := readRegular(file, maxSettingsBytes) // The agent reports a file that it cannot read.
 	return text
 }
 

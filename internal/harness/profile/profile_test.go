@@ -184,3 +184,29 @@ func TestARenewedLoginReachesTheOtherFolder(t *testing.T) {
 	f.prepare()
 	f.want(f.agent, name, "")
 }
+
+// The user's login may be a link into their dotfiles, where an agent that works on those can replace it.
+func TestALoginIsNotSharedThroughANewLink(t *testing.T) {
+	const name, private = ".credentials.json", `"private"`
+	for _, replaced := range []string{name, "."} {
+		f, dotfiles, elsewhere := newFolders(t), filepath.Join(t.TempDir(), "claude"), t.TempDir()
+		f.write(elsewhere, name, private)
+		expect.OK(t, os.Mkdir(filepath.Join(f.home, ".claude"), 0o700))
+		expect.OK(t, os.Symlink(f.write(dotfiles, name, "1"), filepath.Join(f.home, ".claude", name)))
+		settings := f.read()
+		expect.OK(t, settings.ShareLogin(f.root()))
+		f.write(f.agent, name, "2")
+		expect.OK(t, settings.ShareLogin(f.root()))
+		f.want(dotfiles, name, "2")
+
+		expect.OK(t, os.Rename(filepath.Join(dotfiles, replaced), dotfiles+".old"))
+		expect.OK(t, os.Symlink(filepath.Join(elsewhere, replaced), filepath.Join(dotfiles, replaced)))
+		if settings.ShareLogin(f.root()) == nil {
+			t.Errorf("a link in place of %q is not reported", replaced)
+		}
+		f.want(f.agent, name, "2")
+		f.write(f.agent, name, "3")
+		_ = settings.ShareLogin(f.root())
+		f.want(elsewhere, name, private)
+	}
+}

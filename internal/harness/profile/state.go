@@ -63,15 +63,19 @@ type Settings struct {
 	Doubted []string
 
 	state *State
-	// files holds texts, and folders and logins real paths, by the entry's name.
-	files           map[string][]byte
-	folders, logins map[string]string
+	// These are by the entry's name. files holds texts, and folders real paths.
+	files   map[string][]byte
+	folders map[string]string
+	logins  map[string]*loginFile
 }
 
 // Read reads the user's settings. It changes nothing.
 func (s *State) Read(home string, guard Guard) (*Settings, error) {
 	users := s.UsersFolder(home)
-	found := &Settings{Sources: []string{users}, state: s, files: map[string][]byte{}, folders: map[string]string{}, logins: map[string]string{}}
+	found := &Settings{
+		Sources: []string{users}, state: s,
+		files: map[string][]byte{}, folders: map[string]string{}, logins: map[string]*loginFile{},
+	}
 	var paths []string
 	for _, pattern := range slices.Concat(s.Settings, s.Login) {
 		names, _ := fs.Glob(os.DirFS(users), pattern) // The pattern has been checked.
@@ -108,7 +112,11 @@ func (f *Settings) add(path, home string, guard Guard) error {
 		f.folders[name], f.Read = resolved, append(f.Read, resolved)
 	case !info.Mode().IsRegular():
 	case slices.Contains(f.state.Login, name):
-		f.logins[name] = resolved
+		folder, err := os.Stat(filepath.Dir(resolved))
+		if err != nil {
+			return err
+		}
+		f.logins[name] = &loginFile{resolved, folder}
 	default:
 		text, err := os.ReadFile(filepath.Clean(resolved))
 		if err != nil {
