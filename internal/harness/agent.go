@@ -15,6 +15,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
 	"github.com/jitissuer/jit-issuer/internal/harness/workspace"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 // profileDir is the subfolder of a run's temporary folder that has the profile's files.
@@ -127,5 +128,5 @@ func (l *launch) finishEnv() error {
 	restore := filepath.Join(l.dir, "bashenv")
 	l.env["BASH_ENV"] = cmp.Or(l.env["BASH_ENV"], restore)
 	l.cmd.Env = l.env.list()
-	return os.WriteFile(restore, []byte("if shopt -q login_shell; then PATH="+ShellQuote(l.env["PATH"])+"; fi\n"), 0o600)
+	return os.WriteFile(restore, []byte("if shopt -q login_shell; then PATH="+shell.Quote(l.env["PATH"])+"; fi\n"), 0o600)
 }

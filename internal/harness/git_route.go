@@ -15,6 +15,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/workspace"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 // A run sends git through a gateway by standing in for git's HTTP transport, in a copy of git's folder of programs.
@@ -55,7 +56,7 @@ func (l *launch) routeGit(helper string) error {
 			err = cmp.Or(err, os.Symlink(from, to))
 			continue
 		}
-		script := "#!/bin/sh\nexec " + helper + "git-remote " + ShellQuote(from) + " " + ShellQuote(forge) + " \"$@\"\n"
+		script := "#!/bin/sh\nexec " + helper + "git-remote " + shell.Quote(from) + " " + shell.Quote(forge) + " \"$@\"\n"
 		err = cmp.Or(err, os.WriteFile(to, []byte(script), 0o700)) //nolint:gosec // It is a script.
 	}
 	l.env["GIT_EXEC_PATH"] = dir

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/internal/harness"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 )
@@ -139,7 +140,7 @@ func BenchmarkMappedCall(b *testing.B) {
 	}
 	expect.OK(b, json.Unmarshal([]byte(claude.Files["hooks/hooks.json"]), &settings))
 	hook := func(name string) time.Duration {
-		return timed(`echo '{"hook_event_name": "` + name + `", "tool_input": {"command": "true"}}' | sh -c ` + harness.ShellQuote(settings.Hooks[name][0].Hooks[0].Command))
+		return timed(`echo '{"hook_event_name": "` + name + `", "tool_input": {"command": "true"}}' | sh -c ` + shell.Quote(settings.Hooks[name][0].Hooks[0].Command))
 	}
 	var added, hooks []time.Duration
 	for b.Loop() {

@@ -15,6 +15,7 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 // The subfolders of a run's temporary folder. A shim is a script in shimDir that has a tool's name, and starts the real
@@ -54,7 +55,7 @@ func (l *launch) setUpTools() error {
 	}
 	write := func(path, text string) { err = cmp.Or(err, os.WriteFile(path, []byte(text), 0o700)) } //nolint:gosec // Some are scripts.
 	err = cmp.Or(err, os.Symlink(self, in(shimDir, "issuer")))
-	helper := ShellQuote(self) + " helper "
+	helper := shell.Quote(self) + " helper "
 	maps.Copy(l.env, environment{
 		BrokerVar: in(brokerDir), "TMPDIR": in(tempDir), "PATH": in(shimDir) + string(filepath.ListSeparator) + l.env["PATH"],
 		"AWS_CONFIG_FILE": in("awsconfig"), "AWS_SHARED_CREDENTIALS_FILE": os.DevNull, "GH_CONFIG_DIR": in(tempDir, "gh"),
@@ -66,7 +67,7 @@ func (l *launch) setUpTools() error {
 	for tool := range l.broker.Tools {
 		if tool == "aws" {
 			write(in(broker.AWSScriptName), broker.AWSCacheScript+"exec "+helper+"aws\n")
-			write(in("awsconfig"), "[default]\ncredential_process = /bin/sh "+ShellQuote(in(broker.AWSScriptName))+" "+ShellQuote(in(brokerDir))+"\n")
+			write(in("awsconfig"), "[default]\ncredential_process = /bin/sh "+shell.Quote(in(broker.AWSScriptName))+" "+shell.Quote(in(brokerDir))+"\n")
 		}
 		if tool == "git" {
 			// The empty helper drops the system's, which might save the token.
@@ -78,9 +79,6 @@ func (l *launch) setUpTools() error {
 	maps.Copy(l.env, toolOrigins(l.opts.issuer, l.broker.Tools))
 	return cmp.Or(err, l.routeGit(helper))
 }
-
-// ShellQuote quotes text so that sh reads it as one word.
-func ShellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
 // fetch asks the run's broker for the lease of a use of a tool, and returns its delivery.
 func fetch(ctx context.Context, use broker.Use) (delivery, error) {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/jitissuer/jit-issuer/internal/harness"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 	"github.com/jitissuer/jit-issuer/internal/test/docstest"
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
@@ -55,7 +55,7 @@ func (u *user) files(pairs ...string) {
 // agent runs a script as an agent, after the shell words in before. It must succeed and show no secret.
 func (u *user) agent(before, script string, want ...string) string {
 	u.t.Helper()
-	out := u.sh(0, before+" sh -ec "+harness.ShellQuote(script), want...)
+	out := u.sh(0, before+" sh -ec "+shell.Quote(script), want...)
 	if strings.Contains(out, planted) {
 		u.t.Errorf("%s\nshowed a secret:\n%s", script, out)
 	}
@@ -67,7 +67,7 @@ func (u *user) denied(before string, commands ...string) {
 	u.t.Helper()
 	var script string
 	for _, command := range commands {
-		script += "(" + command + ") 2>&1 | grep -qi 'permission denied' || echo ALLOWED: " + harness.ShellQuote(command) + "\n"
+		script += "(" + command + ") 2>&1 | grep -qi 'permission denied' || echo ALLOWED: " + shell.Quote(command) + "\n"
 	}
 	if out := u.agent(before, script); strings.Contains(out, "ALLOWED") {
 		u.t.Error(out)

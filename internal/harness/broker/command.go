@@ -99,7 +99,7 @@ func helperUser(tool string, lineage []process.Process) process.Process {
 // startsOnlyAHelper tells the shell that git or an SDK puts between itself and a helper from the agent's own.
 func startsOnlyAHelper(p process.Process) bool {
 	return slices.ContainsFunc(p.Args, func(arg string) bool {
-		return strings.Contains(arg, "' helper git ") || strings.Contains(arg, AWSScriptName)
+		return strings.Contains(arg, " helper git ") || strings.Contains(arg, AWSScriptName)
 	})
 }
 

@@ -9,12 +9,12 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/printable"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 const maxSentences = 3
@@ -73,7 +73,7 @@ func sentence(path, missing string, reading bool, limits Limits) string {
 	in := func(folders []string) bool {
 		return slices.ContainsFunc(folders, func(folder string) bool { return confine.Within(path, folder) })
 	}
-	word, target := shellWord(path), filepath.Join(path, missing)
+	word, target := shell.Quote(path), filepath.Join(path, missing)
 	secret := slices.IndexFunc(limits.Hidden, func(hidden string) bool { return confine.Within(hidden, path) })
 	switch {
 	case in(limits.Hidden):
@@ -93,7 +93,7 @@ func sentence(path, missing string, reading bool, limits Limits) string {
 	case path == "/tmp" || path == "/var/tmp":
 		return fmt.Sprintf("%srefuses to write in %s; use $TMPDIR, or %s, which also opens their other runs.", start, path, advice("--write "+word))
 	case missing != "" && secret >= 0:
-		return fmt.Sprintf("%srefuses to make %s; once it exists, %s.", start, target, advice("--write "+shellWord(target)))
+		return fmt.Sprintf("%srefuses to make %s; once it exists, %s.", start, target, advice("--write "+shell.Quote(target)))
 	}
 	return fmt.Sprintf("%srefuses to write %s; %s.", start, target, advice("--write "+word))
 }
@@ -142,13 +142,4 @@ func refusesWrite(path string) bool {
 		_ = os.Remove(probe)
 	}
 	return errors.Is(err, unix.EACCES)
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:./-]+$`)
-
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

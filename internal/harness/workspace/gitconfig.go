@@ -12,6 +12,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/lazy"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 var (
@@ -84,7 +85,7 @@ func (s *setup) setUpGit() error {
 		if err := os.WriteFile(script, []byte(sshScript), 0o700); err != nil { //nolint:gosec // It is a script.
 			return err
 		}
-		text.WriteString(gitLines("core.sshcommand", "'"+strings.ReplaceAll(script, "'", `'\''`)+"'"))
+		text.WriteString(gitLines("core.sshcommand", shell.Quote(script)))
 	}
 	if !s.hasSSH() || s.GitHasGateway {
 		for _, prefix := range SSHPrefixes(s.GitOrigin, remotes...) {
