@@ -14,8 +14,9 @@ import (
 )
 
 // briefing is what the model is told before the list of its actions.
-const briefing = "You run under `issuer run`. You hold no standing credentials: the commands and tools below get short-lived ones by themselves, " +
-	"so do not look for passwords or log in. If a call or a path is refused, tell the person, and do not work around it. " +
+const briefing = "You run under `issuer run`. You hold no standing credentials: " +
+	"the commands and tools below get short-lived ones by themselves, so do not look for passwords or log in. " +
+	"If a call or a path is refused, tell the person, and do not work around it. " +
 	"`issuer actions` prints this list again.\n\n"
 
 // Actions returns what the agent of the enclosing run may still ask for, as values and as text.

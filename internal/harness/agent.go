@@ -21,7 +21,7 @@ import (
 // profileDir is the subfolder of a run's temporary folder that has the profile's files.
 const profileDir = "profile"
 
-// addProfileFlags adds the keys of the profile that stand for flags to those.
+// addProfileFlags adds the profile's paths, hosts and variables to those that the user's flags name.
 func (l *launch) addProfileFlags() error {
 	p, flags := l.profile.Profile, &l.opts.Confine
 	expand := func(paths []string) (expanded []string) {
@@ -32,7 +32,8 @@ func (l *launch) addProfileFlags() error {
 	}
 	flags.Read, flags.Write = slices.Concat(flags.Read, expand(p.Read)), slices.Concat(flags.Write, expand(p.Write))
 	flags.Hide, flags.Expose = slices.Concat(flags.Hide, expand(p.Hide)), slices.Concat(flags.Expose, expand(p.Expose))
-	flags.AllowHosts, flags.NeededHosts = slices.Concat(flags.AllowHosts, p.AllowHosts), slices.Concat(flags.NeededHosts, p.ModelHosts)
+	flags.AllowHosts = slices.Concat(flags.AllowHosts, p.AllowHosts)
+	flags.NeededHosts = slices.Concat(flags.NeededHosts, p.ModelHosts)
 	l.passOn(slices.DeleteFunc(slices.Collect(maps.Keys(inheritedEnv())), func(name string) bool { return !p.Passes(name) }))
 	return nil
 }
@@ -68,14 +69,16 @@ func (l *launch) findAgent() (err error) {
 	if _, mapped := l.broker.Tools[args[0]]; mapped && args[0] != "git" || args[0] == "issuer" {
 		args[0] = filepath.Join(l.dir, shimDir, args[0])
 	}
-	if l.cmd, err = findCommand(args); err == nil {
-		l.policy.Read = append(l.policy.Read, l.cmd.Path)
+	if l.cmd, err = findCommand(args); err != nil {
+		return err
 	}
-	return err
+	l.policy.Read = append(l.policy.Read, l.cmd.Path)
+	return nil
 }
 
 func (l *launch) unconfined() bool { return l.opts.Confine.Off || !confine.HasLandlock() }
 
+// fillIn replaces the placeholders in one of the profile's arguments or variables.
 func (l *launch) fillIn(text string) string {
 	return strings.NewReplacer("{files}", filepath.Join(l.dir, profileDir), "{tmp}", filepath.Join(l.dir, tempDir)).Replace(text)
 }
@@ -119,7 +122,7 @@ func (l *launch) setUpAgent() error {
 	return l.setUpAgentFolder(settings)
 }
 
-// finishEnv comes after every step that sets a default.
+// finishEnv gives the command its variables. It comes last, so that the profile's replace the other steps' defaults.
 func (l *launch) finishEnv() error {
 	for name, value := range l.profile.Set {
 		l.env[name] = l.fillIn(value)

@@ -34,7 +34,8 @@ func (l *launch) setUpAgentFolder(settings *profile.Settings) error {
 		return err
 	}
 	if len(settings.Doubted) > 0 {
-		notice("%s lies where an agent could write, so what it names or links to is not granted; use --read and --env for that", settings.Doubted[0])
+		notice("%s lies where an agent could write, so what it names or links to is not granted; "+
+			"use --read and --env for that", settings.Doubted[0])
 	}
 	l.env[l.profile.State.Variable] = folder
 	l.policy.Write = append(l.policy.Write, folder)

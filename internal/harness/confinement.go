@@ -41,7 +41,8 @@ func (o ConfineOptions) check() error {
 		}
 	}
 	if slices.ContainsFunc(o.Env, func(name string) bool { return strings.Contains(name, "=") }) {
-		return errors.New("--env takes a variable's name alone, since a command line is public; set the variable before running issuer")
+		return errors.New("--env takes a variable's name alone, since a command line is public; " +
+			"set the variable before running issuer")
 	}
 	for _, name := range o.AcceptGaps {
 		if !slices.Contains(confine.GapNames, name) {
@@ -60,7 +61,8 @@ func (o ConfineOptions) prepare(policy confine.Policy) (confinement, error) {
 	if o.Off && len(o.AllowHosts) > 0 {
 		text := "with --unconfined, a program that ignores the proxy variables can reach any host"
 		return confinement{}, o.refuseGaps(confine.Gap{Name: confine.HostsGap, Text: text})
-	} else if o.Off {
+	}
+	if o.Off {
 		return confinement{}, nil
 	}
 	policy.Read, policy.Expose = slices.Concat(policy.Read, o.Read, o.Expose), o.Expose
@@ -81,7 +83,8 @@ func (o ConfineOptions) prepare(policy confine.Policy) (confinement, error) {
 	policy.Hide = o.hidden(policy.Hide)
 	plan, err := confine.Prepare(policy)
 	if err != nil {
-		return confinement{}, &ExitError{StatusUnconfined, fmt.Errorf("%w; work elsewhere, or leave that reachable with --expose", err)}
+		return confinement{}, &ExitError{StatusUnconfined,
+			fmt.Errorf("%w; work elsewhere, or leave that reachable with --expose", err)}
 	}
 	return confinement{plan}, o.refuseGaps(plan.Gaps...)
 }
@@ -168,6 +171,7 @@ func (c confinement) noticeRestrictedFolders() {
 		return
 	}
 	for _, f := range c.plan.Restricted {
-		notice("to guard %s, nothing can be added to or removed from %s itself; work in a folder that holds no secret", f.Contains, f.Folder)
+		notice("to guard %s, nothing can be added to or removed from %s itself; work in a folder that holds no secret",
+			f.Contains, f.Folder)
 	}
 }

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/url"
 	"os"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
@@ -47,8 +47,9 @@ func deliveryOf(lease *client.Lease) (delivery, error) {
 	d := delivery{Delivery: *cmp.Or(asked, &backends.Delivery{}), backendType: lease.BackendType, expiresAt: lease.ExpiresAt}
 	for _, name := range d.names() {
 		if !isSafeToDeliver(name) {
-			return delivery{}, fmt.Errorf("the %.80q backend wants to set %.80q, which is no variable's name or could change what a program runs "+
-				"or trusts; the backend must deliver its credential under another name", lease.BackendType, name)
+			return delivery{}, fmt.Errorf("the %.80q backend wants to set %.80q, which is no variable's name or could "+
+				"change what a program runs or trusts; the backend must deliver its credential under another name",
+				lease.BackendType, name)
 		}
 	}
 	if len(d.names())+len(d.Addresses) == 0 {
@@ -56,10 +57,13 @@ func deliveryOf(lease *client.Lease) (delivery, error) {
 		d.Settings, d.Secrets, d.Addresses = generic.Settings, generic.Secrets, generic.Addresses
 	}
 	if d.GitOrigin != "" && (len(d.Secrets) != 1 || !gitOriginPattern.MatchString(d.GitOrigin)) {
-		return delivery{}, fmt.Errorf("the %.80q backend must give git exactly one secret, and an origin such as https://github.com", lease.BackendType)
+		return delivery{}, fmt.Errorf("the %.80q backend must give git exactly one secret, and an origin such as https://github.com",
+			lease.BackendType)
 	}
-	if d.GitRoute != nil && (d.GitOrigin == "" || originOf(d.GitRoute.Gateway) != originOf(d.GitOrigin) || !strings.HasPrefix(d.GitRoute.Forge, "http")) {
-		return delivery{}, fmt.Errorf("the %.80q backend must route git from an http or https forge to its own origin", lease.BackendType)
+	if route := d.GitRoute; route != nil &&
+		(d.GitOrigin == "" || originOf(route.Gateway) != originOf(d.GitOrigin) || !strings.HasPrefix(route.Forge, "http")) {
+		return delivery{}, fmt.Errorf("the %.80q backend must route git from an http or https forge to its own origin",
+			lease.BackendType)
 	}
 	return d, nil
 }
@@ -96,7 +100,8 @@ func genericDelivery(lease *client.Lease) backends.Delivery {
 
 // names lists every variable that the delivery names, also those that it leaves empty.
 func (d delivery) names() []string {
-	return slices.Concat(slices.Sorted(maps.Keys(d.Settings)), slices.Sorted(maps.Keys(d.Secrets)), slices.Sorted(maps.Keys(d.Files)))
+	return slices.Concat(
+		slices.Sorted(maps.Keys(d.Settings)), slices.Sorted(maps.Keys(d.Secrets)), slices.Sorted(maps.Keys(d.Files)))
 }
 
 // settings returns the variables that hold no secret.
@@ -174,71 +179,22 @@ func (d delivery) ports() (ports []uint16) {
 	return ports
 }
 
-// handOver gives cmd the environment, with each lease in it or on its descriptor. Files go into dir.
-func handOver(cmd *exec.Cmd, env environment, dir string, requests []LeaseRequest, deliveries []delivery) error {
-	// owners maps each variable to the action whose lease set it. A lease gets all of its variables or none, so that a
-	// tool never sees one lease's secret with another's host. claim gives lease i its variables, unless one is taken:
-	// it then returns the action that has it.
-	owners := map[string]string{}
-	claim := func(i int) (takenBy string) {
-		names := deliveries[i].names()
-		for _, name := range names {
-			if owners[name] != "" {
-				return owners[name]
-			}
-		}
-		for _, name := range names {
-			owners[name] = requests[i].Action
-		}
-		maps.Copy(env, deliveries[i].settings())
-		return ""
+// hosts returns the HOST:PORT of each address of the backend whose host is known.
+func (d delivery) hosts() (hosts []string) {
+	if d.GitOrigin != "" {
+		d.Addresses = append(slices.Clone(d.Addresses), d.GitOrigin)
 	}
-	for i, request := range requests {
-		if request.FD != 0 {
-			continue
-		}
-		takenBy := claim(i)
-		if takenBy != "" {
-			return fmt.Errorf("%s and %s need the same variables; hand one over with --fd", takenBy, request.Action)
-		}
-		if err := deliveries[i].setSecrets(env, dir); err != nil {
-			return err
+	defaultHost := cmp.Or(d.Settings["ISSUER_CONNECTION_HOST"], hostInURL(d.Settings["ISSUER_SERVICE_URL"]))
+	// On AWS itself, each service and bucket has a host of its own.
+	if region := d.Settings["AWS_REGION"]; strings.HasPrefix(region, "cn-") {
+		defaultHost = "*." + region + ".amazonaws.com.cn"
+	} else if region != "" {
+		defaultHost = "*." + region + ".amazonaws.com"
+	}
+	for i, port := range d.ports() {
+		if host := cmp.Or(hostInURL(d.Addresses[i]), hostInURL("//"+d.Addresses[i]), defaultHost); host != "" {
+			hosts = append(hosts, net.JoinHostPort(host, strconv.Itoa(int(port))))
 		}
 	}
-	for i, request := range requests {
-		if request.FD == 0 {
-			continue
-		}
-		// If another lease has the usual names, the numbered ones below still serve.
-		if takenBy := claim(i); takenBy == "" {
-			if err := deliveries[i].setMySQLOptions(env, dir); err != nil {
-				return err
-			}
-		}
-		for name, value := range deliveries[i].settings() {
-			env[fmt.Sprintf("ISSUER_FD%d_%s", request.FD, strings.TrimPrefix(name, "ISSUER_"))] = value
-		}
-		if err := pipeTo(cmd, request.FD, deliveries[i].secretText()); err != nil {
-			return err
-		}
-	}
-	cmd.Env = env.list()
-	return nil
-}
-
-// pipeTo puts text in a pipe that the child has as descriptor fd.
-func pipeTo(cmd *exec.Cmd, fd int, text string) error {
-	r, w, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	for len(cmd.ExtraFiles) <= fd-3 {
-		cmd.ExtraFiles = append(cmd.ExtraFiles, nil)
-	}
-	cmd.ExtraFiles[fd-3] = r
-	go func() {
-		_, _ = w.WriteString(text) // The child need not read it.
-		_ = w.Close()
-	}()
-	return nil
+	return hosts
 }

@@ -10,17 +10,14 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
-	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/harness/bridge"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
@@ -32,14 +29,13 @@ const (
 	// handOverWait is how long a refused connection is retried, while one process stops serving and another starts.
 	handOverWait = 10 * time.Second
 	redialEvery  = 50 * time.Millisecond
-	receiptEvery = 250 * time.Millisecond
 )
 
 // issuerConn is a run's connection to its issuer. With a SQLite store and no --url, the issuer may be embedded in this
 // process: whichever run has the store's lock serves all the others, and when it ends, another takes over.
 type issuerConn struct {
 	client *client.Client
-	// mcp has the client's key.
+	// mcp is the same issuer's MCP server, and signs with the client's key.
 	mcp bridge.Endpoint
 	// cfg is nil unless this run may embed the issuer.
 	cfg       *config.Config
@@ -54,7 +50,10 @@ type issuerConn struct {
 // free, and otherwise keeps trying in the background until close.
 func connect(ctx context.Context, opts RunOptions, onApproval func(client.Call, string)) (_ *issuerConn, err error) {
 	c := &issuerConn{reload: opts.Reload, transport: http.DefaultTransport.(*http.Transport).Clone()}
-	cfg := client.Config{URL: opts.URL, AllowPlainHTTP: opts.AllowPlainHTTP, OnApproval: onApproval, HTTPClient: &http.Client{Transport: c.transport}}
+	cfg := client.Config{
+		URL: opts.URL, AllowPlainHTTP: opts.AllowPlainHTTP, OnApproval: onApproval,
+		HTTPClient: &http.Client{Transport: c.transport},
+	}
 	if opts.URL == "" {
 		cfg.URL, cfg.AllowPlainHTTP = opts.Config.URL, opts.AllowPlainHTTP || opts.Config.AllowPlainHTTP
 	}
@@ -70,7 +69,7 @@ func connect(ctx context.Context, opts RunOptions, onApproval func(client.Call, 
 		return nil, err
 	}
 	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
-	if !c.mayServe() {
+	if !c.mayEmbed() {
 		return c, nil
 	}
 	if err := c.serveIfStoreIsFree(ctx, c.cfg); err != nil {
@@ -81,14 +80,14 @@ func connect(ctx context.Context, opts RunOptions, onApproval func(client.Call, 
 	return c, nil
 }
 
-func (c *issuerConn) mayServe() bool { return c.cfg != nil }
+func (c *issuerConn) mayEmbed() bool { return c.cfg != nil }
 
 // withoutStore runs f while this run neither serves nor takes over, so that another can serve if f stops the process.
 func (c *issuerConn) withoutStore(f func()) {
 	c.close()
 	c.serving.Store(false)
 	f()
-	if c.mayServe() {
+	if c.mayEmbed() {
 		var ctx context.Context
 		ctx, c.stop = context.WithCancel(context.Background())
 		c.standBy(ctx)
@@ -133,10 +132,11 @@ func (c *issuerConn) serveIfStoreIsFree(ctx context.Context, cfg *config.Config)
 	}
 	listener, err := net.Listen("tcp", cfg.Listen)
 	if err != nil {
-		return errors.Join(fmt.Errorf("%w; stop what uses that address, or change listen and url in %s", err, c.cfg.Path), s.Close())
+		err = fmt.Errorf("%w; stop what uses that address, or change listen and url in %s", err, c.cfg.Path)
+		return errors.Join(err, s.Close())
 	}
 	c.serving.Store(true)
-	_ = os.WriteFile(c.pidFile(), []byte(strconv.Itoa(os.Getpid())), 0o600) // It only makes an error come sooner.
+	_ = os.WriteFile(c.pidFile(), []byte(strconv.Itoa(os.Getpid())), 0o600) // Without it, others only time out.
 	c.work.Go(func() {
 		err := s.Serve(ctx, listener)
 		_ = os.Remove(c.pidFile())
@@ -181,80 +181,5 @@ func (c *issuerConn) checkServerRuns() error {
 	return nil
 }
 
-// complete ends the session, and prints a notice for each credential that may still work. If the issuer is embedded
-// here, it first waits up to wait for the revocations, since nothing revokes them once this process has exited.
-func (c *issuerConn) complete(ctx context.Context, session *client.Session, caught caughtSignals, wait time.Duration) error {
-	receipt, err := session.Complete(ctx)
-	if err != nil {
-		notice("the session was not completed, so its leases end at their TTL: %v", err)
-		return &ExitError{Status: StatusUnrevoked}
-	}
-	// unlisted is true if the issuer has work left that the list does not show.
-	unlisted := func() bool { return !receipt.Settled && !slices.ContainsFunc(receipt.Leases, unended) }
-	revokingHere := func() bool {
-		return c.serving.Load() && (unlisted() || slices.ContainsFunc(receipt.Leases, c.needsIssuer))
-	}
-	if revokingHere() && wait > 0 {
-		notice("waiting up to %v for revocations", wait)
-		_ = caught.interruptible(ctx, func(ctx context.Context) error { // A signal only cuts the wait short.
-			for deadline := time.Now().Add(wait); revokingHere() && time.Now().Before(deadline) && sleep.For(ctx, receiptEvery) == nil; {
-				if status, err := session.Status(ctx); err == nil {
-					receipt.Leases, receipt.LeasesOmitted = status.Leases, status.LeasesOmitted
-				}
-				if !unlisted() {
-					continue
-				}
-				if newer, err := session.Complete(ctx); err == nil {
-					receipt = newer
-				}
-			}
-			return nil
-		})
-	}
-	for _, line := range mayStillWork(receipt) {
-		notice("%s", line)
-	}
-	if revokingHere() {
-		notice("revocation goes on at the next `issuer run`, or now with: issuer serve --config %s", c.cfg.Path)
-		return &ExitError{Status: StatusUnrevoked}
-	}
-	return nil
-}
-
-// needsIssuer reports whether a running issuer could still shorten a credential's life.
-func (c *issuerConn) needsIssuer(lease api.Lease) bool {
-	return unended(lease) && !traitsOf(c.cfg, lease.Backend).OnlyExpires
-}
-
-// traitsOf returns the traits of the backend with that name, or none.
-func traitsOf(cfg *config.Config, name string) backends.Traits {
-	for _, backend := range cfg.Backends {
-		if describer, ok := backend.Driver.(backends.Describer); ok && backend.Name == name {
-			return describer.Traits()
-		}
-	}
-	return backends.Traits{}
-}
-
+// mayEmbed reports whether the run uses a config's SQLite store, and so may have to serve the issuer itself.
 func (o *RunOptions) mayEmbed() bool { return o.URL == "" && o.Config.Store == "" }
-
-// checkPATH refuses to start if the agent could write to a folder on PATH while a backend of the embedded issuer runs
-// programs. The issuer is not confined, so a program that the agent put there would run with the user's full access.
-func (o *RunOptions) checkPATH(confined confinement) error {
-	if confined.plan == nil || !o.mayEmbed() {
-		return nil
-	}
-	for _, backend := range o.Config.Backends {
-		if !traitsOf(o.Config, backend.Name).RunsPrograms {
-			continue
-		}
-		for _, folder := range filepath.SplitList(os.Getenv("PATH")) {
-			if confined.plan.Writable(folder) {
-				return &ExitError{StatusUnconfined,
-					fmt.Errorf("the agent could write to %q, which is on the PATH where backend %s looks for programs; "+
-						"take it off PATH, or use a running issuer with --url", folder, backend.Name)}
-			}
-		}
-	}
-	return nil
-}

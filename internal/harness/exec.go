@@ -1,9 +1,3 @@
-// Package harness runs other programs with just-in-time credentials: one tool call ([Exec]) or a whole agent ([Run]).
-// It also holds the credential helpers, shims and hooks that the agent's tools call, and its MCP server ([ServeMCP]).
-//
-// A program gets only the variables that are known to hold no secret, those that the user names, and its credentials.
-// Unless the user turns confinement off or accepts a gap in it, the program cannot read the issuer's files or the
-// user's own credentials in their usual places. Its leases are released however it ends, or else the user is told.
 package harness
 
 import (
@@ -13,28 +7,14 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/login"
 	"github.com/jitissuer/jit-issuer/internal/harness/signing"
 	"github.com/jitissuer/jit-issuer/internal/server"
-	"github.com/jitissuer/jit-issuer/internal/setting"
-	"github.com/jitissuer/jit-issuer/tokens"
-)
-
-// The variables that tell exec where and how to ask for leases.
-const (
-	// BrokerVar names the folder of the run that this process is inside.
-	BrokerVar = "ISSUER_BROKER"
-	// URLVar is the issuer's URL.
-	URLVar      = "ISSUER_URL"
-	turnFileVar = "ISSUER_TURN_TOKEN_FILE"
-	keyFileVar  = "ISSUER_KEY_FILE"
 )
 
 // hiddenVar is set by a run that does not confine its agent. It lists, in JSON, the paths that an exec inside must hide.
@@ -60,9 +40,6 @@ type ExecOptions struct {
 	// Login, if set, opens a session for this one command.
 	Login *login.Login
 }
-
-// acquireFunc gets a lease for a call, and returns it with a function that releases it.
-type acquireFunc func(context.Context, broker.Call) (*client.Lease, broker.Release, error)
 
 // Exec runs a command with a lease for each request, and releases the leases however the command ends. If any request
 // is refused, the command does not start.
@@ -103,7 +80,10 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 	defer network.close()
 	// Prepare confinement before asking for a lease, so that a failure here spends no budget.
 	confined, err := opts.Confine.prepare(policy)
-	if err = cmp.Or(err, confined.checkServersCode(opts.Config)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := confined.checkServerCode(opts.Config); err != nil {
 		return err
 	}
 
@@ -163,100 +143,4 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 		}
 	}
 	return err
-}
-
-func checkDescriptors(requests []LeaseRequest) error {
-	for i, request := range requests {
-		if request.FD != 0 && slices.ContainsFunc(requests[:i], func(earlier LeaseRequest) bool { return earlier.FD == request.FD }) {
-			return fmt.Errorf("two actions have --fd %d; give each a descriptor of its own", request.FD)
-		}
-	}
-	return nil
-}
-
-// newClient is client.New, except that its refusal of plain HTTP names the flag to use, not the Go field.
-func newClient(cfg client.Config) (*client.Client, error) {
-	if !cfg.AllowPlainHTTP && setting.IsPlainOffLoopback(cfg.URL) {
-		return nil, fmt.Errorf("%s is plain HTTP off loopback; use https, or add --allow-plain-http", cfg.URL)
-	}
-	return client.New(cfg)
-}
-
-// acquireFunc returns the way to get leases, and what to call once they have been released.
-func (o ExecOptions) acquireFunc(ctx context.Context) (_ acquireFunc, complete func(), _ error) {
-	if o.Login != nil {
-		return acquireFuncFromLogin(ctx, o.Login, o.Command)
-	}
-	acquire, err := acquireFuncFromEnv(o.AllowPlainHTTP)
-	return acquire, func() {}, err
-}
-
-// acquireFuncFromEnv returns the way to get leases that the environment offers: directly from the issuer if it names a
-// turn token, and otherwise from the broker of the enclosing run.
-func acquireFuncFromEnv(allowPlainHTTP bool) (acquireFunc, error) {
-	if os.Getenv(turnFileVar) == "" && os.Getenv(BrokerVar) != "" {
-		return brokerClient().Acquire, nil
-	}
-	turn, _, err := turnFromEnv(allowPlainHTTP)
-	if err != nil {
-		return nil, err
-	}
-	return acquireIn(turn), nil
-}
-
-func acquireIn(turn *client.Turn) acquireFunc {
-	return func(ctx context.Context, call broker.Call) (*client.Lease, broker.Release, error) {
-		lease, _, err := broker.Acquire(ctx, turn, call)
-		return lease, func() (string, error) {
-			err := lease.Release(ctx)
-			return lease.Caveat(), err
-		}, err
-	}
-}
-
-// turnFromEnv returns the turn whose token and key a harness has put in files, and its client's settings.
-func turnFromEnv(allowPlainHTTP bool) (_ *client.Turn, cfg client.Config, _ error) {
-	turnFile := os.Getenv(turnFileVar)
-	if turnFile == "" || os.Getenv(URLVar) == "" {
-		return nil, cfg, fmt.Errorf("there is no turn to ask in; run this under `issuer run`, or set %s, %s and %s", URLVar, turnFileVar, keyFileVar)
-	}
-	token, err := setting.File(turnFile).Secret()
-	if err != nil {
-		return nil, cfg, fmt.Errorf("%s: %w", turnFileVar, err)
-	}
-	cfg = client.Config{
-		URL: os.Getenv(URLVar), Bearer: os.Getenv(keyFileVar) == "", AllowPlainHTTP: allowPlainHTTP,
-		OnApproval: func(call client.Call, id string) { noticeWaiting(call.String(), id) },
-	}
-	if !cfg.Bearer {
-		if cfg.Key, err = tokens.LoadKey(os.Getenv(keyFileVar)); err != nil {
-			return nil, cfg, fmt.Errorf("%s: %w", keyFileVar, err)
-		}
-	}
-	c, err := newClient(cfg)
-	if err != nil {
-		return nil, cfg, err
-	}
-	turn, err := c.ResumeTurn(token)
-	if err != nil {
-		return nil, cfg, fmt.Errorf("%s: %w", turnFile, err)
-	}
-	return turn, cfg, nil
-}
-
-func releaseAll(releases []broker.Release) {
-	var all sync.WaitGroup
-	for _, release := range releases {
-		all.Go(func() {
-			switch caveat, err := release(); {
-			case client.Reason(err) == "still_revoking":
-				notice("%v", err) // It says until when the credential may work.
-			case err != nil:
-				notice("a lease was not released, and ends with its turn or its TTL: %v", err)
-			case caveat != "":
-				notice("a lease has ended, but its credential may still work: %s", caveat)
-			}
-		})
-	}
-	all.Wait()
 }

@@ -23,7 +23,8 @@ func fetchForGH(ctx context.Context, args []string) (delivery, error) {
 	if repo == "" {
 		repo = ghDefaultRepo()
 	}
-	return fetchForOrigin(ctx, broker.Use{Tool: "gh", Command: append([]string{"gh"}, args...), Repo: repo}, func(origin string) error {
+	use := broker.Use{Tool: "gh", Command: append([]string{"gh"}, args...), Repo: repo}
+	return fetchForOrigin(ctx, use, func(origin string) error {
 		for _, host := range hosts {
 			if host != "" && !strings.HasSuffix(origin, "://"+gitHubSite(host)) {
 				return fmt.Errorf("gh's credential is for %s, and not for %.200q", origin, host)
@@ -39,7 +40,7 @@ func ghDefaultRepo() string {
 	// Both fail outside a repository.
 	remotes, _ := exec.Command("git", "remote", "-v").Output()
 	defaults, _ := exec.Command("git", "config", "--get-regexp", `^remote\..*\.gh-resolved$`).Output()
-	site := withoutPort(cmp.Or(hostOf(os.Getenv(originVar("gh"))), os.Getenv("GH_HOST")))
+	site := siteWithoutPort(cmp.Or(hostOfRemote(os.Getenv(originVar("gh"))), os.Getenv("GH_HOST")))
 	var names []string
 	repos := map[string]string{}
 	for line := range strings.Lines(string(remotes)) {
@@ -48,7 +49,7 @@ func ghDefaultRepo() string {
 			continue
 		}
 		repos[fields[0]] = repoOf(fields[1])
-		if host := withoutPort(hostOf(fields[1])); host != "" && (site == "" || strings.TrimPrefix(host, "ssh.") == site) {
+		if host := siteWithoutPort(hostOfRemote(fields[1])); host != "" && (site == "" || strings.TrimPrefix(host, "ssh.") == site) {
 			names = append(names, fields[0])
 		}
 	}
@@ -68,7 +69,7 @@ func ghDefaultRepo() string {
 	return repos[names[0]]
 }
 
-func withoutPort(host string) string { return gitHubSite((&url.URL{Host: host}).Hostname()) }
+func siteWithoutPort(host string) string { return gitHubSite((&url.URL{Host: host}).Hostname()) }
 
 // ghTarget finds the repository of a gh command, and the hosts that it names, in the places where gh does.
 func ghTarget(args []string) (repo string, hosts []string) {
@@ -81,7 +82,7 @@ func ghTarget(args []string) (repo string, hosts []string) {
 		address, _, _ := strings.Cut(arg, "?")
 		path := strings.Split(strings.TrimPrefix(address, "/"), "/")
 		switch item := ghItem.FindStringSubmatch(arg); {
-		case i > 0 && slices.Contains([]string{"-b", "--body", "-t", "--title"}, args[i-1]):
+		case i > 0 && slices.Contains([]string{"-b", "--body", "-t", "--title"}, args[i-1]): // It is free text.
 		case name == "-R" || name == "--repo":
 			flagged = append(flagged, value)
 		case strings.HasPrefix(arg, "-R"):
@@ -89,7 +90,7 @@ func ghTarget(args []string) (repo string, hosts []string) {
 		case name == "--hostname":
 			hosts = append(hosts, value)
 		case args[0] == "api" && (strings.EqualFold(path[0], "https:") || strings.EqualFold(path[0], "http:")):
-			hosts = append(hosts, hostOf(arg))
+			hosts = append(hosts, hostOfRemote(arg))
 		case args[0] == "api" && len(path) > 2 && path[0] == "repos" && path[1] != "{owner}":
 			named = append(named, path[1]+"/"+path[2])
 		case item != nil:
@@ -100,24 +101,9 @@ func ghTarget(args []string) (repo string, hosts []string) {
 	}
 	slices.Reverse(flagged) // The last one counts.
 	for _, address := range slices.Concat(flagged, named, []string{os.Getenv("GH_REPO")}) {
-		repo, hosts = cmp.Or(repo, repoOf(address)), append(hosts, hostOf(address))
+		repo, hosts = cmp.Or(repo, repoOf(address)), append(hosts, hostOfRemote(address))
 	}
 	return repo, hosts
-}
-
-// hostOf returns the host of a URL, of git@HOST:OWNER/NAME or of HOST/OWNER/NAME, or else "".
-func hostOf(address string) string {
-	if u, err := url.Parse(address); err == nil && u.Host != "" {
-		return u.Host
-	}
-	if rest, ok := strings.CutPrefix(address, "git@"); ok {
-		host, _, _ := strings.Cut(rest, ":")
-		return host
-	}
-	if parts := strings.Split(address, "/"); len(parts) > 2 {
-		return parts[0]
-	}
-	return ""
 }
 
 // gitHubSite returns the host that git and gh use for a GitHub, given that one or its API's.

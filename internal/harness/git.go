@@ -47,13 +47,6 @@ func readGitRequest(r io.Reader) (gitRequest, error) {
 	return request, lines.Err()
 }
 
-func origin(scheme, host string) string {
-	if scheme == "https" {
-		host = strings.TrimSuffix(host, ":443")
-	}
-	return strings.ToLower(scheme + "://" + host)
-}
-
 // GitCredentialHelper implements git's credential helper protocol. It answers only for the lease's own origin.
 func GitCredentialHelper(ctx context.Context, operation string, in io.Reader, out io.Writer) error {
 	request, err := readGitRequest(in)
@@ -90,7 +83,7 @@ func fetchForOrigin(ctx context.Context, use broker.Use, check func(origin strin
 			return delivery{}, err
 		}
 	}
-	d, err := fetch(ctx, use)
+	d, err := fetchDelivery(ctx, use)
 	if err != nil {
 		return delivery{}, err
 	}
@@ -98,13 +91,15 @@ func fetchForOrigin(ctx context.Context, use broker.Use, check func(origin strin
 		return delivery{}, fmt.Errorf("the tool map gives %s an action of a %s backend", use.Tool, d.backendType)
 	}
 	if d.GitRoute != nil {
-		return delivery{}, fmt.Errorf("%s's credential works only through its gateway; for git, the tool map's entry needs: forge: %.200s", use.Tool, d.GitRoute.Forge)
+		return delivery{}, fmt.Errorf("%s's credential works only through its gateway; "+
+			"for git, the tool map's entry needs: forge: %.200s", use.Tool, d.GitRoute.Forge)
 	}
 	return d, check(d.GitOrigin)
 }
 
 // gitHelperConfig makes git take its password for origin from a variable, and from no other
-// helper. printf is built into the shell, so the secret is on no command line. more has further settings.
+// helper. printf is built into the shell, so the secret is on no command line. more holds further
+// settings, as [gitConfig] takes them.
 func gitHelperConfig(origin, variable string, more ...string) environment {
 	helper := `!f() { if [ "$1" = get ]; then printf 'username=` + gitUser + `\npassword=%s\n' "$` + variable + `"; fi; }; f`
 	return gitConfig(append([]string{"credential.helper", "", "credential." + origin + ".helper", helper}, more...)...)
@@ -118,15 +113,6 @@ func gitConfig(pairs ...string) environment {
 		env[fmt.Sprint("GIT_CONFIG_KEY_", i/2)], env[fmt.Sprint("GIT_CONFIG_VALUE_", i/2)] = pairs[i], pairs[i+1]
 	}
 	return env
-}
-
-// repoOf returns the owner/name at the end of a remote's address, or "".
-func repoOf(address string) string {
-	parts := strings.FieldsFunc(strings.TrimSpace(address), func(r rune) bool { return r == '/' || r == ':' })
-	if len(parts) < 2 {
-		return ""
-	}
-	return parts[len(parts)-2] + "/" + strings.TrimSuffix(parts[len(parts)-1], ".git")
 }
 
 // toolOrigins returns the variables that tell the helpers of git and gh which origin their credentials are for. The

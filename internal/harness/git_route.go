@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"net/netip"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -40,9 +39,9 @@ func (l *launch) routeGit(helper string) error {
 	if forge == "" {
 		return nil
 	}
-	ask := exec.Command("git", "--exec-path")
-	ask.Env = []string{}
-	out, err := ask.Output()
+	query := exec.Command("git", "--exec-path")
+	query.Env = []string{}
+	out, err := query.Output()
 	if err != nil {
 		notice("git is not sent through its gateway, since `git --exec-path` failed: %v", err)
 		return nil
@@ -64,37 +63,16 @@ func (l *launch) routeGit(helper string) error {
 	return err
 }
 
-func originOf(address string) string {
-	u, err := url.Parse(address)
-	if err != nil {
-		return ""
-	}
-	return origin(u.Scheme, u.Host)
-}
-
-// repoAt returns the repository that an address names at a forge, or "" if it is elsewhere.
-func repoAt(forge, address string) string {
-	at, err := url.Parse(forge)
-	u, addressErr := url.Parse(address)
-	if err != nil || addressErr != nil || originOf(address) != originOf(forge) {
-		return ""
-	}
-	repo, below := strings.CutPrefix(u.Path, at.Path+"/")
-	if !below {
-		return ""
-	}
-	return strings.TrimSuffix(strings.Trim(repo, "/"), ".git")
-}
-
 // GitRemote runs git's own HTTP transport for a remote's name and address, which are args. For a repository at the
 // forge it first gets a lease, and gives the transport the gateway's address and the lease's token.
 func GitRemote(ctx context.Context, transport, forge string, args []string) error {
 	env, last := inheritedEnv(), len(args)-1
 	if repo := repoAt(forge, args[last]); repo != "" {
-		d, err := fetch(ctx, broker.Use{Tool: "git", Repo: repo})
+		d, err := fetchDelivery(ctx, broker.Use{Tool: "git", Repo: repo})
 		switch {
 		case err != nil:
-			notice("%s", strings.TrimSuffix(err.Error(), ".")+". Git goes on without a credential, which works only to fetch a public repository.")
+			notice("%s. Git goes on without a credential, which works only to fetch a public repository.",
+				strings.TrimSuffix(err.Error(), "."))
 			maps.Copy(env, gitConfig("credential.helper", ""))
 			env["GIT_TERMINAL_PROMPT"] = "0"
 		case d.GitRoute != nil:
@@ -130,7 +108,8 @@ func gitRouteConfig(route *backends.GitRoute) []string {
 // withoutProxy returns git's setting to reach a gateway on loopback directly. A proxy could not, and would see the
 // token in plain text.
 func withoutProxy(gateway string) []string {
-	if host, err := netip.ParseAddr(hostInURL(gateway)); err == nil && host.IsLoopback() || hostInURL(gateway) == "localhost" {
+	host := hostInURL(gateway)
+	if address, err := netip.ParseAddr(host); err == nil && address.IsLoopback() || host == "localhost" {
 		return []string{"http." + gateway + "/.proxy", ""}
 	}
 	return nil

@@ -58,9 +58,9 @@ func Hook(ctx context.Context, in io.Reader, out io.Writer) error {
 		}
 	case name == "PostToolUse" || name == "PostToolUseFailure":
 		if hints := strings.Join(explainRefusals(textOf(event.Response)+textOf(event.Error), event.Folder), "\n"); hints != "" {
-			return event.tell(out, hints, hints)
+			return event.reply(out, hints, hints)
 		}
-	case event.SubAgent != "":
+	case event.SubAgent != "": // Its start and stop are not those of the turn.
 	case name == "SessionStart":
 		if event.Source == "clear" {
 			if err := b.Stop(ctx); err != nil {
@@ -71,7 +71,7 @@ func Hook(ctx context.Context, in io.Reader, out io.Writer) error {
 		if err != nil {
 			return err
 		}
-		return event.tell(out, briefing+describeOffers(offers), "")
+		return event.reply(out, briefing+describeOffers(offers), "")
 	case name == "UserPromptSubmit" && !strings.HasPrefix(event.Prompt, backgroundReport):
 		return b.Prompt(ctx, refOf(cmp.Or(event.PromptID, event.TurnID)))
 	case name == "Stop" && len(event.Background) == 0, name == "StopFailure", name == "SessionEnd":
@@ -82,8 +82,8 @@ func Hook(ctx context.Context, in io.Reader, out io.Writer) error {
 	return nil
 }
 
-// tell answers the event with a text for the model, and one for the person, which may be empty.
-func (e hookEvent) tell(out io.Writer, model, person string) error {
+// reply answers the event with a text for the model, and one for the person, which may be empty.
+func (e hookEvent) reply(out io.Writer, model, person string) error {
 	answer := map[string]any{"hookSpecificOutput": map[string]string{"hookEventName": e.Name, "additionalContext": model}}
 	if person != "" {
 		answer["systemMessage"] = person

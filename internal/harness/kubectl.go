@@ -10,7 +10,7 @@ import (
 // preferences, and repeat discovery for each command.
 func keepKubectlOutOfHome(env environment) {
 	env["KUBERC"] = cmp.Or(env["KUBERC"], "off")
-	env["KUBECACHEDIR"] = cmp.Or(env["KUBECACHEDIR"], filepath.Join(filepath.Dir(brokerFolder()), tempDir, "kube-cache"))
+	env["KUBECACHEDIR"] = cmp.Or(env["KUBECACHEDIR"], filepath.Join(inRunFolder(tempDir), "kube-cache"))
 }
 
 // isLocalKubectl reports whether a command is one of kubectl's that ask no cluster.

@@ -51,6 +51,7 @@ func underLeader(agent *exec.Cmd, pty *os.File) (*exec.Cmd, error) {
 	}, err
 }
 
+// lead starts the agent in the foreground of the leader's terminal, and waits for it.
 func lead(agent *exec.Cmd) error {
 	caught, stops := catchSignals(), catchStops()
 	syscall.CloseOnExec(leaderTerminal)
@@ -58,5 +59,5 @@ func lead(agent *exec.Cmd) error {
 	if err := agent.Start(); err != nil {
 		return cannotRunConfined(err)
 	}
-	return caught.waitFor(job{cmd: agent, stops: stops, led: true})
+	return caught.waitFor(job{cmd: agent, stops: stops, isLeader: true})
 }

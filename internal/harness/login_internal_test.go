@@ -19,7 +19,7 @@ func TestAnIssuerSendsNoPathAndNoCommand(t *testing.T) {
 		expect.Error(t, err, issuersToolMap)
 	}
 	check := func(idle time.Duration, action api.HarnessAction) error {
-		return checkIssuersWord(api.Harness{IdleTimeout: api.Duration(idle), Actions: map[string]api.HarnessAction{"a": action}})
+		return checkIssuerConfig(api.Harness{IdleTimeout: api.Duration(idle), Actions: map[string]api.HarnessAction{"a": action}})
 	}
 	expect.OK(t, check(time.Minute, api.HarnessAction{GitOrigin: "https://github.com", GitForge: "https://git.example.com/forge"}))
 	expect.Error(t, check(0, api.HarnessAction{}), "too short")

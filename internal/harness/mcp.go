@@ -21,8 +21,8 @@ import (
 // turnFileEvery is how soon a new token in a harness's file is seen by a client that makes no request.
 const turnFileEvery = 500 * time.Millisecond
 
-// askInPolicy is what to do about a call that needs a yes where there is no terminal.
-const askInPolicy = "put @approval on the action's permit in the policy, and answer with `issuer admin approvals`; " +
+// approvalAdvice is what to do about a call that needs a yes where there is no terminal.
+const approvalAdvice = "put @approval on the action's permit in the policy, and answer with `issuer admin approvals`; " +
 	"or start the client under `issuer run`, which can ask"
 
 // MCPOptions describes an MCP server on the standard streams.
@@ -43,24 +43,25 @@ type MCPOptions struct {
 // does, or else opens a session of its own.
 func ServeMCP(ctx context.Context, opts MCPOptions) error {
 	if opts.Session.mayAsk() {
-		return errors.New("--ask needs a terminal, which an MCP server lacks, and the agent must not answer for you; " + askInPolicy)
+		return errors.New("--ask needs a terminal, which an MCP server lacks, and the agent must not answer for you; " + approvalAdvice)
 	}
 	serving := bridge.Options{In: os.Stdin, Out: os.Stdout, Version: opts.Version, Log: notice, AdminFlags: opts.ConfigFlag}
-	whose := "this `issuer run`"
+	owner := "this `issuer run`"
 	turnFile, namesTurn := os.LookupEnv(turnFileVar)
 	switch run := findBroker(); {
 	case turnFile != "":
-		serving.Source, whose = harnessTurn{opts.Session.AllowPlainHTTP, http.DefaultTransport}, turnFileVar
+		serving.Source, owner = harnessTurn{opts.Session.AllowPlainHTTP, http.DefaultTransport}, turnFileVar
 	case run.Dir != "":
 		serving.Source = run
 	case namesTurn || os.Getenv(keyFileVar) != "":
 		// A session of its own could do more than the turn that was meant.
-		return fmt.Errorf("%s names no file; set it for a harness's turn, or unset it and %s for a session of its own", turnFileVar, keyFileVar)
+		return fmt.Errorf("%s names no file; set it for a harness's turn, or unset it and %s for a session of its own",
+			turnFileVar, keyFileVar)
 	default:
 		return serveOwnSession(ctx, opts.Session, opts.FindLogin, serving)
 	}
 	for _, flag := range opts.SessionFlags {
-		notice("--%s has no effect, since the session is that of %s", flag, whose)
+		notice("--%s has no effect, since the session is that of %s", flag, owner)
 	}
 	return catchSignals().interruptible(ctx, func(ctx context.Context) error { return bridge.Serve(ctx, serving) })
 }

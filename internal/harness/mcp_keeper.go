@@ -11,7 +11,7 @@ import (
 
 // MCP clients end a server with SIGKILL, at once or after a moment, and stop it with themselves at Ctrl-Z. So the process
 // that a client starts holds nothing. It starts a second copy of itself, the keeper, outside the client's process group,
-// and hands that the standard streams. The keeper has the session and any embedded issuer, and winds both up when its
+// and hands that the standard streams. The keeper has the session and any embedded issuer, and ends both when its
 // input ends or the first process does.
 const (
 	// keeperVar is set in the keeper's environment.
@@ -20,8 +20,8 @@ const (
 	lifelineFD = 3
 )
 
-// startKeeper runs this command line again as the keeper, and returns as that ends. A signal tells the keeper to wind
-// up, and a second one leaves it to do so alone.
+// startKeeper runs this command line again as the keeper, and returns as that ends. A signal tells the keeper to shut
+// down, and a second one leaves it to do so alone.
 func startKeeper() error {
 	self, err := os.Executable()
 	if err != nil {
@@ -33,7 +33,8 @@ func startKeeper() error {
 	}
 	defer lifeline.Close()
 	keeper := &exec.Cmd{
-		Path: self, Args: os.Args, Env: append(os.Environ(), keeperVar+"=1"), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		Path: self, Args: os.Args, Env: append(os.Environ(), keeperVar+"=1"),
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 		ExtraFiles: []*os.File{theirs}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	caught := catchSignals()
@@ -42,7 +43,8 @@ func startKeeper() error {
 	}
 	ended := make(chan error, 1)
 	go func() { ended <- keeper.Wait() }()
-	for outcome := error(nil); ; {
+	var outcome error
+	for {
 		select {
 		case err := <-ended:
 			if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
@@ -62,7 +64,7 @@ func startKeeper() error {
 	}
 }
 
-// asKeeper reports whether this process is the keeper. If so, the context ends when the first process lets go.
+// asKeeper reports whether this process is the keeper. If so, the context ends when the first process closes the pipe or dies.
 func asKeeper(ctx context.Context) (context.Context, bool) {
 	if os.Getenv(keeperVar) == "" {
 		return ctx, false

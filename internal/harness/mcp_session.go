@@ -18,11 +18,12 @@ import (
 )
 
 const (
-	// openTimeout outlasts a hand-over of the embedded issuer, and not a client's patience with a list.
+	// openTimeout is longer than a hand-over of the embedded issuer, and shorter than clients wait for a list.
 	openTimeout = 15 * time.Second
 	// relistEvery is how soon a client hears of a tool that an edit of the config or the policy adds or takes away.
 	relistEvery = 30 * time.Second
-	// mcpAgent is the agent's name by default. A client's own word for its name is unsigned, and a name can gain rights.
+	// mcpAgent is the agent's name by default. The name that a client gives itself is not used: it is unsigned, and
+	// policy can grant rights to a name.
 	mcpAgent = "mcp"
 )
 
@@ -33,14 +34,14 @@ type ownSession struct {
 	findLogin func() (*login.Login, error)
 	// opened is closed once conn, broker and stop are set.
 	opened chan struct{}
-	// over is set once the issuer has said that the session has ended for good.
-	over atomic.Bool
-	// usesLogin says that the issuer is a team's, which the person cannot check.
+	// ended is set once the issuer has said that the session has ended for good.
+	ended atomic.Bool
+	// usesLogin says that the issuer is a team's, so `issuer check` is no advice for this person.
 	usesLogin atomic.Bool
 
 	// mu is held while the session is opened.
 	mu sync.Mutex
-	// failure is that of the last try, or says that there must be no other.
+	// failure is the error of the last try, or errServerEnding, after which there must be no other.
 	failure error
 	conn    *issuerConn
 	broker  *broker.Broker
@@ -51,7 +52,7 @@ var errServerEnding = errors.New("the MCP server is ending")
 
 // serveOwnSession serves in a session that it completes however the client goes.
 func serveOwnSession(ctx context.Context, opts RunOptions, findLogin func() (*login.Login, error), serving bridge.Options) error {
-	held, isKeeper := asKeeper(ctx)
+	keeperCtx, isKeeper := asKeeper(ctx)
 	if !isKeeper {
 		return startKeeper()
 	}
@@ -59,7 +60,7 @@ func serveOwnSession(ctx context.Context, opts RunOptions, findLogin func() (*lo
 	s := &ownSession{opts: opts, findLogin: findLogin, opened: make(chan struct{})}
 	serving.Source = s
 	caught := catchSignals()
-	err := caught.interruptible(held, func(ctx context.Context) error {
+	err := caught.interruptible(keeperCtx, func(ctx context.Context) error {
 		var first sync.WaitGroup
 		defer first.Wait()
 		first.Go(func() {
@@ -96,14 +97,15 @@ func (s *ownSession) open(ctx context.Context) error {
 
 func (s *ownSession) tryOpen(ctx context.Context) (err error) {
 	opts := s.opts
-	if opts.Login, err = s.findLogin(); err == nil && opts.Login == nil {
+	opts.Login, err = s.findLogin()
+	if err == nil && opts.Login == nil {
 		opts.Config, err = opts.Reload()
 	}
 	if err != nil {
 		return err
 	}
 	s.usesLogin.Store(opts.Login != nil)
-	if err := opts.learnOfIssuer(ctx); err != nil {
+	if err := opts.loadIssuerConfig(ctx); err != nil {
 		return err
 	}
 	file, err := opts.loadTools()
@@ -124,17 +126,18 @@ func (s *ownSession) tryOpen(ctx context.Context) (err error) {
 	}
 	b := opts.newBroker()
 	session, err := opts.openSession(ctx, conn, b, open)
-	if err == nil {
-		if s.stop, err = b.Open(ctx, session); err != nil {
-			_, _ = session.Complete(ctx) // It holds no lease, and ends by itself.
-		}
-	}
 	if err != nil {
 		conn.close()
 		return err
 	}
+	if s.stop, err = b.Open(ctx, session); err != nil {
+		_, _ = session.Complete(ctx) // It holds no lease, and ends by itself.
+		conn.close()
+		return err
+	}
 	for _, action := range unoffered {
-		notice("%s is not offered, since %s asks about it and there is no terminal; take that `ask` out, %s", action, opts.toolsName, askInPolicy)
+		notice("%s is not offered, since %s asks about it and there is no terminal; take that `ask` out, %s",
+			action, opts.toolsName, approvalAdvice)
 	}
 	s.conn, s.broker = conn, b
 	close(s.opened)
@@ -149,8 +152,9 @@ func (s *ownSession) withFix(err error) error {
 	case errors.Is(err, client.ErrUnreachable) && !s.usesLogin.Load():
 		return fmt.Errorf("%w; if that lasts, see what is wrong with: issuer check", err)
 	case client.Reason(err) == "session_ended":
-		s.over.Store(true)
-		return fmt.Errorf("%w The person can start another by restarting this MCP server.", err) //nolint:staticcheck // It goes on from a sentence.
+		s.ended.Store(true)
+		//nolint:staticcheck // The issuer's message is a whole sentence.
+		return fmt.Errorf("%w The person can start another by restarting this MCP server.", err)
 	}
 	return err
 }
@@ -176,16 +180,16 @@ func (s *ownSession) SendMCP(ctx context.Context, req bridge.Request, tell func(
 	if err := cmp.Or(s.open(ctx), ctx.Err()); err != nil {
 		return nil, err
 	}
-	if ref := clientsTurn(req); ref != "" {
+	if ref := promptIDOf(req); ref != "" {
 		_ = s.broker.Prompted(ref) // The call meets the same error.
 	}
 	result, err := s.broker.SendMCP(ctx, req, tell)
 	return result, s.withFix(err)
 }
 
-// clientsTurn returns the id that Codex or VS Code has for the prompt behind a call, or "". Like a hook's, it is
+// promptIDOf returns the id that Codex or VS Code has for the prompt behind a call, or "". Like a hook's, it is
 // unsigned: a new one ends the turn, and renews no budget and sheds no label.
-func clientsTurn(req bridge.Request) string {
+func promptIDOf(req bridge.Request) string {
 	var params struct {
 		Meta struct {
 			Codex struct {
@@ -205,7 +209,7 @@ func (s *ownSession) WatchTurns(ctx context.Context, changed func()) {
 	case <-s.opened:
 	}
 	go s.broker.WatchTurns(ctx, changed)
-	for tick := time.Tick(relistEvery); !s.over.Load(); changed() {
+	for tick := time.Tick(relistEvery); !s.ended.Load(); changed() {
 		select {
 		case <-ctx.Done():
 			return

@@ -19,11 +19,11 @@ func (d delivery) setMySQLOptions(env environment, dir string) error {
 	}
 	mode := d.Settings["MYSQL_SSL_MODE"]
 	// Without a host, the clients are left to find the server as they usually do.
-	shared := option("user", d.Settings["MYSQL_USER"])
+	shared := mysqlOption("user", d.Settings["MYSQL_USER"])
 	if host := d.Settings["MYSQL_HOST"]; host != "" {
-		shared += option("host", host) + option("port", d.Settings["MYSQL_TCP_PORT"]) + "protocol=TCP\n"
+		shared += mysqlOption("host", host) + mysqlOption("port", d.Settings["MYSQL_TCP_PORT"]) + "protocol=TCP\n"
 	}
-	forMySQL, forMariaDB := option("ssl-mode", mode), ""
+	forMySQL, forMariaDB := mysqlOption("ssl-mode", mode), ""
 	switch mode {
 	case "":
 	case "DISABLED":
@@ -36,7 +36,7 @@ func (d delivery) setMySQLOptions(env environment, dir string) error {
 		if mode == "VERIFY_IDENTITY" {
 			paths = append(paths, systemRoots...)
 		}
-		shared += option("ssl-ca", firstExisting(paths))
+		shared += mysqlOption("ssl-ca", firstExisting(paths))
 		forMariaDB = "ssl\nssl-verify-server-cert\n"
 	}
 	// Each client refuses some of the other's options. MariaDB's looks in MYSQL_HOME only if its own is not set.
@@ -45,10 +45,11 @@ func (d delivery) setMySQLOptions(env environment, dir string) error {
 		if err != nil {
 			return err
 		}
-		text := "[client]\n" + shared + own + "[mysql]\n" + option("database", d.Settings["MYSQL_DATABASE"])
+		text := "[client]\n" + shared + own + "[mysql]\n" + mysqlOption("database", d.Settings["MYSQL_DATABASE"])
 		for line := range strings.Lines(text) {
 			if name, _, _ := strings.Cut(line, "="); len(line) > maxOptionLine {
-				return fmt.Errorf("the value of MySQL's option %s is too long for an option file; use one of under %d bytes", name, maxOptionLine)
+				return fmt.Errorf("the value of MySQL's option %s is too long for an option file; use one of under %d bytes",
+					name, maxOptionLine)
 			}
 		}
 		if err := os.WriteFile(filepath.Join(folder, "my.cnf"), []byte(text), 0o600); err != nil { //nolint:gosec // The folder is new.
@@ -59,8 +60,8 @@ func (d delivery) setMySQLOptions(env environment, dir string) error {
 	return nil
 }
 
-// option returns a line of an option file, in which value stays text, or nothing for an empty value.
-func option(name, value string) string {
+// mysqlOption returns a line of an option file, in which value stays text, or nothing for an empty value.
+func mysqlOption(name, value string) string {
 	if value == "" {
 		return ""
 	}

@@ -3,11 +3,9 @@ package harness
 import (
 	"cmp"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/client"
@@ -167,33 +165,4 @@ func (n childNetwork) close() {
 	for _, line := range n.gate.Close() {
 		notice("%s", line)
 	}
-}
-
-// hosts returns the HOST:PORT of each address of the backend whose host is known.
-func (d delivery) hosts() (hosts []string) {
-	if d.GitOrigin != "" {
-		d.Addresses = append(slices.Clone(d.Addresses), d.GitOrigin)
-	}
-	unnamed := cmp.Or(d.Settings["ISSUER_CONNECTION_HOST"], hostInURL(d.Settings["ISSUER_SERVICE_URL"]))
-	// On AWS itself, each service and bucket has a host of its own.
-	if region := d.Settings["AWS_REGION"]; strings.HasPrefix(region, "cn-") {
-		unnamed = "*." + region + ".amazonaws.com.cn"
-	} else if region != "" {
-		unnamed = "*." + region + ".amazonaws.com"
-	}
-	for i, port := range d.ports() {
-		if host := cmp.Or(hostInURL(d.Addresses[i]), hostInURL("//"+d.Addresses[i]), unnamed); host != "" {
-			hosts = append(hosts, net.JoinHostPort(host, strconv.Itoa(int(port))))
-		}
-	}
-	return hosts
-}
-
-// hostInURL returns "" if address is no URL with a host.
-func hostInURL(address string) string {
-	u, err := url.Parse(address)
-	if err != nil {
-		return ""
-	}
-	return u.Hostname()
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 
 	"golang.org/x/term"
 
@@ -25,20 +26,20 @@ func (l *launch) recordLimits(hidden, writable []string) error {
 func explainRefusals(output, folder string) []string {
 	return denial.Explain(output, folder, sync.OnceValue(func() (limits denial.Limits) {
 		// Without the file, a hidden path is explained like any other.
-		text, _ := os.ReadFile(filepath.Clean(filepath.Join(filepath.Dir(brokerFolder()), limitsFile)))
+		text, _ := os.ReadFile(inRunFolder(limitsFile))
 		_ = json.Unmarshal(text, &limits)
 		return limits
 	}))
 }
 
-// explainFailure is given the agent's outcome. It cannot know the cause, so a script, which may read standard error, is
-// told only of the status by which a shell says that it was denied a program.
+// explainFailure prints a general hint if the agent has failed. It cannot know the cause, and a script may read standard
+// error. So unless that is a terminal, it speaks only for status 126, by which a shell says that it was denied a program.
 func (l *launch) explainFailure(err error) {
 	exit, ok := errors.AsType[*ExitError](err)
 	if !ok || exit.Err != nil || l.opts.Confine.Off {
 		return
 	}
-	if exit.Status == statusCannotRun || exit.Status < StatusUnrevoked && term.IsTerminal(int(os.Stderr.Fd())) { //nolint:gosec // A descriptor fits an int.
+	if exit.Status == statusCannotRun || exit.Status < StatusUnrevoked && term.IsTerminal(syscall.Stderr) {
 		notice("if a path was denied, allow it with --read PATH or --write PATH, or a hidden one with --expose PATH")
 	}
 }

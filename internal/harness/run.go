@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/confine"
@@ -19,9 +20,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
 	"github.com/jitissuer/jit-issuer/internal/server"
 )
-
-// keepAliveEvery is well inside the default sessions.idle_timeout.
-const keepAliveEvery = 10 * time.Minute
 
 // RunOptions describes one task of an agent.
 type RunOptions struct {
@@ -81,34 +79,20 @@ func (l *launch) close() {
 }
 
 // Run runs an agent in a session of its own, and completes that however the agent ends.
-func Run(ctx context.Context, opts RunOptions) (err error) {
+func Run(ctx context.Context, opts RunOptions) error {
 	if err := opts.Confine.check(); err != nil {
 		return err
 	}
 	if opts.Config == nil && opts.URL == "" && opts.Login == nil {
-		return errors.New("there is no issuer to use; " +
-			"name a config file with --config or a running issuer with --url, or start with: issuer init; for a team's issuer: issuer login URL")
+		return errors.New("there is no issuer to use; name a config file with --config or a running issuer with --url, " +
+			"or start with: issuer init; for a team's issuer: issuer login URL")
 	}
-	if err := opts.learnOfIssuer(ctx); err != nil {
+	if err := opts.loadIssuerConfig(ctx); err != nil {
 		return err
 	}
-	b := opts.newBroker()
-	toolsNamed := opts.ToolsFile != "" || !opts.ConfigFoundHere
-	file, err := opts.loadTools()
-	if err != nil {
-		return err
-	}
-	if err := opts.completeScope(file); err != nil {
-		return err
-	}
-	opts.fitTools(file.Tools)
-	b.Tools = file.Tools
-	if len(file.Agents) > 0 && !toolsNamed {
-		notice("the profiles in %s are not used, since an agent may have written it; name the config with --config, or the map with --tools", opts.ToolsFile)
-		file.Agents = nil
-	}
-	match, err := file.Agents.Find(opts.Profile, opts.Command)
-	if err != nil {
+	l := &launch{opts: &opts, env: scrubbedEnv(opts.Confine.Env), broker: opts.newBroker()}
+	defer l.close()
+	if err := l.applyToolMap(); err != nil {
 		return err
 	}
 	open, err := opts.sessionOptions(ctx)
@@ -116,27 +100,68 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 		return err
 	}
 	caught := catchSignals()
+	confined, err := l.prepare()
+	if err != nil {
+		return err
+	}
+	return l.runInSession(ctx, open, confined, caught)
+}
+
+// applyToolMap reads the tool map, and takes from it the scope, the broker's tools and the agent's profile.
+func (l *launch) applyToolMap() error {
+	o := l.opts
+	namedByUser := o.ToolsFile != "" || !o.ConfigFoundHere
+	file, err := o.loadTools()
+	if err != nil {
+		return err
+	}
+	if err := o.completeScope(file); err != nil {
+		return err
+	}
+	o.fitTools(file.Tools)
+	l.broker.Tools = file.Tools
+	if len(file.Agents) > 0 && !namedByUser {
+		notice("the profiles in %s are not used, since an agent may have written it; "+
+			"name the config with --config, or the map with --tools", o.ToolsFile)
+		file.Agents = nil
+	}
+	l.profile, err = file.Agents.Find(o.Profile, o.Command)
+	return err
+}
+
+// prepare builds the agent's command, variables and files, and works out how to confine it. It opens no session, so a
+// failure here leaves nothing to undo at the issuer.
+func (l *launch) prepare() (confinement, error) {
 	dir, remove, err := makeTempDir()
 	if err != nil {
-		return err
+		return confinement{}, err
 	}
-	l := &launch{opts: &opts, dir: dir, env: scrubbedEnv(opts.Confine.Env), broker: b, profile: match, cleanups: []func(){remove}}
-	defer l.close()
+	l.dir, l.cleanups = dir, append(l.cleanups, remove)
 	for _, step := range []func() error{
-		l.addProfileFlags, l.hideIssuerFiles, l.setUpTools, l.findAgent, l.setUpAgent, l.setUpWorkspace, l.setUpNetwork, l.setUpTerminal, l.finishEnv,
+		l.addProfileFlags,
+		l.hideIssuerFiles,
+		l.setUpTools,
+		l.findAgent,
+		l.setUpAgent,
+		l.setUpWorkspace,
+		l.setUpNetwork,
+		l.setUpTerminal,
+		l.finishEnv,
 	} {
 		if err := step(); err != nil {
-			return err
+			return confinement{}, err
 		}
 	}
-	confined, err := opts.Confine.prepare(l.policy)
+	confined, err := l.opts.Confine.prepare(l.policy)
 	if err != nil {
-		return err
+		return confinement{}, err
 	}
-	if err := cmp.Or(opts.checkPATH(confined), confined.checkServersCode(opts.Config)); err != nil {
-		return err
-	}
-	conn, err := connect(ctx, opts, b.OnApproval)
+	return confined, cmp.Or(l.opts.checkPATH(confined), confined.checkServerCode(l.opts.Config))
+}
+
+// runInSession opens the session, starts the broker, runs the agent, and completes the session.
+func (l *launch) runInSession(ctx context.Context, open client.SessionOptions, confined confinement, caught caughtSignals) (err error) {
+	conn, err := connect(ctx, *l.opts, l.broker.OnApproval)
 	if err != nil {
 		return err
 	}
@@ -146,22 +171,22 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 	defer func() {
 		// Stop first, so that nothing that the agent left running can renew the session.
 		stopBroker()
-		if session := b.Session(); session != nil {
+		if session := l.broker.Session(); session != nil {
 			// If the agent failed, its status is reported rather than a failure to complete.
-			err = cmp.Or(err, conn.complete(ctx, session, caught, opts.Wait))
+			err = cmp.Or(err, conn.complete(ctx, session, caught, l.opts.Wait))
 		}
 	}()
-	err = caught.interruptible(ctx, func(ctx context.Context) (err error) {
-		session, err := opts.openSession(ctx, conn, b, open)
+	err = caught.interruptible(ctx, func(ctx context.Context) error {
+		session, err := l.opts.openSession(ctx, conn, l.broker, open)
 		if err != nil {
 			return err
 		}
-		stop, err := b.Start(ctx, session, l.env[BrokerVar])
+		stop, err := l.broker.Start(ctx, session, l.env[BrokerVar])
 		if err != nil {
 			return err
 		}
 		stopBroker = stop
-		return l.wireMCP(ctx)
+		return l.addMCPServer(ctx)
 	})
 	if err != nil {
 		return err
@@ -176,13 +201,15 @@ func Run(ctx context.Context, opts RunOptions) (err error) {
 func (l *launch) hideIssuerFiles() error {
 	o := l.opts
 	hide, certificates := server.ConfigFiles(o.Config)
-	l.policy.Hide = append(hide, o.ToolsFile, o.Principal.TokenFile, o.Agent.TokenFile, os.Getenv(turnFileVar), os.Getenv(keyFileVar))
+	l.policy.Hide = append(hide, o.ToolsFile, o.Principal.TokenFile, o.Agent.TokenFile,
+		os.Getenv(turnFileVar), os.Getenv(keyFileVar))
 	l.env[GapsVar] = strings.Join(o.Confine.AcceptGaps, ",")
 	if o.Confine.Off {
 		l.env[hiddenVar] = o.Confine.listHidden(l.policy.Hide)
 	}
 	if o.mayEmbed() {
-		l.policy.Protect = append(certificates, os.Getenv("SSL_CERT_FILE"), os.Getenv("SSL_CERT_DIR"), os.Getenv("AWS_CA_BUNDLE"))
+		l.policy.Protect = append(certificates,
+			os.Getenv("SSL_CERT_FILE"), os.Getenv("SSL_CERT_DIR"), os.Getenv("AWS_CA_BUNDLE"))
 	}
 	return nil
 }

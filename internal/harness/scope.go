@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"time"
@@ -28,29 +25,6 @@ type ScopeEntry struct {
 	Ask bool
 }
 
-// loadTools reads the tool map, if there is one.
-func (o *RunOptions) loadTools() (file toolmap.File, err error) {
-	optional := o.ToolsFile == ""
-	if optional && o.Config != nil {
-		o.ToolsFile = filepath.Join(filepath.Dir(o.Config.Path), toolmap.FileName)
-	}
-	o.toolsName = o.ToolsFile
-	if _, missing := os.Stat(o.ToolsFile); !optional || !errors.Is(missing, fs.ErrNotExist) {
-		if file, err = toolmap.Read(o.ToolsFile); err != nil {
-			return file, err
-		}
-	}
-	err = o.addIssuersTools(&file)
-	return file, err
-}
-
-// serverTools returns the actions that stand for tools of the MCP servers behind the issuer.
-func (o *RunOptions) serverTools() []string {
-	return slices.DeleteFunc(o.allActions(), func(name string) bool { return !o.issuer.Actions[name].ServerTool })
-}
-
-func (o *RunOptions) allActions() []string { return slices.Sorted(maps.Keys(o.issuer.Actions)) }
-
 // completeScope adds the tool map's actions, and those for MCP servers' tools, to a scope that has only actions to ask
 // about. An action that the map asks about always asks, since the agent can use any tool's entry.
 func (o *RunOptions) completeScope(file toolmap.File) error {
@@ -64,10 +38,12 @@ func (o *RunOptions) completeScope(file toolmap.File) error {
 
 // completeScopeWithoutAsking is completeScope for a session with nobody to ask. By default that may do whatever the
 // policy allows, but for what the tool map narrows. It returns the actions that it leaves out because the map asks.
-func (o *RunOptions) completeScopeWithoutAsking(tools toolmap.Map) (left []string, err error) {
+func (o *RunOptions) completeScopeWithoutAsking(tools toolmap.Map) (omitted []string, err error) {
 	narrows := false
 	for _, entry := range tools {
-		narrows = narrows || slices.ContainsFunc(entry.Choices(), func(c toolmap.Choice) bool { return c.Ask || len(c.Fixed()) > 0 })
+		for _, choice := range entry.Choices() {
+			narrows = narrows || choice.Ask || len(choice.Fixed()) > 0
+		}
 	}
 	given := len(o.Scope) > 0
 	if !given && !narrows {
@@ -78,15 +54,16 @@ func (o *RunOptions) completeScopeWithoutAsking(tools toolmap.Map) (left []strin
 		return nil, err
 	}
 	for _, entry := range o.Scope {
-		if entry.Ask && !slices.Contains(left, entry.Action) {
-			left = append(left, entry.Action)
+		if entry.Ask && !slices.Contains(omitted, entry.Action) {
+			omitted = append(omitted, entry.Action)
 		}
 	}
 	o.Scope = slices.DeleteFunc(o.Scope, func(e ScopeEntry) bool { return e.Ask })
-	if len(o.Scope) == 0 || given && left != nil {
-		return nil, fmt.Errorf("%s asks about %s, and an MCP server has no terminal; take that `ask` out, %s", o.toolsName, left[0], askInPolicy)
+	if len(o.Scope) == 0 || given && omitted != nil {
+		return nil, fmt.Errorf("%s asks about %s, and an MCP server has no terminal; take that `ask` out, %s",
+			o.toolsName, omitted[0], approvalAdvice)
 	}
-	return left, nil
+	return omitted, nil
 }
 
 // completeScopeWith is completeScope with other actions to add besides the map's.
@@ -112,7 +89,8 @@ func (o *RunOptions) completeScopeWith(tools toolmap.Map, others []string) (err 
 			return err
 		}
 		if len(o.Scope) > maxScopeEntries {
-			return fmt.Errorf("the scope would have %d entries by default, and the most is %d; choose with --scope", len(o.Scope), maxScopeEntries)
+			return fmt.Errorf("the scope would have %d entries by default, and the most is %d; choose with --scope",
+				len(o.Scope), maxScopeEntries)
 		}
 	}
 	if len(o.Scope) == 0 {
@@ -124,7 +102,8 @@ func (o *RunOptions) completeScopeWith(tools toolmap.Map, others []string) (err 
 		if entry.Ask && slices.ContainsFunc(o.Scope[:i], func(e ScopeEntry) bool {
 			return e.Action == entry.Action && !e.Ask && e.MaxCalls == nil && (len(e.Args) == 0 || reflect.DeepEqual(e.Args, entry.Args))
 		}) {
-			return fmt.Errorf("--scope %.80s allows every call that the --ask after it would ask about; leave one out, or put --ask first", entry.Action)
+			return fmt.Errorf("--scope %.80s allows every call that the --ask after it would ask about; "+
+				"leave one out, or put --ask first", entry.Action)
 		}
 	}
 	return nil
@@ -134,12 +113,15 @@ func (o *RunOptions) completeScopeWith(tools toolmap.Map, others []string) (err 
 // the map fixes.
 func withMapped(asked, mapped []ScopeEntry) (scope []ScopeEntry, err error) {
 	for _, flag := range asked {
-		same := slices.DeleteFunc(slices.Clone(mapped), func(e ScopeEntry) bool { return e.Action != flag.Action || len(flag.Args) > 0 })
+		same := slices.DeleteFunc(slices.Clone(mapped), func(e ScopeEntry) bool {
+			return e.Action != flag.Action || len(flag.Args) > 0
+		})
 		if len(same) == 0 {
 			same = []ScopeEntry{flag}
 		}
 		if len(same) > 1 && flag.MaxCalls != nil {
-			return nil, fmt.Errorf("the tool map has %s with several sets of arguments; say with --arg which ones --max-calls is for", flag.Action)
+			return nil, fmt.Errorf("the tool map has %s with several sets of arguments; "+
+				"say with --arg which ones --max-calls is for", flag.Action)
 		}
 		for _, entry := range same {
 			scope = append(scope, ScopeEntry{entry.Call, flag.MaxCalls, true})
@@ -166,8 +148,12 @@ func (o *RunOptions) fitTools(tools toolmap.Map) {
 		}
 		fitting := map[string]bool{}
 		for _, e := range o.Scope {
-			if action, known := o.issuer.Actions[e.Action]; known && action.Backend == mapped.Backend && len(action.Args) == len(mapped.Args) &&
-				!slices.ContainsFunc(slices.Collect(maps.Keys(entry.Args)), func(name string) bool { return !slices.Contains(action.Args, name) }) {
+			action, known := o.issuer.Actions[e.Action]
+			fits := known && action.Backend == mapped.Backend && len(action.Args) == len(mapped.Args)
+			for name := range entry.Args {
+				fits = fits && slices.Contains(action.Args, name)
+			}
+			if fits {
 				fitting[e.Action] = true
 			}
 		}

@@ -18,6 +18,9 @@ import (
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
+// keepAliveEvery is well inside the default sessions.idle_timeout.
+const keepAliveEvery = 10 * time.Minute
+
 // Identity says where a principal's or an agent's JWT comes from: TokenFile if that is set, and otherwise a local key
 // that signs one for Subject, Groups and Claims.
 type Identity struct {
@@ -28,8 +31,10 @@ type Identity struct {
 }
 
 func (o *RunOptions) newBroker() *broker.Broker {
-	b := &broker.Broker{KeepAlive: keepAliveEvery, AWSKeys: awsKeys, OmitCommands: o.OmitCommands, ServerTools: o.serverTools()}
-	b.ShowLink = noticeLink
+	b := &broker.Broker{
+		KeepAlive: keepAliveEvery, AWSKeys: awsKeys, ShowLink: noticeLink,
+		OmitCommands: o.OmitCommands, ServerTools: o.serverTools(),
+	}
 	if o.issuer.IdleTimeout > 0 {
 		b.KeepAlive = min(b.KeepAlive, time.Duration(o.issuer.IdleTimeout)/3)
 	}
@@ -37,7 +42,9 @@ func (o *RunOptions) newBroker() *broker.Broker {
 }
 
 // openSession opens the session with its scope, and readies b to serve and renew it.
-func (o *RunOptions) openSession(ctx context.Context, conn *issuerConn, b *broker.Broker, open client.SessionOptions) (_ *client.Session, err error) {
+func (o *RunOptions) openSession(
+	ctx context.Context, conn *issuerConn, b *broker.Broker, open client.SessionOptions,
+) (_ *client.Session, err error) {
 	if len(o.Scope) > 0 {
 		if open.Scope, err = typedScope(ctx, conn.client, open, o.Scope); err != nil {
 			return nil, err
@@ -57,7 +64,7 @@ func (o *RunOptions) renewSession(ctx context.Context, c *client.Client, ended *
 	status, err := ended.Status(ctx)
 	left := time.Until(ended.ExpiresAt).Truncate(time.Second)
 	if err != nil || status.EndReason != "idle_timeout" || left <= 0 {
-		return nil, nil //nolint:nilerr // The caller has the issuer's word on the end.
+		return nil, nil //nolint:nilerr // The caller reports the error that told it of the end.
 	}
 	open, err := o.sessionOptions(ctx)
 	if err != nil {
@@ -96,8 +103,8 @@ func (o *RunOptions) sessionOptions(ctx context.Context) (open client.SessionOpt
 	case err != nil:
 	case o.Login != nil && o.Agent.TokenFile == "":
 		open.AgentName = o.Agent.Subject
-		if err = binding.CheckName(open.AgentName); err != nil {
-			err = fmt.Errorf("name the agent with --agent, since %w", err)
+		if err := binding.CheckName(open.AgentName); err != nil {
+			return open, fmt.Errorf("name the agent with --agent, since %w", err)
 		}
 	default:
 		open.AgentToken, err = o.Agent.token(o.Config, tokens.Agent)
@@ -110,7 +117,8 @@ func (i Identity) token(cfg *config.Config, role tokens.Role) (secret.Value, err
 		return setting.File(i.TokenFile).Secret()
 	}
 	if cfg == nil {
-		return secret.Value{}, fmt.Errorf("without a config file there are no local identities; give --%s-token-file, or use issuer login", role)
+		return secret.Value{}, fmt.Errorf("without a config file there are no local identities; "+
+			"give --%s-token-file, or use issuer login", role)
 	}
 	token, err := localid.Token(cfg, role, "", i.Subject, i.Groups, i.Claims)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"os"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -21,7 +20,9 @@ func Shim(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	replace := func() error { return cannotRun(syscall.Exec(cmd.Path, args, env.list())) } //nolint:gosec // Running the tool is the point.
+	replace := func() error {
+		return cannotRun(syscall.Exec(cmd.Path, args, env.list())) //nolint:gosec // Running the tool is the point.
+	}
 	if args[0] == "kubectl" {
 		keepKubectlOutOfHome(env)
 	}
@@ -33,7 +34,7 @@ func Shim(ctx context.Context, args []string) error {
 	if args[0] == "gh" {
 		d, err = fetchForGH(ctx, args[1:])
 	} else {
-		d, err = fetch(ctx, broker.Use{Tool: args[0], Command: args})
+		d, err = fetchDelivery(ctx, broker.Use{Tool: args[0], Command: args})
 	}
 	if err != nil {
 		return err
@@ -45,7 +46,7 @@ func Shim(ctx context.Context, args []string) error {
 		env[toolmap.ActionVar] = d.action
 		return replace()
 	case d.release == nil: // Files go into the run's own temporary folder, which is removed when the run ends.
-		if err := d.setSecrets(env, filepath.Join(filepath.Dir(brokerFolder()), tempDir)); err != nil {
+		if err := d.setSecrets(env, inRunFolder(tempDir)); err != nil {
 			return err
 		}
 		return replace()
@@ -53,7 +54,7 @@ func Shim(ctx context.Context, args []string) error {
 
 	caught := catchSignals()
 	defer releaseAll([]broker.Release{d.release})
-	files, err := os.MkdirTemp(filepath.Join(filepath.Dir(brokerFolder()), tempDir), "lease-")
+	files, err := os.MkdirTemp(inRunFolder(tempDir), "lease-")
 	if err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ func (l *launch) setUpTerminal() error {
 	l.cleanups = append(l.cleanups, relay.Close)
 	l.relay, l.broker.Ask = relay, relay.Ask
 	l.broker.ShowLink = func(link string) {
-		// The agent cannot draw over the first, and the second is left when that has gone.
+		// The agent cannot draw over the relay's screen. The notice stays once that has been closed.
 		relay.ShowLink(link)
 		noticeLink(link)
 	}
@@ -39,7 +39,7 @@ func (l *launch) setUpTerminal() error {
 func (l *launch) runAgent(confined confinement, caught caughtSignals, conn *issuerConn) error {
 	agent := job{cmd: l.cmd, stops: catchStops(), suspend: func(stop func()) {
 		// While this run is stopped, the others may end, and then nobody would revoke its leases.
-		if conn.mayServe() {
+		if conn.mayEmbed() {
 			if err := l.broker.EndTurn(); err != nil {
 				notice("the turn was not ended, so its leases may outlast their TTL while this run is stopped: %v", err)
 			}
@@ -84,9 +84,11 @@ func (l *launch) runRelayed(agent job, confined confinement, caught caughtSignal
 	}
 	stderr.relay.Store(nil)
 	l.relay.Close()
-	if errors.Is(err, errInterrupted) && interrupted.Load() && !signal.Ignored(syscall.SIGINT) && syscall.Kill(0, syscall.SIGINT) == nil {
-		// The terminal would have sent that to the whole job, and a script stops only if it gets it. Ours is spent here.
-		<-caught
+	if errors.Is(err, errInterrupted) && interrupted.Load() && !signal.Ignored(syscall.SIGINT) {
+		// Without the relay, Ctrl-C would have reached the whole job, and a script around the run stops only if it does.
+		if syscall.Kill(0, syscall.SIGINT) == nil {
+			<-caught // This process gets the signal too.
+		}
 	}
 	return err
 }

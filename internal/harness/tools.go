@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 	"github.com/jitissuer/jit-issuer/internal/harness/toolmap"
 	"github.com/jitissuer/jit-issuer/internal/shell"
@@ -26,7 +23,11 @@ const (
 	tempDir   = "tmp"
 )
 
+// brokerFolder returns "" outside a run.
 func brokerFolder() string { return os.Getenv(BrokerVar) }
+
+// inRunFolder returns the path of an entry in the enclosing run's temporary folder.
+func inRunFolder(name string) string { return filepath.Join(filepath.Dir(brokerFolder()), name) }
 
 func brokerClient() broker.Client {
 	return broker.Client{Dir: brokerFolder(), OnApproval: noticeWaiting}
@@ -37,7 +38,7 @@ func removeShimsFromPATH() {
 	if brokerFolder() == "" {
 		return
 	}
-	shims := filepath.Join(filepath.Dir(brokerFolder()), shimDir)
+	shims := inRunFolder(shimDir)
 	others := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return sameFile(dir, shims) })
 	_ = os.Setenv("PATH", strings.Join(others, string(filepath.ListSeparator))) // The text came from the environment.
 }
@@ -53,7 +54,9 @@ func (l *launch) setUpTools() error {
 	for _, name := range []string{brokerDir, shimDir, tempDir} {
 		err = cmp.Or(err, os.Mkdir(in(name), 0o700))
 	}
-	write := func(path, text string) { err = cmp.Or(err, os.WriteFile(path, []byte(text), 0o700)) } //nolint:gosec // Some are scripts.
+	write := func(path, text string) {
+		err = cmp.Or(err, os.WriteFile(path, []byte(text), 0o700)) //nolint:gosec // Some are scripts.
+	}
 	err = cmp.Or(err, os.Symlink(self, in(shimDir, "issuer")))
 	helper := shell.Quote(self) + " helper "
 	maps.Copy(l.env, environment{
@@ -66,12 +69,14 @@ func (l *launch) setUpTools() error {
 	l.policy.Write = append(l.policy.Write, in(tempDir), "/dev/ptmx")
 	for tool := range l.broker.Tools {
 		if tool == "aws" {
-			write(in(broker.AWSScriptName), broker.AWSCacheScript+"exec "+helper+"aws\n")
-			write(in("awsconfig"), "[default]\ncredential_process = /bin/sh "+shell.Quote(in(broker.AWSScriptName))+" "+shell.Quote(in(brokerDir))+"\n")
+			script := in(broker.AWSScriptName)
+			write(script, broker.AWSCacheScript+"exec "+helper+"aws\n")
+			write(in("awsconfig"), "[default]\ncredential_process = /bin/sh "+shell.Quote(script)+" "+shell.Quote(in(brokerDir))+"\n")
 		}
 		if tool == "git" {
 			// The empty helper drops the system's, which might save the token.
-			maps.Copy(l.env, gitConfig("credential.helper", "", "credential.helper", "!"+helper+"git", "credential.useHttpPath", "true"))
+			maps.Copy(l.env, gitConfig(
+				"credential.helper", "", "credential.helper", "!"+helper+"git", "credential.useHttpPath", "true"))
 		} else {
 			write(in(shimDir, tool), "#!/bin/sh\nexec "+helper+"shim "+tool+" \"$@\"\n")
 		}
@@ -80,8 +85,8 @@ func (l *launch) setUpTools() error {
 	return cmp.Or(err, l.routeGit(helper))
 }
 
-// fetch asks the run's broker for the lease of a use of a tool, and returns its delivery.
-func fetch(ctx context.Context, use broker.Use) (delivery, error) {
+// fetchDelivery asks the run's broker for the lease of a use of a tool, and returns its delivery.
+func fetchDelivery(ctx context.Context, use broker.Use) (delivery, error) {
 	if brokerFolder() == "" {
 		return delivery{}, errors.New("a helper works only under `issuer run`")
 	}
@@ -91,38 +96,10 @@ func fetch(ctx context.Context, use broker.Use) (delivery, error) {
 		return delivery{}, err
 	}
 	if use.Command == nil && lease.Release != nil {
-		return delivery{}, errors.New("the run cannot see which program started this helper, so it cannot give that a lease of its own; use issuer exec")
+		return delivery{}, errors.New("the run cannot see which program started this helper, " +
+			"so it cannot give that a lease of its own; use issuer exec")
 	}
 	d, err := deliveryOf(lease.Lease)
 	d.action, d.release = lease.Action, lease.Release
 	return d, err
-}
-
-// AWSCredentialProcess writes the aws tool's keys as the credential_process of the AWS CLI and SDKs must.
-func AWSCredentialProcess(ctx context.Context, out io.Writer) error {
-	d, err := fetch(ctx, broker.Use{Tool: "aws"})
-	if err != nil {
-		return err
-	}
-	text, err := d.awsKeys()
-	if err == nil {
-		_, err = fmt.Fprintln(out, text)
-	}
-	return err
-}
-
-// awsKeys returns what AWSCredentialProcess writes for a lease.
-func awsKeys(lease *client.Lease) (string, error) {
-	d, err := deliveryOf(lease)
-	if err != nil {
-		return "", err
-	}
-	return d.awsKeys()
-}
-
-func (d delivery) awsKeys() (string, error) {
-	if !d.hasAWSKeys() {
-		return "", fmt.Errorf("the tool map gives aws an action of a %s backend", d.backendType)
-	}
-	return d.secretText(), nil
 }

@@ -18,11 +18,12 @@ func (l *launch) setUpWorkspace() error {
 		return err
 	}
 	result, err := workspace.Prepare(workspace.Options{
-		Dir: dir, Temp: filepath.Join(l.dir, tempDir), Env: l.env, Variables: developmentVars, Chosen: flags.Env,
+		Dir: dir, Temp: filepath.Join(l.dir, tempDir), Env: l.env, PassedVars: flags.Env,
 		Read: slices.Concat(l.policy.Read, flags.Read), Write: slices.Concat(l.policy.Write, flags.Write),
 		Expose: flags.Expose, Hide: l.hidden(), Unconfined: l.unconfined(),
 		Programs:  slices.AppendSeq([]string{l.cmd.Path}, maps.Keys(l.broker.Tools)),
-		GitOrigin: cmp.Or(l.gitForge(), l.env[originVar("git")]), GitHasGateway: l.gitForge() != "", MayWrite: l.keepsPATHSafe,
+		GitOrigin: cmp.Or(l.gitForge(), l.env[originVar("git")]), GitHasGateway: l.gitForge() != "",
+		MayWrite: l.keepsPATHSafe,
 	})
 	if err != nil {
 		return err

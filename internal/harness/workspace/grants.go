@@ -14,7 +14,7 @@ import (
 func (s *setup) hideCredentials() {
 	s.private = confine.FindHidden(s.Hide)
 	s.result.Hidden = s.private.List()
-	for _, path := range confine.ToolCredentials(s.Chosen) {
+	for _, path := range confine.ToolCredentials(s.PassedVars) {
 		s.hide(path)
 	}
 	for _, path := range managersSettings() {
@@ -45,7 +45,7 @@ func (s *setup) named(path string) bool {
 
 // passes reports whether a flag passes a variable on. Case is ignored, as npm ignores it.
 func (s *setup) passes(name string) bool {
-	return slices.ContainsFunc(s.Chosen, func(chosen string) bool { return strings.EqualFold(chosen, name) && os.Getenv(chosen) != "" })
+	return slices.ContainsFunc(s.PassedVars, func(chosen string) bool { return strings.EqualFold(chosen, name) && os.Getenv(chosen) != "" })
 }
 
 func (s *setup) isHidden(path string) bool { return withinAny(path, s.result.Hidden) }

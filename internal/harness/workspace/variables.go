@@ -5,9 +5,24 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
+
+// developmentVars matches the settings of toolchains and terminals that carry over. They can hold a registry's URL, so
+// any login is taken out of their values. The variables that name a cache or a file of settings are set elsewhere.
+var developmentVars = regexp.MustCompile(
+	`^(GO(FLAGS|PROXY|NOPROXY|PRIVATE|SUMDB|NOSUMDB|INSECURE|VCS|ROOT|TOOLCHAIN|WORK|OS|ARCH|AMD64|ARM|ARM64)` +
+		`|GO(EXPERIMENT|DEBUG|FIPS140|MAXPROCS|MEMLIMIT|GC|111MODULE)|CGO_(ENABLED|(C|CPP|CXX|LD)FLAGS)` +
+		`|CC|CXX|AR|(C|CPP|CXX|LD)FLAGS|CPATH|(LD_)?LIBRARY_PATH|PKG_CONFIG_PATH|CMAKE_PREFIX_PATH|JAVA_HOME` +
+		`|RUSTUP_(HOME|TOOLCHAIN|DIST_SERVER)|RUST(DOC)?FLAGS|RUST_(BACKTRACE|LOG)` +
+		`|CARGO_(INCREMENTAL|BUILD_(JOBS|TARGET)|NET_(OFFLINE|RETRY)|TERM_COLOR|REGISTRIES_\w+_(INDEX|PROTOCOL))` +
+		`|NODE_(ENV|PATH)|NVM_(DIR|BIN|INC)|FNM_(DIR|MULTISHELL_PATH)|VOLTA_HOME|COREPACK_NPM_REGISTRY` +
+		`|VIRTUAL_ENV|PYTHON(PATH|UNBUFFERED|DONTWRITEBYTECODE|UTF8|IOENCODING|HASHSEED|WARNINGS)|CONDA_(PREFIX|DEFAULT_ENV)` +
+		`|UV_(INDEX|DEFAULT_INDEX|(EXTRA_)?INDEX_URL|FIND_LINKS|OFFLINE|NATIVE_TLS|PYTHON|PYTHON_(INSTALL_DIR|PREFERENCE|DOWNLOADS))` +
+		`|(PY|RB|NOD|GO)ENV_(ROOT|VERSION)|ASDF_(DIR|DATA_DIR|\w+_VERSION)|MISE_(DATA_DIR|\w+_VERSION)|SDKMAN_DIR` +
+		`|HOMEBREW_(PREFIX|CELLAR|REPOSITORY)|TERM_PROGRAM_VERSION|FORCE_COLOR|CLICOLOR(_FORCE)?|SOURCE_DATE_EPOCH)$`)
 
 // passVariables gives the agent the user's settings that are variables, those of `go env -w` among them.
 func (s *setup) passVariables() {
@@ -21,7 +36,7 @@ func (s *setup) passVariables() {
 		key := strings.ReplaceAll(strings.ToLower(name), "_", "-")
 		npmKey, isNPM := strings.CutPrefix(key, "npm-config-")
 		pipKey, isPip := strings.CutPrefix(key, "pip-")
-		if !s.Variables.MatchString(name) && (!isNPM || !npmKeys.MatchString(npmKey)) && (!isPip || !pipKeys.MatchString(pipKey)) {
+		if !developmentVars.MatchString(name) && (!isNPM || !npmKeys.MatchString(npmKey)) && (!isPip || !pipKeys.MatchString(pipKey)) {
 			continue
 		}
 		if value, ok := withoutLogins(values[name]); ok {

@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 
 	"github.com/jitissuer/jit-issuer/internal/confine"
@@ -21,9 +20,8 @@ type Options struct {
 	Dir, Temp string
 	// Env is the agent's variables, which Prepare changes.
 	Env map[string]string
-	// Variables matches the names of the user's variables to pass on, and Chosen lists those that a flag passes on.
-	Variables *regexp.Regexp
-	Chosen    []string
+	// PassedVars names the user's variables that a flag passes on.
+	PassedVars []string
 	// Read, Write and Expose are granted already, beside the working folder. Hide is hidden already.
 	Read, Write, Expose, Hide []string
 	// Unconfined means that the agent can reach every file, so its tools use the user's own caches and logins.
