@@ -9,7 +9,8 @@ import (
 // IsCode reports whether a path among a command's arguments is code that it runs, and not its data. flag is the one that
 // the path follows, if any. Those of uv, uvx and npx are known.
 func IsCode(flag, path string) bool {
-	return slices.Contains([]string{"--directory", "--project", "--from", "--package", "--prefix"}, flag) || strings.Contains(path, "/node_modules/") ||
+	return slices.Contains([]string{"--directory", "--project", "--from", "--package", "--prefix"}, flag) ||
+		strings.Contains(path, "/node_modules/") ||
 		slices.Contains([]string{".js", ".mjs", ".cjs", ".ts", ".mts", ".py", ".rb", ".sh", ".jar"}, filepath.Ext(path))
 }
 

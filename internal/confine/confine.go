@@ -7,14 +7,10 @@
 package confine
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // The Landlock versions that brought what we use.
@@ -27,12 +23,6 @@ const (
 	abiSockets  = 9  // Unix sockets that have a path.
 	abiUDP      = 10 // UDP ports.
 )
-
-// HostsGap names the Gap of a program that cannot have its own Network.
-const HostsGap = "hosts"
-
-// GapNames lists every Gap's Name.
-var GapNames = []string{"files", "links", "truncate", "network", "sockets", HostsGap}
 
 var (
 	systemRead = []string{
@@ -63,13 +53,6 @@ type Policy struct {
 	ServeNetwork func(*Network) error
 }
 
-// Gap is a part of a Policy that cannot be enforced here.
-type Gap struct {
-	Name string
-	// Text says what stays reachable, and why.
-	Text string
-}
-
 // Plan is a Policy, worked out against this machine's files and kernel.
 type Plan struct {
 	Gaps []Gap
@@ -93,6 +76,7 @@ func (p *Plan) AllowPorts(ports ...uint16) { p.ports = append(p.ports, ports...)
 // or protected path, lies under it.
 type RestrictedFolder struct{ Folder, Contains string }
 
+// access is what a grant allows. Each level includes those before it.
 type access int
 
 const (
@@ -138,7 +122,8 @@ func prepare(policy Policy, abi int) (*Plan, error) {
 	for _, path := range policy.Connect {
 		p.grant(RealPath(path), useSockets)
 	}
-	for _, path := range slices.Concat(systemWrite, policy.Write, p.standardStream("/dev/stdout"), p.standardStream("/dev/stderr")) {
+	outputs := slices.Concat(p.standardStream("/dev/stdout"), p.standardStream("/dev/stderr"))
+	for _, path := range slices.Concat(systemWrite, policy.Write, outputs) {
 		path = RealPath(path)
 		if secret := p.hidden.under[path]; secret != "" {
 			p.Restricted = append(p.Restricted, RestrictedFolder{Folder: path, Contains: secret})
@@ -161,7 +146,9 @@ func (p *Plan) Writable(path string) bool {
 
 // Changes reports whether path, or anything on the way to it or under it, lies in the policy's Write.
 func (p *Plan) Changes(path string) bool {
-	return p.Writable(path) || slices.ContainsFunc(p.policy.Write, func(folder string) bool { return Within(RealPath(folder), RealPath(path)) })
+	return p.Writable(path) || slices.ContainsFunc(p.policy.Write, func(folder string) bool {
+		return Within(RealPath(folder), RealPath(path))
+	})
 }
 
 // exposed reports whether path lies in a part of something hidden that Expose names.
@@ -170,11 +157,6 @@ func (p *Plan) exposed(path string) bool {
 		part = RealPath(part)
 		return p.hidden.covering(part) != "" && Within(path, part)
 	})
-}
-
-// Within reports whether path is folder or lies under it. It compares their text, and follows no link.
-func Within(path, folder string) bool {
-	return strings.HasPrefix(path+"/", strings.TrimSuffix(folder, "/")+"/")
 }
 
 // standardStream returns path, such as /dev/stdin, if it should be granted so that the program can open that stream by
@@ -207,70 +189,5 @@ func (p *Plan) grant(path string, a access) {
 	}
 }
 
-func (p *Plan) findGaps() {
-	gap := func(name, format string, args ...any) {
-		p.Gaps = append(p.Gaps, Gap{name, fmt.Sprintf(format, args...)})
-	}
-	switch {
-	case p.abi == 0:
-		gap("files", "this system has no Landlock, so the command can reach every file, socket and process that you can%s", including(p.hidden.present))
-	case p.abi < abiTruncate:
-		gap("truncate", "before Linux 6.2 the command can empty any file that you can write%s", including(p.hidden.present))
-	}
-	if p.abi > 0 && len(p.hidden.linked) > 0 {
-		gap("links", "the command may reach %s through another hard link", strings.Join(p.hidden.linked, ", "))
-	}
-	if p.abi < abiTCP && p.policy.LimitPorts && !p.isolates() {
-		gap("network", "without the Landlock of Linux 6.7 the command can connect to any port")
-	}
-	if p.policy.ServeNetwork != nil && !p.isolates() {
-		gap(HostsGap, "a program that ignores the proxy variables can reach any host, since %v", CheckIsolation())
-	}
-	if p.abi > 0 && p.abi < abiSockets {
-		if sockets := dangerousSockets(); len(sockets) > 0 {
-			gap("sockets", "before Landlock version %d the command can use every unix socket that you can%s", abiSockets, including(sockets))
-		}
-	}
-}
-
 // isolates reports whether the program gets a Network of its own.
 func (p *Plan) isolates() bool { return p.policy.ServeNetwork != nil && CheckIsolation() == nil }
-
-func including(paths []string) string {
-	if len(paths) == 0 {
-		return ""
-	}
-	return ", including " + strings.Join(paths, ", ")
-}
-
-// dangerousSockets lists the well-known unix sockets that this user can use, and through which a program could escape:
-// they hand out keys, run programs, type into the user's terminals, or log the user in without a password.
-func dangerousSockets() []string {
-	paths := []string{os.Getenv("SSH_AUTH_SOCK"), "/run/docker.sock", "/run/containerd/containerd.sock"}
-	if dir := os.Getenv("XDG_RUNTIME_DIR"); dir != "" {
-		for _, name := range []string{"bus", "systemd/private", "docker.sock", "podman/podman.sock"} {
-			paths = append(paths, filepath.Join(dir, name))
-		}
-	}
-	tmux, _, _ := strings.Cut(os.Getenv("TMUX"), ",")
-	paths = append(paths, tmux)
-	// Codex's daemon runs its clients' commands. It may have been started with another TMPDIR than this process.
-	for _, dir := range []string{os.TempDir(), "/tmp"} {
-		daemon := filepath.Join(dir, fmt.Sprint("codex-daemon-", os.Getuid()))
-		inside, _ := filepath.Glob(daemon + "/*") // A bad pattern finds nothing.
-		paths = append(append(paths, daemon), inside...)
-	}
-	for _, pattern := range []string{
-		fmt.Sprintf("%s/tmux-%d/*", cmp.Or(os.Getenv("TMUX_TMPDIR"), "/tmp"), os.Getuid()),
-		cmp.Or(os.Getenv("SCREENDIR"), "/run/screen/S-*") + "/*", os.Getenv("HOME") + "/.screen/*",
-		"/tmp/.X11-unix/X*", "/run/postgresql/.s.PGSQL.*", "/tmp/.s.PGSQL.*",
-	} {
-		found, _ := filepath.Glob(pattern) // A bad pattern finds nothing.
-		paths = append(paths, found...)
-	}
-	slices.Sort(paths)
-	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool {
-		info, err := os.Stat(path) //nolint:gosec // The user's own variables.
-		return err != nil || info.Mode()&os.ModeSocket == 0 || unix.Access(path, unix.W_OK) != nil
-	})
-}

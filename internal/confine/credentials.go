@@ -2,7 +2,6 @@ package confine
 
 import (
 	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -37,17 +36,18 @@ func LongLivedCredentials() []string {
 // toolCredentials are where development tools keep tokens, often beside the tool itself. Each path
 // starts at the home, or at the folder that a variable names.
 var toolCredentials = []string{
-	"~/.npmrc", "$NPM_CONFIG_USERCONFIG", "$npm_config_userconfig", "~/.bunfig.toml",
-	"~/.pypirc", "~/.pip/pip.conf", "~/.config/pip/pip.conf", "$XDG_CONFIG_HOME/pip/pip.conf", "$PIP_CONFIG_FILE",
-	"~/.config/pypoetry/auth.toml", "$XDG_CONFIG_HOME/pypoetry/auth.toml", "~/.local/share/uv/credentials", "$XDG_DATA_HOME/uv/credentials",
+	"~/.npmrc", "$NPM_CONFIG_USERCONFIG", "$npm_config_userconfig", "~/.bunfig.toml", "~/.pypirc", "~/.pip/pip.conf",
+	"~/.config/pip/pip.conf", "$XDG_CONFIG_HOME/pip/pip.conf", "$PIP_CONFIG_FILE", "~/.config/pypoetry/auth.toml",
+	"$XDG_CONFIG_HOME/pypoetry/auth.toml", "~/.local/share/uv/credentials", "$XDG_DATA_HOME/uv/credentials",
 	"~/.cargo/credentials", "~/.cargo/credentials.toml", "$CARGO_HOME/credentials", "$CARGO_HOME/credentials.toml",
-	"~/.gem/credentials", "~/.local/share/gem/credentials", "~/.bundle/config", "~/.composer/auth.json", "~/.config/composer/auth.json",
-	"~/.m2/settings.xml", "~/.m2/settings-security.xml", "~/.gradle/gradle.properties", "~/.nuget/NuGet/NuGet.Config",
-	"~/.terraform.d/credentials.tfrc.json", "~/.terraformrc", "~/.pulumi/credentials.json", "~/.fly/config.yml", "~/.oci/config", "~/.s3cfg",
-	"~/.config/hub", "~/.config/glab-cli/config.yml", "~/.config/containers/auth.json", "~/.config/helm/registry/config.json",
-	"~/.config/rclone/rclone.conf", "~/.config/sops/age/keys.txt", "~/.cache/huggingface/token", "~/.my.cnf", "~/.mylogin.cnf",
-	"~/.password-store", "~/.local/share/keyrings", "~/.local/share/python_keyring",
-	"$KUBECONFIG", "$DOCKER_CONFIG/config.json", "$NETRC", "$GNUPGHOME", "$CLOUDSDK_CONFIG", "$AZURE_CONFIG_DIR",
+	"~/.gem/credentials", "~/.local/share/gem/credentials", "~/.bundle/config", "~/.composer/auth.json",
+	"~/.config/composer/auth.json", "~/.m2/settings.xml", "~/.m2/settings-security.xml", "~/.gradle/gradle.properties",
+	"~/.nuget/NuGet/NuGet.Config", "~/.terraform.d/credentials.tfrc.json", "~/.terraformrc",
+	"~/.pulumi/credentials.json", "~/.fly/config.yml", "~/.oci/config", "~/.s3cfg", "~/.config/hub",
+	"~/.config/glab-cli/config.yml", "~/.config/containers/auth.json", "~/.config/helm/registry/config.json",
+	"~/.config/rclone/rclone.conf", "~/.config/sops/age/keys.txt", "~/.cache/huggingface/token", "~/.my.cnf",
+	"~/.mylogin.cnf", "~/.password-store", "~/.local/share/keyrings", "~/.local/share/python_keyring", "$KUBECONFIG",
+	"$DOCKER_CONFIG/config.json", "$NETRC", "$GNUPGHOME", "$CLOUDSDK_CONFIG", "$AZURE_CONFIG_DIR",
 }
 
 // ToolCredentials lists the credentials of this user's development tools that exist. It leaves out those that one of
@@ -69,15 +69,4 @@ func ToolCredentials(passed []string) (paths []string) {
 		}
 	}
 	return paths
-}
-
-// HomeDir returns the user's home, also when HOME is not set, or "" if there is none.
-func HomeDir() string {
-	if home := os.Getenv("HOME"); home != "" {
-		return home
-	}
-	if me, err := user.Current(); err == nil && me.HomeDir != "/" {
-		return me.HomeDir
-	}
-	return ""
 }

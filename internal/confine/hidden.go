@@ -2,8 +2,10 @@ package confine
 
 import (
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 )
 
@@ -97,22 +99,17 @@ func (h *hiddenSet) covering(path string) string {
 	return path
 }
 
-// RealPath returns an absolute path without symbolic links, as far as it exists. It takes ".." by the text, as
-// [filepath.Clean] does, even after a link.
-func RealPath(path string) string {
-	path = absolute(path)
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	return filepath.Join(RealPath(filepath.Dir(path)), filepath.Base(path))
-}
+// HiddenPaths is all that a Policy's Hide covers, so that a caller can choose grants that do not collide with it.
+type HiddenPaths struct{ set hiddenSet }
 
-// absolute is like filepath.Abs, but asks the kernel for the working folder. $PWD may contain a symbolic link, and ".."
-// from there would lead somewhere else.
-func absolute(path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	dir, _ := syscall.Getwd() // In a deleted folder, no relative path exists.
-	return filepath.Join("/", dir, path)
-}
+// FindHidden works out what hiding paths would hide.
+func FindHidden(paths []string) HiddenPaths { return HiddenPaths{findHidden(paths)} }
+
+// Covers reports whether path is hidden, or lies in a hidden folder.
+func (h HiddenPaths) Covers(path string) bool { return h.set.covering(RealPath(path)) != "" }
+
+// Linked reports whether a hidden file has another hard link, which is a Gap.
+func (h HiddenPaths) Linked() bool { return len(h.set.linked) > 0 }
+
+// List returns the hidden paths, without symbolic links.
+func (h HiddenPaths) List() []string { return slices.Sorted(maps.Keys(h.set.paths)) }

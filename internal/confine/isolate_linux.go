@@ -73,7 +73,9 @@ func (p *Plan) startIsolated(cmd *exec.Cmd, ruleset *os.File) error {
 		defer unix.Close(high)
 	}
 	path, args, files, attr := cmd.Path, cmd.Args, cmd.ExtraFiles, cmd.SysProcAttr
-	job, _ := json.Marshal(trampoline{Path: []byte(path), Control: 3 + len(files), Landlock: ruleset != nil, Files: p.filesToReplace()}) // It is plain data.
+	job, _ := json.Marshal(trampoline{ // Plain data always encodes.
+		Path: []byte(path), Control: 3 + len(files), Landlock: ruleset != nil, Files: p.filesToReplace(),
+	})
 	cmd.Path, cmd.Args = "/proc/self/exe", append([]string{trampolineName, string(job)}, args...)
 	cmd.ExtraFiles, cmd.SysProcAttr = append(slices.Clone(files), theirs, ruleset), inNewNamespaces(attr)
 	err = errors.Join(cmd.Start(), theirs.Close())
@@ -81,7 +83,7 @@ func (p *Plan) startIsolated(cmd *exec.Cmd, ruleset *os.File) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrIsolation, err)
 	}
-	if err := p.guideTrampoline(control, path); err != nil {
+	if err := p.finishTrampoline(control, path); err != nil {
 		_ = cmd.Process.Kill() // It has probably ended.
 		_ = cmd.Wait()
 		return err
@@ -89,20 +91,9 @@ func (p *Plan) startIsolated(cmd *exec.Cmd, ruleset *os.File) error {
 	return nil
 }
 
-// guideTrampoline takes the trampoline's sockets, has them served, and lets it go on to the program at path.
-func (p *Plan) guideTrampoline(control *os.File, path string) error {
-	// Not before the fork: the id maps of a child that cannot be traced are root's to write.
-	if err := forbidTracing(); err != nil {
-		return fmt.Errorf("%w: %w", ErrIsolation, err)
-	}
-	network, err := receiveNetwork(control)
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrIsolation, err)
-	}
-	if err := p.policy.ServeNetwork(network); err != nil {
-		return fmt.Errorf("%w: %w", ErrIsolation, err)
-	}
-	if _, err := control.WriteString("go"); err != nil {
+// finishTrampoline lets the trampoline become the program at path, and returns why it did not, if so.
+func (p *Plan) finishTrampoline(control *os.File, path string) error {
+	if err := p.serveNetwork(control); err != nil {
 		return fmt.Errorf("%w: %w", ErrIsolation, err)
 	}
 	var failure trampolineFailure
@@ -115,6 +106,23 @@ func (p *Plan) guideTrampoline(control *os.File, path string) error {
 		return &fs.PathError{Op: "exec", Path: path, Err: failure.Exec}
 	}
 	return fmt.Errorf("%w: %s", ErrIsolation, failure.SetUp)
+}
+
+// serveNetwork takes the trampoline's sockets, has the policy serve them, and tells the trampoline to go on.
+func (p *Plan) serveNetwork(control *os.File) error {
+	// Not before the fork: the id maps of a child that cannot be traced are root's to write.
+	if err := forbidTracing(); err != nil {
+		return err
+	}
+	network, err := receiveNetwork(control)
+	if err != nil {
+		return err
+	}
+	if err := p.policy.ServeNetwork(network); err != nil {
+		return err
+	}
+	_, err = control.WriteString("go")
+	return err
 }
 
 // receiveNetwork reads the trampoline's first message: the DNS socket and the spare ones, or else a failure.

@@ -61,7 +61,9 @@ func installSeccompFilter(limitNetwork bool) error {
 		load(numberAt), jump(unix.BPF_JGE, x32Calls, 0, 1), fail(unix.ENOSYS),
 	}
 	for _, r := range rules {
-		program = append(program, load(numberAt), jump(unix.BPF_JEQ, r.call, 0, 3), load(argsAt+8*r.arg), jump(r.test, r.value, 0, 1), fail(r.errno))
+		program = append(program,
+			load(numberAt), jump(unix.BPF_JEQ, r.call, 0, 3),
+			load(argsAt+8*r.arg), jump(r.test, r.value, 0, 1), fail(r.errno))
 	}
 	program = append(program, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW})
 	filter := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]} //nolint:gosec // A few dozen instructions.

@@ -14,7 +14,8 @@ import (
 const (
 	readRights = ll.AccessFSExecute | ll.AccessFSReadFile | ll.AccessFSReadDir
 	// fileRights are those that a rule may give to something other than a folder.
-	fileRights   = ll.AccessFSExecute | ll.AccessFSReadFile | ll.AccessFSWriteFile | ll.AccessFSTruncate | ll.AccessFSIoctlDev | ll.AccessFSResolveUnix
+	fileRights = ll.AccessFSExecute | ll.AccessFSReadFile | ll.AccessFSWriteFile | ll.AccessFSTruncate |
+		ll.AccessFSIoctlDev | ll.AccessFSResolveUnix
 	deviceRights = ll.AccessFSMakeChar | ll.AccessFSMakeBlock
 	dnsPort      = 53
 	// keptCapabilities lets root go on owning files. The others could read memory,
@@ -130,7 +131,12 @@ func (p *Plan) newRuleset() (*os.File, error) {
 
 func (p *Plan) addRules(ruleset int, handled ll.RulesetAttr) error {
 	for _, g := range p.grants {
-		rights := [...]uint64{list: ll.AccessFSReadDir, read: readRights, useSockets: readRights | ll.AccessFSResolveUnix, write: ^uint64(deviceRights)}[g.access]
+		rights := [...]uint64{
+			list:       ll.AccessFSReadDir,
+			read:       readRights,
+			useSockets: readRights | ll.AccessFSResolveUnix,
+			write:      ^uint64(deviceRights),
+		}[g.access]
 		if err := allowPath(ruleset, g.path, rights&handled.HandledAccessFS); err != nil {
 			return fmt.Errorf("%s: %w", g.path, err)
 		}

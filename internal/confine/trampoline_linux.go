@@ -45,7 +45,8 @@ func init() {
 	if err := t.setUp(control); err != nil {
 		failure.SetUp = err.Error()
 	} else {
-		errors.As(syscall.Exec(string(t.Path), os.Args[2:], os.Environ()), &failure.Exec) //nolint:gosec // Running the program is the point.
+		err := syscall.Exec(string(t.Path), os.Args[2:], os.Environ()) //nolint:gosec // Running the program is the point.
+		failure.Exec, _ = errors.AsType[syscall.Errno](err)
 	}
 	_ = json.NewEncoder(control).Encode(failure) // If the parent is gone, there is nobody to tell.
 	os.Exit(1)
@@ -66,8 +67,8 @@ func (t trampoline) setUp(control *os.File) error {
 	}
 	// Even after a failure, wait: the parent must find this end open, to go on and read why.
 	err := t.replaceFiles()
-	_, notAnswered := control.Read(make([]byte, 8))
-	return errors.Join(err, notAnswered, restrictThread(ruleset, true))
+	_, readErr := control.Read(make([]byte, 8))
+	return errors.Join(err, readErr, restrictThread(ruleset, true))
 }
 
 // setUpLoopback brings the device up, and makes every address local to it.
@@ -81,13 +82,16 @@ func setUpLoopback() error {
 		return attribute{unix.RtAttr{Len: unix.SizeofRtAttr + 4, Type: kind}, [4]byte(value)}
 	}
 	allLocal := func(family uint8) error {
-		route := unix.RtMsg{Family: family, Table: unix.RT_TABLE_LOCAL, Protocol: unix.RTPROT_BOOT, Scope: unix.RT_SCOPE_HOST, Type: unix.RTN_LOCAL}
+		route := unix.RtMsg{
+			Family: family, Table: unix.RT_TABLE_LOCAL, Protocol: unix.RTPROT_BOOT, Scope: unix.RT_SCOPE_HOST, Type: unix.RTN_LOCAL,
+		}
 		return netlink(unix.RTM_NEWROUTE, route, with(unix.RTA_OIF, binary.NativeEndian.AppendUint32(nil, loopback)))
 	}
 	err := errors.Join(
 		netlink(unix.RTM_NEWLINK, unix.IfInfomsg{Index: loopback, Flags: unix.IFF_UP, Change: unix.IFF_UP}),
 		// With no address but 127.0.0.1, getaddrinfo's AI_ADDRCONFIG would take IPv4 to be absent.
-		netlink(unix.RTM_NEWADDR, unix.IfAddrmsg{Family: unix.AF_INET, Prefixlen: 32, Index: loopback}, with(unix.IFA_LOCAL, []byte{198, 18, 0, 0})),
+		netlink(unix.RTM_NEWADDR, unix.IfAddrmsg{Family: unix.AF_INET, Prefixlen: 32, Index: loopback},
+			with(unix.IFA_LOCAL, []byte{198, 18, 0, 0})),
 		allLocal(unix.AF_INET))
 	_ = allLocal(unix.AF_INET6) // The kernel may have no IPv6.
 	return err
@@ -101,7 +105,8 @@ func netlink(kind uint16, parts ...any) error {
 	}
 	defer unix.Close(fd)
 	var request []byte
-	for _, part := range append([]any{unix.NlMsghdr{Type: kind, Flags: unix.NLM_F_REQUEST | unix.NLM_F_ACK | unix.NLM_F_CREATE}}, parts...) {
+	header := unix.NlMsghdr{Type: kind, Flags: unix.NLM_F_REQUEST | unix.NLM_F_ACK | unix.NLM_F_CREATE}
+	for _, part := range append([]any{header}, parts...) {
 		request, _ = binary.Append(request, binary.NativeEndian, part) // A fixed size always encodes.
 	}
 	binary.NativeEndian.PutUint32(request, uint32(len(request))) //nolint:gosec // A few dozen bytes.
@@ -124,7 +129,8 @@ func sendSockets(control int) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(unix.SetsockoptInt(dns, unix.SOL_IP, unix.IP_PKTINFO, 1), unix.Bind(dns, &unix.SockaddrInet4{Port: dnsPort})); err != nil {
+	err = errors.Join(unix.SetsockoptInt(dns, unix.SOL_IP, unix.IP_PKTINFO, 1), unix.Bind(dns, &unix.SockaddrInet4{Port: dnsPort}))
+	if err != nil {
 		return err
 	}
 	fds := []int{dns}
@@ -140,7 +146,10 @@ func sendSockets(control int) error {
 			return err
 		}
 		// IPv6 would otherwise bind only the device's own addresses. The program's closed connections must not keep a port.
-		if err := errors.Join(unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_FREEBIND, 1), unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)); err != nil {
+		err = errors.Join(
+			unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_FREEBIND, 1),
+			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
+		if err != nil {
 			return err
 		}
 		fds = append(fds, fd)
@@ -156,7 +165,8 @@ func (t trampoline) replaceFiles() error {
 			return err
 		}
 		_, err = file.WriteString(text)
-		err = errors.Join(err, file.Chmod(0o444), file.Close(), unix.Mount(file.Name(), path, "", unix.MS_BIND, ""), os.Remove(file.Name()))
+		err = errors.Join(err, file.Chmod(0o444), file.Close(),
+			unix.Mount(file.Name(), path, "", unix.MS_BIND, ""), os.Remove(file.Name()))
 		if err == nil && t.Landlock {
 			err = allowPath(t.Control+1, path, ll.AccessFSReadFile)
 		}

@@ -33,9 +33,9 @@ func (l *launch) setUpAgentFolder(settings *profile.Settings) error {
 	if err := settings.Prepare(root); err != nil {
 		return err
 	}
-	if len(settings.Doubted) > 0 {
+	if len(settings.Untrusted) > 0 {
 		notice("%s lies where an agent could write, so what it names or links to is not granted; "+
-			"use --read and --env for that", settings.Doubted[0])
+			"use --read and --env for that", settings.Untrusted[0])
 	}
 	l.env[l.profile.State.Variable] = folder
 	l.policy.Write = append(l.policy.Write, folder)

@@ -100,7 +100,7 @@ func Exec(ctx context.Context, opts ExecOptions) error {
 				return err
 			}
 			releases = append(releases, release)
-			if lease, err = proxy.Front(lease); err != nil {
+			if lease, err = proxy.ForTool(lease); err != nil {
 				return fmt.Errorf("%s: %w", request.Action, err)
 			}
 			d, err := deliveryOf(lease)

@@ -89,12 +89,12 @@ type harnessTurn struct {
 	transport      http.RoundTripper
 }
 
-func (h harnessTurn) SendMCP(ctx context.Context, req bridge.Request, tell func(bridge.Notice)) (json.RawMessage, error) {
+func (h harnessTurn) SendMCP(ctx context.Context, req bridge.Request, notify func(bridge.Notice)) (json.RawMessage, error) {
 	turn, cfg, err := turnFromEnv(h.allowPlainHTTP)
 	if err != nil {
 		return nil, err
 	}
-	result, err := bridge.Endpoint{URL: cfg.URL, Key: cfg.Key, Transport: h.transport}.Send(ctx, turn.Token, req, tell)
+	result, err := bridge.Endpoint{URL: cfg.URL, Key: cfg.Key, Transport: h.transport}.Send(ctx, turn.Token, req, notify)
 	if errors.Is(err, client.ErrUnreachable) {
 		err = fmt.Errorf("%w; check %s, and that the issuer is running", err, URLVar)
 	}

@@ -176,14 +176,14 @@ func (s *ownSession) close(ctx context.Context, caught caughtSignals) error {
 	return s.conn.complete(ctx, s.broker.Session(), caught, s.opts.Wait)
 }
 
-func (s *ownSession) SendMCP(ctx context.Context, req bridge.Request, tell func(bridge.Notice)) (json.RawMessage, error) {
+func (s *ownSession) SendMCP(ctx context.Context, req bridge.Request, notify func(bridge.Notice)) (json.RawMessage, error) {
 	if err := cmp.Or(s.open(ctx), ctx.Err()); err != nil {
 		return nil, err
 	}
 	if ref := promptIDOf(req); ref != "" {
 		_ = s.broker.Prompted(ref) // The call meets the same error.
 	}
-	result, err := s.broker.SendMCP(ctx, req, tell)
+	result, err := s.broker.SendMCP(ctx, req, notify)
 	return result, s.withFix(err)
 }
 

@@ -1,8 +1,8 @@
-// Package bridge serves MCP over stdio, in both eras of the protocol, and passes each list and call to an issuer's
-// POST /mcp. It decides nothing, and holds no token: a [Source] adds that.
+// Package bridge serves MCP over stdio, to clients of any version of the protocol, and passes each list and call to an
+// issuer's POST /mcp. It decides nothing, and holds no token: a [Source] adds that.
 //
-// Towards the issuer it speaks only the newer era, in which every request stands alone. So the turn, the session and
-// the process that serves the issuer can all change between two requests, and the client's connection lasts.
+// Towards the issuer it speaks only the stateless version, in which every request stands alone. So the turn, the session
+// and the process that serves the issuer can all change between two requests, and the client's connection lasts.
 package bridge
 
 import (
@@ -23,16 +23,17 @@ import (
 )
 
 const (
-	// newerEra is the first version of the protocol without sessions. Versions are dates, so they compare as text.
-	newerEra = "2026-07-28"
+	// statelessVersion is the first version of the protocol without sessions. Versions are dates, so they compare as text.
+	statelessVersion = "2026-07-28"
 	// MethodCall is the Method of a tool call.
 	MethodCall = "tools/call"
 	methodList = "tools/list"
-	// windUpWait is how long open requests get to finish once the bridge is ending. It outlasts lastWordWait.
-	windUpWait = 3 * time.Second
+	// shutdownWait is how long open requests get to finish once the bridge is ending. It outlasts abandonWait.
+	shutdownWait = 3 * time.Second
 
-	instructions = "Each call of these tools gets a credential of its own, which you never see, so do not look for passwords or log in. " +
-		"A call may wait for a person's yes, which you cannot give. If one is refused, tell the person, and do not work around it."
+	instructions = "Each call of these tools gets a credential of its own, which you never see, " +
+		"so do not look for passwords or log in. A call may wait for a person's yes, which you cannot give. " +
+		"If one is refused, tell the person, and do not work around it."
 )
 
 var errOnlyTools = &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "This server offers only tools."}
@@ -55,13 +56,13 @@ type Notice struct {
 	}
 }
 
-// SendFunc is [Endpoint.Send] in whichever turn is live. It calls tell one notice at a time, and not after it returns.
-type SendFunc func(ctx context.Context, req Request, tell func(Notice)) (json.RawMessage, error)
+// SendFunc is [Endpoint.Send] in whichever turn is live. It calls notify one notice at a time, and not after it returns.
+type SendFunc func(ctx context.Context, req Request, notify func(Notice)) (json.RawMessage, error)
 
 // Source is a way to the issuer.
 type Source interface {
 	// SendMCP is a [SendFunc].
-	SendMCP(ctx context.Context, req Request, tell func(Notice)) (json.RawMessage, error)
+	SendMCP(ctx context.Context, req Request, notify func(Notice)) (json.RawMessage, error)
 	// WatchTurns calls changed whenever the list of tools may have changed, until ctx ends.
 	WatchTurns(ctx context.Context, changed func())
 }
@@ -81,12 +82,12 @@ type Options struct {
 type bridge struct {
 	Options
 	server *sdk.Server
-	// doubts holds a value if the client's list should be compared with the issuer's.
-	doubts chan struct{}
+	// rechecks holds a value if the client's list should be compared with the issuer's.
+	rechecks chan struct{}
 
 	mu sync.Mutex
 	// known is what the client last heard of the list.
-	known listing
+	known listState
 }
 
 // Serve answers one client until its input ends or ctx does. Calls that are then in progress are stopped, and say so.
@@ -95,7 +96,7 @@ func Serve(ctx context.Context, opts Options) (err error) {
 	defer disconnect()
 	serving, stop := context.WithCancel(ctx)
 	defer stop()
-	b := &bridge{Options: opts, doubts: make(chan struct{}, 1)}
+	b := &bridge{Options: opts, rechecks: make(chan struct{}, 1)}
 	b.server = sdk.NewServer(&sdk.Implementation{Name: "jit-issuer", Version: opts.Version}, &sdk.ServerOptions{
 		Instructions: instructions, Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{ListChanged: true}},
 	})
@@ -104,7 +105,7 @@ func Serve(ctx context.Context, opts Options) (err error) {
 	if _, err := b.server.Connect(connected, pipes, nil); err != nil {
 		return err
 	}
-	go opts.Source.WatchTurns(serving, b.doubtList)
+	go opts.Source.WatchTurns(serving, b.recheckList)
 	go b.followList(serving)
 	select {
 	case <-ctx.Done():
@@ -112,7 +113,7 @@ func Serve(ctx context.Context, opts Options) (err error) {
 	}
 	stop()
 	// The session is not waited for: a write to a client that has stopped reading never returns.
-	pipes.awaitAnswers(windUpWait)
+	pipes.awaitAnswers(shutdownWait)
 	return err
 }
 
@@ -159,23 +160,23 @@ func (r *result) set(member string, value any) {
 	r.members[member], _ = json.Marshal(value) // The callers' values always encode.
 }
 
-// inEraOf returns the result as a client of that version takes it.
-func (r *result) inEraOf(version string) *result {
-	if version < newerEra {
+// forVersion returns the result as a client of that version takes it.
+func (r *result) forVersion(version string) *result {
+	if version < statelessVersion {
 		delete(r.members, "resultType")
 	}
 	return r
 }
 
-// send makes a request of the newer era.
-func (send SendFunc) send(ctx context.Context, method string, params any, tell func(Notice)) (*result, error) {
+// send makes a request of the stateless version.
+func (send SendFunc) send(ctx context.Context, method string, params any, notify func(Notice)) (*result, error) {
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false) // The escapes would count against the issuer's limit.
 	if err := encoder.Encode(params); err != nil {
 		return nil, err
 	}
-	text, err := send(ctx, Request{method, encoded.Bytes()}, tell)
+	text, err := send(ctx, Request{method, encoded.Bytes()}, notify)
 	if err != nil {
 		return nil, err
 	}
@@ -186,13 +187,13 @@ func (send SendFunc) send(ctx context.Context, method string, params any, tell f
 	return r, nil
 }
 
-// newerMeta returns the _meta that every request of the newer era needs.
-func newerMeta(elicitation *sdk.ElicitationCapabilities) sdk.Meta {
+// statelessMeta returns the _meta that every request of the stateless version needs.
+func statelessMeta(elicitation *sdk.ElicitationCapabilities) sdk.Meta {
 	capabilities := map[string]any{}
 	if elicitation != nil {
 		capabilities["elicitation"] = elicitation
 	}
-	return sdk.Meta{sdk.MetaKeyProtocolVersion: newerEra, sdk.MetaKeyClientCapabilities: capabilities}
+	return sdk.Meta{sdk.MetaKeyProtocolVersion: statelessVersion, sdk.MetaKeyClientCapabilities: capabilities}
 }
 
 // explain returns an error's text, which ends with the issuer's reason if it has one.

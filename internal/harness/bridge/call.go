@@ -18,10 +18,10 @@ import (
 const (
 	// reasonKey is the member of a result's _meta that has the issuer's reason for a refusal.
 	reasonKey = "jit-issuer/reason"
-	// nudge is what a notice adds to the progress if it has no more to report, since progress must rise.
-	nudge = 0.001
-	// lastWordWait bounds the retry that tells a tool that its question has been given up.
-	lastWordWait = 2 * time.Second
+	// progressStep is what a notice adds to the progress if it has no more to report, since progress must rise.
+	progressStep = 0.001
+	// abandonWait bounds the retry that tells a tool that its question has been given up.
+	abandonWait = 2 * time.Second
 	// answerTimeout is how long the issuer keeps a call whose tool has asked a question.
 	answerTimeout = 5 * time.Minute
 )
@@ -33,34 +33,37 @@ var errStopped = &client.Error{Reason: "cancelled", Message: "The MCP server is 
 type call struct {
 	*bridge
 	*sdk.CallToolRequest
-	// reached is the last progress that was sent, and approval the last of a policy's that the call waited for.
-	reached  float64
+	// reached is the last progress that was sent.
+	reached float64
+	// approval is the id of the last approval by a policy's @approval that the call waited for.
 	approval string
 }
 
 func (b *bridge) callTool(ctx context.Context, r *sdk.CallToolRequest) (sdk.Result, error) {
 	// The name also travels in a header.
-	if name := r.Params.Name; name == "" || len(name) > 256 || strings.ContainsFunc(name, func(c rune) bool { return c <= ' ' || c > '~' }) {
-		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: fmt.Sprintf("There is no tool %.128q; list the tools again.", name)}
+	name := r.Params.Name
+	if name == "" || len(name) > 256 || strings.ContainsFunc(name, func(c rune) bool { return c <= ' ' || c > '~' }) {
+		message := fmt.Sprintf("There is no tool %.128q; list the tools again.", name)
+		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: message}
 	}
 	c := &call{bridge: b, CallToolRequest: r, reached: -1}
 	answer, err := c.perform(ctx)
 	if protocolErr, ok := errors.AsType[*jsonrpc.Error](err); ok {
-		b.doubtList() // The tool may have gone.
+		b.recheckList() // The tool may have gone.
 		return nil, protocolErr
 	}
 	switch {
 	case err != nil && ctx.Err() != nil:
 		answer = failure(errStopped) // If the client has cancelled, this is not sent.
 	case err != nil:
-		b.Log("%s: %s", r.Params.Name, explain(err))
+		b.Log("%s: %s", name, explain(err))
 		answer = failure(err)
 	}
 	c.explainExpiry(answer)
-	return answer.inEraOf(r.ProtocolVersion()), nil
+	return answer.forVersion(r.ProtocolVersion()), nil
 }
 
-// failure returns an error as a result, since a model may never see one of the protocol.
+// failure returns an error as a result, since a client may not show its model a protocol error.
 func failure(err error) *result {
 	r := &result{members: members{}}
 	r.set("resultType", "complete")
@@ -78,15 +81,15 @@ func (c *call) perform(ctx context.Context) (*result, error) {
 	params := *c.Params
 	params.Meta = sdk.Meta{}
 	maps.Copy(params.Meta, c.Params.Meta)
-	maps.Copy(params.Meta, newerMeta(elicitation))
+	maps.Copy(params.Meta, statelessMeta(elicitation))
 	// Notices are always asked for: they say what a call waits for, and that the issuer is still there.
 	params.Meta["progressToken"] = 1
 	send := func(ctx context.Context) (*result, error) {
-		return SendFunc(c.Source.SendMCP).send(ctx, MethodCall, &params, func(n Notice) { c.tell(ctx, n) })
+		return SendFunc(c.Source.SendMCP).send(ctx, MethodCall, &params, func(n Notice) { c.notify(ctx, n) })
 	}
 	for {
 		answer, err := send(ctx)
-		if err != nil || c.ProtocolVersion() >= newerEra {
+		if err != nil || c.ProtocolVersion() >= statelessVersion {
 			return answer, err
 		}
 		var questions sdk.InputRequestMap
@@ -98,8 +101,8 @@ func (c *call) perform(ctx context.Context) (*result, error) {
 		answer.get("requestState", &params.RequestState)
 		params.InputResponses = c.ask(ctx, questions)
 		if ctx.Err() != nil {
-			lastWord, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWordWait)
-			_, _ = send(lastWord) // Nobody waits for the result, and the lease's TTL bounds the call in any case.
+			abandon, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonWait)
+			_, _ = send(abandon) // Nobody waits for the result, and the lease's TTL bounds the call in any case.
 			cancel()
 			return nil, ctx.Err()
 		}
@@ -121,10 +124,10 @@ func (c *call) ask(ctx context.Context, questions sdk.InputRequestMap) sdk.Input
 	return answers
 }
 
-func (c *call) tell(ctx context.Context, n Notice) {
+func (c *call) notify(ctx context.Context, n Notice) {
 	if id := n.Waiting.ApprovalID; id != "" && !n.Waiting.Consent {
-		n.Message += fmt.Sprintf(" In a terminal of your own, read it with `issuer admin approvals%s`, and allow it with `issuer admin approve %s%[1]s`.",
-			c.AdminFlags, id)
+		n.Message += fmt.Sprintf(" In a terminal of your own, read it with `issuer admin approvals%s`, "+
+			"and allow it with `issuer admin approve %s%[1]s`.", c.AdminFlags, id)
 		if id != c.approval {
 			c.Log("%s: %s", c.Params.Name, n.Message)
 		}
@@ -137,7 +140,7 @@ func (c *call) tell(ctx context.Context, n Notice) {
 	if n.Progress > c.reached {
 		c.reached = n.Progress
 	} else {
-		c.reached += nudge // The count starts again after a question.
+		c.reached += progressStep // The count starts again after a question.
 	}
 	progress := &sdk.ProgressNotificationParams{ProgressToken: token, Progress: c.reached, Message: n.Message}
 	if n.Total > 0 {

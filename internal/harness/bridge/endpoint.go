@@ -28,7 +28,8 @@ const (
 	maxRefusalBytes = 64 << 10
 	// maxMessageBytes is the issuer's limit. It hangs up on much more, which would look like an outage.
 	maxMessageBytes = 256 << 10
-	// waitingKey is the member of a notice's _meta that says what its call waits for. No tool can write it, unlike the message.
+	// waitingKey is the member of a notice's _meta that says what its call waits for. Unlike the message,
+	// no tool can write it.
 	waitingKey = "jit-issuer/waiting"
 )
 
@@ -43,12 +44,13 @@ type Endpoint struct {
 
 // Send makes one request with a turn's token, and returns its result. Ending ctx cancels it. An error is a
 // [*client.Error], a [*jsonrpc.Error], the cause of ctx's end, or matches [client.ErrUnreachable].
-func (e Endpoint) Send(ctx context.Context, token secret.Value, req Request, tell func(Notice)) (json.RawMessage, error) {
+func (e Endpoint) Send(ctx context.Context, token secret.Value, req Request, notify func(Notice)) (json.RawMessage, error) {
 	switch {
 	case req.Method != methodList && req.Method != MethodCall:
 		return nil, errOnlyTools
 	case len(req.Params) > maxMessageBytes:
-		return nil, &client.Error{Reason: "too_large", Message: fmt.Sprintf("A call may have %d KiB at most; send less at once.", maxMessageBytes>>10)}
+		return nil, &client.Error{Reason: "too_large", Message: fmt.Sprintf(
+			"A call may have %d KiB at most; send less at once.", maxMessageBytes>>10)}
 	}
 	posting, hangUp := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, func() { hangUp(context.Cause(ctx)) })()
@@ -59,7 +61,7 @@ func (e Endpoint) Send(ctx context.Context, token secret.Value, req Request, tel
 	post := &signedPost{Endpoint: e, token: token}
 	result, err := post.exchange(posting, req, func(n Notice) {
 		silence.Reset(maxSilence)
-		tell(n)
+		notify(n)
 	})
 	if err != nil {
 		hangUp(err)
@@ -78,7 +80,7 @@ type signedPost struct {
 }
 
 // exchange uses the SDK's transport without its client, which would add a handshake and decode the result.
-func (p *signedPost) exchange(ctx context.Context, req Request, tell func(Notice)) (json.RawMessage, error) {
+func (p *signedPost) exchange(ctx context.Context, req Request, notify func(Notice)) (json.RawMessage, error) {
 	conn, err := (&sdk.StreamableClientTransport{
 		Endpoint: strings.TrimSuffix(p.URL, "/") + "/mcp", HTTPClient: &http.Client{Transport: p}, MaxRetries: -1,
 	}).Connect(ctx)
@@ -88,7 +90,8 @@ func (p *signedPost) exchange(ctx context.Context, req Request, tell func(Notice
 	defer conn.Close()
 	id, _ := jsonrpc.MakeID("1") // A string is an id.
 	if err := conn.Write(ctx, &jsonrpc.Request{ID: id, Method: req.Method, Params: req.Params}); err != nil {
-		return nil, cmp.Or(p.failure, fmt.Errorf("%w: %v", client.ErrUnreachable, err)) //nolint:errorlint // It is no answer of the protocol.
+		//nolint:errorlint // Wrapped, the SDK's error would pass for the issuer's answer.
+		return nil, cmp.Or(p.failure, fmt.Errorf("%w: %v", client.ErrUnreachable, err))
 	}
 	for {
 		message, err := conn.Read(ctx)
@@ -100,7 +103,7 @@ func (p *signedPost) exchange(ctx context.Context, req Request, tell func(Notice
 			}
 			if message.Method == "notifications/progress" && json.Unmarshal(message.Params, &progress) == nil {
 				_ = json.Unmarshal(progress.Meta[waitingKey], &progress.Waiting) // Most notices have none.
-				tell(progress.Notice)
+				notify(progress.Notice)
 			}
 			continue
 		case *jsonrpc.Response:

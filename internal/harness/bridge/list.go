@@ -15,27 +15,28 @@ import (
 // retryEvery is how often a list is tried again after the client could not be given one.
 const retryEvery = 2 * time.Second
 
-// listing is the outcome of a list. The zero listing is that of a client which has asked for none.
-type listing struct {
+// listState is the outcome of a list. The zero listState is that of a client which has asked for none.
+type listState struct {
 	digest [sha256.Size]byte
-	// failure is the text of its error, and passing says that the error may go away by itself.
-	failure string
-	passing bool
+	// failure is the text of its error, and transient says that the error may go away by itself.
+	failure   string
+	transient bool
 }
 
-func listingOf(list *result, err error) listing {
+func listStateOf(list *result, err error) listState {
 	if err == nil {
-		return listing{digest: sha256.Sum256(list.members["tools"])}
+		return listState{digest: sha256.Sum256(list.members["tools"])}
 	}
 	reason := client.Reason(err)
-	return listing{failure: explain(err), passing: reason == "" || reason == "unavailable" || reason == "overloaded" || reason == "rate_limited"}
+	transient := reason == "" || reason == "unavailable" || reason == "overloaded" || reason == "rate_limited"
+	return listState{failure: explain(err), transient: transient}
 }
 
 // list returns all of the issuer's pages as one, since a cursor would not outlast its session.
 func (send SendFunc) list(ctx context.Context) (*result, error) {
 	tools := []json.RawMessage{}
 	for cursor := ""; ; {
-		page, err := send.send(ctx, methodList, &sdk.ListToolsParams{Meta: newerMeta(nil), Cursor: cursor}, func(Notice) {})
+		page, err := send.send(ctx, methodList, &sdk.ListToolsParams{Meta: statelessMeta(nil), Cursor: cursor}, func(Notice) {})
 		if err != nil {
 			return nil, err
 		}
@@ -73,22 +74,22 @@ func (b *bridge) listTools(ctx context.Context, r *sdk.ListToolsRequest) (sdk.Re
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	now := listingOf(list, err)
-	isNews := b.learn(now)
+	now := listStateOf(list, err)
+	changed := b.remember(now)
 	if err != nil {
-		if isNews {
+		if changed {
 			b.Log("cannot list the tools: %s", now.failure)
 		}
 		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: "issuer: " + now.failure}
 	}
-	if isNews && string(list.members["tools"]) == "[]" {
+	if changed && string(list.members["tools"]) == "[]" {
 		b.Log("there is no tool to offer: no action of a gateway or a database is both in the scope and allowed by the policy")
 	}
-	return list.inEraOf(r.ProtocolVersion()), nil
+	return list.forVersion(r.ProtocolVersion()), nil
 }
 
-// learn notes what the client hears of the list, and reports whether that is news.
-func (b *bridge) learn(now listing) bool {
+// remember records what the client is told of the list, and reports whether that differs from the last time.
+func (b *bridge) remember(now listState) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	before := b.known
@@ -96,15 +97,16 @@ func (b *bridge) learn(now listing) bool {
 	return now != before
 }
 
-func (b *bridge) knownList() listing {
+func (b *bridge) knownList() listState {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.known
 }
 
-func (b *bridge) doubtList() {
+// recheckList has followList compare the lists soon.
+func (b *bridge) recheckList() {
 	select {
-	case b.doubts <- struct{}{}:
+	case b.rechecks <- struct{}{}:
 	default:
 	}
 }
@@ -116,20 +118,23 @@ func (b *bridge) followList(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tick:
-			if !b.knownList().passing {
+			if !b.knownList().transient {
 				continue
 			}
-		case <-b.doubts:
-			if b.knownList() == (listing{}) {
+		case <-b.rechecks:
+			if b.knownList() == (listState{}) {
 				continue
 			}
 		}
 		list, err := SendFunc(b.Source.SendMCP).list(ctx)
-		if err == nil && b.learn(listingOf(list, nil)) {
-			// The SDK tells a client, in the way of its era, only of a change to its own tools. Nobody sees this one.
+		now := listStateOf(list, err)
+		if err != nil && !now.transient && !b.knownList().transient {
+			continue
+		}
+		changed := b.remember(now)
+		if changed && err == nil {
+			// The SDK notifies a client only of a change to the SDK's own tools. This one is never listed.
 			b.server.AddTool(&sdk.Tool{Name: "changed", InputSchema: map[string]any{"type": "object"}}, nil)
-		} else if failed := listingOf(list, err); err != nil && (failed.passing || b.knownList().passing) {
-			b.learn(failed)
 		}
 	}
 }

@@ -28,7 +28,7 @@ type stdio struct {
 	ended chan error
 	// open has the ids of the requests whose handlers have not returned. A value is true if the client has cancelled.
 	open sync.Map
-	// answered holds a value if open has lost one.
+	// answered is signalled whenever a request leaves open.
 	answered chan struct{}
 	// closed ends the last Read.
 	closed <-chan struct{}
@@ -38,7 +38,10 @@ type stdio struct {
 }
 
 func newStdio(in io.Reader, out io.Writer, closed <-chan struct{}) *stdio {
-	return &stdio{in: bufio.NewReaderSize(in, 64<<10), out: out, ended: make(chan error, 1), answered: make(chan struct{}, 1), closed: closed}
+	return &stdio{
+		in: bufio.NewReaderSize(in, 64<<10), out: out,
+		ended: make(chan error, 1), answered: make(chan struct{}, 1), closed: closed,
+	}
 }
 
 func (s *stdio) Connect(context.Context) (sdk.Connection, error) { return s, nil }
@@ -56,9 +59,9 @@ func (s *stdio) end(err error) {
 	}
 }
 
-// awaitAnswers returns when no request is open, or after most.
-func (s *stdio) awaitAnswers(most time.Duration) {
-	late := time.After(most)
+// awaitAnswers returns when no request is open, or after timeout.
+func (s *stdio) awaitAnswers(timeout time.Duration) {
+	late := time.After(timeout)
 	for id := range s.open.Range {
 		for _, open := s.open.Load(id); open; _, open = s.open.Load(id) {
 			select {
@@ -88,7 +91,7 @@ func (s *stdio) Read(context.Context) (jsonrpc.Message, error) {
 			why = fmt.Sprintf("A message may have %d MiB at most.", maxLineBytes>>20)
 		} else if json.Valid(line) {
 			if message, err := jsonrpc.DecodeMessage(line); err == nil {
-				s.note(message)
+				s.track(message)
 				return message, nil
 			}
 			code, why = jsonrpc.CodeInvalidRequest, "Each line must be one JSON-RPC 2.0 message, not nested too deeply, and not a batch."
@@ -106,8 +109,8 @@ func requestID(line []byte) json.RawMessage {
 	return message["id"]
 }
 
-// note keeps open up to date with a message of the client's.
-func (s *stdio) note(message jsonrpc.Message) {
+// track keeps open up to date with a message of the client's.
+func (s *stdio) track(message jsonrpc.Message) {
 	switch request, ok := message.(*jsonrpc.Request); {
 	case ok && request.IsCall():
 		s.open.LoadOrStore(request.ID, false)

@@ -43,7 +43,7 @@ func (b *Broker) cacheAWSKeys(t *turn, lease *client.Lease) {
 	}
 	defer b.mu.Unlock()
 	keys, err := b.AWSKeys(lease)
-	if err != nil || b.turn != t || t.brief[lease.ID] == nil {
+	if err != nil || b.turn != t || t.responseLeases[lease.ID] == nil {
 		return
 	}
 	// An unconfined agent can write to this folder, so never open a file that is already there.

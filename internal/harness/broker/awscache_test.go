@@ -29,7 +29,7 @@ func startCaching(t *testing.T) (*Broker, Client) {
 }
 
 func cache(b *Broker, lease *client.Lease) {
-	b.endWithAnswer(liveTurn(b), lease)
+	b.endWithResponse(liveTurn(b), lease)
 	b.cacheAWSKeys(liveTurn(b), lease)
 }
 

@@ -166,7 +166,7 @@ func TestACallerHearsOnlyOfItsOwnApproval(t *testing.T) {
 func TestAReplyOfAnEarlierRelease(t *testing.T) {
 	var r reply
 	expect.OK(t, json.Unmarshal([]byte(`{"Lease":{"ID":"l1","BackendType":"vault","Username":"u","Password":"p","Token":""}}`), &r))
-	lease, err := r.result()
+	lease, err := r.lease(), r.err()
 	expect.OK(t, err)
 	if got := lease.Credential; len(got) != 2 || got["username"].Reveal() != "u" || got["password"].Reveal() != "p" {
 		t.Errorf("the credential has %v", got)

@@ -115,5 +115,6 @@ func Acquire(ctx context.Context, turn *client.Turn, call Call) (*client.Lease, 
 		return lease, typed, err
 	}
 	return nil, typed, &client.Error{Reason: "outside_scope", Message: fmt.Sprintf(
-		"%.80q is not an action that this turn may still ask for: it is unknown, outside the scope or the intent, or its budget is spent.", call.Action)}
+		"%.80q is not an action that this turn may still ask for: "+
+			"it is unknown, outside the scope or the intent, or its budget is spent.", call.Action)}
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/jitissuer/jit-issuer/client"
+	"github.com/jitissuer/jit-issuer/internal/harness/bridge"
 )
 
 // Client talks to the broker in Dir. Its errors are those of package client. Never
@@ -30,7 +31,7 @@ func (c Client) Acquire(ctx context.Context, call Call) (lease *client.Lease, re
 	if err != nil {
 		return nil, nil, err
 	}
-	return (*client.Lease)(r.Lease), conn.release, nil
+	return r.lease(), conn.release, nil
 }
 
 // Use is one use of a mapped tool.
@@ -53,12 +54,13 @@ type ToolLease struct {
 // ToolLease returns the lease that the tool map gives a use of a tool.
 func (c Client) ToolLease(ctx context.Context, use Use) (ToolLease, error) {
 	conn, r, err := c.send(ctx, request{
-		Op: opToolLease, Tool: use.Tool, Repo: use.Repo, Helper: use.Command == nil, Call: Call{Action: use.Action, Command: use.Command},
+		Op: opToolLease, Tool: use.Tool, Repo: use.Repo, Helper: use.Command == nil,
+		Call: Call{Action: use.Action, Command: use.Command},
 	})
 	if err != nil {
 		return ToolLease{}, err
 	}
-	lease := ToolLease{Lease: (*client.Lease)(r.Lease), Action: r.Action}
+	lease := ToolLease{Lease: r.lease(), Action: r.Action}
 	if r.Held {
 		lease.Release = conn.release
 	} else {
@@ -73,13 +75,13 @@ func (c Client) Offers(ctx context.Context) ([]Offer, error) {
 	return r.Offers, err
 }
 
-// Prompt reports a prompt, which ends the answer to the one before unless it has the same ref.
+// Prompt reports a prompt, which ends the response to the one before unless it has the same ref.
 func (c Client) Prompt(ctx context.Context, ref string) error {
 	_, err := c.roundTrip(ctx, request{Op: opPrompt, Ref: ref})
 	return err
 }
 
-// Stop reports that the agent's answer is over. Commands that still run keep their own leases.
+// Stop reports that the agent's response is over. Commands that still run keep their own leases.
 func (c Client) Stop(ctx context.Context) error {
 	_, err := c.roundTrip(ctx, request{Op: opStop})
 	return err
@@ -117,8 +119,7 @@ func (conn *connection) release() (caveat string, err error) {
 	if err := cmp.Or(conn.CloseWrite(), conn.replies.Decode(&r)); err != nil {
 		return "", brokerUnreachable(err)
 	}
-	_, err = r.result()
-	return r.Caveat, err
+	return r.Caveat, r.err()
 }
 
 // shorten returns the start of a command that is too long to send.
@@ -171,8 +172,7 @@ func (c Client) send(ctx context.Context, req request) (_ *connection, _ reply, 
 			continue
 		}
 		if r.Approval == "" {
-			_, err := r.result()
-			return conn, r, err
+			return conn, r, r.err()
 		}
 		if c.OnApproval != nil {
 			c.OnApproval(cmp.Or(req.Call.Action, req.Tool), r.Approval)
@@ -182,4 +182,25 @@ func (c Client) send(ctx context.Context, req request) (_ *connection, _ reply, 
 
 func brokerUnreachable(err error) error {
 	return unreachable(fmt.Sprintf("the broker is unreachable, so its `issuer run` has probably ended: %v", err))
+}
+
+// SendMCP is [Broker.SendMCP].
+func (c Client) SendMCP(ctx context.Context, req bridge.Request, notify func(bridge.Notice)) (json.RawMessage, error) {
+	if len(req.Params) > maxMCPBytes {
+		return nil, &client.Error{Reason: "too_large", Message: "The call is too large; send less at once."}
+	}
+	r, err := c.roundTrip(ctx, request{Op: opMCP, mcp: req, onNotice: notify})
+	return json.RawMessage(r.Result), err
+}
+
+// WatchTurns is [Broker.WatchTurns].
+func (c Client) WatchTurns(ctx context.Context, changed func()) {
+	// If the broker has gone, the next call reports that.
+	_, _ = c.roundTrip(ctx, request{Op: opWatch, onNotice: func(bridge.Notice) { changed() }})
+}
+
+// HasSocket reports whether Dir is a broker's, which may have died.
+func (c Client) HasSocket() bool {
+	info, err := os.Lstat(filepath.Join(c.Dir, socketName))
+	return err == nil && info.Mode().Type() == os.ModeSocket
 }

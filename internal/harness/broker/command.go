@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// keptToolCalls covers the calls that an agent and its sub-agents make at once.
-	keptToolCalls = 64
+	// maxToolCalls covers the calls that an agent and its sub-agents make at once.
+	maxToolCalls = 64
 	// maxCommandBytes bounds what a caller sends of a command.
 	maxCommandBytes = 16 << 10
 )
@@ -29,7 +29,7 @@ type toolCall struct{ id, command, words string }
 func (c *toolCalls) add(id, command string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.recent = slices.Insert(c.recent[:min(len(c.recent), keptToolCalls-1)], 0, toolCall{id, command, wordsOf(command)})
+	c.recent = slices.Insert(c.recent[:min(len(c.recent), maxToolCalls-1)], 0, toolCall{id, command, normalize(command)})
 }
 
 // describe returns the id of the tool call that a command is part of, if any, and the command as a line of shell.
@@ -39,12 +39,12 @@ func (c *toolCalls) describe(command []string, lineage []process.Process) (id, t
 		return "", ""
 	}
 	command = append([]string{filepath.Base(command[0])}, command[1:]...)
-	text = shellLine(command)
-	own := wordsOf(strings.Join(command, " "))
+	text = displayCommand(command)
+	own := normalize(strings.Join(command, " "))
 	var above strings.Builder
 	// The top one is the agent, whose arguments may hold a prompt.
 	for _, p := range lineage[:max(0, len(lineage)-1)] {
-		above.WriteString(wordsOf(strings.Join(p.Args, " ")))
+		above.WriteString(normalize(strings.Join(p.Args, " ")))
 	}
 	c.mu.Lock()
 	recent := slices.Clone(c.recent)
@@ -63,15 +63,16 @@ func (c *toolCalls) describe(command []string, lineage []process.Process) (id, t
 
 var unquote = strings.NewReplacer(`'`, "", `"`, "", `\`, "", ";", " ; ")
 
-// wordsOf takes out the quoting, which each shell on the way changes, and puts one space around each word.
-func wordsOf(text string) string {
+// normalize takes out the quoting, which each shell on the way changes, and puts one space around each word.
+func normalize(text string) string {
 	return " " + strings.Join(strings.Fields(unquote.Replace(text)), " ") + " "
 }
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// shellLine is for reading. It escapes no quote, so that a password inside an argument still looks like one.
-func shellLine(args []string) string {
+// displayCommand joins args for a person to read, and not for a shell. It escapes no quote, so that a password inside
+// an argument can still be recognised and masked.
+func displayCommand(args []string) string {
 	words := slices.Clone(args)
 	for i, word := range words {
 		if strings.Contains(word, "'") {
@@ -83,9 +84,9 @@ func shellLine(args []string) string {
 	return strings.Join(words, " ")
 }
 
-// helperUser returns the process that a credential helper, the first of lineage, works for. Programs start their
+// helperOwner returns the process that a credential helper, the first of lineage, works for. Programs start their
 // helpers through a shell, and git does so from programs of its own, such as git-remote-https.
-func helperUser(tool string, lineage []process.Process) process.Process {
+func helperOwner(tool string, lineage []process.Process) process.Process {
 	i := min(1, len(lineage)-1)
 	for i+1 < len(lineage) && slices.Contains([]string{"sh", "dash", "bash"}, lineage[i].Name()) && startsOnlyAHelper(lineage[i]) {
 		i++

@@ -14,14 +14,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/terminal"
 )
 
-// granted is a lease, with the call that got it.
-type granted struct {
-	*client.Lease
-	call client.Call
-	// approved says that the call waited for a person, and shared that the caller's exit does not end the lease.
-	approved, shared bool
-}
-
 // waiter is a call in progress. waits is told the id of each approval that it starts to wait for.
 type waiter struct {
 	action, callID string
@@ -48,7 +40,7 @@ func (b *Broker) mayAsk(action string) bool {
 
 // acquire gets a new lease. If the call names no id, and the same command was killed while it waited for an approver,
 // it takes up that request.
-func (b *Broker) acquire(c *caller, t *turn, call Call) (granted, error) {
+func (b *Broker) acquire(c *caller, t *turn, call Call) (grantedLease, error) {
 	if call.ID != "" {
 		return b.exchange(c, t, call)
 	}
@@ -57,32 +49,35 @@ func (b *Broker) acquire(c *caller, t *turn, call Call) (granted, error) {
 	id, _ := earlier.(string)
 	call.ID = cmp.Or(id, rand.Text())
 	got, err := b.exchange(c, t, call)
-	got.approved = got.approved || resumed
+	got.waited = got.waited || resumed
 	if reason := client.Reason(err); resumed && (reason == "already_used" || reason == "approval_expired") {
 		call.ID = rand.Text()
 		got, err = b.exchange(c, t, call)
 	}
-	if err != nil && c.gone.Err() != nil && got.approved {
+	if err != nil && c.gone.Err() != nil && got.waited {
 		t.unanswered.Store(key, call.ID)
 	}
 	return got, err
 }
 
 // exchange asks the issuer for a lease, and meanwhile puts any question about it to the person.
-func (b *Broker) exchange(c *caller, t *turn, call Call) (granted, error) {
+func (b *Broker) exchange(c *caller, t *turn, call Call) (grantedLease, error) {
 	command := call.text
 	if b.OmitCommands {
 		call.text = ""
 	}
 	ctx, cancel := context.WithCancelCause(c.gone)
 	var asking sync.WaitGroup
+	// mu guards asked, unanswered and waited. asked holds the questions that are for the person, and unanswered those of
+	// them that got no answer through the terminal.
 	var mu sync.Mutex
 	var asked, unanswered []string
 	var waited bool
-	// since is the answer in which the call began, or in which the person was last asked about it.
+	// since is the response in which the call began, or in which the person was last asked about it. A yes is good only
+	// for that one.
 	var since atomic.Int64
-	since.Store(int64(b.answersOf(t)))
-	w := &waiter{call.Action, call.ID, func(id string) {
+	since.Store(int64(b.responsesOf(t)))
+	w := &waiter{action: call.Action, callID: call.ID, waits: func(id string) {
 		mu.Lock()
 		defer mu.Unlock()
 		waited = true
@@ -99,7 +94,7 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (granted, error) {
 			asked = append(asked, id)
 			mu.Unlock()
 			if err == nil {
-				err = b.ask(ctx, t, question, command, func() { since.Store(int64(b.answersOf(t))) })
+				err = b.ask(ctx, t, question, command, func() { since.Store(int64(b.responsesOf(t))) })
 			}
 			if err != nil {
 				mu.Lock()
@@ -118,7 +113,7 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (granted, error) {
 	}
 	mu.Lock()
 	cancel(nil)
-	got := granted{Lease: lease, call: typed, approved: waited}
+	got := grantedLease{Lease: lease, call: typed, waited: waited}
 	mu.Unlock()
 	asking.Wait()
 	if err != nil && client.Reason(err) != "approval_denied" {
@@ -130,12 +125,14 @@ func (b *Broker) exchange(c *caller, t *turn, call Call) (granted, error) {
 	if err == nil && len(unanswered) > 0 {
 		// The person said yes in the console, perhaps for the turn. It must end when one from the terminal would.
 		b.mu.Lock()
-		t.yeses = append(t.yeses, unanswered...)
+		t.consents = append(t.consents, unanswered...)
 		b.mu.Unlock()
 	}
-	if err == nil && lease.Consented && int64(b.endWithAnswer(t, lease)) != since.Load() {
+	if err == nil && lease.Consented && int64(b.endWithResponse(t, lease)) != since.Load() {
 		_ = lease.Release(b.serving) // Nobody has its credential.
-		return granted{}, &client.Error{Reason: "turn_ended", Message: "The person's yes ended while this call was made; ask again."}
+		return grantedLease{}, &client.Error{
+			Reason: "turn_ended", Message: "The person's yes ended while this call was made; ask again.",
+		}
 	}
 	return got, err
 }
@@ -153,7 +150,7 @@ func (b *Broker) questionOf(ctx context.Context, t *turn, action, id string) (*c
 }
 
 // ask puts a question to the person, and gives the issuer their answer. It calls asked between the two.
-// All but the command is the issuer's word.
+// All that the question shows comes from the issuer, except for the command.
 func (b *Broker) ask(ctx context.Context, t *turn, q *client.Question, command string, asked func()) error {
 	what := client.Call{Action: q.Action, Args: q.Args}.String()
 	if b.Ask == nil {
@@ -161,18 +158,22 @@ func (b *Broker) ask(ctx context.Context, t *turn, q *client.Question, command s
 			"%.300s needs the person's yes, and this run has no terminal to ask in. Go on without it, and tell them.", what)}
 	}
 	answer, err := b.Ask(ctx, terminal.Question{
-		Call: what, Description: q.Description, Backend: q.Backend, Grant: string(q.Grant), TTL: q.TTL, Command: command, Input: q.Input,
+		Call: what, Description: q.Description, Backend: q.Backend, Grant: string(q.Grant), TTL: q.TTL,
+		Command: command, Input: q.Input,
 	})
 	asked()
 	if err != nil {
-		return &client.Error{Reason: "nobody_to_ask", Message: fmt.Sprintf("The person could not be asked about %.300s: %v.", what, err)}
+		return &client.Error{Reason: "nobody_to_ask", Message: fmt.Sprintf(
+			"The person could not be asked about %.300s: %v.", what, err)}
 	}
 	if answer == terminal.ForTurn {
 		b.mu.Lock()
-		t.yeses = append(t.yeses, q.ID)
+		t.consents = append(t.consents, q.ID)
 		b.mu.Unlock()
 	}
-	answers := map[terminal.Answer]client.Answer{terminal.No: client.No, terminal.Once: client.Once, terminal.ForTurn: client.ForTurn}
+	answers := map[terminal.Answer]client.Answer{
+		terminal.No: client.No, terminal.Once: client.Once, terminal.ForTurn: client.ForTurn,
+	}
 	if err := t.session.Answer(ctx, q.ID, answers[answer]); client.Reason(err) != "already_decided" {
 		return err
 	}

@@ -156,7 +156,7 @@ func TestACallInFlightKeepsNoYesPastEsc(t *testing.T) {
 		})
 	}
 	all := []ToolLease{first, <-leases}
-	expect.OK(t, b.stopped(false))
+	expect.OK(t, b.agentStopped(false))
 	loops.Wait()
 	close(leases)
 	for lease := range leases {

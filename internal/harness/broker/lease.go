@@ -17,12 +17,12 @@ func (b *Broker) serveLease(c *caller) {
 	lineage := process.Lineage(c.pid, os.Getpid())
 	owner := 0
 	if c.Helper && len(lineage) > 0 {
-		user := helperUser(c.Tool, lineage)
-		owner, c.Call.Command = user.PID, user.Args
+		program := helperOwner(c.Tool, lineage)
+		owner, c.Call.Command = program.PID, program.Args
 	}
 	c.Call.toolCallID, c.Call.text = b.toolCalls.describe(c.Call.Command, lineage)
 
-	var got granted
+	var got grantedLease
 	var leave func()
 	err := b.inTurn(func(t *turn) (err error) {
 		if c.Op == opAcquire {
@@ -31,23 +31,23 @@ func (b *Broker) serveLease(c *caller) {
 			got, err = b.toolLease(c, t, owner)
 		}
 		if err == nil && !got.shared {
-			leave = b.stayInTurn(t, got.Lease)
+			leave = b.keepTurnOpen(t, got.Lease)
 		}
 		return err
 	})
 	if err != nil {
-		c.send(replyOf(nil, err))
+		c.send(replyOf(err))
 		return
 	}
 	if !got.shared {
 		defer leave()
 	}
-	handed, err := b.proxy.Front(got.Lease)
+	handed, err := b.proxy.ForTool(got.Lease)
 	if err != nil {
 		if !got.shared {
 			_ = got.Release(b.serving) // Nobody has its credential.
 		}
-		c.send(replyOf(nil, err))
+		c.send(replyOf(err))
 		return
 	}
 	if b.OnLease != nil {
@@ -57,14 +57,14 @@ func (b *Broker) serveLease(c *caller) {
 	if !got.shared {
 		<-c.gone.Done()
 		b.proxy.Withdraw(got.Lease)
-		released := replyOf(nil, got.Release(b.serving))
+		released := replyOf(got.Release(b.serving))
 		released.Caveat = got.Caveat()
 		c.send(released)
 	}
 }
 
-// stayInTurn keeps t from ending gently until leave is called or the lease expires.
-func (b *Broker) stayInTurn(t *turn, lease *client.Lease) (leave func()) {
+// keepTurnOpen keeps t open past the end of the response, until leave is called or the lease expires.
+func (b *Broker) keepTurnOpen(t *turn, lease *client.Lease) (leave func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	t.busy++
@@ -72,65 +72,66 @@ func (b *Broker) stayInTurn(t *turn, lease *client.Lease) (leave func()) {
 	b.work.Go(func() {
 		<-ctx.Done()
 		b.mu.Lock()
-		delete(t.brief, lease.ID)
+		delete(t.responseLeases, lease.ID)
 		b.mu.Unlock()
 		b.leaveTurn(t)
 	})
 	return leave
 }
 
-// endWithAnswer has a lease end when the agent's answer does, even if commands keep the turn open. It returns how many
-// of the turn's answers have ended.
-func (b *Broker) endWithAnswer(t *turn, lease *client.Lease) (answers int) {
+// endWithResponse has a lease end when the agent's response does, even if commands keep the turn open. It returns how many
+// of the turn's responses have ended.
+func (b *Broker) endWithResponse(t *turn, lease *client.Lease) (responses int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t.brief[lease.ID] = lease
-	return t.answers
+	t.responseLeases[lease.ID] = lease
+	return t.responses
 }
 
-func (b *Broker) answersOf(t *turn) int {
+func (b *Broker) responsesOf(t *turn) int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return t.answers
+	return t.responses
 }
 
 // toolLease gets the lease for a command of a mapped tool. owner is the process that a credential helper works for, or
 // zero if the caller itself runs the command.
 //
 // A lease that a person allowed is never shared with another command, whatever the map says.
-func (b *Broker) toolLease(c *caller, t *turn, owner int) (granted, error) {
+func (b *Broker) toolLease(c *caller, t *turn, owner int) (grantedLease, error) {
 	entry, call, err := b.callOf(c)
 	if err != nil {
-		return granted{}, err
+		return grantedLease{}, err
 	}
-	acquire := func() (granted, error) { return b.acquire(c, t, call) }
+	acquire := func() (grantedLease, error) { return b.acquire(c, t, call) }
 	own := leaseKey{call.key(), owner}
 	_, hasOwn := t.shared.Load(own)
 	if !entry.PerCommand() && !b.mayAsk(call.Action) && (owner == 0 || !hasOwn) {
-		got, err := t.share(c.gone, leaseKey{call: call.key()}, acquire, func(g granted) bool { return !g.approved })
+		got, err := t.share(c.gone, leaseKey{call: call.key()}, acquire, func(g grantedLease) bool { return !g.waited })
 		if err != nil {
 			return got, err
 		}
 		if got.shared {
-			b.endWithAnswer(t, got.Lease)
+			b.endWithResponse(t, got.Lease)
 			if c.Tool == "aws" && len(entry.Also) == 0 {
 				b.cacheAWSKeys(t, got.Lease)
 			}
 			return got, nil
 		}
-		acquire = func() (granted, error) { return got, nil }
+		acquire = func() (grantedLease, error) { return got, nil }
 	}
 	if owner == 0 {
 		return acquire()
 	}
 	// A program may call its helper many times, and the helper exits at once.
-	return t.share(c.gone, own, acquire, func(got granted) bool {
-		leave := b.stayInTurn(t, got.Lease)
+	return t.share(c.gone, own, acquire, func(got grantedLease) bool {
+		leave := b.keepTurnOpen(t, got.Lease)
 		b.work.Go(func() {
 			defer leave()
 			ctx, cancel := context.WithDeadline(b.serving, got.ExpiresAt)
 			defer cancel()
-			if process.Wait(ctx, owner); ctx.Err() == nil {
+			process.Wait(ctx, owner)
+			if ctx.Err() == nil {
 				t.shared.Delete(own)
 				_ = got.Release(b.serving) // The run's end reports what may still work.
 			}
@@ -161,3 +162,11 @@ func (b *Broker) callOf(c *caller) (toolmap.Entry, Call, error) {
 }
 
 func (b *Broker) inScope(action string) bool { return b.Scope.Mentions(action, nil) }
+
+// grantedLease is a lease, with the call that got it.
+type grantedLease struct {
+	*client.Lease
+	call client.Call
+	// waited says that the call waited for a person, and shared that the caller's exit does not end the lease.
+	waited, shared bool
+}

@@ -3,8 +3,6 @@ package broker
 import (
 	"context"
 	"encoding/json"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -17,10 +15,11 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness/bridge"
 )
 
-var errAnswerOver = &client.Error{Reason: "turn_ended", Message: "The turn ended, and the person's yes with it, so the call was stopped. " +
-	"What it had done by then may have taken effect."}
+var errResponseOver = &client.Error{Reason: "turn_ended", Message: "The turn ended, and the person's yes with it, " +
+	"so the call was stopped. What it had done by then may have taken effect."}
 
-// mcpCall is what the broker reads of an MCP call. The issuer reads the same: names are exact, and none comes twice.
+// mcpCall is what the broker reads of an MCP call. It is decoded as strictly as the issuer does, with exact names
+// and no duplicates, so that both see the same tool.
 type mcpCall struct {
 	Name string `json:"name"`
 	// RequestState is set in the retry that answers a tool's own question.
@@ -29,7 +28,7 @@ type mcpCall struct {
 
 // SendMCP makes a list or a call in the live turn, and puts any question about it to the person. The issuer uses the
 // call's credential itself, so no result has one.
-func (b *Broker) SendMCP(ctx context.Context, req bridge.Request, tell func(bridge.Notice)) (result json.RawMessage, err error) {
+func (b *Broker) SendMCP(ctx context.Context, req bridge.Request, notify func(bridge.Notice)) (result json.RawMessage, err error) {
 	var call mcpCall
 	if req.Method == bridge.MethodCall && jsonv2.Unmarshal(req.Params, &call, jsontext.AllowInvalidUTF8(true)) != nil {
 		return nil, &client.Error{Reason: "invalid_request", Message: "The call must be a JSON object that names no member twice."}
@@ -37,9 +36,9 @@ func (b *Broker) SendMCP(ctx context.Context, req bridge.Request, tell func(brid
 	asks := slices.IndexFunc(b.Scope, func(limit binding.Limit) bool { return limit.Ask && isToolOf(limit.Type, call.Name) })
 	err = b.inTurn(func(t *turn) (err error) {
 		if asks < 0 {
-			result, err = b.MCP.Send(ctx, t.Token, req, tell)
+			result, err = b.MCP.Send(ctx, t.Token, req, notify)
 		} else {
-			result, err = b.sendAsking(ctx, t, b.Scope[asks].Type, call, req, tell)
+			result, err = b.sendAsking(ctx, t, b.Scope[asks].Type, call, req, notify)
 		}
 		return err
 	})
@@ -55,14 +54,14 @@ func isToolOf(action, tool string) bool {
 	return ok && (rest == "" || len(strings.TrimRight(rest, "_")) == len("-12345678") && rest[0] == '-')
 }
 
-// sendAsking makes a call that may rest on a yes, and so must not outlast the agent's answer.
+// sendAsking makes a call that may rest on a yes, and so must not outlast the agent's response.
 func (b *Broker) sendAsking(
-	ctx context.Context, t *turn, action string, call mcpCall, req bridge.Request, tell func(bridge.Notice),
+	ctx context.Context, t *turn, action string, call mcpCall, req bridge.Request, notify func(bridge.Notice),
 ) (json.RawMessage, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	b.mu.Lock()
 	t.mcpCalls[&cancel] = true
-	since := t.answers
+	since := t.responses
 	b.mu.Unlock()
 
 	var asking sync.WaitGroup
@@ -80,7 +79,7 @@ func (b *Broker) sendAsking(
 				}
 			})
 		}
-		tell(n)
+		notify(n)
 	})
 	cancel(nil)
 	asking.Wait()
@@ -92,12 +91,12 @@ func (b *Broker) sendAsking(
 	if err == nil {
 		t.notePause(call.RequestState, interim.RequestState, result)
 	}
-	overtaken := t.answers != since
-	if overtaken && interim.RequestState != "" && b.turn == t {
-		_ = b.endTurn(b.serving) // The answer ended just as the call paused. The broker forgets the turn in any case.
+	responseEnded := t.responses != since
+	if responseEnded && interim.RequestState != "" && b.turn == t {
+		_ = b.endTurn(b.serving) // The response ended just as the call paused. The broker forgets the turn in any case.
 	}
 	b.mu.Unlock()
-	if err != nil || overtaken {
+	if err != nil || responseEnded {
 		// Leave no question open, and no yes that another call could use.
 		for _, id := range asked {
 			_ = t.session.Withdraw(b.serving, id) // It lapses with the turn.
@@ -106,8 +105,8 @@ func (b *Broker) sendAsking(
 	return result, err
 }
 
-// notePause needs mu. It keeps track of the calls that wait at the issuer for the answer to a tool's own question.
-// before is the state that a request resumed, and after the one in its result. Either may be empty.
+// notePause keeps track of the calls that wait at the issuer for the answer to a tool's own question.
+// before is the state that a request resumed, and after the one in its result. Either may be empty. The caller holds mu.
 func (t *turn) notePause(before, after string, result json.RawMessage) {
 	// Only a result with a lease shows that the retry reached its call, and that this is over.
 	var final struct {
@@ -123,56 +122,10 @@ func (t *turn) notePause(before, after string, result json.RawMessage) {
 	}
 }
 
-// WatchTurns calls changed for each turn that opens, until ctx ends or the broker stops.
-func (b *Broker) WatchTurns(ctx context.Context, changed func()) {
-	opened := make(chan struct{}, 1)
-	b.watchers.Store(opened, nil)
-	defer b.watchers.Delete(opened)
-	for {
-		select {
-		case <-opened:
-			changed()
-		case <-ctx.Done():
-			return
-		case <-b.serving.Done():
-			return
-		}
-	}
-}
-
-func (b *Broker) tellWatchers() {
-	for opened := range b.watchers.Range {
-		select {
-		case opened.(chan struct{}) <- struct{}{}:
-		default:
-		}
-	}
-}
-
 // serveMCP answers opMCP.
 func (b *Broker) serveMCP(c *caller) {
 	result, err := b.SendMCP(c.gone, c.mcp, func(n bridge.Notice) { c.send(reply{Notice: &n}) })
-	r := replyOf(nil, err)
+	r := replyOf(err)
 	r.Result = jsontext.Value(result)
 	c.send(r)
-}
-
-// HasSocket reports whether Dir is a broker's, which may have died.
-func (c Client) HasSocket() bool {
-	info, err := os.Lstat(filepath.Join(c.Dir, socketName))
-	return err == nil && info.Mode().Type() == os.ModeSocket
-}
-
-// SendMCP is [Broker.SendMCP].
-func (c Client) SendMCP(ctx context.Context, req bridge.Request, tell func(bridge.Notice)) (json.RawMessage, error) {
-	if len(req.Params) > maxMCPBytes {
-		return nil, &client.Error{Reason: "too_large", Message: "The call is too large; send less at once."}
-	}
-	r, err := c.roundTrip(ctx, request{Op: opMCP, mcp: req, onNotice: tell})
-	return json.RawMessage(r.Result), err
-}
-
-// WatchTurns is [Broker.WatchTurns].
-func (c Client) WatchTurns(ctx context.Context, changed func()) {
-	_, _ = c.roundTrip(ctx, request{Op: opWatch, onNotice: func(bridge.Notice) { changed() }}) // The next call reports a broker that has gone.
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 )
 
-// A shared lease is replaced in the last tenth of its life, and at most maxMargin
-// early, so that no tool starts with one that is about to end.
-const maxMargin = 30 * time.Second
+// A shared lease is replaced in the last tenth of its life, and at most maxRenewEarly early, so that no tool
+// starts with one that is about to end.
+const maxRenewEarly = 30 * time.Second
 
 // leaseKey says who shares a lease: all who make the call for the process owner, or all in the turn if that is zero.
 type leaseKey struct {
@@ -30,16 +30,19 @@ type sharedLease struct {
 
 // share returns the lease that is shared under key. If there is none, or it is stale, it gets a new one from acquire,
 // and shares that if keep agrees.
-func (t *turn) share(ctx context.Context, key leaseKey, acquire func() (granted, error), keep func(granted) bool) (granted, error) {
+func (t *turn) share(ctx context.Context, key leaseKey, acquire func() (grantedLease, error), keep func(grantedLease) bool) (grantedLease, error) {
 	found, _ := t.shared.LoadOrStore(key, &sharedLease{})
 	s := found.(*sharedLease)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	old := granted{call: s.call, shared: true}
+	old := grantedLease{call: s.call, shared: true}
 	if s.call.ID != "" {
 		var err error
 		old.Lease, err = t.Acquire(ctx, s.call)
-		if err == nil && time.Now().Before(s.staleAt) || err != nil && client.Reason(err) != "already_used" {
+		if err == nil && time.Now().Before(s.staleAt) {
+			return old, nil
+		}
+		if err != nil && client.Reason(err) != "already_used" { // That reason says that the lease has ended.
 			return old, err
 		}
 	}
@@ -47,7 +50,7 @@ func (t *turn) share(ctx context.Context, key leaseKey, acquire func() (granted,
 	switch {
 	case err == nil && keep(got):
 		got.shared = true
-		s.call, s.staleAt = got.call, got.ExpiresAt.Add(-min(maxMargin, time.Until(got.ExpiresAt)/10))
+		s.call, s.staleAt = got.call, got.ExpiresAt.Add(-min(maxRenewEarly, time.Until(got.ExpiresAt)/10))
 	case err != nil && ctx.Err() == nil && old.Lease != nil: // The budget may not allow a new lease, and the old one still works.
 		return old, nil
 	case s.call.ID == "":

@@ -9,14 +9,14 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 )
 
-// keyWait bounds how long the person's key is held back while the issuer is told of it.
+// keyWait bounds how long the person's key press is held back from the agent while the issuer is told of it.
 const keyWait = time.Second
 
-// turn is a turn at the issuer, with what the broker must undo when the agent's answer is over.
+// turn is a turn at the issuer, with what the broker must undo when the agent's response to a prompt is over.
 //
-// The issuer ends all of a turn's leases with it, and an agent leaves commands running in the background. So when an
-// answer is over, the shared leases and all that rests on a yes end at once, and the turn itself when no command has a
-// lease of its own.
+// The issuer ends all of a turn's leases with it, but an agent leaves commands running in the background. So the end of
+// a response ends only the shared leases and all that rests on the person's consent. The turn itself ends once no
+// command has a lease of its own, and may by then have spanned several responses.
 type turn struct {
 	*client.Turn
 	session *client.Session
@@ -25,26 +25,30 @@ type turn struct {
 	// unanswered maps a call and its command to the id under which an approver may yet approve it.
 	unanswered sync.Map
 
+	// Broker.mu guards the rest.
+
 	// busy counts the calls in progress, and the commands that have a lease of their own.
 	busy int
-	// over is set from the end of an answer until the next prompt, and answers counts those ends.
-	over    bool
-	answers int
-	// brief holds the leases that end with the answer, by id, and yeses the ids of the person's yeses for the turn.
-	brief map[string]*client.Lease
-	yeses []string
-	// mcpCalls holds what stops each MCP call that may rest on a yes. pausedCalls holds the states of those that wait at
-	// the issuer for the answer to a tool's own question, which only the turn's end can stop.
-	mcpCalls    map[*context.CancelCauseFunc]bool
+	// responseOver is set from the end of a response until the next prompt, and responses counts those ends.
+	responseOver bool
+	responses    int
+	// responseLeases holds the leases that end with the response, by id.
+	responseLeases map[string]*client.Lease
+	// consents holds the ids of the questions that the person has answered with a yes for the turn.
+	consents []string
+	// mcpCalls holds what stops each MCP call that may rest on a yes.
+	mcpCalls map[*context.CancelCauseFunc]bool
+	// pausedCalls holds the states of those that wait at the issuer for the answer to a tool's own question. Only the
+	// turn's end can stop them.
 	pausedCalls map[string]bool
 }
 
-// limited returns a context for a request that must go on even if the hook that caused it is killed.
-func (b *Broker) limited() (context.Context, func()) {
+// requestContext returns a context for a request that must go on even if the hook that caused it is killed.
+func (b *Broker) requestContext() (context.Context, func()) {
 	return context.WithTimeout(b.serving, requestTimeout)
 }
 
-// openTurn needs mu.
+// openTurn opens the next turn, in a new session if the old one has ended and can be renewed. The caller holds mu.
 func (b *Broker) openTurn(ctx context.Context) error {
 	opened, err := b.session.OpenTurn(ctx, client.TurnOptions{Ref: b.ref})
 	if client.Reason(err) == "session_ended" && b.Renew != nil {
@@ -57,15 +61,16 @@ func (b *Broker) openTurn(ctx context.Context) error {
 	}
 	if err == nil {
 		b.turn = &turn{
-			Turn: opened, session: b.session, brief: map[string]*client.Lease{},
+			Turn: opened, session: b.session, responseLeases: map[string]*client.Lease{},
 			mcpCalls: map[*context.CancelCauseFunc]bool{}, pausedCalls: map[string]bool{},
 		}
-		b.tellWatchers()
+		b.notifyWatchers()
 	}
 	return err
 }
 
-// endTurn needs mu. If the issuer does not hear of it, the next turn's opening ends this one.
+// endTurn ends the turn with all of its leases. If the issuer does not hear of it, opening the next turn ends this one.
+// The caller holds mu.
 func (b *Broker) endTurn(ctx context.Context) error {
 	t := b.turn
 	b.turn = nil
@@ -74,10 +79,11 @@ func (b *Broker) endTurn(ctx context.Context) error {
 	return err
 }
 
-// inTurn calls f in the live turn, which cannot end gently meanwhile. It opens one if there is none, since the person
-// can run a command between prompts, and a hook of theirs can make the agent go on after a stop.
+// inTurn calls f in the live turn, and keeps that open meanwhile. It opens one if there is none, since the person can
+// run a command between prompts, and a hook of theirs can make the agent go on after a stop. If the session has ended,
+// it tries once more, which may renew it.
 func (b *Broker) inTurn(f func(*turn) error) error {
-	for again := true; ; again = false {
+	for retried := false; ; retried = true {
 		t, err := b.enterTurn()
 		if err != nil {
 			return err
@@ -90,17 +96,18 @@ func (b *Broker) inTurn(f func(*turn) error) error {
 		}
 		b.mu.Unlock()
 		b.leaveTurn(t)
-		if !ended || !again {
+		if !ended || retried {
 			return err
 		}
 	}
 }
 
+// enterTurn returns the live turn, which then stays open until leaveTurn, unless it is ended with all of its leases.
 func (b *Broker) enterTurn() (*turn, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.turn == nil {
-		ctx, cancel := b.limited()
+		ctx, cancel := b.requestContext()
 		defer cancel()
 		if err := b.openTurn(ctx); err != nil {
 			return nil, err
@@ -110,11 +117,13 @@ func (b *Broker) enterTurn() (*turn, error) {
 	return b.turn, nil
 }
 
+// leaveTurn ends the turn if the response is over and nothing else keeps it open.
 func (b *Broker) leaveTurn(t *turn) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	t.busy--
-	if t.busy == 0 && t.over && len(t.brief)+len(t.yeses) == 0 && b.turn == t && b.serving.Err() == nil {
+	unused := t.busy == 0 && len(t.responseLeases) == 0 && len(t.consents) == 0
+	if unused && t.responseOver && b.turn == t && b.serving.Err() == nil {
 		_ = b.endTurn(b.serving) // Nobody waits for this, and the run's end is reported.
 	}
 }
@@ -126,57 +135,61 @@ func (b *Broker) Prompted(ref string) error {
 	if ref != "" && ref == b.ref {
 		return nil
 	}
-	ctx, cancel := b.limited()
+	ctx, cancel := b.requestContext()
 	defer cancel()
-	err := b.endAnswer(ctx, false)
+	err := b.endResponse(ctx, false)
 	b.ref = ref
 	if b.turn == nil {
 		return b.openTurn(ctx)
 	}
-	b.turn.over = false
+	b.turn.responseOver = false
 	return err
 }
 
-// stopped ends the agent's answer. With all set, it also ends the leases of commands that still run.
-func (b *Broker) stopped(all bool) error {
+// agentStopped ends the agent's response. With all set, it also ends the leases of commands that still run.
+func (b *Broker) agentStopped(all bool) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	ctx, cancel := b.limited()
+	ctx, cancel := b.requestContext()
 	defer cancel()
-	return b.endAnswer(ctx, all)
+	return b.endResponse(ctx, all)
 }
 
-// endAnswer needs mu. What it cannot end one by one, it ends with the whole turn.
-func (b *Broker) endAnswer(ctx context.Context, all bool) error {
+// endResponse ends all that must not outlast the agent's response. If it cannot end something by itself, it ends the
+// whole turn. The caller holds mu.
+func (b *Broker) endResponse(ctx context.Context, all bool) error {
 	t := b.turn
 	b.ref = ""
 	if t == nil {
 		return nil
 	}
-	t.over = true
-	t.answers++
+	t.responseOver = true
+	t.responses++
 	b.forgetAWSKeys()
 	for stop := range t.mcpCalls {
-		(*stop)(errAnswerOver)
+		(*stop)(errResponseOver)
 	}
-	if all || t.busy == 0 || len(t.pausedCalls) > 0 || t.withdrawYeses(ctx) != nil {
+	if all || t.busy == 0 || len(t.pausedCalls) > 0 {
 		return b.endTurn(ctx)
 	}
-	for id, lease := range t.brief {
+	if err := t.withdrawConsents(ctx); err != nil {
+		return b.endTurn(ctx)
+	}
+	for id, lease := range t.responseLeases {
 		if err := lease.Release(ctx); err != nil && client.Reason(err) != "still_revoking" {
 			return b.endTurn(ctx)
 		}
-		delete(t.brief, id)
+		delete(t.responseLeases, id)
 	}
 	return nil
 }
 
-// withdrawYeses needs mu. Leases that were made on them run on.
-func (t *turn) withdrawYeses(ctx context.Context) (err error) {
-	for _, id := range t.yeses {
+// withdrawConsents takes back the person's yeses for the turn. It ends no lease. The caller holds mu.
+func (t *turn) withdrawConsents(ctx context.Context) (err error) {
+	for _, id := range t.consents {
 		err = errors.Join(err, t.session.Withdraw(ctx, id))
 	}
-	t.yeses = nil
+	t.consents = nil
 	return err
 }
 
@@ -186,21 +199,24 @@ func (b *Broker) PersonWrote() {
 	waitBriefly(func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		ctx, cancel := b.limited()
+		ctx, cancel := b.requestContext()
 		defer cancel()
-		if b.turn != nil && b.turn.withdrawYeses(ctx) != nil {
+		if b.turn == nil {
+			return
+		}
+		if err := b.turn.withdrawConsents(ctx); err != nil {
 			_ = b.endTurn(ctx) // The broker has forgotten the turn in any case.
 		}
 	})
 }
 
 // PersonInterrupted reports that the person has pressed Esc or Ctrl-C for the agent, of which not every agent tells.
-func (b *Broker) PersonInterrupted() { waitBriefly(func() { _ = b.stopped(false) }) }
+func (b *Broker) PersonInterrupted() { waitBriefly(func() { _ = b.agentStopped(false) }) }
 
 // EndTurn ends the turn with all of its leases. The next call opens another.
-func (b *Broker) EndTurn() error { return b.stopped(true) }
+func (b *Broker) EndTurn() error { return b.agentStopped(true) }
 
-// waitBriefly lets f go on in the background if it takes long.
+// waitBriefly waits for f, but for keyWait at most. After that f goes on in the background.
 func waitBriefly(f func()) {
 	done := make(chan struct{})
 	go func() {
@@ -213,24 +229,28 @@ func waitBriefly(f func()) {
 	}
 }
 
-// keepAlive makes requests that the issuer counts as activity, so that the session does not time out as idle. Between
-// turns only opening a turn counts, so it opens and ends one whose intent allows nothing. Errors are ignored: the
-// agent's next call will meet them too.
-func (b *Broker) keepAlive() {
-	for tick := time.Tick(b.KeepAlive); ; {
+// WatchTurns calls changed for each turn that opens, until ctx ends or the broker stops.
+func (b *Broker) WatchTurns(ctx context.Context, changed func()) {
+	opened := make(chan struct{}, 1)
+	b.watchers.Store(opened, nil)
+	defer b.watchers.Delete(opened)
+	for {
 		select {
+		case <-opened:
+			changed()
+		case <-ctx.Done():
+			return
 		case <-b.serving.Done():
 			return
-		case <-tick:
 		}
-		b.mu.Lock()
-		ctx, cancel := b.limited()
-		if b.turn != nil {
-			_, _ = b.turn.Actions(ctx)
-		} else if empty, err := b.session.OpenTurn(ctx, client.TurnOptions{Ref: "keep-alive", Intent: client.Limits{}}); err == nil {
-			_, _ = empty.End(ctx)
+	}
+}
+
+func (b *Broker) notifyWatchers() {
+	for opened := range b.watchers.Range {
+		select {
+		case opened.(chan struct{}) <- struct{}{}:
+		default:
 		}
-		cancel()
-		b.mu.Unlock()
 	}
 }

@@ -21,7 +21,8 @@ const (
 	passwordName = "password"
 )
 
-// The operations. A connection carries one request, and its replies, as JSON.
+// The operations. A connection carries one request, and its replies, as JSON. Their texts must not change, since the
+// program may be upgraded under a run.
 const (
 	// opAcquire gets a lease for the caller alone, which is released when the caller stops writing or dies.
 	opAcquire = "hold"
@@ -49,8 +50,9 @@ type request struct {
 	// Ref is the agent's id for a prompt or a tool call, and Text the latter's command.
 	Ref, Text string
 
+	// mcp travels as a second JSON value, after the password has been checked.
 	mcp bridge.Request
-	// onNotice is the caller's.
+	// onNotice stays with the client, and gets each Notice among the replies.
 	onNotice func(bridge.Notice)
 }
 
@@ -80,26 +82,32 @@ func (l *wireLease) MarshalJSON() ([]byte, error) {
 	return json.Marshal((*client.Lease)(l), api.RevealSecrets)
 }
 
-func replyOf(l *client.Lease, err error) reply {
+// replyOf returns the reply that reports err, which may be nil. [reply.err] turns it back.
+func replyOf(err error) reply {
+	if err == nil {
+		return reply{}
+	}
 	if protocolErr, ok := errors.AsType[*jsonrpc.Error](err); ok {
 		return reply{ProtocolError: protocolErr}
-	} else if err != nil {
-		return reply{Error: err.Error(), Reason: client.Reason(err), Unreachable: errors.Is(err, client.ErrUnreachable)}
 	}
-	return reply{Lease: (*wireLease)(l)}
+	return reply{Error: err.Error(), Reason: client.Reason(err), Unreachable: errors.Is(err, client.ErrUnreachable)}
 }
 
-func (r reply) result() (*client.Lease, error) {
+func (r reply) err() error {
 	switch {
 	case r.ProtocolError != nil:
-		return nil, r.ProtocolError
+		return r.ProtocolError
 	case r.Reason != "":
-		return nil, &client.Error{Reason: r.Reason, Message: r.Error}
+		return &client.Error{Reason: r.Reason, Message: r.Error}
 	case r.Unreachable:
-		return nil, unreachable(r.Error)
+		return unreachable(r.Error)
 	case r.Error != "":
-		return nil, errors.New(r.Error)
+		return errors.New(r.Error)
 	}
+	return nil
+}
+
+func (r reply) lease() *client.Lease {
 	// A run of an earlier release, whose program has been upgraded under it, sends only the named fields.
 	if l := r.Lease; l != nil && l.Credential == nil {
 		l.Credential = map[string]secret.Value{
@@ -108,7 +116,7 @@ func (r reply) result() (*client.Lease, error) {
 		}
 		maps.DeleteFunc(l.Credential, func(_ string, value secret.Value) bool { return value.IsZero() })
 	}
-	return (*client.Lease)(r.Lease), nil
+	return (*client.Lease)(r.Lease)
 }
 
 // unreachable is an error that matches client.ErrUnreachable, but has its own text.

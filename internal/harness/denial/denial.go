@@ -1,5 +1,5 @@
-// Package denial explains, from inside a run, the "Permission denied" in a program's output. It believes no message: it
-// tries the path itself, and speaks only if the file's modes allow what the kernel then refuses.
+// Package denial explains, from inside a run, the "Permission denied" in a program's output. It trusts no message: it
+// tries the path itself, and explains it only if the file's modes allow what the kernel then refuses.
 package denial
 
 import (
@@ -33,23 +33,24 @@ func Explain(output, folder string, limits func() Limits) (sentences []string) {
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(folder, path)
 		}
-		if m.intent == removing {
-			path, m.intent = filepath.Dir(path), writing
+		if m.operation == removing {
+			path, m.operation = filepath.Dir(path), writing
 		}
-		if startUpFile.MatchString(path) && m.intent != writing {
+		if startUpFile.MatchString(path) && m.operation != writing {
 			continue
 		}
-		text := printable.Line(explain(path, m.intent, limits))
+		text := printable.Line(explain(path, m.operation, limits))
 		if text != "" && !slices.Contains(sentences, text) {
-			if sentences = append(sentences, text); len(sentences) == maxSentences {
-				break
-			}
+			sentences = append(sentences, text)
+		}
+		if len(sentences) == maxSentences {
+			break
 		}
 	}
 	return sentences
 }
 
-func explain(path string, wanted intent, limits func() Limits) string {
+func explain(path string, wanted operation, limits func() Limits) string {
 	existing, missing := nearest(path)
 	if existing == "" || confine.Within(existing, "/proc") || confine.Within(existing, "/sys") {
 		return "" // No flag helps with another process's files.
@@ -58,16 +59,17 @@ func explain(path string, wanted intent, limits func() Limits) string {
 		if !refused("/dev/pts", unix.R_OK, unix.O_RDONLY) {
 			return ""
 		}
-		return "issuer's confinement refuses new terminals; " + advice("--write /dev/pts") + ", which also opens their other terminals."
+		return "issuer's confinement refuses new terminals; " + advice("--write /dev/pts") +
+			", which also opens their other terminals."
 	}
-	unreadable := missing == "" && refused(existing, unix.R_OK, unix.O_RDONLY)
-	if unreadable && wanted != writing || wanted != reading && refusesWrite(existing) {
-		return sentence(existing, missing, unreadable && wanted != writing, limits())
+	readRefused := wanted != writing && missing == "" && refused(existing, unix.R_OK, unix.O_RDONLY)
+	if readRefused || wanted != reading && refusesWrite(existing) {
+		return sentence(existing, missing, readRefused, limits())
 	}
 	return ""
 }
 
-// sentence words a refusal to read or write a path, or to make the entry missing in it.
+// sentence describes a refusal to read or write a path, or to make the entry missing in it.
 func sentence(path, missing string, reading bool, limits Limits) string {
 	const start = "issuer's confinement "
 	in := func(folders []string) bool {
@@ -82,16 +84,19 @@ func sentence(path, missing string, reading bool, limits Limits) string {
 			flags += " --write " + word
 		}
 		return fmt.Sprintf("%shides %s, which may hold a credential; %s.", start, target, advice(flags))
-	case in(limits.Writable) && secret >= 0 && missing == "", in(limits.Writable) && secret >= 0 && path != home():
-		return fmt.Sprintf("%slets nothing be added to or removed from %s, to guard %s; the user can move that elsewhere.", start, path, limits.Hidden[secret])
+	case in(limits.Writable) && secret >= 0 && (missing == "" || path != home()):
+		return fmt.Sprintf("%slets nothing be added to or removed from %s, to guard %s; the user can move that elsewhere.",
+			start, path, limits.Hidden[secret])
 	case in(limits.Writable) && missing == "":
 		return fmt.Sprintf("%sguards %s, or the folder that it is in, and no flag allows this.", start, path)
 	case path == "/dev/shm":
-		return start + "refuses shared memory; " + advice("--write /dev/shm") + ", which also opens their other programs' shared memory."
+		return start + "refuses shared memory; " + advice("--write /dev/shm") +
+			", which also opens their other programs' shared memory."
 	case reading:
 		return fmt.Sprintf("%srefuses to read %s; %s, or --write to change it too.", start, path, advice("--read "+word))
 	case path == "/tmp" || path == "/var/tmp":
-		return fmt.Sprintf("%srefuses to write in %s; use $TMPDIR, or %s, which also opens their other runs.", start, path, advice("--write "+word))
+		return fmt.Sprintf("%srefuses to write in %s; use $TMPDIR, or %s, which also opens their other runs.",
+			start, path, advice("--write "+word))
 	case missing != "" && secret >= 0:
 		return fmt.Sprintf("%srefuses to make %s; once it exists, %s.", start, target, advice("--write "+shell.Quote(target)))
 	}

@@ -11,11 +11,11 @@ const (
 	maxLineBytes = 4096
 )
 
-// intent is what a program wanted with a path, as far as its message shows.
-type intent int
+// operation is what a program wanted with a path, as far as its message shows.
+type operation int
 
 const (
-	unknown intent = iota
+	unknown operation = iota
 	reading
 	writing
 	// removing needs the right to write the path's folder.
@@ -24,20 +24,22 @@ const (
 
 // mention is a path that a message says was denied.
 type mention struct {
-	path   string
-	intent intent
+	path      string
+	operation operation
 }
 
 const quotedPath = "['\"`‘]([^'\"`‘’]+)['\"`’]"
 
 var (
 	// afterDenial matches the wording of Node, Python, Rust's tempfile and zsh, which put the path last.
-	afterDenial = regexp.MustCompile(`[Pp]ermission denied(?:, \w+|:| \(os error 13\) at path) (?:` + quotedPath + `(?: -> ` + quotedPath + `)?|([/.]\S+)$)`)
+	afterDenial = regexp.MustCompile(`[Pp]ermission denied(?:, \w+|:| \(os error 13\) at path) ` +
+		`(?:` + quotedPath + `(?: -> ` + quotedPath + `)?|([/.]\S+)$)`)
 	// beforeDenial captures what comes before the denial, in the wording of most others.
 	beforeDenial = regexp.MustCompile(`^(.*?)(?:: (?:\[Errno 13\] )?[Pp]ermission denied| EACCES$)`)
 	quoted       = regexp.MustCompile("(?:^|[ (])" + quotedPath)
 	// verbs start the unquoted messages of dash, Go, git and Node.
-	verbs = regexp.MustCompile(`^(?:(?:cannot|can't|could not|unable to) \w+(?: directory| file| to)?|open(?:at)?|mkdir(?:at)?|remove|unlinkat|fork/exec|spawn(?:Sync)?) `)
+	verbs = regexp.MustCompile(`^(?:(?:cannot|can't|could not|unable to) \w+(?: directory| file| to)?` +
+		`|open(?:at)?|mkdir(?:at)?|remove|unlinkat|fork/exec|spawn(?:Sync)?) `)
 
 	writeWords  = regexp.MustCompile(`(?i)\b(creat|writ|mkdir|mkdtemp|makedirs|touch|lock|symlink|copyfile|tee:|install)`)
 	removeWords = regexp.MustCompile(`(?i)\b(remov|rmdir|unlink|renam|move)`)

@@ -137,7 +137,8 @@ func (g *Gate) checkAddress(host string, port uint16, address netip.Addr) error 
 	if !isLocal(address) || named || backend && address.IsLoopback() {
 		return nil
 	}
-	return g.refuse("refused %s, which leads to a local address; to allow that, add --allow-host %s", join(host, port), join(address.String(), port))
+	return g.refuse("refused %s, which leads to a local address; to allow that, add --allow-host %s",
+		join(host, port), join(address.String(), port))
 }
 
 // dialDirect connects to an allowed host. It checks the very address that it connects to, so a name gains nothing by
@@ -153,7 +154,7 @@ func (g *Gate) dialDirect(ctx context.Context, host string, port uint16) (net.Co
 	return dialer.DialContext(ctx, "tcp", join(host, port))
 }
 
-// admit counts a new connection, and closes it if it is one too many. Either way, the caller must count it out again.
+// admit counts a new connection, and closes it if it is one too many. Either way, the caller must later subtract it.
 func (g *Gate) admit(conn net.Conn) bool {
 	if g.connections.Add(1) <= maxConnections {
 		return true

@@ -62,8 +62,9 @@ func (g *Gate) serveProxy(listener net.Listener, authorization string) {
 				g.connections.Add(1)
 				defer g.connections.Add(-1)
 			}
+			given := r.Header.Get("Proxy-Authorization")
 			switch {
-			case authorization != "" && subtle.ConstantTimeCompare([]byte(r.Header.Get("Proxy-Authorization")), []byte(authorization)) != 1:
+			case authorization != "" && subtle.ConstantTimeCompare([]byte(given), []byte(authorization)) != 1:
 				w.Header().Set("Proxy-Authenticate", `Basic realm="issuer"`)
 				http.Error(w, "issuer: send the user and password that http_proxy holds", http.StatusProxyAuthRequired)
 			case r.Method == http.MethodConnect:
@@ -85,8 +86,8 @@ func (g *Gate) serveTunnel(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		out, err = g.dial(g.ctx, host, port)
 	}
-	in, buffered, notHijacked := http.NewResponseController(w).Hijack()
-	if notHijacked != nil {
+	in, buffered, hijackErr := http.NewResponseController(w).Hijack()
+	if hijackErr != nil {
 		panic(http.ErrAbortHandler) // HTTP/1 can always be hijacked.
 	}
 	if err != nil {

@@ -26,7 +26,9 @@ const (
 	lookUpTimeout = time.Second
 )
 
-var proxyPorts = map[string]uint16{"http": httpPort, "https": httpsPort, "socks4": 1080, "socks4a": 1080, "socks5": 1080, "socks5h": 1080}
+var proxyPorts = map[string]uint16{
+	"http": httpPort, "https": httpsPort, "socks4": 1080, "socks4a": 1080, "socks5": 1080, "socks5h": 1080,
+}
 
 // ParseProxy reads the value of a variable such as https_proxy, and returns the proxy and its port. Its error does not
 // repeat the value, which may hold a password.
@@ -132,7 +134,8 @@ func tunnel(ctx context.Context, via *url.URL, target string) (net.Conn, error) 
 }
 
 func readTunnelReply(conn net.Conn) error {
-	reply, err := http.ReadResponse(bufio.NewReader(io.LimitReader(byteByByte{conn}, maxProxyReplyBytes)), nil) //nolint:bodyclose // The rest is the tunnel.
+	head := bufio.NewReader(io.LimitReader(byteByByte{conn}, maxProxyReplyBytes))
+	reply, err := http.ReadResponse(head, nil) //nolint:bodyclose // The rest is the tunnel.
 	if err != nil {
 		return errors.New("it sent no HTTP reply")
 	} else if reply.StatusCode/100 != 2 {
@@ -141,7 +144,7 @@ func readTunnelReply(conn net.Conn) error {
 	return nil
 }
 
-// byteByByte keeps a buffer from reading past the proxy's reply, into the words of a server that speaks first.
+// byteByByte keeps a buffer from reading past the proxy's reply, into the greeting of a server that speaks first.
 type byteByByte struct{ io.Reader }
 
 func (r byteByByte) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(len(p), 1)]) }

@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"strings"
 	"time"
 
@@ -58,7 +59,10 @@ func (l *Login) byBrowser(ctx context.Context, opts Options) (*oauth2.Token, err
 	defer server.Close()
 
 	address := config.AuthCodeURL(state, l.withResource(
-		oauth2.S256ChallengeOption(verifier), oauth2.SetAuthURLParam("nonce", nonce), oauth2.SetAuthURLParam("prompt", l.Client.Prompt))...)
+		oauth2.S256ChallengeOption(verifier),
+		oauth2.SetAuthURLParam("nonce", nonce),
+		oauth2.SetAuthURLParam("prompt", l.Client.Prompt),
+	)...)
 	opts.Say("In a browser on this machine, open %s", address)
 	if opts.Browse != nil {
 		if err := opts.Browse(address); err != nil {
@@ -71,7 +75,8 @@ func (l *Login) byBrowser(ctx context.Context, opts Options) (*oauth2.Token, err
 	case <-ctx.Done():
 		return nil, errTookTooLong
 	}
-	if named := answer.Get("iss"); named != l.Client.Provider && (named != "" || l.Endpoints.NamesItself) {
+	// RFC 9207: a false provider may have forwarded the browser to a real one, in order to get its code.
+	if named := answer.Get("iss"); named != l.Client.Provider && (named != "" || l.Endpoints.SendsIss) {
 		return nil, fmt.Errorf("the browser's answer is from %.200q, and not from %s", named, l.Client.Provider)
 	}
 	if code := answer.Get("error"); code != "" {
@@ -79,7 +84,8 @@ func (l *Login) byBrowser(ctx context.Context, opts Options) (*oauth2.Token, err
 	}
 	reply, err := config.Exchange(ctx, answer.Get("code"), l.withResource(oauth2.VerifierOption(verifier))...)
 	if err != nil {
-		return nil, fmt.Errorf("you are not signed in, since %w; the client must be a public one, or have its published_secret set", l.providerError(err))
+		return nil, fmt.Errorf("you are not signed in, since %w; the client must be a public one, or have its published_secret set",
+			l.providerError(err))
 	}
 	if jwks.Peek(idToken(reply)).Nonce != nonce {
 		return nil, errors.New("the provider gave no ID token with the nonce of this sign-in")
@@ -96,7 +102,7 @@ func listen(uris []string) (_ net.Listener, _ *url.URL, failures error) {
 			return nil, nil, err
 		}
 		host := redirect.Hostname()
-		if net.ParseIP(host) == nil { // It is localhost, which no resolver gets to choose.
+		if net.ParseIP(host) == nil { // It is localhost. A resolver could point that name off this machine.
 			host = "127.0.0.1"
 		}
 		listener, err := net.Listen("tcp", net.JoinHostPort(host, cmp.Or(redirect.Port(), "0")))
@@ -110,8 +116,8 @@ func listen(uris []string) (_ net.Listener, _ *url.URL, failures error) {
 	return nil, nil, fmt.Errorf("%w; stop what listens at %s, or add --device", failures, strings.Join(uris, " or "))
 }
 
-// callback passes on the first answer that has the state. Any page can send the browser here, so other requests end
-// nothing.
+// callback passes on the first answer that has the state. Any web page can send the browser here, so other requests
+// are refused and do not end the sign-in.
 func callback(path, state string, answers chan<- url.Values) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		answer := r.URL.Query()
@@ -121,7 +127,7 @@ func callback(path, state string, answers chan<- url.Values) http.HandlerFunc {
 		}
 		const page = "You can close this tab. The terminal says whether you are signed in.\n"
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		w.Header().Set("Content-Length", fmt.Sprint(len(page)))
+		w.Header().Set("Content-Length", strconv.Itoa(len(page)))
 		_, _ = io.WriteString(w, page) // The answer counts though the browser has gone.
 		_ = http.NewResponseController(w).Flush()
 		select {

@@ -26,27 +26,28 @@ func (l *Login) Harness(ctx context.Context) (harness api.Harness, err error) {
 	if err != nil {
 		return harness, err
 	}
-	err = askIssuer(ctx, l.URL, harnessPath, token, &harness)
+	err = getFromIssuer(ctx, l.URL, harnessPath, token, &harness)
 	if reason := client.Reason(err); reason == "invalid_token" || reason == "forbidden" {
-		err = fmt.Errorf("%w Run: %s", err, l.Command()) //nolint:staticcheck // It goes on from a sentence.
+		err = fmt.Errorf("%w Run: %s", err, l.Command()) //nolint:staticcheck // The issuer's message is a whole sentence.
 	}
 	return harness, err
 }
 
-// askName has the issuer verify the login's JWT, and returns what it calls the person.
-func (l *Login) askName(ctx context.Context) (string, error) {
+// fetchName has the issuer verify the login's JWT, and returns what it calls the person.
+func (l *Login) fetchName(ctx context.Context) (string, error) {
 	if l.Role == tokens.Admin {
 		var caller api.Caller
-		err := askIssuer(ctx, l.URL, "/v1/admin/me", l.JWT, &caller)
+		err := getFromIssuer(ctx, l.URL, "/v1/admin/me", l.JWT, &caller)
 		return caller.Name, err
 	}
 	var harness api.Harness
-	err := askIssuer(ctx, l.URL, harnessPath, l.JWT, &harness)
+	err := getFromIssuer(ctx, l.URL, harnessPath, l.JWT, &harness)
 	return harness.Principal, err
 }
 
-// askIssuer reads a route, with a token unless that is zero. Its errors are those of package client.
-func askIssuer(ctx context.Context, address, path string, token secret.Value, reply any) error {
+// getFromIssuer decodes the JSON of a GET into reply. It sends token unless that is zero.
+// Its errors are those of package client.
+func getFromIssuer(ctx context.Context, address, path string, token secret.Value, reply any) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address+path, nil)
 	if err != nil {
 		return err

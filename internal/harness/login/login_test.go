@@ -118,7 +118,7 @@ func testAccessTokens(t *testing.T, c *company) {
 		t.Errorf("the renewed token has %+v", jwks.Peek(renewed))
 	}
 	// This is what a false issuer could have got.
-	expect.Error(t, askIssuer(t.Context(), c.byAccess.URL, harnessPath, secret.New(<-idTokens), &api.Harness{}), "aud must hold")
+	expect.Error(t, getFromIssuer(t.Context(), c.byAccess.URL, harnessPath, secret.New(<-idTokens), &api.Harness{}), "aud must hold")
 
 	alsoBusy, err := net.Listen("tcp", c.fixedPorts[1])
 	expect.OK(t, err)
@@ -145,9 +145,9 @@ func testAdmins(t *testing.T, c *company) {
 	if err != nil || dana.Name != "sre:dana" || l.Has(tokens.Principal) {
 		t.Fatal(dana, err)
 	}
-	expect.Error(t, askIssuer(t.Context(), c.byID.URL, harnessPath, dana.JWT, &api.Harness{}), "role admin")
+	expect.Error(t, getFromIssuer(t.Context(), c.byID.URL, harnessPath, dana.JWT, &api.Harness{}), "role admin")
 	_, harnesses := c.signIn(t, c.byID, "dana")
-	expect.Error(t, askIssuer(t.Context(), c.byID.URL, "/v1/admin/me", harnesses.JWT, &api.Caller{}), "aud must hold")
+	expect.Error(t, getFromIssuer(t.Context(), c.byID.URL, "/v1/admin/me", harnesses.JWT, &api.Caller{}), "aud must hold")
 }
 
 func testFalseIssuer(t *testing.T, c *company) {

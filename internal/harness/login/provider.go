@@ -35,15 +35,16 @@ type endpoints struct {
 	Token         string `json:"token_endpoint"`
 	Device        string `json:"device_authorization_endpoint,omitempty"`
 	Revocation    string `json:"revocation_endpoint,omitempty"`
-	// NamesItself says that each answer to a browser has iss, by RFC 9207.
-	NamesItself bool     `json:"authorization_response_iss_parameter_supported"`
-	Scopes      []string `json:"scopes_supported,omitempty"`
+	// SendsIss says that the provider names itself in each redirect back to us, as RFC 9207 describes.
+	SendsIss bool     `json:"authorization_response_iss_parameter_supported"`
+	Scopes   []string `json:"scopes_supported,omitempty"`
 }
 
 // checkClient refuses what an honest issuer at address would not ask for.
 func checkClient(address string, c api.LoginClient) error {
 	switch {
-	case setting.CheckURL("", c.Provider, false) != nil, strings.HasPrefix(address, "https:") && !strings.HasPrefix(c.Provider, "https:"):
+	case setting.CheckURL("", c.Provider, false) != nil,
+		strings.HasPrefix(address, "https:") && !strings.HasPrefix(c.Provider, "https:"):
 		return fmt.Errorf("its provider %.200q is not an https URL", c.Provider)
 	case c.Resource != "" && !api.IsAudienceOf(address, c.Resource):
 		return fmt.Errorf("it asks for an access token for %.200q, which is another service", c.Resource)
@@ -66,20 +67,28 @@ func discover(ctx context.Context, provider string) (found endpoints, err error)
 	if err := source.Discover(ctx, httpClient, &found); err != nil {
 		return found, fmt.Errorf("the provider %s cannot be used: %w", provider, err)
 	}
-	required := map[string]bool{"authorization_endpoint": true, "token_endpoint": true}
-	for name, address := range map[string]string{
-		"authorization_endpoint": found.Authorization, "token_endpoint": found.Token,
-		"device_authorization_endpoint": found.Device, "revocation_endpoint": found.Revocation,
+	for _, endpoint := range []struct {
+		name, address string
+		required      bool
+	}{
+		{"authorization_endpoint", found.Authorization, true},
+		{"token_endpoint", found.Token, true},
+		{"device_authorization_endpoint", found.Device, false},
+		{"revocation_endpoint", found.Revocation, false},
 	} {
-		if err := source.CheckEndpoint(name, address); err != nil && (address != "" || required[name]) {
-			return found, fmt.Errorf("the %s of the provider %s cannot be used: %w", name, provider, err)
+		if endpoint.address == "" && !endpoint.required {
+			continue
+		}
+		if err := source.CheckEndpoint(endpoint.name, endpoint.address); err != nil {
+			return found, fmt.Errorf("the %s of the provider %s cannot be used: %w", endpoint.name, provider, err)
 		}
 	}
-	// Otherwise a made-up provider could have the person sign in at a real one, and be sent the code. Google's endpoints
-	// are on several hosts, and Cognito's on another host than its issuer.
+	// The person must sign in at the provider's own host, as at Google, or at that of its token endpoint, as at Cognito.
+	// Otherwise a false provider could have them sign in at a real one, and be sent the code.
 	for _, start := range []string{found.Authorization, found.Device} {
 		if start != "" && hostOf(start) != hostOf(provider) && hostOf(start) != hostOf(found.Token) {
-			return found, fmt.Errorf("the provider %s has you sign in at %s, but has the code sent to %s", provider, hostOf(start), hostOf(found.Token))
+			return found, fmt.Errorf("the provider %s has you sign in at %s, but has the code sent to %s",
+				provider, hostOf(start), hostOf(found.Token))
 		}
 	}
 	return found, nil
@@ -103,7 +112,8 @@ func (l *Login) oauthConfig() *oauth2.Config {
 	return &oauth2.Config{
 		ClientID: l.Client.ClientID, ClientSecret: l.Client.PublishedSecret, Scopes: slices.Compact(scopes),
 		Endpoint: oauth2.Endpoint{
-			AuthURL: l.Endpoints.Authorization, TokenURL: l.Endpoints.Token, DeviceAuthURL: l.Endpoints.Device, AuthStyle: oauth2.AuthStyleInParams,
+			AuthURL: l.Endpoints.Authorization, TokenURL: l.Endpoints.Token, DeviceAuthURL: l.Endpoints.Device,
+			AuthStyle: oauth2.AuthStyleInParams,
 		},
 	}
 }
@@ -116,10 +126,12 @@ func (l *Login) withResource(options ...oauth2.AuthCodeOption) []oauth2.AuthCode
 	return options
 }
 
-// providerError words a failed request. The library's own text quotes the reply, which may repeat a token.
+// providerError describes a failed request to the provider. The library's own error quotes the reply, which may
+// repeat a token.
 func (l *Login) providerError(err error) error {
 	if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return errors.New(strings.TrimSpace(fmt.Sprintf("%s answered %d %.80s", l.Client.Provider, refused.Response.StatusCode, refused.ErrorCode)))
+		text := fmt.Sprintf("%s answered %d %.80s", l.Client.Provider, refused.Response.StatusCode, refused.ErrorCode)
+		return errors.New(strings.TrimSpace(text))
 	}
 	return fmt.Errorf("no usable answer came from %s (%w)", l.Client.Provider, causeOf(err))
 }

@@ -41,60 +41,69 @@ func (s Store) SignIn(ctx context.Context, opts Options) (*Login, error) {
 	if setting.CheckURL("", l.URL, false) != nil {
 		return nil, errors.New("write the issuer's address as https://issuer.example.com")
 	}
-	// Find out now, and not after the person's trouble, if the login could not be kept.
-	if err := s.withLockFor(ctx, l, func() error { return nil }); err != nil {
+	// Fail before the person signs in if the login could not be saved. The lock is not held while they do so.
+	unlock, err := s.lockForSignIn(ctx, l)
+	if err != nil {
 		return nil, err
 	}
-	if err := l.learnClient(ctx); err != nil {
+	unlock()
+	if err := l.discoverClient(ctx); err != nil {
 		return nil, err
 	}
 	opts.Say("%s has you sign in at %s, as its client %.200s.", l.URL, l.Client.Provider, l.Client.ClientID)
 	reply, err := l.authorize(ctx, opts)
-	if err == nil {
-		err = l.take(reply)
-	}
 	if err != nil {
 		return nil, err
 	}
-	if l.Name, err = l.askName(ctx); err != nil {
+	if err := l.setTokens(reply); err != nil {
+		return nil, err
+	}
+	if l.Name, err = l.fetchName(ctx); err != nil {
 		return nil, fmt.Errorf("the provider signed you in, but the issuer did not: %w", err)
 	}
-	if err := s.linkFromUsualPlace(); err != nil {
+	if err := s.linkFromDefaultFolder(); err != nil {
 		opts.Say("The login is hidden only from agents that you start with this XDG_CONFIG_HOME: %v.", err)
 	}
-	// An earlier grant is dropped and not revoked: at many providers that would end the new one too.
-	return l, s.withLockFor(ctx, l, func() error { return s.save(l) })
-}
-
-// withLockFor calls f with the lock of l's role, unless the person is signed in at another issuer. So a link to a
-// look-alike cannot quietly take the place of their own.
-func (s Store) withLockFor(ctx context.Context, l *Login, f func() error) error {
-	unlock, err := s.lock(ctx, l.Role)
+	unlock, err = s.lockForSignIn(ctx, l)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer unlock()
-	for _, role := range []tokens.Role{tokens.Principal, tokens.Admin} {
-		earlier, err := s.Load(role)
-		if err != nil {
-			return err
-		}
-		if earlier != nil && earlier.URL != l.URL {
-			return fmt.Errorf("you are signed in at %s, and %s is another issuer; if you mean to change, first run: issuer logout", earlier.URL, l.URL)
-		}
-	}
-	return f()
+	// An earlier grant is dropped and not revoked: at many providers that would end the new one too.
+	return l, s.save(l)
 }
 
-// learnClient asks the issuer which client to be, and the provider for its endpoints.
-func (l *Login) learnClient(ctx context.Context) (err error) {
+// lockForSignIn takes the lock of l's role. It fails if the person is signed in at another issuer, so that a link to a
+// look-alike cannot quietly replace their own.
+func (s Store) lockForSignIn(ctx context.Context, l *Login) (unlock func(), err error) {
+	unlock, err = s.lock(ctx, l.Role)
+	if err != nil {
+		return nil, err
+	}
+	for _, role := range []tokens.Role{tokens.Principal, tokens.Admin} {
+		earlier, err := s.Load(role)
+		if earlier != nil && earlier.URL != l.URL {
+			err = fmt.Errorf("you are signed in at %s, and %s is another issuer; if you mean to change, first run: issuer logout",
+				earlier.URL, l.URL)
+		}
+		if err != nil {
+			unlock()
+			return nil, err
+		}
+	}
+	return unlock, nil
+}
+
+// discoverClient asks the issuer which client to be, and the provider for its endpoints.
+func (l *Login) discoverClient(ctx context.Context) (err error) {
 	var offered api.Login
-	if err := askIssuer(ctx, l.URL, "/v1/login", secret.Value{}, &offered); err != nil {
+	if err := getFromIssuer(ctx, l.URL, "/v1/login", secret.Value{}, &offered); err != nil {
 		return err
 	}
 	switch {
 	case offered.URL != l.URL:
-		return fmt.Errorf("the issuer at %s calls itself %.200q; if that is the one that you mean, sign in with that address", l.URL, offered.URL)
+		return fmt.Errorf("the issuer at %s calls itself %.200q; if that is the one that you mean, sign in with that address",
+			l.URL, offered.URL)
 	case l.Role == tokens.Principal:
 		l.Client = offered.Principal
 	case offered.Admin == nil:
@@ -109,6 +118,7 @@ func (l *Login) learnClient(ctx context.Context) (err error) {
 	return err
 }
 
+// authorize has the person sign in at the provider, by device code or by browser.
 func (l *Login) authorize(ctx context.Context, opts Options) (reply *oauth2.Token, err error) {
 	ctx, cancel := context.WithTimeout(withHTTPClient(ctx), signInTimeout)
 	defer cancel()
@@ -122,25 +132,3 @@ func (l *Login) authorize(ctx context.Context, opts Options) (reply *oauth2.Toke
 }
 
 var errTookTooLong = errors.New("the sign-in was not finished in time; start again")
-
-// byDeviceCode follows RFC 8628.
-func (l *Login) byDeviceCode(ctx context.Context, opts Options) (*oauth2.Token, error) {
-	// A provider that demands PKCE of a client may do so here too, and the others ignore it.
-	config, verifier := l.oauthConfig(), oauth2.GenerateVerifier()
-	options := l.withResource(oauth2.S256ChallengeOption(verifier))
-	if config.ClientSecret != "" {
-		options = append(options, oauth2.SetAuthURLParam("client_secret", config.ClientSecret))
-	}
-	code, err := config.DeviceAuth(ctx, options...)
-	if err != nil {
-		return nil, fmt.Errorf("there is no device code, since %w; have the client allowed that grant, or set BROWSER", l.providerError(err))
-	}
-	opts.Say("On any device, open %.500s and enter the code %.80s", code.VerificationURI, code.UserCode)
-	reply, err := config.DeviceAccessToken(ctx, code, l.withResource(oauth2.VerifierOption(verifier))...)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, errTookTooLong
-	} else if err != nil {
-		return nil, fmt.Errorf("you are not signed in, since %w", l.providerError(err))
-	}
-	return reply, nil
-}

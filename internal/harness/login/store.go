@@ -28,17 +28,17 @@ const (
 // Store is the folder that has a person's logins, one for each role.
 type Store struct {
 	dir string
-	// usual is where the folder's parent is unless XDG_CONFIG_HOME moves it.
-	usual string
-	now   func() time.Time
+	// defaultParent is ~/.config/jit-issuer, which holds dir unless XDG_CONFIG_HOME moves that.
+	defaultParent string
+	now           func() time.Time
 }
 
 // UsersStore returns this user's store. It lies in jit-issuer, which [confine.LongLivedCredentials] hides.
 func UsersStore() Store {
 	s := Store{now: time.Now}
 	if home := confine.HomeDir(); filepath.IsAbs(home) {
-		s.usual = filepath.Join(home, ".config", "jit-issuer")
-		s.dir = filepath.Join(s.usual, "login")
+		s.defaultParent = filepath.Join(home, ".config", "jit-issuer")
+		s.dir = filepath.Join(s.defaultParent, "login")
 	}
 	if moved := os.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(moved) {
 		s.dir = filepath.Join(moved, "jit-issuer", "login")
@@ -73,6 +73,7 @@ func (s Store) Load(role tokens.Role) (*Login, error) {
 
 var errDamaged = errors.New("damaged")
 
+// explainHidden adds the likely cause to a refusal by the file system.
 func explainHidden(err error) error {
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%w; a person's login is hidden from agents and their tools", err)
@@ -106,7 +107,7 @@ func (s Store) lock(ctx context.Context, role tokens.Role) (unlock func(), err e
 	return nil, errors.Join(err, file.Close())
 }
 
-// save replaces the login's file, atomically and durably. It needs the lock.
+// save replaces the login's file, atomically and durably. The caller holds the lock.
 func (s Store) save(l *Login) error {
 	text, err := json.Marshal(l, api.RevealSecrets)
 	if err != nil {
@@ -130,29 +131,25 @@ func (s Store) save(l *Login) error {
 	return nil
 }
 
-// remove needs the lock.
+// remove deletes a role's login, and what a crashed save may have left. The caller holds the lock.
 func (s Store) remove(role tokens.Role) error {
 	return errors.Join(os.RemoveAll(s.file(role)+".new"), os.Remove(s.file(role)))
 }
 
-// linkFromUsualPlace hides a store that XDG_CONFIG_HOME has moved also from the children of a process that lacks that
-// variable, as an MCP client's servers do. Confinement hides what a link in a hidden folder leads to.
-func (s Store) linkFromUsualPlace() error {
-	if s.usual == "" || confine.RealPath(s.usual) == confine.RealPath(filepath.Dir(s.dir)) {
+// linkFromDefaultFolder keeps a store that XDG_CONFIG_HOME has moved hidden even where that variable is not set, as in
+// the servers that an MCP client starts. It puts a link to the store in the default folder: confinement always hides
+// that folder, and with it what its links lead to.
+func (s Store) linkFromDefaultFolder() error {
+	if s.defaultParent == "" || confine.RealPath(s.defaultParent) == confine.RealPath(filepath.Dir(s.dir)) {
 		return nil
 	}
-	err := os.MkdirAll(s.usual, 0o700)
-	if err == nil {
-		err = os.Symlink(s.dir, filepath.Join(s.usual, "moved-login-"+nameOf(s.dir)))
+	if err := os.MkdirAll(s.defaultParent, 0o700); err != nil {
+		return err
 	}
+	digest := sha256.Sum256([]byte(s.dir))
+	err := os.Symlink(s.dir, filepath.Join(s.defaultParent, fmt.Sprintf("moved-login-%x", digest[:12])))
 	if errors.Is(err, fs.ErrExist) {
 		return nil
 	}
 	return err
-}
-
-// nameOf returns a file name that stands for a path.
-func nameOf(path string) string {
-	sum := sha256.Sum256([]byte(path))
-	return fmt.Sprintf("%x", sum[:12])
 }

@@ -1,5 +1,5 @@
-// Package process looks at the processes of an agent's tools. A process chooses its own arguments, so what it reads is
-// the agent's word.
+// Package process looks at the processes of an agent's tools. A process chooses its own arguments, so what this package
+// reads is only what the agent claims.
 package process
 
 import (

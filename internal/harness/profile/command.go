@@ -92,7 +92,7 @@ func (p Profile) Passes(variable string) bool {
 }
 
 // InstallOf returns what must be readable for a program to run: itself, or if npm installed it, the packages beside it.
-// It returns "" if the guard does.
+// It returns "" for a program that the guard does not resolve.
 func InstallOf(program string, guard Guard) string {
 	program = guard.Resolve(program)
 	if top, _, found := strings.Cut(program, "/node_modules/"); found {

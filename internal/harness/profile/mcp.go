@@ -15,8 +15,8 @@ import (
 // maxSettingsBytes bounds what is read of a file that an agent may have written.
 const maxSettingsBytes = 1 << 20
 
-// serverName is what can stand unquoted in any agent's arguments.
-var serverName = lazy.Regexp(`^[\w-]{1,64}$`)
+// serverNamePattern matches the names that can stand unquoted in any agent's arguments.
+var serverNamePattern = lazy.Regexp(`^[\w-]{1,64}$`)
 
 // MCP says how an agent is given `issuer mcp` as one of its MCP servers.
 type MCP struct {
@@ -77,7 +77,7 @@ func (s Servers) add(entries any) {
 	byName, _ := entries.(map[string]any)
 	for name, entry := range byName {
 		ours, seen := s[name]
-		s[name] = (ours || !seen) && serverName().MatchString(name) && startsIssuer(entry)
+		s[name] = (ours || !seen) && serverNamePattern().MatchString(name) && startsIssuer(entry)
 	}
 }
 

@@ -36,7 +36,7 @@ type Profile struct {
 	MCP        *MCP              `yaml:"mcp" doc:"How the agent is given issuer mcp as a server."`
 }
 
-// Confined holds what would leave an agent with no sandbox at all if ours were off.
+// Confined holds the part of a profile that turns the agent's own sandbox off, and so applies only inside ours.
 type Confined struct {
 	Args   []string          `yaml:"args" doc:"As the profile's."`
 	Refuse map[string]string `yaml:"refuse" doc:"As the profile's."`

@@ -136,7 +136,7 @@ func TestWhatAnAgentLeavesLeadsNowhere(t *testing.T) {
 		t.Errorf("the agent's own settings got it %+v", needs)
 	}
 	f.write(f.home, ".claude.json", "{}")
-	expect.OK(t, os.Symlink(filepath.Dir(victim), filepath.Join(f.agent, stamps)))
+	expect.OK(t, os.Symlink(filepath.Dir(victim), filepath.Join(f.agent, stampsDir)))
 	expect.Error(t, f.read().Prepare(f.root()), "remove "+f.agent)
 	f.want(f.home, "other/victim", "kept")
 }

@@ -11,12 +11,13 @@ import (
 	"github.com/pelletier/go-toml/v2"
 )
 
-// scripts are the files that an interpreter runs. Any other file that a command names may be a secret.
-var scripts = []string{".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".sh", ".jar"}
+// scriptExtensions are the files that an interpreter runs. Any other file that a command names may be a secret.
+var scriptExtensions = []string{".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".sh", ".jar"}
 
-// scan adds the needs that a file of settings names. The agent reports a file that does not parse, so this does not.
+// scan collects the programs, variables and model URLs that a file of settings names. It ignores a file that does not
+// parse, which the agent reports itself.
 func (f *Settings) scan(name string, text []byte, home string, guard Guard) {
-	eachText("", decode(name, text), func(key, value string) {
+	eachString("", decode(name, text), func(key, value string) {
 		switch {
 		case slices.Contains(f.state.VariableKeys, key):
 			f.Variables = append(f.Variables, value)
@@ -24,7 +25,8 @@ func (f *Settings) scan(name string, text []byte, home string, guard Guard) {
 			f.ModelURLs = append(f.ModelURLs, value)
 		case slices.Contains(f.state.ProgramKeys, key):
 			// The value is one path, which may have spaces in it, or a line of shell.
-			words := slices.Concat([]string{value}, strings.Split(value, `"`), strings.Split(value, "'"), strings.Fields(strings.ReplaceAll(value, `"`, "")))
+			words := slices.Concat([]string{value}, strings.Split(value, `"`), strings.Split(value, "'"),
+				strings.Fields(strings.ReplaceAll(value, `"`, "")))
 			for _, word := range words {
 				if path := guard.Resolve(Expand(word, home)); isProgram(path) {
 					f.Read = append(f.Read, InstallOf(path, guard))
@@ -36,29 +38,33 @@ func (f *Settings) scan(name string, text []byte, home string, guard Guard) {
 
 // decode returns the value of a JSON or TOML file, or nil.
 func decode(name string, text []byte) (settings any) {
-	if unmarshal := map[string]func([]byte, any) error{".json": json.Unmarshal, ".toml": toml.Unmarshal}[filepath.Ext(name)]; unmarshal != nil {
-		_ = unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &settings)
+	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	switch filepath.Ext(name) {
+	case ".json":
+		_ = json.Unmarshal(text, &settings)
+	case ".toml":
+		_ = toml.Unmarshal(text, &settings)
 	}
 	return settings
 }
 
 func isProgram(path string) bool {
 	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular() && (info.Mode()&0o100 != 0 || slices.Contains(scripts, filepath.Ext(path)))
+	return err == nil && info.Mode().IsRegular() && (info.Mode()&0o100 != 0 || slices.Contains(scriptExtensions, filepath.Ext(path)))
 }
 
-// eachText calls f for each string in a decoded document, with the key that it or its list is under.
-func eachText(key string, value any, f func(key, value string)) {
+// eachString calls f for each string in a decoded document, with the key that it or its list is under.
+func eachString(key string, value any, f func(key, value string)) {
 	switch value := value.(type) {
 	case string:
 		f(key, value)
 	case []any:
 		for _, item := range value {
-			eachText(key, item, f)
+			eachString(key, item, f)
 		}
 	case map[string]any:
 		for key, item := range value {
-			eachText(key, item, f)
+			eachString(key, item, f)
 		}
 	}
 }

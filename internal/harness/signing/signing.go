@@ -62,9 +62,9 @@ type route struct {
 	forward http.Handler
 }
 
-// Front returns a lease as a tool should get it. If its gateway has dpop set, that is a copy with the proxy's address
+// ForTool returns a lease as a tool should get it. If its gateway has dpop set, that is a copy with the proxy's address
 // and secret, which works until Withdraw or Close. Any other lease comes back as it is.
-func (p *Proxy) Front(lease *client.Lease) (*client.Lease, error) {
+func (p *Proxy) ForTool(lease *client.Lease) (*client.Lease, error) {
 	if lease.Connection["scheme"] != "DPoP" {
 		return lease, nil
 	}

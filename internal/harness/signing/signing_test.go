@@ -21,7 +21,7 @@ func TestEachLeaseHasASecretOfItsOwn(t *testing.T) {
 	front := func(call client.Call) (lease, handed *client.Lease) {
 		lease, err := turn.Acquire(t.Context(), call)
 		expect.OK(t, err)
-		handed, err = proxy.Front(lease)
+		handed, err = proxy.ForTool(lease)
 		expect.OK(t, err)
 		return lease, handed
 	}
@@ -69,7 +69,7 @@ func TestAToolMaySendItsSecretWhereItsAPITakesTheKey(t *testing.T) {
 	defer proxy.Close()
 	lease, err := turn.Acquire(t.Context(), client.Call{Action: "api.read"})
 	expect.OK(t, err)
-	handed, err := proxy.Front(lease)
+	handed, err := proxy.ForTool(lease)
 	expect.OK(t, err)
 	for name, place := range map[string]func(r *http.Request, token string){
 		"bare":     func(r *http.Request, token string) { r.Header.Set("Authorization", token) },

@@ -96,7 +96,7 @@ func (p *prompt) layout(screen size) []row {
 	return slices.Concat(head, body, foot)
 }
 
-// shareRows gives each field up to two rows. Of the rest, the agent's word gets only what the others leave.
+// shareRows gives each field up to two rows. The rest go to the first two fields, and only then to the others.
 func shareRows(fields []field, free int) []int {
 	heights := make([]int, len(fields))
 	grow := func(count, limit int) {

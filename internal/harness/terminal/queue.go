@@ -13,8 +13,8 @@ const (
 	refusalPause = 3 * time.Second
 )
 
-// asking is one call of Ask. Its channel is closed if the terminal goes.
-type asking struct {
+// overlay is a question or a link that covers the agent's screen, or waits to. Its channel is closed if the terminal goes.
+type overlay struct {
 	prompt
 	answer chan Answer
 	// link is set, in place of the prompt's question, by a call of ShowLink.
@@ -23,9 +23,9 @@ type asking struct {
 
 // questions is the part of a Relay that decides who gets the screen and the keys.
 type questions struct {
-	queue []*asking
+	queue []*overlay
 	// shown is the first of the queue while that is on the screen.
-	shown     *asking
+	shown     *overlay
 	notBefore time.Time
 	// draft is roughly how much the person has typed for the agent since their last message.
 	draft int
@@ -70,14 +70,15 @@ func (r *Relay) hide() {
 	r.held = nil
 }
 
-func (r *Relay) remove(asked *asking, answer Answer) {
+// remove takes an overlay off the queue, and off the screen if it is shown.
+func (r *Relay) remove(asked *overlay, answer Answer) {
 	if asked == r.shown {
 		r.hide()
 		if answer == No {
 			r.pause(refusalPause)
 		}
 	}
-	r.queue = slices.DeleteFunc(r.queue, func(other *asking) bool { return other == asked })
+	r.queue = slices.DeleteFunc(r.queue, func(other *overlay) bool { return other == asked })
 }
 
 func (r *Relay) failQuestions() {
@@ -87,6 +88,7 @@ func (r *Relay) failQuestions() {
 	r.queue = nil
 }
 
+// pause keeps the next question from being shown for at least d.
 func (r *Relay) pause(d time.Duration) {
 	if until := time.Now().Add(d); until.After(r.notBefore) {
 		r.notBefore = until
@@ -118,6 +120,7 @@ func (r *Relay) route(keys []key) {
 	}
 }
 
+// forward queues a key for the agent, and reports a message or an interruption first.
 func (r *Relay) forward(k key) {
 	switch k.kind {
 	case keyText, pasted:

@@ -112,7 +112,7 @@ func (r *Relay) Close() {
 
 // Ask puts a question to the person, after those that came before it. If ctx ends first, the question goes away.
 func (r *Relay) Ask(ctx context.Context, q Question) (Answer, error) {
-	asked := &asking{prompt: prompt{Question: q}, answer: make(chan Answer, 1)}
+	asked := &overlay{prompt: prompt{Question: q}, answer: make(chan Answer, 1)}
 	r.do(func() { r.queue = append(r.queue, asked) })
 	select {
 	case answer, ok := <-asked.answer:
@@ -246,6 +246,7 @@ func (r *Relay) attach() {
 	r.draw(clearScreen)
 }
 
+// detach stops reading the terminal, and restores its settings if it is still ours.
 func (r *Relay) detach() {
 	r.hide()
 	r.person.stopReading()
@@ -280,7 +281,8 @@ func (r *Relay) takeInput(got readResult) {
 		return
 	}
 	r.route(r.keys.decode(got.data))
-	switch r.inputQuiet = nil; {
+	r.inputQuiet = nil
+	switch {
 	case r.keys.pasting || len(r.keys.unfinished) > len(csi):
 		r.inputQuiet = time.After(pasteWait)
 	case r.keys.unfinished != "":

@@ -77,7 +77,7 @@ func Read(path string) (file File, err error) {
 // IsForge reports whether text is the address of a forge, such as https://github.com.
 func IsForge(text string) bool { return forgePattern().MatchString(text) }
 
-// Parse is Read for the text of a file. Its errors call that name.
+// Parse is Read for the text of a file. name stands for the file in errors.
 func Parse(name string, text []byte) (file File, err error) {
 	root, err := yamlfile.Parse(name, text)
 	if err != nil {
@@ -163,7 +163,8 @@ func (e Entry) Choose(named string, args []string, inScope func(action string) b
 	}
 	if named != "" {
 		slices.Sort(actions)
-		return Choice{}, fmt.Errorf("the tool map does not give this tool %.80q; set %s to one of: %s", named, ActionVar, strings.Join(slices.Compact(actions), ", "))
+		return Choice{}, fmt.Errorf("the tool map does not give this tool %.80q; set %s to one of: %s",
+			named, ActionVar, strings.Join(slices.Compact(actions), ", "))
 	}
 	return fitting[0], nil
 }

@@ -32,7 +32,10 @@ var caches = []cache{
 func (s *setup) setUpCaches() error {
 	state, err := StateDir()
 	s.cache = filepath.Join(state, "cache")
-	if err != nil || os.MkdirAll(s.cache, 0o700) != nil || !s.write(s.cache) {
+	if err == nil {
+		err = os.MkdirAll(s.cache, 0o700)
+	}
+	if err != nil || !s.grantWrite(s.cache) {
 		s.cache = filepath.Join(s.Temp, "cache")
 		if err := os.Mkdir(s.cache, 0o700); err != nil {
 			return err
@@ -42,10 +45,10 @@ func (s *setup) setUpCaches() error {
 		users := cmp.Or(userPath("$"+c.variable), userPath(c.usual))
 		// A flag that passes on GOPATH or XDG_CACHE_HOME has chosen for the caches under it too.
 		parent, _, _ := strings.Cut(strings.TrimPrefix(c.usual, "$"), "/")
-		if !s.keepsUsersCache(users) && !s.passes(parent) {
-			s.set(c.variable, filepath.Join(s.cache, c.own))
+		if !s.keepsUsersCache(users) && !s.passedByFlag(parent) {
+			s.setVar(c.variable, filepath.Join(s.cache, c.own))
 		} else if users != "" {
-			s.set(c.variable, cmp.Or(os.Getenv(c.variable), users)) // The folder above it may have moved.
+			s.setVar(c.variable, cmp.Or(os.Getenv(c.variable), users)) // The folder above it may have moved.
 		}
 	}
 	for _, tool := range []string{"go", "cargo"} {
@@ -62,8 +65,13 @@ func (s *setup) keepsUsersCache(path string) bool {
 	}
 	path = confine.RealPath(path)
 	state := filepath.Dir(filepath.Dir(confine.RealPath(s.cache)))
-	return exists(path) && (withinAny(path, s.Write) || s.named(path)) || slices.ContainsFunc(s.given, func(given string) bool {
+	if exists(path) && (withinAny(path, s.Write) || s.grantedByUser(path)) {
+		return true
+	}
+	// A folder inside the cache counts, unless it is one of ours, part of the project, or only holds programs.
+	return slices.ContainsFunc(s.userGrants, func(given string) bool {
 		info, err := os.Stat(given)
-		return err == nil && info.IsDir() && confine.Within(given, path) && !confine.Within(given, state) && !confine.Within(given, s.root) && filepath.Base(given) != "bin"
+		return err == nil && info.IsDir() && confine.Within(given, path) &&
+			!confine.Within(given, state) && !confine.Within(given, s.root) && filepath.Base(given) != "bin"
 	})
 }

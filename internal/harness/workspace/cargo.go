@@ -23,7 +23,8 @@ func (s *setup) setUpCargo() error {
 			continue
 		}
 		above = append(above, confine.RealPath(path))
-		if !s.readIfPublic(path) && !withinAny(confine.RealPath(path), s.given) && exists(filepath.Join(s.root, "Cargo.toml")) {
+		granted := s.grantIfPublic(path)
+		if !granted && !withinAny(confine.RealPath(path), s.userGrants) && exists(filepath.Join(s.root, "Cargo.toml")) {
 			s.notice(fmt.Sprintf("cargo will fail, since %s may hold a secret; move that to credentials.toml, or add --read %[1]s", path))
 		}
 	}
@@ -31,15 +32,15 @@ func (s *setup) setUpCargo() error {
 		return nil
 	}
 	path, settings := cargoConfig(userPath("$CARGO_HOME")), map[string]any{}
-	if toml.Unmarshal([]byte(s.settings(path)), &settings) != nil {
+	if toml.Unmarshal([]byte(s.readSettings(path)), &settings) != nil {
 		clear(settings) // The user's own cargo tells them what is wrong.
 	}
 	build, _ := settings["build"].(map[string]any)
 	if build["target-dir"] != nil {
-		s.set("CARGO_TARGET_DIR", filepath.Join(s.cache, "cargo", "target"))
+		s.setVar("CARGO_TARGET_DIR", filepath.Join(s.cache, "cargo", "target"))
 	}
 	if build["rustc-wrapper"] != nil {
-		s.set("RUSTC_WRAPPER", "") // sccache would compile in its server, outside confinement, into the user's cache.
+		s.setVar("RUSTC_WRAPPER", "") // sccache would compile in its server, outside confinement, into the user's cache.
 	}
 	if path == "" || slices.Contains(above, confine.RealPath(path)) {
 		clear(settings)
@@ -57,7 +58,8 @@ func (s *setup) setUpCargo() error {
 	}
 	defer cache.Close()
 	draft := "cargo/config-" + rand.Text()
-	if err := cmp.Or(cache.MkdirAll("cargo", 0o700), cache.WriteFile(draft, text, 0o600), cache.Rename(draft, "cargo/config.toml")); err != nil {
+	err = cmp.Or(cache.MkdirAll("cargo", 0o700), cache.WriteFile(draft, text, 0o600), cache.Rename(draft, "cargo/config.toml"))
+	if err != nil {
 		s.notice(fmt.Sprintf("cargo lacks your settings: %v; remove %s", err, filepath.Join(s.cache, "cargo")))
 	}
 	return nil

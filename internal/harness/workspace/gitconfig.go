@@ -3,7 +3,6 @@ package workspace
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,35 +10,24 @@ import (
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/internal/confine"
-	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 var (
 	// gitKeys matches the global settings that carry over. Any other, such as github.token, could be a secret.
-	gitKeys = regexp.MustCompile(`^((user|author|committer)\.(name|email|useconfigonly)|http\.(postbuffer|version|sslcainfo)|url\..+\.(push)?insteadof` +
-		`|(add|advice|alias|am|apply|blame|branch|checkout|clean|color|column|commit|core|diff|feature|fetch|filter|format|gc|grep|help|i18n|index|init` +
-		`|log|mailmap|merge|notes|pack|pretty|protocol|pull|push|rebase|rerere|safe|stash|status|submodule|tag|transfer|worktree)\..+)$`)
+	gitKeys = regexp.MustCompile(`^((user|author|committer)\.(name|email|useconfigonly)|http\.(postbuffer|version|sslcainfo)` +
+		`|url\..+\.(push)?insteadof|(add|advice|alias|am|apply|blame|branch|checkout|clean|color|column|commit|core|diff|feature` +
+		`|fetch|filter|format|gc|grep|help|i18n|index|init|log|mailmap|merge|notes|pack|pretty|protocol|pull|push|rebase|rerere` +
+		`|safe|stash|status|submodule|tag|transfer|worktree)\..+)$`)
 	// droppedGitKeys matches those among them that need the user's keys, or a program that is outside confinement.
-	droppedGitKeys = regexp.MustCompile(`^core\.(sshcommand|askpass|gitproxy|fsmonitor)$|\.(gpgsign|forcesignannotated|verifysignatures|showsignature)$`)
-	// sshRemote matches an SSH address up to its path, and captures the host.
-	sshRemote = lazy.Regexp(`^(?:ssh://(?:[\w.-]+@)?([\w.-]+)(?::\d+)?/|[\w.-]+@([\w.-]+):)`)
+	droppedGitKeys = regexp.MustCompile(`^core\.(sshcommand|askpass|gitproxy|fsmonitor)$` +
+		`|\.(gpgsign|forcesignannotated|verifysignatures|showsignature)$`)
 	// gitPathKeys name something that git must be able to read.
 	gitPathKeys = []string{
 		"core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir", "mailmap.file",
 		"diff.orderfile", "blame.ignorerevsfile", "http.sslcainfo",
 	}
 )
-
-// sshScript is git's ssh when the agent has no key. It must not prompt, over the agent's screen, for an unknown host.
-const sshScript = `#!/bin/sh
-ssh -o BatchMode=yes "$@" && exit
-status=$?
-case $status in 127 | 255)
-	echo "issuer: this run has no SSH key; use an https remote and map git in tools.yaml, or restart with --expose ~/.ssh" >&2
-esac
-exit $status
-`
 
 // gitSetting is one line of git's settings. Its value is "true" if the line has none.
 type gitSetting struct{ scope, file, key, value string }
@@ -55,7 +43,7 @@ func (s *setup) setUpGit() error {
 	// Git warns of a default file that it cannot read.
 	for key, name := range map[string]string{"core.excludesfile": "ignore", "core.attributesfile": "attributes"} {
 		path := userPath("$XDG_CONFIG_HOME/git/" + name)
-		if !exists(path) || !s.readForGit(gitSetting{key: key, value: path}) {
+		if !exists(path) || !s.grantForGit(gitSetting{key: key, value: path}) {
 			path = os.DevNull
 		}
 		text.WriteString(gitLines(key, path))
@@ -96,34 +84,7 @@ func (s *setup) setUpGit() error {
 	return os.WriteFile(s.Env["GIT_CONFIG_GLOBAL"], []byte(text.String()), 0o600)
 }
 
-// SSHPrefixes returns what the SSH addresses of a forge's repositories start with: the usual forms, and those of the
-// given remotes that have its host with another user or port.
-func SSHPrefixes(forge string, remotes ...string) (prefixes []string) {
-	u, err := url.Parse(forge)
-	if err != nil || u.Host == "" {
-		return nil
-	}
-	for _, form := range []string{"git@%s:", "ssh://git@%s/", "ssh://git@%s:22/", "ssh://git@ssh.%s:443/"} {
-		prefixes = append(prefixes, fmt.Sprintf(form, u.Hostname()))
-	}
-	for _, remote := range remotes {
-		found := sshRemote().FindStringSubmatch(remote)
-		if found != nil && strings.EqualFold(found[1]+found[2], u.Hostname()) && !slices.Contains(prefixes, found[0]) {
-			prefixes = append(prefixes, found[0])
-		}
-	}
-	return prefixes
-}
-
-// hasSSH reports whether the user has left the agent a way to log in by SSH.
-func (s *setup) hasSSH() bool {
-	keys := confine.RealPath(userPath("~/.ssh"))
-	return s.passes("SSH_AUTH_SOCK") || s.passes("GIT_SSH") || s.passes("GIT_SSH_COMMAND") || exists(keys) && (s.Unconfined ||
-		slices.ContainsFunc(realPaths(s.Expose), func(exposed string) bool {
-			return confine.Within(keys, exposed) || confine.Within(exposed, keys) && !strings.HasPrefix(filepath.Base(exposed), "known_hosts")
-		}))
-}
-
+// carriesOver reports whether the agent gets a global setting, and grants any path that it names.
 func (s *setup) carriesOver(setting gitSetting) bool {
 	switch key := setting.key; {
 	case !gitKeys.MatchString(key) || droppedGitKeys.MatchString(key) || holdsSecret(key) || holdsSecret(setting.value):
@@ -132,27 +93,28 @@ func (s *setup) carriesOver(setting gitSetting) bool {
 		// A rule that turns https into SSH would take git away from its credentials.
 		return strings.HasPrefix(key, "url.http") || strings.HasPrefix(key, "url.file:") || strings.HasPrefix(key, "url./")
 	case slices.Contains(gitPathKeys, key):
-		return s.readForGit(setting)
+		return s.grantForGit(setting)
 	}
 	return true
 }
 
-// readForGit makes the path in a setting readable, and reports whether git can use the setting.
-func (s *setup) readForGit(setting gitSetting) bool {
+// grantForGit makes the path in a setting readable, and reports whether git can use the setting.
+func (s *setup) grantForGit(setting gitSetting) bool {
 	path := userPath(setting.value)
 	if strings.HasPrefix(setting.value, "$") || !exists(path) || path == os.DevNull || s.Unconfined {
 		return true // It is relative to the repository, or there is nothing to read.
 	}
-	if target := confine.RealPath(path); !s.isHidden(target) && withinAny(target, slices.Concat(s.given, s.writable)) {
+	if target := confine.RealPath(path); !s.isHidden(target) && withinAny(target, slices.Concat(s.userGrants, s.writable)) {
 		return true
 	}
-	if (setting.file == "" || s.isUsersOwn(setting.file)) && s.read(path) {
+	if (setting.file == "" || s.isUsersOwn(setting.file)) && s.grantRead(path) {
 		if setting.key == "core.hookspath" {
-			s.programsIn(s.resolve(path), true)
+			s.grantProgramsIn(s.resolve(path), true)
 		}
 		return true
 	}
-	s.notice(fmt.Sprintf("git's %s does not carry over, since %s is hidden or the agent could have chosen it; add --read or --expose", setting.key, path))
+	s.notice(fmt.Sprintf("git's %s does not carry over, since %s is hidden or the agent could have chosen it; "+
+		"add --read or --expose", setting.key, path))
 	return false
 }
 

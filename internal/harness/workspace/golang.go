@@ -27,7 +27,7 @@ func (s *setup) defaultGoProxy() string {
 
 func (s *setup) readGoEnv(path string) map[string]string {
 	values := map[string]string{}
-	for line := range strings.Lines(s.settings(path)) {
+	for line := range strings.Lines(s.readSettings(path)) {
 		if name, value, _ := strings.Cut(strings.TrimSpace(line), "="); value != "" {
 			values[name] = value
 		}
@@ -41,12 +41,12 @@ func (s *setup) setUpGo() {
 		return
 	}
 	// Otherwise the cache is read-only, and not even its owner can remove it.
-	s.set("GOFLAGS", strings.TrimSpace(s.Env["GOFLAGS"]+" -modcacherw"))
+	s.setVar("GOFLAGS", strings.TrimSpace(s.Env["GOFLAGS"]+" -modcacherw"))
 	saved := s.goSettings()
 	paths := filepath.SplitList(cmp.Or(os.Getenv("GOPATH"), saved["GOPATH"], userPath("$GOPATH")))
 	// Only code from before modules needs the user's GOPATH, and a list breaks $(go env GOPATH)/bin.
 	if mode := s.Env["GO111MODULE"]; mode == "off" || mode == "auto" {
-		s.set("GOPATH", strings.Join(append([]string{s.Env["GOPATH"]}, paths...), string(filepath.ListSeparator)))
+		s.setVar("GOPATH", strings.Join(append([]string{s.Env["GOPATH"]}, paths...), string(filepath.ListSeparator)))
 	}
 	modules := cmp.Or(os.Getenv("GOMODCACHE"), saved["GOMODCACHE"])
 	if modules == "" && len(paths) > 0 {
@@ -56,8 +56,8 @@ func (s *setup) setUpGo() {
 	if proxies == "" {
 		proxies = s.defaultGoProxy()
 	}
-	if downloads := filepath.Join(modules, "cache", "download"); proxies != "" && s.read(downloads) {
-		s.set("GOPROXY", withFallback(proxies, (&url.URL{Scheme: "file", Path: downloads}).String()))
+	if downloads := filepath.Join(modules, "cache", "download"); proxies != "" && s.grantRead(downloads) {
+		s.setVar("GOPROXY", withFallback(proxies, (&url.URL{Scheme: "file", Path: downloads}).String()))
 	}
 }
 

@@ -27,7 +27,7 @@ func (s *setup) hideCredentials() {
 // hide keeps a credential from the agent, unless the user gave it that.
 func (s *setup) hide(path string) {
 	switch hidden := confine.FindHidden([]string{path}); {
-	case s.named(path) || slices.ContainsFunc(hidden.List(), s.named) || slices.ContainsFunc(s.given, hidden.Covers):
+	case s.grantedByUser(path) || slices.ContainsFunc(hidden.List(), s.grantedByUser) || slices.ContainsFunc(s.userGrants, hidden.Covers):
 	case hidden.Linked():
 		s.unhideable = append(s.unhideable, confine.RealPath(path))
 	default:
@@ -35,17 +35,19 @@ func (s *setup) hide(path string) {
 	}
 }
 
-// named reports whether the user granted path, by itself or with a folder that is less than the whole home.
-func (s *setup) named(path string) bool {
+// grantedByUser reports whether the user granted path, by itself or with a folder that is less than the whole home.
+func (s *setup) grantedByUser(path string) bool {
 	home := confine.RealPath(userPath("~"))
-	return slices.ContainsFunc(s.given, func(given string) bool {
+	return slices.ContainsFunc(s.userGrants, func(given string) bool {
 		return !confine.Within(home, given) && (confine.Within(confine.RealPath(path), given) || confine.Within(path, given))
 	})
 }
 
-// passes reports whether a flag passes a variable on. Case is ignored, as npm ignores it.
-func (s *setup) passes(name string) bool {
-	return slices.ContainsFunc(s.PassedVars, func(chosen string) bool { return strings.EqualFold(chosen, name) && os.Getenv(chosen) != "" })
+// passedByFlag reports whether a flag passes a variable on. Case is ignored, as npm ignores it.
+func (s *setup) passedByFlag(name string) bool {
+	return slices.ContainsFunc(s.PassedVars, func(passed string) bool {
+		return strings.EqualFold(passed, name) && os.Getenv(passed) != ""
+	})
 }
 
 func (s *setup) isHidden(path string) bool { return withinAny(path, s.result.Hidden) }
@@ -53,7 +55,8 @@ func (s *setup) isHidden(path string) bool { return withinAny(path, s.result.Hid
 // grantable returns the real path to grant for path, or "" if no default may grant it.
 func (s *setup) grantable(path string) string {
 	path = s.resolve(path)
-	if path == "" || s.isHidden(path) || slices.ContainsFunc(s.unhideable, func(secret string) bool { return confine.Within(secret, path) }) {
+	holds := func(secret string) bool { return confine.Within(secret, path) }
+	if path == "" || s.isHidden(path) || slices.ContainsFunc(s.unhideable, holds) {
 		return ""
 	}
 	if info, err := os.Stat(path); err != nil || info.IsDir() && isShared(path) { //nolint:gosec // The user's own variables.
@@ -62,20 +65,22 @@ func (s *setup) grantable(path string) string {
 	return path
 }
 
-// read makes path readable if a default may, and reports whether it did.
-func (s *setup) read(path string) bool {
+// grantRead makes path readable if a default may, and reports whether it did.
+func (s *setup) grantRead(path string) bool {
 	if resolved := s.resolve(path); resolved != "" && withinAny(resolved, s.result.Read) {
 		return !s.isHidden(resolved)
 	}
-	if path = s.grantable(path); path != "" {
+	path = s.grantable(path)
+	if path != "" {
 		s.result.Read = append(s.result.Read, path)
 	}
 	return path != ""
 }
 
-// write makes path writable if a default may, and reports whether it did.
-func (s *setup) write(path string) bool {
-	if path = s.grantable(path); path == "" || !s.MayWrite(path) {
+// grantWrite makes path writable if a default may, and reports whether it did.
+func (s *setup) grantWrite(path string) bool {
+	path = s.grantable(path)
+	if path == "" || !s.MayWrite(path) {
 		return false
 	}
 	if !withinAny(path, s.writable) {
@@ -126,6 +131,7 @@ func (s *setup) agentsWrite(path string) bool {
 	return withinAny(path, s.writable) || s.inProject(path)
 }
 
+// inProject reports whether a real path lies in this project, or in another that has had a run.
 func (s *setup) inProject(path string) bool {
 	found, ok := s.projects[path]
 	if !ok && path != "/" {
@@ -136,18 +142,19 @@ func (s *setup) inProject(path string) bool {
 	return found
 }
 
-// settings returns the text of one of the user's files, for a caller that passes on only what is safe in it.
-func (s *setup) settings(path string) string {
-	if path = s.resolve(userPath(path)); path == "" || s.private.Covers(path) {
+// readSettings returns the text of one of the user's files, for a caller that passes on only what is safe in it.
+func (s *setup) readSettings(path string) string {
+	path = s.resolve(userPath(path))
+	if path == "" || s.private.Covers(path) {
 		return ""
 	}
 	return readText(path)
 }
 
-// readIfPublic makes a file of settings readable unless it seems to hold a secret, and reports whether it did.
-func (s *setup) readIfPublic(path string) bool {
-	text := s.settings(path)
-	return !holdsSecret(text) && (text != "" || isEmpty(userPath(path))) && s.read(userPath(path))
+// grantIfPublic makes a file of settings readable unless it seems to hold a secret, and reports whether it did.
+func (s *setup) grantIfPublic(path string) bool {
+	text := s.readSettings(path)
+	return !holdsSecret(text) && (text != "" || isEmpty(userPath(path))) && s.grantRead(userPath(path))
 }
 
 func isEmpty(path string) bool {

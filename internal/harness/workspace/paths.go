@@ -20,8 +20,8 @@ var defaultPaths = map[string]string{
 	"XDG_CACHE_HOME": "~/.cache", "XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share",
 
 	"NVM_DIR": "~/.nvm", "FNM_DIR": "$XDG_DATA_HOME/fnm", "VOLTA_HOME": "~/.volta", "PNPM_HOME": "$XDG_DATA_HOME/pnpm",
-	"ASDF_DIR": "~/.asdf", "ASDF_DATA_DIR": "~/.asdf", "MISE_DATA_DIR": "$XDG_DATA_HOME/mise",
-	"PYENV_ROOT": "~/.pyenv", "RBENV_ROOT": "~/.rbenv", "NODENV_ROOT": "~/.nodenv", "GOENV_ROOT": "~/.goenv", "SDKMAN_DIR": "~/.sdkman",
+	"ASDF_DIR": "~/.asdf", "ASDF_DATA_DIR": "~/.asdf", "MISE_DATA_DIR": "$XDG_DATA_HOME/mise", "SDKMAN_DIR": "~/.sdkman",
+	"PYENV_ROOT": "~/.pyenv", "RBENV_ROOT": "~/.rbenv", "NODENV_ROOT": "~/.nodenv", "GOENV_ROOT": "~/.goenv",
 	"UV_PYTHON_INSTALL_DIR": "$XDG_DATA_HOME/uv/python", "RUSTUP_HOME": "~/.rustup", "CARGO_HOME": "~/.cargo",
 
 	"GOPATH": "~/go", "GOMODCACHE": "$GOPATH/pkg/mod", "GOENV": "$XDG_CONFIG_HOME/go/env", "NPM_CONFIG_USERCONFIG": "~/.npmrc",

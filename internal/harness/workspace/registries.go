@@ -11,8 +11,9 @@ import (
 
 // npmKeys and pipKeys match the settings that carry over, from files and from variables.
 var (
-	npmKeys = regexp.MustCompile(`^((@[\w.-]+:)?registry|strict-ssl|cafile|save(-[a-z]+)?|audit(-level)?|fund|update-notifier|loglevel|progress` +
-		`|ignore-scripts|legacy-peer-deps|engine-strict|package-lock|(prefer-)?offline|before|min(imum)?-release-age|fetch-[a-z-]+|init[.-][a-z.-]+)$`)
+	npmKeys = regexp.MustCompile(`^((@[\w.-]+:)?registry|strict-ssl|cafile|save(-[a-z]+)?|audit(-level)?|fund|update-notifier` +
+		`|loglevel|progress|ignore-scripts|legacy-peer-deps|engine-strict|package-lock|(prefer-)?offline|before` +
+		`|min(imum)?-release-age|fetch-[a-z-]+|init[.-][a-z.-]+)$`)
 	pipKeys = regexp.MustCompile(`^((extra-)?index-url|no-index|find-links|trusted-host|cert|(default-)?timeout|retries` +
 		`|require-(virtualenv|hashes)|(only|prefer|no)-binary|disable-pip-version-check)$`)
 )
@@ -20,21 +21,21 @@ var (
 // setUpNPM gives npm, pnpm and Yarn a copy of the user's .npmrc without its logins.
 func (s *setup) setUpNPM() error {
 	path := cmp.Or(userPath("$npm_config_userconfig"), userPath("$NPM_CONFIG_USERCONFIG"))
-	if path != "" && s.named(path) {
-		s.set("NPM_CONFIG_USERCONFIG", path)
+	if path != "" && s.grantedByUser(path) {
+		s.setVar("NPM_CONFIG_USERCONFIG", path)
 		return nil
 	}
-	return s.setFile("NPM_CONFIG_USERCONFIG", "npmrc", s.publicINI(parseINI(s.settings(path), false)[""], npmKeys))
+	return s.setFile("NPM_CONFIG_USERCONFIG", "npmrc", s.publicINI(parseINI(s.readSettings(path), false)[""], npmKeys))
 }
 
 // setUpPip gives pip a copy of the user's settings without their logins.
 func (s *setup) setUpPip() error {
 	var all string
 	for _, path := range []string{"~/.pip/pip.conf", "$XDG_CONFIG_HOME/pip/pip.conf", "$PIP_CONFIG_FILE"} {
-		if path = userPath(path); exists(path) && s.named(path) && os.Getenv("PIP_CONFIG_FILE") == "" {
+		if path = userPath(path); exists(path) && s.grantedByUser(path) && os.Getenv("PIP_CONFIG_FILE") == "" {
 			return nil
 		}
-		all += s.settings(path) + "\n"
+		all += s.readSettings(path) + "\n"
 	}
 	var text string
 	sections := parseINI(all, true)
@@ -53,7 +54,7 @@ func (s *setup) setUpPip() error {
 func (s *setup) publicINI(settings map[string]string, keys *regexp.Regexp) (text string) {
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		value, ok := withoutLogins(settings[key])
-		if !ok || !keys.MatchString(key) || (key == "cafile" || key == "cert") && !s.readCertificates(strings.Trim(value, `"'`)) {
+		if !ok || !keys.MatchString(key) || (key == "cafile" || key == "cert") && !s.grantCertificates(strings.Trim(value, `"'`)) {
 			continue
 		}
 		text += key + " = " + value + "\n"
@@ -61,10 +62,10 @@ func (s *setup) publicINI(settings map[string]string, keys *regexp.Regexp) (text
 	return text
 }
 
-// readCertificates makes a file readable if it holds certificates and no key.
-func (s *setup) readCertificates(path string) bool {
-	text := s.settings(path)
-	return strings.Contains(text, "BEGIN CERTIFICATE") && !strings.Contains(text, "PRIVATE KEY") && s.read(userPath(path))
+// grantCertificates makes a file readable if it holds certificates and no key.
+func (s *setup) grantCertificates(path string) bool {
+	text := s.readSettings(path)
+	return strings.Contains(text, "BEGIN CERTIFICATE") && !strings.Contains(text, "PRIVATE KEY") && s.grantRead(userPath(path))
 }
 
 // parseINI returns each section's settings, of which the last counts. In Python's dialect a colon can end a key, and an
@@ -90,7 +91,8 @@ func parseINI(text string, python bool) map[string]map[string]string {
 			section, key = sections[name], ""
 		case end > 0:
 			value := line[end+1:]
-			if key, depth = strings.TrimSpace(line[:end]), indent; python {
+			key, depth = strings.TrimSpace(line[:end]), indent
+			if python {
 				key = strings.ReplaceAll(strings.ToLower(key), "_", "-")
 			} else if comment := strings.IndexAny(value, ";#"); comment >= 0 && !strings.ContainsAny(value[:comment], `"'`) {
 				value = value[:comment]

@@ -19,12 +19,12 @@ const gitTimeout = 5 * time.Second
 func (s *setup) grantRepository() {
 	dotGit := filepath.Join(s.root, ".git")
 	readOnly := withinAny(s.root, s.Read) && !withinAny(s.root, s.Write)
-	grant := s.write
+	grant := s.grantWrite
 	if readOnly {
-		grant = s.read
-	} else if !s.write(s.root) {
-		s.read(s.root)
-		s.write(dotGit)
+		grant = s.grantRead
+	} else if !s.grantWrite(s.root) {
+		s.grantRead(s.root)
+		s.grantWrite(dotGit)
 	}
 	target, ok := strings.CutPrefix(readText(dotGit), "gitdir: ")
 	if !ok || s.resolve(dotGit) == "" {

@@ -49,17 +49,20 @@ var wholeInstallations = []string{"pkg/tool", "lib/jvm.cfg"}
 
 // installationFiles are the public files in the parts of an installation that are left out.
 var installationFiles = []string{
-	"ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf", "conda-meta/history", "etc/ca-certificates", "etc/openssl@3/cert.pem", "etc/openssl@3/openssl.cnf",
+	"ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf", "conda-meta/history",
+	"etc/ca-certificates", "etc/openssl@3/cert.pem", "etc/openssl@3/openssl.cnf",
 }
 
 // versionFiles choose a toolchain for the folders below them.
 var versionFiles = []string{
-	".tool-versions", ".nvmrc", ".node-version", ".python-version", ".ruby-version", ".go-version", "rust-toolchain", "rust-toolchain.toml",
+	".tool-versions", ".nvmrc", ".node-version", ".python-version", ".ruby-version", ".go-version",
+	"rust-toolchain", "rust-toolchain.toml",
 }
 
 // toolSettings are readable unless they hold a secret.
 var toolSettings = []string{
-	"~/.asdfrc", "~/.condarc", "~/.yarnrc", "~/.yarnrc.yml", "~/.editorconfig", "~/.config/mise/config.toml", "~/.config/uv/uv.toml",
+	"~/.asdfrc", "~/.condarc", "~/.yarnrc", "~/.yarnrc.yml", "~/.editorconfig",
+	"~/.config/mise/config.toml", "~/.config/uv/uv.toml",
 }
 
 // systemPrefixes are readable in any case.
@@ -68,47 +71,49 @@ var systemPrefixes = []string{"/usr", "/bin", "/sbin", "/opt", "/nix/store", "/s
 // grantToolchains makes the user's programs readable, with what they need to run.
 func (s *setup) grantToolchains() {
 	for folder, parts := range managers {
-		s.manager(folder, parts)
+		s.grantManager(folder, parts)
 	}
 	for _, name := range prefixVars {
-		s.installation(userPath(name))
+		s.grantInstallation(userPath(name))
 	}
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		s.programFolder(dir)
+		s.grantPATHFolder(dir)
 	}
 	for _, name := range s.Programs {
 		if path, err := exec.LookPath(name); err == nil {
-			s.program(path)
-			s.interpreter(path)
+			s.grantProgram(path)
+			s.grantInterpreter(path)
 		}
 	}
 	for _, dir := range foldersAbove(s.root) {
 		for _, name := range versionFiles {
-			s.read(filepath.Join(dir, name))
+			s.grantRead(filepath.Join(dir, name))
 		}
 	}
-	s.read(userPath("~/.tool-versions"))
+	s.grantRead(userPath("~/.tool-versions"))
 	for _, path := range toolSettings {
-		s.readIfPublic(path)
+		s.grantIfPublic(path)
 	}
 }
 
-func (s *setup) manager(folder string, parts []string) {
+// grantManager grants the parts of a version manager's folder, if the user has it.
+func (s *setup) grantManager(folder string, parts []string) {
 	dir := userPath(folder)
 	if !exists(dir) {
 		return
 	}
 	// The agent does not get XDG_DATA_HOME, so a manager that it moves must be told.
-	if name := strings.TrimPrefix(folder, "$"); os.Getenv("XDG_DATA_HOME") != "" && strings.HasPrefix(defaultPaths[name], "$XDG_DATA_HOME") {
-		s.set(name, dir)
+	name := strings.TrimPrefix(folder, "$")
+	if os.Getenv("XDG_DATA_HOME") != "" && strings.HasPrefix(defaultPaths[name], "$XDG_DATA_HOME") {
+		s.setVar(name, dir)
 	}
 	for _, part := range parts {
 		if !strings.Contains(part, "*") {
-			s.read(filepath.Join(dir, part))
+			s.grantRead(filepath.Join(dir, part))
 			continue
 		}
 		for _, prefix := range glob(dir, part) {
-			s.installation(prefix)
+			s.grantInstallation(prefix)
 		}
 	}
 }
@@ -130,67 +135,73 @@ func managersSettings() (paths []string) {
 	return paths
 }
 
-// programFolder grants a folder of PATH, and the installations that its links lead to.
-func (s *setup) programFolder(dir string) {
+// grantPATHFolder grants a folder of PATH, and the installations that its links lead to.
+func (s *setup) grantPATHFolder(dir string) {
 	dir = s.resolve(dir)
 	// The links of /usr/bin are many, and stay in the system's folders.
 	if dir == "" || slices.Contains([]string{"/usr/bin", "/usr/sbin", "/bin", "/sbin"}, dir) || isShared(dir) {
 		return
 	}
-	s.programsIn(dir, s.folderOfPrograms(dir))
+	s.grantProgramsIn(dir, s.grantIfInstalled(dir))
 }
 
-// programsIn grants the programs in a real folder. If that is granted whole, only its links are left to follow.
-func (s *setup) programsIn(dir string, whole bool) {
+// grantProgramsIn grants the programs in a real folder. If that is granted whole, only its links are left to follow.
+func (s *setup) grantProgramsIn(dir string, whole bool) {
 	entries, _ := os.ReadDir(dir) // What cannot be listed is not granted.
 	for _, entry := range entries {
 		if !whole || entry.Type()&fs.ModeSymlink != 0 {
-			s.program(filepath.Join(dir, entry.Name()))
+			s.grantProgram(filepath.Join(dir, entry.Name()))
 		}
 	}
 }
 
-// program grants an executable file, and the installation that it is part of or the libraries beside it.
-func (s *setup) program(path string) {
-	if path = s.resolve(path); path == "" || withinAny(path, systemPrefixes) || withinAny(path, s.result.Read) {
+// grantProgram grants an executable file, and the installation that it is part of or the libraries beside it.
+func (s *setup) grantProgram(path string) {
+	path = s.resolve(path)
+	if path == "" || withinAny(path, systemPrefixes) || withinAny(path, s.result.Read) {
 		return
 	}
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 { //nolint:gosec // The user's own variables.
-		if dir := filepath.Dir(path); !s.folderOfPrograms(dir) && !s.searched[dir] {
-			s.searched[dir] = true
-			for _, library := range glob(dir, "lib*.so*") {
-				s.read(library)
-			}
-		}
-		s.read(path)
+	info, err := os.Stat(path) //nolint:gosec // The user's own variables.
+	if err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
+		return
 	}
+	dir := filepath.Dir(path)
+	granted := s.grantIfInstalled(dir)
+	if !granted && !s.searched[dir] {
+		s.searched[dir] = true
+		for _, library := range glob(dir, "lib*.so*") {
+			s.grantRead(library)
+		}
+	}
+	s.grantRead(path)
 }
 
-// interpreter grants the program that a script's first line names.
-func (s *setup) interpreter(script string) {
-	if script = s.resolve(script); script == "" || s.agentsWrite(script) {
+// grantInterpreter grants the program that a script's first line names.
+func (s *setup) grantInterpreter(script string) {
+	script = s.resolve(script)
+	if script == "" || s.agentsWrite(script) {
 		return
 	}
 	line, ok := strings.CutPrefix(readStart(script, 256), "#!")
 	if words := strings.Fields(line); ok && len(words) > 0 {
-		s.folderOfPrograms(s.resolve(filepath.Dir(words[0])))
-		s.program(words[0])
+		s.grantIfInstalled(s.resolve(filepath.Dir(words[0])))
+		s.grantProgram(words[0])
 	}
 }
 
-// folderOfPrograms grants a real folder that holds a program, if its name or its files show that it is part of an
+// grantIfInstalled grants a real folder that holds a program, if its name or its files show that it is part of an
 // installation. It reports whether the folder needs nothing more.
-func (s *setup) folderOfPrograms(dir string) bool {
+func (s *setup) grantIfInstalled(dir string) bool {
 	modules, _, inModules := strings.Cut(dir+"/", "/node_modules/")
 	switch name := filepath.Base(dir); {
 	case dir == "" || withinAny(dir, systemPrefixes) || withinAny(dir, s.writable):
 	case inModules:
-		s.read(modules + "/node_modules")
+		s.grantRead(modules + "/node_modules")
 	case name == "bin" || name == "sbin" || name == "condabin":
-		s.installation(filepath.Dir(dir))
-		s.read(dir)
+		s.grantInstallation(filepath.Dir(dir))
+		s.grantRead(dir)
 	case name == "shims" || isBundle(dir) && !s.agentsWrite(dir):
-		s.read(dir)
+		s.grantRead(dir)
 	default:
 		return false
 	}
@@ -202,9 +213,10 @@ func isBundle(dir string) bool {
 	return exists(filepath.Join(dir, "base_library.zip")) || exists(filepath.Join(dir, "_internal", "base_library.zip"))
 }
 
-// installation grants the code under a prefix, the folder above bin.
-func (s *setup) installation(prefix string) {
-	if prefix = s.resolve(prefix); prefix == "" || s.installed[prefix] || withinAny(prefix, systemPrefixes) || withinAny(prefix, s.writable) {
+// grantInstallation grants the code under a prefix, the folder above bin.
+func (s *setup) grantInstallation(prefix string) {
+	prefix = s.resolve(prefix)
+	if prefix == "" || s.installed[prefix] || withinAny(prefix, systemPrefixes) || withinAny(prefix, s.writable) {
 		return
 	}
 	s.installed[prefix] = true
@@ -213,22 +225,22 @@ func (s *setup) installation(prefix string) {
 	case prefix == confine.RealPath(userPath("~/.local")):
 		// Its share holds every program's data.
 		for _, name := range []string{"lib", "lib64", "libexec", "include"} {
-			s.read(in(name))
+			s.grantRead(in(name))
 		}
 	case isShared(prefix):
 	case !s.agentsWrite(prefix) && slices.ContainsFunc(wholeInstallations, func(mark string) bool { return exists(in(mark)) }):
-		s.read(prefix)
+		s.grantRead(prefix)
 	default:
 		entries, _ := os.ReadDir(prefix) // What cannot be listed is not granted.
 		for _, entry := range entries {
 			if installationParts.MatchString(entry.Name()) {
-				s.read(in(entry.Name()))
+				s.grantRead(in(entry.Name()))
 			}
 		}
 		for _, name := range installationFiles {
-			s.read(in(name))
+			s.grantRead(in(name))
 		}
 		// A virtual environment's interpreter is a link to another installation.
-		s.program(in("bin/python"))
+		s.grantProgram(in("bin/python"))
 	}
 }

@@ -41,10 +41,10 @@ func (s *setup) passVariables() {
 		}
 		if value, ok := withoutLogins(values[name]); ok {
 			s.grantLibraries(name, value)
-			if npmKey != "cafile" && pipKey != "cert" || s.readCertificates(value) {
-				s.set(name, value)
+			if npmKey != "cafile" && pipKey != "cert" || s.grantCertificates(value) {
+				s.setVar(name, value)
 			}
-		} else if !s.passes(name) {
+		} else if !s.passedByFlag(name) {
 			s.notice(fmt.Sprintf("%s may hold a secret, so the agent does not get it; pass it on with --env %[1]s", name))
 		}
 	}
@@ -57,7 +57,7 @@ func (s *setup) grantLibraries(name, value string) {
 	}
 	for _, dir := range filepath.SplitList(value) {
 		if strings.HasPrefix(filepath.Base(dir), "lib") {
-			s.read(dir)
+			s.grantRead(dir)
 		}
 	}
 }

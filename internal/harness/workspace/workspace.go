@@ -1,8 +1,9 @@
 // Package workspace works out what an agent needs for everyday development: its project, the user's toolchains and
 // those of their settings that hold no secret, and caches of its own.
 //
-// Three rules hold for every default. What the user chose by a flag wins. A default that collides with something hidden
-// is left out. And nothing that an agent can write, such as a link or a .git file, leads to a grant elsewhere.
+// A default is a grant that no flag asked for, and three rules hold for each. What the user chose by a flag wins. A
+// default that collides with something hidden is left out. And nothing that an agent can write, such as a link or a
+// .git file, leads to a grant elsewhere.
 package workspace
 
 import (
@@ -50,13 +51,13 @@ type setup struct {
 	result Result
 	// root is the project's folder, and cache the agent's own folder for caches.
 	root, cache string
-	// given is what was granted before any default. writable is all that the agent can write. Neither has a link.
-	given, writable []string
-	// private is what Hide comes to. Unlike the tools' credentials, no setting is taken from it.
+	// userGrants is what was granted before any default. writable is all that the agent can write. Neither has a link.
+	userGrants, writable []string
+	// private is all that Hide covers. No setting is copied from there, as it is from the tools' hidden credentials.
 	private confine.HiddenPaths
 	// unhideable are credentials with a second hard link. To hide them would be a gap, so no default includes them.
 	unhideable []string
-	// These remember the work of resolve, inProject, installation and program.
+	// These remember the work of resolve, inProject, grantInstallation and grantProgram.
 	resolved                      map[string]string
 	projects, installed, searched map[string]bool
 }
@@ -68,7 +69,7 @@ func newSetup(opts Options) *setup {
 	if work := workingFolder(); work != "/" {
 		s.Write = append(s.Write, work)
 	}
-	s.given, s.writable = slices.Concat(s.Read, s.Write, realPaths(opts.Expose)), slices.Clone(s.Write)
+	s.userGrants, s.writable = slices.Concat(s.Read, s.Write, realPaths(opts.Expose)), slices.Clone(s.Write)
 	return s
 }
 
@@ -96,16 +97,16 @@ func realPaths(paths []string) (resolved []string) {
 	return resolved
 }
 
-// set gives the agent a variable, unless a flag passes on the user's own.
-func (s *setup) set(name, value string) {
-	if !s.passes(name) {
+// setVar gives the agent a variable, unless a flag passes on the user's own.
+func (s *setup) setVar(name, value string) {
+	if !s.passedByFlag(name) {
 		s.Env[name] = value
 	}
 }
 
 // setFile writes text to a file for this run, and sets a variable to its path.
 func (s *setup) setFile(variable, name, text string) error {
-	s.set(variable, filepath.Join(s.Temp, name))
+	s.setVar(variable, filepath.Join(s.Temp, name))
 	return os.WriteFile(filepath.Join(s.Temp, name), []byte(text), 0o600)
 }
 
