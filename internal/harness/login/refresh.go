@@ -50,7 +50,8 @@ func (l *Login) Token(ctx context.Context) (secret.Value, error) {
 	return saved.JWT, nil
 }
 
-// uninterrupted lets f finish though ctx ends or a signal comes, and reports the signal afterwards.
+// uninterrupted lets f finish though ctx ends or a signal comes, and reports the signal afterwards. A refresh that
+// Ctrl-C cut short could spend the refresh token and lose its successor.
 func uninterrupted(ctx context.Context, f func(context.Context) error) error {
 	caught := make(chan os.Signal, 1)
 	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {

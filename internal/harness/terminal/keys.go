@@ -41,7 +41,8 @@ const (
 	keypad0, keypadEnter        = 57399, 57414
 )
 
-// keyDecoder splits a terminal's input into keys. Together, their raw bytes are the input.
+// keyDecoder splits a terminal's input into keys, in the plain, kitty and modifyOtherKeys encodings. Together, their raw
+// bytes are the input.
 type keyDecoder struct {
 	unfinished string
 	// passed is how many bytes at the start of unfinished were already part of a key.
