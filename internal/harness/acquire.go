@@ -90,6 +90,7 @@ func acquireFuncFromLogin(ctx context.Context, l *login.Login, command []string)
 	}, nil
 }
 
+// acquireIn returns the way to get leases straight from the issuer, with a turn's token.
 func acquireIn(turn *client.Turn) acquireFunc {
 	return func(ctx context.Context, call broker.Call) (*client.Lease, broker.Release, error) {
 		lease, _, err := broker.Acquire(ctx, turn, call)

@@ -64,7 +64,8 @@ func startKeeper() error {
 	}
 }
 
-// asKeeper reports whether this process is the keeper. If so, the context ends when the first process closes the pipe or dies.
+// asKeeper reports whether this process is the keeper. If so, the context ends when the first process closes the
+// pipe or dies.
 func asKeeper(ctx context.Context) (context.Context, bool) {
 	if os.Getenv(keeperVar) == "" {
 		return ctx, false

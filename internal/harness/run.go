@@ -160,7 +160,9 @@ func (l *launch) prepare() (confinement, error) {
 }
 
 // runInSession opens the session, starts the broker, runs the agent, and completes the session.
-func (l *launch) runInSession(ctx context.Context, open client.SessionOptions, confined confinement, caught caughtSignals) (err error) {
+func (l *launch) runInSession(
+	ctx context.Context, open client.SessionOptions, confined confinement, caught caughtSignals,
+) (err error) {
 	conn, err := connect(ctx, *l.opts, l.broker.OnApproval)
 	if err != nil {
 		return err

@@ -30,7 +30,9 @@ type sharedLease struct {
 
 // share returns the lease that is shared under key. If there is none, or it is stale, it gets a new one from acquire,
 // and shares that if keep agrees.
-func (t *turn) share(ctx context.Context, key leaseKey, acquire func() (grantedLease, error), keep func(grantedLease) bool) (grantedLease, error) {
+func (t *turn) share(
+	ctx context.Context, key leaseKey, acquire func() (grantedLease, error), keep func(grantedLease) bool,
+) (grantedLease, error) {
 	found, _ := t.shared.LoadOrStore(key, &sharedLease{})
 	s := found.(*sharedLease)
 	s.mu.Lock()

@@ -66,7 +66,8 @@ func find(cfg *config.Config, role tokens.Role, keyPath string) (client.Signer, 
 	}
 	key, err := tokens.LoadKey(keyPath)
 	if errors.Is(err, fs.ErrNotExist) {
-		return client.Signer{}, nil, fmt.Errorf("there is no local %s key %s; name one, or start from a folder made by: issuer init", role, keyPath)
+		return client.Signer{}, nil, fmt.Errorf("there is no local %s key %s; name one, or start from a folder made by: issuer init",
+			role, keyPath)
 	}
 	if err != nil {
 		return client.Signer{}, nil, err

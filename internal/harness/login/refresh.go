@@ -98,14 +98,17 @@ func (l *Login) refresh(ctx context.Context) error {
 // isDeadGrant reports whether the provider has said for certain that the person must sign in again.
 func isDeadGrant(err error) bool {
 	refused, ok := errors.AsType[*oauth2.RetrieveError](err)
-	if !ok || refused.Response.StatusCode >= http.StatusInternalServerError || refused.Response.StatusCode == http.StatusTooManyRequests {
+	if !ok {
 		return false
 	}
-	return slices.Contains([]string{"invalid_grant", "interaction_required", "login_required", "consent_required"}, refused.ErrorCode)
+	status := refused.Response.StatusCode
+	codes := []string{"invalid_grant", "interaction_required", "login_required", "consent_required"}
+	return status < http.StatusInternalServerError && status != http.StatusTooManyRequests &&
+		slices.Contains(codes, refused.ErrorCode)
 }
 
-// setTokens keeps a reply's refresh token, and its JWT if that is fit for the issuer. It checks no signature: the reply came
-// straight from the provider, and the issuer verifies the JWT.
+// setTokens keeps a reply's refresh token, and its JWT if that is fit for the issuer. It checks no signature: the reply
+// came straight from the provider, and the issuer verifies the JWT.
 func (l *Login) setTokens(reply *oauth2.Token) error {
 	l.RefreshToken = secret.New(reply.RefreshToken) // The library puts in the old one if the reply has none.
 	kind, token, audience := "ID token", idToken(reply), l.Client.ClientID

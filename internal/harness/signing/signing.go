@@ -168,7 +168,8 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	if !ok {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		w.Header().Set("Connection", "close")
-		http.Error(w, "issuer: send the ISSUER_ACCESS_TOKEN of a command that still runs, as Authorization: Bearer TOKEN", http.StatusUnauthorized)
+		http.Error(w, "issuer: send the ISSUER_ACCESS_TOKEN of a command that still runs, as Authorization: Bearer TOKEN",
+			http.StatusUnauthorized)
 		return
 	}
 	found.forward.ServeHTTP(w, r)

@@ -25,7 +25,8 @@ func (s *setup) setUpCargo() error {
 		above = append(above, confine.RealPath(path))
 		granted := s.grantIfPublic(path)
 		if !granted && !withinAny(confine.RealPath(path), s.userGrants) && exists(filepath.Join(s.root, "Cargo.toml")) {
-			s.notice(fmt.Sprintf("cargo will fail, since %s may hold a secret; move that to credentials.toml, or add --read %[1]s", path))
+			s.notice(fmt.Sprintf("cargo will fail, since %s may hold a secret; "+
+				"move that to credentials.toml, or add --read %[1]s", path))
 		}
 	}
 	if s.Env["CARGO_HOME"] != filepath.Join(s.cache, "cargo") {

@@ -27,7 +27,8 @@ func (s *setup) hideCredentials() {
 // hide keeps a credential from the agent, unless the user gave it that.
 func (s *setup) hide(path string) {
 	switch hidden := confine.FindHidden([]string{path}); {
-	case s.grantedByUser(path) || slices.ContainsFunc(hidden.List(), s.grantedByUser) || slices.ContainsFunc(s.userGrants, hidden.Covers):
+	case s.grantedByUser(path), slices.ContainsFunc(hidden.List(), s.grantedByUser),
+		slices.ContainsFunc(s.userGrants, hidden.Covers):
 	case hidden.Linked():
 		s.unhideable = append(s.unhideable, confine.RealPath(path))
 	default:

@@ -36,7 +36,9 @@ func (s *setup) passVariables() {
 		key := strings.ReplaceAll(strings.ToLower(name), "_", "-")
 		npmKey, isNPM := strings.CutPrefix(key, "npm-config-")
 		pipKey, isPip := strings.CutPrefix(key, "pip-")
-		if !developmentVars.MatchString(name) && (!isNPM || !npmKeys.MatchString(npmKey)) && (!isPip || !pipKeys.MatchString(pipKey)) {
+		carriesOver := developmentVars.MatchString(name) || isNPM && npmKeys.MatchString(npmKey) ||
+			isPip && pipKeys.MatchString(pipKey)
+		if !carriesOver {
 			continue
 		}
 		if value, ok := withoutLogins(values[name]); ok {
