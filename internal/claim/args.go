@@ -53,7 +53,8 @@ func Canonical(action *binding.Action, asked, claims binding.Args) (binding.Args
 		}
 		if value, err := canonical(arg, all[arg.Name]); err != nil || !reflect.DeepEqual(value, filled[arg.Name]) {
 			return args, refusal.New(refusal.ClaimMismatch,
-				"Argument %s of %s is the principal's own %s, and cannot have another value; leave it out.", arg.Name, action.Name, arg.FromClaim)
+				"Argument %s of %s is the principal's own %s, and cannot have another value; leave it out.",
+				arg.Name, action.Name, arg.FromClaim)
 		}
 	}
 	return args, malformed
@@ -69,7 +70,8 @@ func Fill(action *binding.Action, claims binding.Args) (binding.Args, error) {
 		value, has := claims[arg.FromClaim]
 		if !has {
 			return nil, refusal.New(refusal.ClaimMissing,
-				"%s takes its argument %s from the principal's claim %s, which this session's principal lacks.", action.Name, arg.Name, arg.FromClaim)
+				"%s takes its argument %s from the principal's claim %s, which this session's principal lacks.",
+				action.Name, arg.Name, arg.FromClaim)
 		}
 		var err error
 		if filled[arg.Name], err = canonical(arg, value); err != nil {

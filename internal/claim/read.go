@@ -92,7 +92,8 @@ func (s Spec) readItem(item jsontext.Value) (any, error) {
 	}
 	n, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || strconv.FormatInt(n, 10) != text {
-		return nil, errors.New("must be a whole number below 2^53, without leading zeros; for other values, declare it with type: string")
+		return nil, errors.New("must be a whole number below 2^53, without leading zeros; " +
+			"for other values, declare it with type: string")
 	}
 	return n, nil
 }

@@ -30,7 +30,8 @@ func (s *Spec) Validate() error {
 		return setting.Errorf("type", "%.80q is not a type of claim; write string or int, with list: true for a list", s.Type)
 	}
 	if arg := s.Arg(); arg.Validate() != nil {
-		return setting.Errorf("name", "%.80q is not a name for a claim; use letters, digits and '_', and write the token's own name under claim", s.Name)
+		return setting.Errorf("name",
+			"%.80q is not a name for a claim; use letters, digits and '_', and write the token's own name under claim", s.Name)
 	}
 	return nil
 }

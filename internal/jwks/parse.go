@@ -15,7 +15,8 @@ import (
 )
 
 var (
-	errNoUsableKey = errors.New("the key set has no public signing key of a supported kind: RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")
+	errNoUsableKey = errors.New("the key set has no public signing key of a supported kind: " +
+		"RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")
 
 	// toBase64URL rewrites the plain or padded base64 in which some providers publish their keys.
 	toBase64URL = strings.NewReplacer("+", "-", "/", "_", "=", "")
@@ -94,10 +95,11 @@ func parseSigningKey(jwk jsontext.Value) (key signingKey, fault string) {
 	}
 	jwk, _ = json.Marshal(members) // The same.
 	key.public = PublicKey(jwk)
+	forSignatures := slices.Contains([]string{"", "sig", "jwt-svid"}, key.Use)
 	switch {
 	case members["d"] != nil || members["k"] != nil:
 		return key, "is private or a shared secret, so give a public key"
-	case !slices.Contains([]string{"", "sig", "jwt-svid"}, key.Use) || key.Operations != nil && !slices.Contains(key.Operations, "verify"):
+	case !forSignatures || key.Operations != nil && !slices.Contains(key.Operations, "verify"):
 		return key, "has a use or key_ops that rules out verifying"
 	case key.public == nil:
 		return key, "is damaged or of another kind"

@@ -2,7 +2,6 @@ package jwks
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/go-jose/go-jose/v4/jwt"
 )
@@ -24,7 +23,7 @@ type Peeked struct {
 
 // Peek reads a JWT without verifying it. It returns no claims if the token is malformed.
 func Peek(token string) (claims Peeked) {
-	if _, err := Parse(strings.TrimSpace(strings.TrimPrefix(token, "\ufeff")), Algorithms, &claims); err != nil {
+	if _, err := Parse(Trim(token), Algorithms, &claims); err != nil {
 		return Peeked{}
 	}
 	return claims

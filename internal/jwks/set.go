@@ -80,14 +80,14 @@ type keySet []signingKey
 
 // verify checks the token's signature against each key that matches its header.
 func (keys keySet) verify(token *Token) error {
-	tried := 0
+	header, tried := token.jws.Signatures[0].Protected, 0
 	for _, key := range keys {
-		if !key.matches(token.jws.Signatures[0].Protected) || tried == maxKeysTried {
+		if !key.matches(header) || tried == maxKeysTried {
 			continue
 		}
 		tried++
 		verifier := key.public
-		if alg := token.jws.Signatures[0].Protected.Algorithm; isEd25519(alg) || pssHashes[alg] != 0 {
+		if isEd25519(header.Algorithm) || pssHashes[header.Algorithm] != 0 {
 			verifier = ownVerifier{key.public}
 		}
 		if _, err := token.jws.Verify(verifier); err == nil {

@@ -90,7 +90,8 @@ func (s Source) Discover(ctx context.Context, client *http.Client, document any,
 		Issuer string `json:"issuer"`
 	}
 	if json.Unmarshal(data, &named, leniency...) != nil || json.Unmarshal(data, document, leniency...) != nil {
-		return &sourceError{"its discovery document is not the JSON expected", fmt.Errorf("check the issuer, or for its keys set jwks_url: %s", address)}
+		detail := fmt.Errorf("check the issuer, or for its keys set jwks_url: %s", address)
+		return &sourceError{"its discovery document is not the JSON expected", detail}
 	}
 	if named.Issuer != s.Issuer {
 		detail := fmt.Errorf("the config has %q and the provider says %.200q; they must match byte for byte", s.Issuer, named.Issuer)
@@ -147,7 +148,8 @@ func (s Source) get(ctx context.Context, client *http.Client, address string) ([
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return nil, &sourceError{fmt.Sprintf("its server answered %d", resp.StatusCode), fmt.Errorf("GET %s must answer 200, without a redirect; see jwks_url and jwks_token_file", address)}
+		detail := fmt.Errorf("GET %s must answer 200, without a redirect; see jwks_url and jwks_token_file", address)
+		return nil, &sourceError{fmt.Sprintf("its server answered %d", resp.StatusCode), detail}
 	}
 	data, err := io.ReadAll(io.LimitReader(resp.Body, maxDocumentSize+1))
 	if err != nil {

@@ -26,6 +26,9 @@ type Token struct {
 	jws         *jose.JSONWebSignature
 }
 
+// Trim removes what a file often adds to a token: a byte order mark, and space around it.
+func Trim(token string) string { return strings.TrimSpace(strings.TrimPrefix(token, "\ufeff")) }
+
 // Parse reads a JWT in compact form, whose alg must be among algorithms, and decodes its payload into claims. It does
 // not check the signature. Claim names are case-sensitive, and a repeated one is an error.
 func Parse(text string, algorithms []jose.SignatureAlgorithm, claims any) (*Token, error) {

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -73,10 +72,12 @@ func (l *loader) lint(tree *ast.Policy) {
 			}
 		}
 	}
-	if named, _ := scopeEntities(tree.Resource); len(named) == 1 && len(l.faults) == before && (limited || named[0].Type != backendType) {
-		backend := string(named[0].ID)
+	resources, _ := scopeEntities(tree.Resource)
+	if len(resources) == 1 && len(l.faults) == before && (limited || resources[0].Type != backendType) {
+		backend := string(resources[0].ID)
 		if !slices.ContainsFunc(actions, func(a *binding.Action) bool { return a.Backend == backend }) {
-			l.faultf(strconv.Quote(backend), "no action of this rule uses %s; name the action's own backend, or write plain resource", named[0])
+			l.faultf(strconv.Quote(backend),
+				"no action of this rule uses %s; name the action's own backend, or write plain resource", resources[0])
 		}
 	}
 	for _, condition := range tree.Conditions {
@@ -170,7 +171,8 @@ func (l *loader) lintAttribute(n ast.StrOpNode, actions []*binding.Action) {
 				known[arg.Name] = true
 			}
 		}
-		l.faultf(name, "no action of this rule has an argument %.80q; %s", name, setting.Suggest(name, slices.Collect(maps.Keys(known))))
+		l.faultf(name, "no action of this rule has an argument %.80q; %s",
+			name, setting.Suggest(name, slices.Collect(maps.Keys(known))))
 	case "principal":
 		l.lintClaim(name)
 	case "":
@@ -204,12 +206,14 @@ func (l *loader) lintComparison(n ast.BinaryNode, actions []*binding.Action) {
 		case isArg:
 			l.lintArgValue(arg, value, actions)
 		case path == "context.seen" && isText && !l.known.labels[string(text)]:
-			l.warnings = append(l.warnings, fmt.Sprintf("%s: no action has the label %.80q, so it is seen only if a front end declares it; check the spelling",
+			l.warnings = append(l.warnings, fmt.Sprintf(
+				"%s: no action has the label %.80q, so it is seen only if a front end declares it; check the spelling",
 				l.location(value.String()), string(text)))
 		case path == "context.agent" && entity.Type != agentType:
 			l.faultf(path, `context.agent is never %.100s; compare it with Agent::"PROVIDER:NAME"`, value.MarshalCedar())
 		case path == "principal" && entity.Type != principalType && entity.Type != groupType:
-			l.faultf(string(value.MarshalCedar()), "principal is never %.100s; compare it with a Principal or a Group", value.MarshalCedar())
+			l.faultf(string(value.MarshalCedar()),
+				"principal is never %.100s; compare it with a Principal or a Group", value.MarshalCedar())
 		}
 	}
 }
@@ -217,15 +221,7 @@ func (l *loader) lintComparison(n ast.BinaryNode, actions []*binding.Action) {
 // lintArgValue reports a literal that no action accepts for the argument, or that is not in canonical form. Such a
 // literal would equal no argument of any call.
 func (l *loader) lintArgValue(name string, value types.Value, actions []*binding.Action) {
-	var plain any
-	switch v := value.(type) {
-	case types.String:
-		plain = string(v)
-	case types.Long:
-		plain = int64(v)
-	case types.Boolean:
-		plain = bool(v)
-	}
+	plain := plainValue(value)
 	actions = l.withArg(name, actions)
 	if action := l.known.withValue[argValueKey{name, plain}]; action != nil && l.anyAction {
 		actions = []*binding.Action{action}
@@ -274,33 +270,4 @@ func literals(node ast.IsNode) []types.Value {
 		}
 	}
 	return values
-}
-
-// identityRef is a principal, group or agent that a rule names.
-type identityRef struct {
-	entity   types.EntityUID
-	location string
-}
-
-// CheckProviders reports each principal, group or agent whose prefix is not the
-// name of a provider for that role, and so could never match. A role without
-// providers is not checked, so that a policy can be tried before they are set up.
-func (p *Policy) CheckProviders(forPrincipals, forAgents []string) error {
-	var faults []error
-	for _, m := range p.identityRefs {
-		role, providers := "principals", forPrincipals
-		if m.entity.Type == agentType {
-			role, providers = "agents", forAgents
-		}
-		provider, _, _ := strings.Cut(string(m.entity.ID), ":")
-		if len(providers) > 0 && !slices.Contains(providers, provider) && len(faults) < maxFaults {
-			faults = append(faults, fmt.Errorf("%s: %.100s: %s is not a provider for %s; %s",
-				m.location, m.entity, provider, role, setting.Suggest(provider, providers)))
-		} else if m.entity.Type == agentType && slices.Contains(forPrincipals, provider) && len(faults) < maxFaults {
-			if err := checkOwnAgentInRule(string(m.entity.ID)); err != nil {
-				faults = append(faults, fmt.Errorf("%s: %.100s: %w", m.location, m.entity, err))
-			}
-		}
-	}
-	return errors.Join(faults...)
 }

@@ -29,7 +29,8 @@ const (
 // Its error has one line for each fault, starting with file:line. An empty policy denies everything.
 func Load(file string, text []byte, catalogue binding.Catalogue, claims ...binding.Arg) (*Policy, error) {
 	if len(text) > setting.MaxFileBytes {
-		return nil, fmt.Errorf("%s:1: the policy is larger than %d MiB; use groups in place of lists of principals", file, setting.MaxFileBytes>>20)
+		return nil, fmt.Errorf("%s:1: the policy is larger than %d MiB; use groups in place of lists of principals",
+			file, setting.MaxFileBytes>>20)
 	}
 	l := loader{
 		Policy: &Policy{catalogue: catalogue, claims: claims, rules: map[cedar.PolicyID]*rule{}, index: map[indexKey][]*rule{}},

@@ -25,7 +25,8 @@ func (p *Policy) Narrow(agents []string, req Request, choices map[string][]any) 
 	known := entitiesOf(req)
 	known.principal.Attributes = attributes
 	q := partial{args: types.RecordMap{}, env: eval.Env{
-		Entities: known, Principal: known.principal.UID, Action: uid(actionType, action.Name), Resource: uid(backendType, action.Backend),
+		Entities: known, Principal: known.principal.UID,
+		Action: uid(actionType, action.Name), Resource: uid(backendType, action.Backend),
 	}}
 	for name, value := range req.Call.Args {
 		q.args[types.String(name)] = argValue(action.Arg(name).Type, action.Arg(name).List, value)
@@ -40,10 +41,10 @@ func (p *Policy) Narrow(agents []string, req Request, choices map[string][]any) 
 	}
 	parentTurns := binding.ParentTurns(req.Session)
 	for i, agent := range agents {
-		q.agent, q.turn = agentInPolicy(req.Principal, agent), req.Turn
-		if i > 0 && len(parentTurns) > 0 {
-			q.turn = parentTurns[min(i, len(parentTurns))-1]
+		if i > 0 && i <= len(parentTurns) { // As in DecideChain.
+			req.Turn = parentTurns[i-1]
 		}
+		q.agent, q.turn = agentInPolicy(req.Principal, agent), req.Turn
 		if !q.knowing(q.args).narrow(action, choices) {
 			return false
 		}
@@ -64,7 +65,7 @@ func (q partial) narrow(action *binding.Action, choices map[string][]any) bool {
 		if !bounded {
 			continue
 		}
-		// An item says nothing of the list that it is in.
+		// A rule sees a list whole, so one item cannot be tried by itself.
 		if !arg.List {
 			values = slices.DeleteFunc(slices.Clone(values), func(value any) bool {
 				args := maps.Clone(q.args)

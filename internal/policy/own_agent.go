@@ -5,9 +5,9 @@ import (
 	"strings"
 )
 
-// OwnAgent names an agent that has no identity but its principal's word, as corp:alice/claude. Each person's is then
-// limited, revoked and blocked by itself. No provider for agents can prove such a name, since it has the prefix of a
-// provider for principals. program has no slash.
+// OwnAgent returns the name of an agent that only its principal vouches for, such as corp:alice/claude. The principal is
+// part of the name, so that each person's agent is limited, revoked and blocked separately. No provider for agents can
+// prove such a name, since it has the prefix of a provider for principals. program must have no slash.
 func OwnAgent(principal, program string) string { return principal + "/" + program }
 
 // agentInPolicy returns what rules call an agent. Everyone's own agent of one program has one name there, such as

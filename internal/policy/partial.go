@@ -30,7 +30,9 @@ const (
 // knowing returns q with those arguments known.
 func (q partial) knowing(args types.RecordMap) partial {
 	q.args = args
-	q.env.Context = types.NewRecord(types.RecordMap{"agent": uid(agentType, q.agent), "turn": types.Long(q.turn), "args": types.NewRecord(args)})
+	q.env.Context = types.NewRecord(types.RecordMap{
+		"agent": uid(agentType, q.agent), "turn": types.Long(q.turn), "args": types.NewRecord(args),
+	})
 	return q
 }
 
@@ -136,21 +138,18 @@ func (q partial) valuesFor(node ast.IsNode, arg string) (values []any, bounded b
 
 // itemsOf returns a value, or the items of a set, as canonical values of arguments.
 func itemsOf(value types.Value) (items []any, known bool) {
-	switch v := value.(type) {
-	case types.String:
-		return []any{string(v)}, true
-	case types.Long:
-		return []any{int64(v)}, true
-	case types.Boolean:
-		return []any{bool(v)}, true
-	case types.Set:
-		for item := range v.All() {
-			some, _ := itemsOf(item) // No argument can equal an item of another type.
-			items = append(items, some...)
-		}
-		return items, true
+	if plain := plainValue(value); plain != nil {
+		return []any{plain}, true
 	}
-	return nil, false
+	set, isSet := value.(types.Set)
+	if !isSet {
+		return nil, false
+	}
+	for item := range set.All() {
+		some, _ := itemsOf(item) // No argument can equal an item of another type.
+		items = append(items, some...)
+	}
+	return items, true
 }
 
 func isContext(node ast.IsNode) bool {

@@ -25,7 +25,7 @@ type uses struct {
 
 func (l *loader) usesOf(tree *ast.Policy) uses {
 	u := uses{actions: binding.Catalogue{}}
-	records := 0 // Those that are not merely asked for an attribute.
+	records := 0 // Mentions of context or context.args, less those that only read one attribute of it.
 	read := func(n ast.StrOpNode) {
 		switch pathOf(n.Arg) {
 		case "context.args":

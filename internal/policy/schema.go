@@ -129,3 +129,16 @@ func argValue(t binding.ArgType, list bool, value any) types.Value {
 	}
 	return nil
 }
+
+// plainValue is the reverse of argValue for a value that is not a list. It returns nil for a type that no argument has.
+func plainValue(value types.Value) any {
+	switch v := value.(type) {
+	case types.String:
+		return string(v)
+	case types.Long:
+		return int64(v)
+	case types.Boolean:
+		return bool(v)
+	}
+	return nil
+}

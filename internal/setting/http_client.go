@@ -12,7 +12,9 @@ func NewTransport(caFile File) (*http.Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}, nil
+	return &http.Transport{
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
+	}, nil
 }
 
 // NoRedirects is an http.Client's CheckRedirect. A redirect could send a secret elsewhere, or lead to plain HTTP.

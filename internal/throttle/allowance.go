@@ -10,7 +10,7 @@ import (
 // overspend, and its allowance is then exhausted until time has paid the debt.
 type Allowance struct {
 	PerSecond int
-	// Burst is how long a key's unspent allowance adds up.
+	// Burst is how much a key may spend at once, as the time in which PerSecond pays for it.
 	Burst time.Duration
 
 	mu sync.Mutex

@@ -44,7 +44,8 @@ type Config struct {
 func (c *Config) Validate() error {
 	switch {
 	case c.URL == "":
-		return setting.Errorf("url", "is missing; write the API server's address, which is https://kubernetes.default.svc from inside the cluster")
+		return setting.Errorf("url",
+			"is missing; write the API server's address, which is https://kubernetes.default.svc from inside the cluster")
 	case c.TokenFile == "":
 		return setting.Errorf("token_file", "is missing; name the token of an account that may create tokenreviews")
 	case c.Interval != 0 && (c.Interval < time.Second || c.Interval > time.Hour):
@@ -71,7 +72,7 @@ func (e *outage) Error() string {
 	return text
 }
 
-// Is has callers treat it as they do any other outage of a provider.
+// Is makes it match jwks.ErrUnavailable, so that callers treat it as any other outage of a provider.
 func (e *outage) Is(target error) bool { return target == jwks.ErrUnavailable }
 
 // ErrRefused is the cluster's no.
@@ -97,7 +98,9 @@ func New(config Config, audience string) (*Client, error) {
 		return nil, fmt.Errorf("token_review.ca_file: %w", err)
 	}
 	transport.MaxConnsPerHost, transport.MaxIdleConnsPerHost, transport.IdleConnTimeout = maxConnections, maxConnections, time.Minute
-	return &Client{config: config, audience: audience, http: &http.Client{Transport: transport, CheckRedirect: setting.NoRedirects}}, nil
+	return &Client{
+		config: config, audience: audience, http: &http.Client{Transport: transport, CheckRedirect: setting.NoRedirects},
+	}, nil
 }
 
 // Verify returns nil only if the cluster accepts the token. Its error is safe to show the token's holder, and is
@@ -126,8 +129,7 @@ func (c *Client) Check(ctx context.Context) error {
 
 // Accepts returns the cluster's answer. An error means that there was none, and is for an operator.
 func (c *Client) Accepts(ctx context.Context, token secret.Value) (bool, error) {
-	// The API server knows its tokens in one spelling, and a file often adds a byte order mark or a line end.
-	text := strings.TrimSpace(strings.TrimPrefix(token.Reveal(), "\ufeff"))
+	text := jwks.Trim(token.Reveal()) // The API server compares tokens byte for byte.
 	body, err := json.Marshal(map[string]any{
 		"apiVersion": apiVersion, "kind": "TokenReview", "spec": map[string]any{"token": text, "audiences": []string{c.audience}},
 	})
@@ -177,7 +179,8 @@ func (c *Client) post(ctx context.Context, body []byte) ([]byte, error) {
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusCreated && resp.StatusCode != http.StatusOK {
-		detail := fmt.Errorf("POST %s must succeed; the account of token_review.token_file needs a ClusterRole that may create tokenreviews", address)
+		detail := fmt.Errorf("POST %s must succeed; "+
+			"the account of token_review.token_file needs a ClusterRole that may create tokenreviews", address)
 		return nil, &outage{fmt.Sprintf("it answered %d", resp.StatusCode), detail}
 	}
 	data, err := io.ReadAll(io.LimitReader(resp.Body, maxReplySize))

@@ -130,7 +130,8 @@ func parseNetwork(text string) (netip.Prefix, error) {
 	case err != nil:
 		return netip.Prefix{}, fmt.Errorf("%s is not an address or a network; write it as 10.0.0.7 or 10.0.0.0/8", quote(text))
 	case network != network.Masked():
-		return netip.Prefix{}, fmt.Errorf("%s could mean one address or its network; write %s or %s", text, network.Addr(), network.Masked())
+		return netip.Prefix{}, fmt.Errorf("%s could mean one address or its network; write %s or %s",
+			text, network.Addr(), network.Masked())
 	}
 	return network, nil
 }
