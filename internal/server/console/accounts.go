@@ -13,7 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
-// maxReasonBytes is the same as a revocation's.
+// maxReasonBytes bounds the reason for a disconnection, as the issuer bounds that for a revocation.
 const maxReasonBytes = 1024
 
 func (c *console) accounts(v *visit) error {
@@ -41,7 +41,8 @@ func (c *console) namedAccounts(v *visit) (accounts []account.Status, err error)
 		accounts, err = c.Accounts.List(v.r.Context(), store.AccountFilter{Principal: principal, Backend: v.query("backend")})
 	}
 	if err == nil && len(accounts) == 0 {
-		err = refusal.New(refusal.NotFound, "%.200q has never connected such an account. Choose one from the list of accounts.", v.query("principal"))
+		err = refusal.New(refusal.NotFound,
+			"%.200q has never connected such an account. Choose one from the list of accounts.", v.query("principal"))
 	}
 	return accounts, err
 }
@@ -65,7 +66,7 @@ func (c *console) showDisconnectForm(v *visit, refused *refusal.Error) error {
 	p := page{Title: "Disconnect", Section: "accounts"}
 	if refused != nil {
 		data.Problem, data.Reason = refused.Message, printable.Cut(v.reason(), maxDraftBytes)
-		p.status, _ = statusOf(refused.Reason)
+		p.status = statusOf(refused.Reason)
 	}
 	p.Data = data
 	return c.show(v, "disconnect", p)
@@ -76,7 +77,8 @@ func (c *console) disconnectForAdmin(v *visit) error {
 		return err
 	}
 	if v.reason() == "" || len(v.reason()) > maxReasonBytes {
-		return c.showDisconnectForm(v, refusal.New(refusal.InvalidRequest, "Nothing was disconnected. Say why, for the audit log, in %d bytes at most.", maxReasonBytes))
+		return c.showDisconnectForm(v, refusal.New(refusal.InvalidRequest,
+			"Nothing was disconnected. Say why, for the audit log, in %d bytes at most.", maxReasonBytes))
 	}
 	receipt, err := c.disconnectOnce(v, v.query("principal"), v.query("backend"), v.reason())
 	if err != nil {
@@ -106,7 +108,7 @@ func (c *console) disconnect(ctx context.Context, principal, backend, by, reason
 
 // disconnectOnce carries out a form's disconnection, and returns the address of its receipt.
 func (c *console) disconnectOnce(v *visit, principal, backend, reason string) (string, error) {
-	return c.once(v, func(ctx context.Context) (string, error) {
+	return c.oncePerForm(v, func(ctx context.Context) (string, error) {
 		results, err := c.disconnect(ctx, principal, backend, v.who.Name, reason)
 		if err != nil {
 			return "", err
@@ -119,7 +121,7 @@ func (c *console) disconnectOnce(v *visit, principal, backend, reason string) (s
 				d.Leases = append(d.Leases, l.ID)
 			}
 		}
-		return v.home() + "/disconnection?of=" + seal(c.Keys, v.forVisitor("disconnection"), d, v.now.Add(min(receiptLifetime, v.cfg.Audit.Retention))), nil
+		return c.receiptAddress(v, "disconnection", d, d.At), nil
 	})
 }
 
@@ -132,7 +134,7 @@ func (c *console) disconnection(v *visit) error {
 		// MayWork counts the leases that are not known to be dead, and the next three count accounts.
 		MayWork, Unanswered, Caveats, Reconnected int
 	}
-	if !c.unseal(v, v.forVisitor("disconnection"), v.query("of"), &data.Order) {
+	if !c.unseal(v, v.purposeForVisitor("disconnection"), v.query("of"), &data.Order) {
 		return errNoReceipt()
 	}
 	read := c.Store.Read(v.r.Context())

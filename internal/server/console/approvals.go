@@ -21,8 +21,8 @@ const (
 
 func (v *visit) maySee(a *store.Approval) bool { return v.isAdmin() || v.mayApprove(a.Action) }
 
-// waiting returns the undecided requests that the visitor may see, newest first.
-func (c *console) waiting(v *visit) ([]*store.Approval, error) {
+// waitingApprovals returns the undecided requests that the visitor may see, newest first.
+func (c *console) waitingApprovals(v *visit) ([]*store.Approval, error) {
 	filter := store.ApprovalFilter{PendingAt: v.now, Page: store.Page{Limit: maxApprovalsRead}}
 	var visible []*store.Approval
 	for {
@@ -39,7 +39,7 @@ func (c *console) waiting(v *visit) ([]*store.Approval, error) {
 }
 
 func (c *console) approvals(v *visit) error {
-	waiting, err := c.waiting(v)
+	waiting, err := c.waitingApprovals(v)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (c *console) showApproval(v *visit, refused *refusal.Error) error {
 	p := page{Title: "Approval " + a.ID, Section: "approvals", Live: data.Open || data.Use.Possible}
 	if refused != nil {
 		data.Problem, data.Typed = refused.Message, v.r.PostForm.Get("reason")
-		p.status, _ = statusOf(refused.Reason)
+		p.status = statusOf(refused.Reason)
 	}
 	p.Data = data
 	return c.show(v, "approval", p)
@@ -102,7 +102,7 @@ func hasHidden(args binding.Args, input []printable.Member, other string) bool {
 		})
 }
 
-// approvalUse is what has come of a yes.
+// approvalUse says whether an approved call has got its lease, and if not, whether it still can.
 type approvalUse struct {
 	// Lease is the id of the call's lease, once it has been issued.
 	Lease string
@@ -139,7 +139,7 @@ func (c *console) useOf(v *visit, a *store.Approval) (use approvalUse, err error
 	return use, err
 }
 
-func (c *console) answer(v *visit) error {
+func (c *console) decideApproval(v *visit) error {
 	decision := v.r.PostForm.Get("decision")
 	if decision != "approve" && decision != "deny" {
 		return refusal.New(refusal.InvalidRequest, "Choose Approve or Deny.")
@@ -156,6 +156,3 @@ func (c *console) answer(v *visit) error {
 	}
 	return v.redirect(root + "/approvals/" + a.ID)
 }
-
-// reason returns the form's reason on one line.
-func (v *visit) reason() string { return strings.Join(strings.Fields(v.r.PostForm.Get("reason")), " ") }

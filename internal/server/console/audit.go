@@ -78,7 +78,7 @@ func (c *console) audit(v *visit) error {
 	}
 	if refused := refusal.Of(err); refused != nil {
 		data.Problem = refused.Message
-		p.status, _ = statusOf(refused.Reason)
+		p.status = statusOf(refused.Reason)
 		return c.show(v, "audit", p)
 	}
 	if err != nil {

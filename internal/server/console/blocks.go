@@ -20,7 +20,7 @@ func (c *console) blocks(v *visit) error {
 }
 
 func (c *console) liftBlock(v *visit) error {
-	done, err := c.once(v, func(ctx context.Context) (string, error) {
+	done, err := c.oncePerForm(v, func(ctx context.Context) (string, error) {
 		blocks, err := c.Store.Read(ctx).Blocks(v.now)
 		if err != nil {
 			return "", err

@@ -7,14 +7,12 @@
 package console
 
 import (
-	"crypto/subtle"
 	"errors"
 	"html/template"
 	"log/slog"
 	"net/http"
 	"strings"
 	"sync/atomic"
-	"time"
 	"unicode/utf8"
 
 	"github.com/go-chi/chi/v5"
@@ -34,6 +32,12 @@ const (
 
 	contentPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; " +
 		"form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+
+// The two sides, as values of visit.own and of each parameter named own.
+const (
+	adminSide = false
+	ownSide   = true
 )
 
 // Options is what the console shows and acts on.
@@ -56,18 +60,6 @@ type console struct {
 	adminParty, ownParty atomic.Pointer[relyingParty]
 }
 
-// visit is one request, with the configuration and the time that were current when it arrived.
-type visit struct {
-	w   http.ResponseWriter
-	r   *http.Request
-	cfg *config.Config
-	now time.Time
-	// own is true on a principal's own pages.
-	own bool
-	// who is nil until the visitor is known to be signed in.
-	who *person
-}
-
 type handler func(*visit) error
 
 // Mount adds the console's routes to r, under /console.
@@ -76,7 +68,7 @@ func Mount(r chi.Router, opts Options) (err error) {
 	if c.pages, err = parsePages(); err != nil {
 		return err
 	}
-	for _, own := range []bool{false, true} {
+	for _, own := range []bool{adminSide, ownSide} {
 		if _, err := c.relyingParty(opts.Config(), own); err != nil {
 			return err
 		}
@@ -93,10 +85,10 @@ func Mount(r chi.Router, opts Options) (err error) {
 		r.Post("/link", c.public(c.useLink))
 		r.Post("/sign-out", c.signedIn(c.signOut))
 
-		r.Get("/", c.signedIn(home))
+		r.Get("/", c.signedIn(redirectToStart))
 		r.Get("/approvals", c.approver(c.approvals))
 		r.Get("/approvals/{id}", c.approver(c.approval))
-		r.Post("/approvals/{id}", c.approver(c.answer))
+		r.Post("/approvals/{id}", c.approver(c.decideApproval))
 
 		r.Get("/sessions", c.admin(c.sessions))
 		r.Get("/sessions/{id}", c.admin(c.session))
@@ -123,7 +115,7 @@ func Mount(r chi.Router, opts Options) (err error) {
 func noSuchPage(*visit) error { return refusal.New(refusal.NotFound, "The console has no such page.") }
 
 // public serves a route of the admins' side that needs no sign-in.
-func (c *console) public(h handler) http.HandlerFunc { return c.serve(false, h) }
+func (c *console) public(h handler) http.HandlerFunc { return c.serve(adminSide, h) }
 
 // serve sets the security headers and checks the form. Every route builds on it. own says which side the route is on.
 func (c *console) serve(own bool, h handler) http.HandlerFunc {
@@ -150,6 +142,7 @@ func (c *console) serve(own bool, h handler) http.HandlerFunc {
 	}
 }
 
+// readRequest parses the query and the form. It refuses a form from another site, and text that the store cannot hold.
 func (c *console) readRequest(v *visit) error {
 	if c.origins.Check(v.r) != nil {
 		return refusal.New(refusal.Forbidden, "This form was sent from another site, so nothing was done.")
@@ -170,73 +163,7 @@ func (c *console) readRequest(v *visit) error {
 	return nil
 }
 
-// signedIn serves a route to anyone who is signed in on the admins' side.
-func (c *console) signedIn(h handler) http.HandlerFunc { return c.public(c.needSignIn(h)) }
-
-// needSignIn lets h answer those who are signed in on the route's side. A POST also needs the sign-in's CSRF token.
-func (c *console) needSignIn(h handler) handler {
-	return func(v *visit) (err error) {
-		if v.who, err = c.person(v); err != nil {
-			return err
-		}
-		switch posted := v.r.Method == http.MethodPost; {
-		case v.who == nil:
-			return c.askToSignIn(v)
-		case posted && subtle.ConstantTimeCompare([]byte(v.r.PostForm.Get("csrf")), []byte(v.who.CSRF)) != 1:
-			return c.refuseOldForm(v)
-		}
-		return h(v)
-	}
-}
-
-// approver serves a route to approvers, and to admins, who may read every request for approval.
-func (c *console) approver(h handler) http.HandlerFunc {
-	return c.signedIn(func(v *visit) error {
-		if !v.isAdmin() && !v.mayApprove("") {
-			return notAdminOrApprover(v.who.Name)
-		}
-		return h(v)
-	})
-}
-
-func (c *console) admin(h handler) http.HandlerFunc {
-	return c.signedIn(func(v *visit) error {
-		if !v.isAdmin() {
-			return refusal.New(refusal.Forbidden, "%s is not an admin.", v.who.Name)
-		}
-		return h(v)
-	})
-}
-
-func notAdminOrApprover(name string) error {
-	return refusal.New(refusal.Forbidden, "%s is neither an admin nor an approver. The settings admins and approvals.approvers say who is.", name)
-}
-
-func (v *visit) isAdmin() bool {
-	return !v.own && (v.who.OnHost || v.cfg.MayAdminister(v.who.Identity))
-}
-
-func (v *visit) mayApprove(action string) bool {
-	return !v.own && (v.who.OnHost || v.cfg.MayApprove(v.who.Identity, action))
-}
-
-func (v *visit) id() string { return chi.URLParam(v.r, "id") }
-
-func (v *visit) query(name string) string { return v.r.URL.Query().Get(name) }
-
-// urlWith returns the visited address with one parameter replaced.
-func (v *visit) urlWith(name, value string) string {
-	query := v.r.URL.Query()
-	query.Set(name, value)
-	return v.r.URL.EscapedPath() + "?" + query.Encode()
-}
-
-func (v *visit) redirect(to string) error {
-	http.Redirect(v.w, v.r, to, http.StatusSeeOther)
-	return nil
-}
-
-func home(v *visit) error {
+func redirectToStart(v *visit) error {
 	if v.isAdmin() {
 		return v.redirect(root + "/sessions")
 	}

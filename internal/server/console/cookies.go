@@ -1,6 +1,7 @@
 package console
 
 import (
+	"crypto/subtle"
 	"encoding/base64"
 	"encoding/json"
 	"net/http"
@@ -27,6 +28,7 @@ func onSide(own bool, name string) string {
 	return name
 }
 
+// envelope is what is sealed: a value, and when it expires.
 type envelope struct {
 	Until time.Time
 	Value any
@@ -58,7 +60,9 @@ func (v *visit) cookie(name, value string, maxAge int) *http.Cookie {
 	if secure {
 		name = "__Secure-" + name
 	}
-	return &http.Cookie{Name: name, Value: value, Path: root, MaxAge: maxAge, Secure: secure, HttpOnly: true, SameSite: http.SameSiteLaxMode} //nolint:gosec // Secure wherever url is https.
+	return &http.Cookie{ //nolint:gosec // Secure wherever url is https.
+		Name: name, Value: value, Path: root, MaxAge: maxAge, Secure: secure, HttpOnly: true, SameSite: http.SameSiteLaxMode,
+	}
 }
 
 func (c *console) setCookie(v *visit, name string, value any, life time.Duration) {
@@ -71,3 +75,5 @@ func (c *console) readCookie(v *visit, name string, value any) bool {
 }
 
 func (v *visit) dropCookie(name string) { http.SetCookie(v.w, v.cookie(name, "", -1)) }
+
+func sameSecret(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }

@@ -22,14 +22,15 @@ const (
 )
 
 var csvHeader = []string{
-	"id", "time", "event", "principal", "agent", "session_id", "turn", "task", "ref", "call_id", "action", "args", "seen", "policy", "rules",
+	"id", "time", "event", "principal", "agent", "session_id", "turn", "task", "ref",
+	"call_id", "action", "args", "seen", "policy", "rules",
 	"lease_id", "backend", "credential_name", "grant", "how", "approval_id", "block_id", "by", "reason", "detail",
 	"target", "expires_at", "block_seconds", "caveat", "count",
 	"consent_id", "consent_for", "agent_says_command", "agent_says_tool_call_id", "tool", "input", "input_hash", "input_bytes",
 }
 
 // formulaStart finds where a spreadsheet would begin a formula: at the start of a
-// csvCell, or after a semicolon, which is the separator in many locales.
+// cell, or after a semicolon, which is the separator in many locales.
 var formulaStart = regexp.MustCompile(`(^|;)([ "]*[-=+@＝＋－＠])`)
 
 // csvCell makes untrusted text safe to open in a spreadsheet: it puts an apostrophe wherever a formula could start.
@@ -126,7 +127,8 @@ func (c *console) export(v *visit) error {
 			v.w.Header().Set("Content-Disposition", `attachment; filename="audit-`+v.now.UTC().Format("20060102-150405")+"."+format+`"`)
 		}
 		if err == nil {
-			_ = http.NewResponseController(v.w).SetWriteDeadline(time.Now().Add(batchTimeout)) // Without it, the server's own limit holds.
+			// If this fails, the server's own limit holds.
+			_ = http.NewResponseController(v.w).SetWriteDeadline(time.Now().Add(batchTimeout))
 			err = write(v.w, entries, first)
 		}
 		if err != nil {

@@ -133,9 +133,8 @@ func (s *site) records(t testing.TB, event audit.Event) []audit.Entry {
 	return must(s.store.Read(t.Context()).Audit(store.AuditFilter{Event: event}))(t)
 }
 
-// ask makes a call that needs approval. outcome waits for the call to return.
-func (s *site) ask(t testing.TB, turn *client.Turn, call client.Call) (id string, outcome func() (*client.Lease, error)) {
-	call.ID = "call-" + call.Action
+// startCall makes a call that will wait for a person. outcome waits for the call to return.
+func startCall(t testing.TB, turn *client.Turn, call client.Call) (key store.CallKey, outcome func() (*client.Lease, error)) {
 	var lease *client.Lease
 	done := make(chan error, 1)
 	go func() {
@@ -143,14 +142,22 @@ func (s *site) ask(t testing.TB, turn *client.Turn, call client.Call) (id string
 		lease, err = turn.Acquire(t.Context(), call)
 		done <- err
 	}()
+	key = store.CallKey{Session: turn.SessionID, Turn: turn.Number, CallID: call.ID, Action: call.Action}
+	return key, func() (*client.Lease, error) { err := <-done; return lease, err }
+}
+
+// ask makes a call that needs approval. outcome waits for the call to return.
+func (s *site) ask(t testing.TB, turn *client.Turn, call client.Call) (id string, outcome func() (*client.Lease, error)) {
+	call.ID = "call-" + call.Action
+	key, outcome := startCall(t, turn, call)
 	testenv.Eventually(t, "the request for approval", func() error {
-		a, err := s.store.Read(t.Context()).ApprovalOfCall(store.CallKey{Session: turn.SessionID, Turn: turn.Number, CallID: call.ID, Action: call.Action})
+		a, err := s.store.Read(t.Context()).ApprovalOfCall(key)
 		if err == nil {
 			id = a.ID
 		}
 		return err
 	})
-	return id, func() (*client.Lease, error) { err := <-done; return lease, err }
+	return id, outcome
 }
 
 // visitor is a browser without scripts.

@@ -25,14 +25,15 @@ type link struct {
 // Link returns an address that signs one browser in to the console of the issuer
 // at url, with every right. The audit log will call that person name.
 func Link(url string, keys *tokens.Keyring, name string, now time.Time) secret.Value {
-	return secret.New(url + root + "/link?token=" + seal(keys, "link", link{Name: name, Nonce: rand.Text(), Made: now}, now.Add(LinkLifetime)))
+	l := link{Name: name, Nonce: rand.Text(), Made: now}
+	return secret.New(url + root + "/link?token=" + seal(keys, "link", l, now.Add(LinkLifetime)))
 }
 
 // PrincipalLink returns an address at which one browser may connect or disconnect a principal's account for a backend,
 // once. Only a command on the issuer's host may call it: whoever has the link chooses the account.
 func PrincipalLink(url string, keys *tokens.Keyring, principal, backend string, now time.Time) secret.Value {
 	l := link{Name: principal, Nonce: rand.Text(), Made: now, Backend: backend}
-	return secret.New(url + ownRoot + "/link?token=" + seal(keys, onSide(true, "link"), l, now.Add(LinkLifetime)))
+	return secret.New(url + ownRoot + "/link?token=" + seal(keys, onSide(ownSide, "link"), l, now.Add(LinkLifetime)))
 }
 
 // linkCommand returns the command that prints a link to the visited side.
@@ -68,13 +69,13 @@ func (c *console) useLink(v *visit) error {
 	// The host that made the link may have a clock that runs ahead.
 	life := l.Made.Add(LinkLifetime).Sub(v.now)
 	// Only this browser knows the id of its page, so nobody else who has the link can pass for a repeat.
-	id, err := c.once(v, func(ctx context.Context) (_ string, err error) {
-		if err := c.useOnce(ctx, v, l.Nonce, life, "This link has been used. Run "+v.linkCommand()+" for a new one."); err != nil {
+	id, err := c.oncePerForm(v, func(ctx context.Context) (_ string, err error) {
+		if err := c.spendNonce(ctx, v, l.Nonce, life, "This link has been used. Run "+v.linkCommand()+" for a new one."); err != nil {
 			return "", err
 		}
 		who := person{Identity: binding.Identity{Name: l.Name}, OnHost: !v.own}
 		if v.own {
-			if who.Only, err = c.readLinkedAccount(ctx, l.Name, l.Backend); err != nil {
+			if who.Linked, err = c.readLinkedAccount(ctx, l.Name, l.Backend); err != nil {
 				return "", err
 			}
 		}
@@ -84,7 +85,7 @@ func (c *console) useLink(v *visit) error {
 		return err
 	}
 	if v.own {
-		return c.enterAt(v, id, account.Page(l.Backend))
+		return c.finishSignInAt(v, id, account.Page(l.Backend))
 	}
-	return c.enter(v, id)
+	return c.finishSignIn(v, id)
 }

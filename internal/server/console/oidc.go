@@ -3,7 +3,6 @@ package console
 import (
 	"context"
 	"crypto/rand"
-	"crypto/subtle"
 	"errors"
 	"slices"
 	"time"
@@ -28,10 +27,12 @@ func (c *console) oauthClient(v *visit) (*relyingParty, *oauth2.Config, error) {
 		return nil, nil, err
 	}
 	if party == nil && v.own {
-		return nil, nil, refusal.New(refusal.NotFound, "This issuer has no login provider. Set login.provider, or run issuer accounts connect.")
+		return nil, nil, refusal.New(refusal.NotFound,
+			"This issuer has no login provider. Set login.provider, or run issuer accounts connect.")
 	}
 	if party == nil {
-		return nil, nil, refusal.New(refusal.NotFound, "No identity provider is set for the console. Set console.provider, or run issuer admin console.")
+		return nil, nil, refusal.New(refusal.NotFound,
+			"No identity provider is set for the console. Set console.provider, or run issuer admin console.")
 	}
 	endpoint, err := party.endpoint(v.r.Context(), v.now)
 	if err != nil {
@@ -40,16 +41,19 @@ func (c *console) oauthClient(v *visit) (*relyingParty, *oauth2.Config, error) {
 	scopes := append([]string{"openid"}, party.scopes...)
 	slices.Sort(scopes)
 	return party, &oauth2.Config{
-		ClientID: party.provider.Audience, Endpoint: endpoint, RedirectURL: v.cfg.URL + v.home() + "/callback", Scopes: slices.Compact(scopes),
+		ClientID: party.provider.Audience, Endpoint: endpoint,
+		RedirectURL: v.cfg.URL + v.home() + "/callback", Scopes: slices.Compact(scopes),
 	}, nil
 }
 
 func (c *console) providerFailed(v *visit, err error) error {
 	c.Log.Error("the console cannot use its identity provider", "as_principal", v.own, "error", err)
 	if v.own {
-		return refusal.New(refusal.ProviderUnavailable, "The login provider cannot be used now. Try again later; the issuer's log tells its operator why.")
+		return refusal.New(refusal.ProviderUnavailable,
+			"The login provider cannot be used now. Try again later; the issuer's log tells its operator why.")
 	}
-	return refusal.New(refusal.ProviderUnavailable, "The identity provider cannot be used now; the issuer's log says why. A link from issuer admin console works without it.")
+	return refusal.New(refusal.ProviderUnavailable, "The identity provider cannot be used now; the issuer's log says why. "+
+		"A link from issuer admin console works without it.")
 }
 
 func (c *console) startOIDC(v *visit) error {
@@ -68,8 +72,9 @@ func (c *console) startOIDC(v *visit) error {
 
 func (c *console) finishOIDC(v *visit) error {
 	var f oidcFlow
-	if !c.readCookie(v, flowCookie, &f) || subtle.ConstantTimeCompare([]byte(f.State), []byte(v.query("state"))) != 1 {
-		return refusal.New(refusal.InvalidToken, "This sign-in took too long, or did not start in this browser at %s. Start again.", v.cfg.URL)
+	if !c.readCookie(v, flowCookie, &f) || !sameSecret(f.State, v.query("state")) {
+		return refusal.New(refusal.InvalidToken,
+			"This sign-in took too long, or did not start in this browser at %s. Start again.", v.cfg.URL)
 	}
 	v.dropCookie(flowCookie)
 	if code := v.query("error"); code != "" {
@@ -92,14 +97,14 @@ func (c *console) finishOIDC(v *visit) error {
 	if !v.own && !v.cfg.MayAdminister(identity) && !v.cfg.MayApprove(identity, "") {
 		return notAdminOrApprover(identity.Name)
 	}
-	if err := c.useOnce(v.r.Context(), v, f.Nonce, oidcFlowLifetime, "This sign-in has been used. Start again."); err != nil {
+	if err := c.spendNonce(v.r.Context(), v, f.Nonce, oidcFlowLifetime, "This sign-in has been used. Start again."); err != nil {
 		return err
 	}
-	id, err := c.storeSignIn(v.r.Context(), v, person{Identity: identity, Terms: party.settingsHash})
+	id, err := c.storeSignIn(v.r.Context(), v, person{Identity: identity, SettingsHash: party.settingsHash})
 	if err != nil {
 		return err
 	}
-	return c.enter(v, id)
+	return c.finishSignIn(v, id)
 }
 
 func (c *console) redeemCode(v *visit, verifier string) (party *relyingParty, idToken string, err error) {
@@ -117,10 +122,12 @@ func (c *console) redeemCode(v *visit, verifier string) (party *relyingParty, id
 		}
 		client.ClientSecret = clientSecret.Reveal()
 	}
-	token, err := client.Exchange(context.WithValue(v.r.Context(), oauth2.HTTPClient, party.http), v.query("code"), oauth2.VerifierOption(verifier))
+	ctx := context.WithValue(v.r.Context(), oauth2.HTTPClient, party.http)
+	token, err := client.Exchange(ctx, v.query("code"), oauth2.VerifierOption(verifier))
 	// This error's own text quotes the reply, which may repeat the secret.
 	if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return nil, "", refusal.New(refusal.InvalidToken, "The identity provider refused the code (%d %.80s). Start again; if it lasts, check the client's id and secret.",
+		return nil, "", refusal.New(refusal.InvalidToken,
+			"The identity provider refused the code (%d %.80s). Start again; if it lasts, check the client's id and secret.",
 			refused.Response.StatusCode, refused.ErrorCode)
 	}
 	if err != nil {

@@ -24,7 +24,7 @@ const (
 )
 
 func (c *console) mountOwnPages(r chi.Router) {
-	public := func(h handler) http.HandlerFunc { return c.serve(true, h) }
+	public := func(h handler) http.HandlerFunc { return c.serve(ownSide, h) }
 	principal := func(h handler) http.HandlerFunc { return public(c.needSignIn(h)) }
 
 	r.Route("/me", func(r chi.Router) {
@@ -46,34 +46,20 @@ func (c *console) mountOwnPages(r chi.Router) {
 		r.Get("/disconnection", principal(c.disconnection))
 		r.NotFound(public(noSuchPage))
 	})
+	// These are a principal's pages too, though not under /me.
 	r.Get("/accounts/{backend}", principal(c.ownAccount))
-	r.Post("/accounts/{backend}", principal(c.unlessSpent(c.changeOwnAccount)))
-	r.Get("/accounts/{backend}/callback", principal(c.unlessSpent(c.finishConnecting)))
+	r.Post("/accounts/{backend}", principal(c.changeOwnAccount))
+	r.Get("/accounts/{backend}/callback", principal(c.finishConnecting))
 }
 
-// home returns the first page of the visited side.
-func (v *visit) home() string {
-	if v.own {
-		return ownRoot
-	}
-	return root
-}
-
-// forVisitor returns a seal's purpose that holds for all admins, or for the signed-in principal alone.
-func (v *visit) forVisitor(purpose string) string {
-	if v.own {
-		return onSide(true, purpose+" of "+v.who.Name)
-	}
-	return purpose
-}
-
-// offersOtherSide reports whether the visitor is likely to have a use for the other side of the console.
+// offersOtherSide reports whether to link to the other side of the console: for an admin, if principals can sign in at
+// all; for a principal, if the browser also has an admin's cookie.
 func (c *console) offersOtherSide(v *visit) bool {
 	if !v.own {
 		return v.cfg.Login != nil
 	}
 	admin := *v
-	admin.own = false
+	admin.own = adminSide
 	return c.readCookie(&admin, signInCookie, new(string))
 }
 
@@ -87,15 +73,19 @@ func (c *console) ownPage(v *visit) (err error) {
 		Accounts []account.Status
 	}
 	read := c.Store.Read(v.r.Context())
-	waiting := store.QuestionFilter{Principal: v.who.Name, Verdict: store.Undecided, ExpiresAfter: v.now, Page: store.Page{Limit: pageSize}}
+	waiting := store.QuestionFilter{
+		Principal: v.who.Name, Verdict: store.Undecided, ExpiresAfter: v.now, Page: store.Page{Limit: pageSize},
+	}
 	if data.Questions, err = read.Questions(waiting); err != nil {
 		return err
 	}
-	slices.Reverse(data.Questions) // A new one then moves no other from under a finger.
+	slices.Reverse(data.Questions) // Oldest first, so that a new one moves no button that is about to be pressed.
 	if data.Waiting, err = read.CountQuestions(waiting); err != nil {
 		return err
 	}
-	sessions, err := read.Sessions(store.SessionFilter{Principal: v.who.Name, Live: true, Page: store.Page{Before: v.query("before"), Limit: pageSize + 1}})
+	sessions, err := read.Sessions(store.SessionFilter{
+		Principal: v.who.Name, Live: true, Page: store.Page{Before: v.query("before"), Limit: pageSize + 1},
+	})
 	if err != nil {
 		return err
 	}
@@ -138,7 +128,7 @@ func (c *console) previewStop(v *visit) error {
 	if err != nil {
 		return err
 	}
-	if err := c.fillReach(v, t, &data.preview); err != nil {
+	if err := c.findAffected(v, t, &data.preview); err != nil {
 		return err
 	}
 	return c.show(v, "own-stop", page{Title: "Stop", Data: data})
@@ -165,7 +155,7 @@ func (c *console) stop(v *visit) error {
 
 func (c *console) ownReceipt(v *visit) error {
 	var o order
-	if !c.unseal(v, v.forVisitor("receipt"), v.query("of"), &o) {
+	if !c.unseal(v, v.purposeForVisitor("receipt"), v.query("of"), &o) {
 		return errNoReceipt()
 	}
 	return c.showReceipt(v, o)

@@ -2,7 +2,6 @@ package console
 
 import (
 	"crypto/rand"
-	"crypto/subtle"
 	"net/http"
 	"net/url"
 	"slices"
@@ -71,7 +70,7 @@ func (c *console) showOwnAccount(v *visit, failure error) error {
 		Actions       []string
 		Problem, Done string
 		Spent         bool
-	}{Status: status, Provider: c.Accounts.Provider(status.Backend), Done: v.query("done"), Spent: v.who.Only.isSpent(status.Since)}
+	}{Status: status, Provider: c.Accounts.Provider(status.Backend), Done: v.query("done"), Spent: v.who.Linked.isSpent(status.Since)}
 	for name, action := range v.cfg.Catalogue {
 		if action.Backend == status.Backend {
 			data.Actions = append(data.Actions, name)
@@ -81,13 +80,16 @@ func (c *console) showOwnAccount(v *visit, failure error) error {
 	p := page{Title: "Your account for " + status.Backend}
 	if refused != nil {
 		data.Problem = refused.Message
-		p.status, _ = statusOf(refused.Reason)
+		p.status = statusOf(refused.Reason)
 	}
 	p.Data = data
 	return c.show(v, "own-account", p)
 }
 
 func (c *console) changeOwnAccount(v *visit) error {
+	if err := c.checkNotSpent(v); err != nil {
+		return c.showOwnAccount(v, err)
+	}
 	backend, provider := v.backend(), c.Accounts.Provider(v.backend())
 	switch do := v.r.PostForm.Get("do"); {
 	case v.isForSomeoneElse():
@@ -101,13 +103,13 @@ func (c *console) changeOwnAccount(v *visit) error {
 	case do != "connect" || provider == nil:
 		return c.showOwnAccount(v, refusal.New(refusal.InvalidRequest, "Nothing was done. Use one of this page's buttons."))
 	case provider.TakesKey():
-		// Not by once, which would store a digest of the key. A repeat does no harm.
+		// Not by oncePerForm, which would store a digest of the key. A repeat does no harm.
 		return c.showConnected(v, c.Accounts.ConnectKey(v.r.Context(), v.who.Name, backend, secret.New(v.r.PostForm.Get("key"))))
 	}
 	f := connectFlow{v.who.Name, rand.Text(), oauth2.GenerateVerifier()}
 	c.setCookie(v, connectCookie(backend), f, oidcFlowLifetime)
-	// Not a redirect: browsers hold each one that follows a form to the policy's form-action, and a provider may pass
-	// people on to any host, such as their company's.
+	// This is a page and not a redirect, because browsers check every redirect after a form against the content security
+	// policy's form-action, and a provider may pass people on to any host, such as their company's.
 	address := provider.AuthorizeURL(f.State, f.Verifier)
 	v.w.Header().Set("Refresh", "0; url="+address)
 	return c.show(v, "own-leaving", page{Title: "On to the provider", Data: struct{ Address, Backend string }{address, backend}})
@@ -120,22 +122,27 @@ func (c *console) finishConnecting(v *visit) error {
 	return c.showConnected(v, c.redeemForAccount(v))
 }
 
+// redeemForAccount checks the provider's answer, and connects the account with its code.
 func (c *console) redeemForAccount(v *visit) error {
 	const used = "This answer of the provider has been used, so it changed nothing. To connect, start again here."
 	ctx, backend, code := v.r.Context(), v.backend(), v.query("code")
-	// A code is spent even in the wrong browser. Otherwise whoever sent their authorization address to someone else
-	// could ask for the address that it led to, and finish with it.
+	// Spend the code before any check. Otherwise someone could send their own authorization address to a victim, ask for
+	// the address of the page that refused the victim, and connect the victim's account with the code in it.
 	if code != "" {
-		if err := c.useOnce(ctx, v, "code "+backend+" "+code, oidcFlowLifetime, used); err != nil {
+		if err := c.spendNonce(ctx, v, "code "+backend+" "+code, oidcFlowLifetime, used); err != nil {
 			return err
 		}
 	}
+	if err := c.checkNotSpent(v); err != nil {
+		return err
+	}
 	var f connectFlow
-	if !c.readCookie(v, connectCookie(backend), &f) || f.Principal != v.who.Name || subtle.ConstantTimeCompare([]byte(f.State), []byte(v.query("state"))) != 1 {
-		return refusal.New(refusal.Forbidden, "Nothing was connected: you did not start this in this browser, or it took too long. To connect, start again here.")
+	if !c.readCookie(v, connectCookie(backend), &f) || f.Principal != v.who.Name || !sameSecret(f.State, v.query("state")) {
+		return refusal.New(refusal.Forbidden,
+			"Nothing was connected: you did not start this in this browser, or it took too long. To connect, start again here.")
 	}
 	v.dropCookie(connectCookie(backend))
-	if err := c.useOnce(ctx, v, f.State, oidcFlowLifetime, used); err != nil {
+	if err := c.spendNonce(ctx, v, f.State, oidcFlowLifetime, used); err != nil {
 		return err
 	}
 	if code == "" || v.query("error") != "" {
@@ -150,7 +157,8 @@ func providerRefused(answer url.Values) error {
 	if code := answer.Get("error"); code == "access_denied" {
 		refused.Message = "Nothing was connected: access was declined at the provider."
 	} else if code != "" {
-		refused = refusal.New(refusal.InvalidRequest, "Nothing was connected: the provider answered %.80s. If it lasts, tell the issuer's operator.", code)
+		refused = refusal.New(refusal.InvalidRequest,
+			"Nothing was connected: the provider answered %.80s. If it lasts, tell the issuer's operator.", code)
 	}
 	if why := answer.Get("error_description"); why != "" {
 		return refusal.New(refused.Reason, "%s It says: %.300s", refused.Message, why)

@@ -13,7 +13,6 @@ import (
 	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/server/console"
-	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/test/oidctest"
 	"github.com/jitissuer/jit-issuer/internal/test/testenv"
 	"github.com/jitissuer/jit-issuer/secret"
@@ -81,19 +80,13 @@ func (s *site) connectURL(t testing.TB, turn *client.Turn, action string) string
 
 // question makes a call that needs consent, and returns the question's page. outcome waits for the call to return.
 func (s *site) question(t testing.TB, turn *client.Turn, call client.Call) (page string, outcome func() (*client.Lease, error)) {
-	var lease *client.Lease
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		lease, err = turn.Acquire(t.Context(), call)
-		done <- err
-	}()
+	key, outcome := startCall(t, turn, call)
 	testenv.Eventually(t, "the question", func() error {
-		q, err := s.store.Read(t.Context()).QuestionOfCall(store.CallKey{Session: turn.SessionID, Turn: turn.Number, CallID: call.ID, Action: call.Action})
+		q, err := s.store.Read(t.Context()).QuestionOfCall(key)
 		if err == nil {
 			page = "/console/me/questions/" + q.ID
 		}
 		return err
 	})
-	return page, func() (*client.Lease, error) { err := <-done; return lease, err }
+	return page, outcome
 }

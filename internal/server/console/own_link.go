@@ -39,20 +39,15 @@ func (l *linkedAccount) covers(v *visit) bool {
 // it, so that one which was left open cannot undo what a later link did.
 func (l *linkedAccount) isSpent(since time.Time) bool { return l != nil && !l.Since.Equal(since) }
 
-// unlessSpent lets h change the visited account, unless the sign-in is spent.
-func (c *console) unlessSpent(h handler) handler {
-	return func(v *visit) error {
-		if v.who.Only == nil {
-			return h(v)
-		}
-		status, err := c.accountOf(v)
-		if err != nil {
-			return err
-		}
-		if v.who.Only.isSpent(status.Since) {
-			return c.showOwnAccount(v, refusal.New(refusal.Forbidden,
-				"The account has changed since you opened the link, which can change nothing more. If that was not you, connect again."))
-		}
-		return h(v)
+// checkNotSpent refuses a change of the visited account by a link's sign-in that is spent.
+func (c *console) checkNotSpent(v *visit) error {
+	if v.who.Linked == nil {
+		return nil
 	}
+	status, err := c.accountOf(v)
+	if err == nil && v.who.Linked.isSpent(status.Since) {
+		return refusal.New(refusal.Forbidden,
+			"The account has changed since you opened the link, which can change nothing more. If that was not you, connect again.")
+	}
+	return err
 }

@@ -34,10 +34,12 @@ func TestALinkIsGoodForOneChangeOfOneAccount(t *testing.T) {
 	v.get("/console/accounts/x;id").wants(http.StatusOK, "connect BACKEND")
 	v.post(page, "do", "connect", "key", "a typo").wants(http.StatusBadRequest)
 	connect(v, page).wants(http.StatusOK, "Connected.").lacks("Reconnect")
-	for _, late := range []*visitor{v, abandoned} {
+	for code, late := range map[string]*visitor{"1": v, "2": abandoned} {
 		connect(late, page).wants(http.StatusForbidden, "can change nothing more")
 		late.post(page, "do", "disconnect").wants(http.StatusForbidden)
-		late.get(page+"/callback?code=1").wants(http.StatusForbidden, "can change nothing more")
+		late.get(page+"/callback?code="+code).wants(http.StatusForbidden, "can change nothing more")
+		// The refused page's address has the code, so it must be of no use in another browser.
+		byLink().get(page+"/callback?code="+code).wants(http.StatusUnauthorized, "has been used")
 	}
 	if connected, disconnected := s.records(t, audit.AccountConnected), s.records(t, audit.AccountDisconnected); len(connected) != 1 || len(disconnected) > 0 {
 		t.Errorf("the audit log has %+v and %+v", connected, disconnected)

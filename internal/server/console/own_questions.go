@@ -29,7 +29,7 @@ func (c *console) showQuestion(v *visit, refused *refusal.Error) error {
 	p := page{Title: "Question", Live: data.Open}
 	if refused != nil {
 		data.Problem = refused.Message
-		p.status, _ = statusOf(refused.Reason)
+		p.status = statusOf(refused.Reason)
 	}
 	p.Data = data
 	return c.show(v, "own-question", p)

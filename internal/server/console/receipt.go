@@ -24,20 +24,24 @@ type order struct {
 	From, BlockedUntil time.Time
 }
 
-// receiptAddress seals an order into its receipt's address, which ends before retention can delete the leases.
-func (c *console) receiptAddress(v *visit, o order) string {
-	return v.home() + "/receipt?of=" + seal(c.Keys, v.forVisitor("receipt"), o, o.From.Add(min(receiptLifetime, v.cfg.Audit.Retention)))
+// receiptAddress returns the address of a page, "receipt" or "disconnection", with what was done sealed into it. The
+// address expires before retention can delete the leases that the page counts.
+func (c *console) receiptAddress(v *visit, name string, done any, at time.Time) string {
+	until := at.Add(min(receiptLifetime, v.cfg.Audit.Retention))
+	return v.home() + "/" + name + "?of=" + seal(c.Keys, v.purposeForVisitor(name), done, until)
 }
 
 // readOrder returns the order that the address holds, or that of the audit record which it names.
 func (c *console) readOrder(v *visit) (o order, err error) {
 	if v.query("record") == "" {
 		if !c.unseal(v, "receipt", v.query("of"), &o) {
-			err = refusal.New(refusal.NotFound, "This receipt's address is incomplete or too old. The revocation's record in the audit log leads to it.")
+			err = refusal.New(refusal.NotFound,
+				"This receipt's address is incomplete or too old. The revocation's record in the audit log leads to it.")
 		}
 		return o, err
 	}
-	missing := refusal.New(refusal.NotFound, "The audit log has no revocation with the number %.40q, or it is older than audit.retention.", v.query("record"))
+	missing := refusal.New(refusal.NotFound,
+		"The audit log has no revocation with the number %.40q, or it is older than audit.retention.", v.query("record"))
 	id, err := strconv.ParseInt(v.query("record"), 10, 64)
 	if err != nil || id < 1 {
 		return o, missing

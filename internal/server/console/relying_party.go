@@ -36,7 +36,8 @@ type clientSettings struct {
 	provider   *tokens.ProviderConfig
 	secretFile setting.File
 	scopes     []string
-	// sharesSub is true if the ID token's sub must be the one that another client gets.
+	// sharesSub is true if people are named by their sub, and sign in here with another client than that of
+	// `issuer login`. The provider must then give both clients the same sub.
 	sharesSub bool
 }
 
@@ -99,7 +100,9 @@ func (c *console) relyingParty(cfg *config.Config, own bool) (*relyingParty, err
 		settings = fmt.Appendf(settings, "%#v", *p.GroupsFrom)
 	}
 	settingsHash := sha256.Sum256(settings)
-	party := &relyingParty{cfg: cfg, clientSettings: side, verifier: verifier, settingsHash: fmt.Sprintf("%x", settingsHash), http: client}
+	party := &relyingParty{
+		cfg: cfg, clientSettings: side, verifier: verifier, settingsHash: fmt.Sprintf("%x", settingsHash), http: client,
+	}
 	cached.Store(party)
 	return party, nil
 }
@@ -108,7 +111,7 @@ func (c *console) relyingParty(cfg *config.Config, own bool) (*relyingParty, err
 // address is inside the provider's networks.
 func (p *relyingParty) stillAccepts(who *person, from netip.Addr) bool {
 	inside := func(n netip.Prefix) bool { return n.Contains(from.Unmap().WithZone("")) }
-	return who.Terms == p.settingsHash && (p.provider.Networks == nil || slices.ContainsFunc(p.provider.Networks, inside))
+	return who.SettingsHash == p.settingsHash && (p.provider.Networks == nil || slices.ContainsFunc(p.provider.Networks, inside))
 }
 
 // endpoint returns the provider's authorization and token endpoints, from the cache or by discovery.
@@ -140,7 +143,8 @@ func (p *relyingParty) discover(ctx context.Context) (endpoint oauth2.Endpoint, 
 		return endpoint, fmt.Errorf("check the issuer of provider %s: %w", p.provider.Name, err)
 	}
 	if source.CheckEndpoint("", document.AuthURL) != nil || source.CheckEndpoint("", document.TokenURL) != nil {
-		return endpoint, fmt.Errorf("the discovery document of %s must name an https authorization_endpoint and token_endpoint", source.Issuer)
+		return endpoint, fmt.Errorf("the discovery document of %s must name an https authorization_endpoint and token_endpoint",
+			source.Issuer)
 	}
 	if p.sharesSub && reflect.DeepEqual(document.SubjectTypes, []any{"pairwise"}) {
 		return endpoint, fmt.Errorf("%s gives each client another sub, so login.web would name other principals than issuer login does; "+

@@ -30,16 +30,18 @@ type page struct {
 	Data any
 
 	// show and render fill in these, for the layout.
-	ID  string // Random, and sent with each form. See once.
+	ID  string // Random, and sent with each form. See oncePerForm.
 	Now time.Time
 	Who *person
 	// Own is true on a principal's own pages, and Home is the first page of the side.
 	Admin, Own bool
 	Home       string
 	// OtherSide is true if the navigation offers the other side.
-	OtherSide         bool
+	OtherSide bool
+	// Waiting counts the requests for approval, and Revoking the leases that are being revoked.
 	Waiting, Revoking int
-	status            int
+	// status is the reply's, or zero for 200.
+	status int
 }
 
 // parsePages joins each page to the layout and the shared parts, whose names start with "base".
@@ -62,7 +64,7 @@ func parsePages() (map[string]*template.Template, error) {
 // show renders a page, with the counts that its navigation needs.
 func (c *console) show(v *visit, name string, p page) error {
 	if v.who != nil && !v.own {
-		waiting, err := c.waiting(v)
+		waiting, err := c.waitingApprovals(v)
 		if err == nil && v.isAdmin() {
 			p.Revoking, err = c.Store.Read(v.r.Context()).CountLeases(store.LeaseFilter{States: []store.State{store.Revoking}})
 		}
@@ -100,27 +102,37 @@ func (c *console) fail(v *visit, err error) {
 		}
 		refused = refusal.New(refusal.Unavailable, "The issuer could not finish this. Its log has the cause; try again.")
 	}
-	p := page{Data: errorPage{Message: refused.Message}}
-	p.status, p.Title = statusOf(refused.Reason)
+	status := statusOf(refused.Reason)
+	p := page{Title: errorTitles[status], status: status, Data: errorPage{Message: refused.Message}}
 	if err := c.render(v, "error", p); err != nil {
 		http.Error(v.w, p.Title, p.status)
 	}
 }
 
-func statusOf(reason refusal.Reason) (status int, title string) {
+func statusOf(reason refusal.Reason) int {
 	switch reason {
 	case refusal.InvalidToken:
-		return http.StatusUnauthorized, "Not signed in"
+		return http.StatusUnauthorized
 	case refusal.Forbidden:
-		return http.StatusForbidden, "Not allowed"
+		return http.StatusForbidden
 	case refusal.NotFound:
-		return http.StatusNotFound, "Not found"
+		return http.StatusNotFound
 	case refusal.AlreadyDecided:
-		return http.StatusConflict, "Too late"
+		return http.StatusConflict
 	case refusal.Unavailable, refusal.ProviderUnavailable:
-		return http.StatusServiceUnavailable, "Unavailable"
+		return http.StatusServiceUnavailable
 	}
-	return http.StatusBadRequest, "That did not work"
+	return http.StatusBadRequest
+}
+
+// errorTitles has the title of an error page for each result of statusOf.
+var errorTitles = map[int]string{
+	http.StatusUnauthorized:       "Not signed in",
+	http.StatusForbidden:          "Not allowed",
+	http.StatusNotFound:           "Not found",
+	http.StatusConflict:           "Too late",
+	http.StatusServiceUnavailable: "Unavailable",
+	http.StatusBadRequest:         "That did not work",
 }
 
 func serveStatic(v *visit) error {

@@ -25,7 +25,7 @@ func readTarget(v *visit) target {
 	t := target{v.query("kind"), v.query("name")}
 	if t.Kind == "all" {
 		t.Name = ""
-	} else if v.query("typed") != "" {
+	} else if v.query("typed") != "" { // A person typed the name, and may have pasted spaces with it.
 		t.Name = strings.TrimSpace(t.Name)
 	}
 	return t
@@ -33,7 +33,8 @@ func readTarget(v *visit) target {
 
 func (t target) resolve() (store.Target, error) {
 	resolved, known := map[string]store.Target{
-		"session": {Session: t.Name}, "lease": {Lease: t.Name}, "principal": {Principal: t.Name}, "agent": {Agent: t.Name}, "all": {All: true},
+		"session": {Session: t.Name}, "lease": {Lease: t.Name},
+		"principal": {Principal: t.Name}, "agent": {Agent: t.Name}, "all": {All: true},
 	}[t.Kind]
 	if !known {
 		return resolved, refusal.New(refusal.InvalidRequest, "Choose a session, a lease, a principal, an agent or everything.")
@@ -92,7 +93,7 @@ func (c *console) showPreview(v *visit, refused *refusal.Error) error {
 	}
 	if refused != nil {
 		data.Problem, data.Reason, data.Block = refused.Message, v.reason(), v.r.PostForm.Get("block")
-		p.status, _ = statusOf(refused.Reason)
+		p.status = statusOf(refused.Reason)
 	}
 	p.Data = data
 	return c.show(v, name, p)
@@ -114,11 +115,11 @@ func (c *console) fillPreview(v *visit, data *preview) error {
 	if err != nil {
 		return refuseIfNotFound(err, data.Target.Kind, data.Target.Name)
 	}
-	return c.fillReach(v, t, data)
+	return c.findAffected(v, t, data)
 }
 
-// fillReach finds the leases and the sessions that revoking t would end.
-func (c *console) fillReach(v *visit, t store.Target, data *preview) (err error) {
+// findAffected finds the leases and the sessions that revoking t would end.
+func (c *console) findAffected(v *visit, t store.Target, data *preview) (err error) {
 	if data.Leases, err = c.Reader.Held(v.r.Context(), t, v.now, previewRows); err != nil {
 		return err
 	}
@@ -132,7 +133,8 @@ func (c *console) revoke(v *visit) error {
 	if err != nil {
 		return err
 	}
-	rev := issuer.Revocation{Target: issuer.Target(t), By: v.who.Name, Reason: v.reason(), Force: v.r.PostForm.Get("force") != "" && named.CanExist()}
+	force := v.r.PostForm.Get("force") != "" && named.CanExist()
+	rev := issuer.Revocation{Target: issuer.Target(t), By: v.who.Name, Reason: v.reason(), Force: force}
 	if text := v.r.PostForm.Get("block"); text != "" {
 		length, err := time.ParseDuration(text)
 		if err != nil || length < 0 {
@@ -155,7 +157,7 @@ func (c *console) revoke(v *visit) error {
 
 // revokeOnce carries out a form's revocation of t, and returns the address of its receipt.
 func (c *console) revokeOnce(v *visit, t target, rev issuer.Revocation) (string, error) {
-	return c.once(v, func(ctx context.Context) (string, error) {
+	return c.oncePerForm(v, func(ctx context.Context) (string, error) {
 		done, err := c.Issuer.Revoke(ctx, rev, revocationWait)
 		if done.At.IsZero() { // Otherwise it has committed, and only its receipt could not be read.
 			return "", err
@@ -164,7 +166,7 @@ func (c *console) revokeOnce(v *visit, t target, rev issuer.Revocation) (string,
 		if done.Block != nil {
 			o.BlockedUntil = done.Block.ExpiresAt
 		}
-		return c.receiptAddress(v, o), nil
+		return c.receiptAddress(v, "receipt", o, o.From), nil
 	})
 }
 

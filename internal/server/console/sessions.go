@@ -79,7 +79,8 @@ func (c *console) session(v *visit) (err error) {
 	if data.Timeline, err = c.timeline(v, data.Session); err != nil {
 		return err
 	}
-	return c.show(v, "session", page{Title: "Session " + data.ID, Section: "sessions", Live: !data.Ended() || data.Held.Total > 0, Data: data})
+	live := !data.Ended() || data.Held.Total > 0
+	return c.show(v, "session", page{Title: "Session " + data.ID, Section: "sessions", Live: live, Data: data})
 }
 
 func (c *console) lease(v *visit) (err error) {

@@ -18,23 +18,23 @@ import (
 // SignInLedger holds each sign-in until it expires or is ended. The space keeps the name apart from every backend's.
 const SignInLedger = "console sign-ins"
 
-// person is one sign-in, as it is stored in SignInLedger; its field names are part of that format. The cookie holds
+// person is one sign-in, as it is stored in SignInLedger; its JSON names are part of that format. The cookie holds
 // only the ID, so that signing out also ends every copy of the cookie.
 type person struct {
 	binding.Identity
 	ID, CSRF string
 	// OnHost is true after an admin's one-time link, which gives every right.
 	OnHost bool
-	// Only is set after a principal's one-time link.
-	Only *linkedAccount `json:",omitempty"`
-	// Terms is the relyingParty's settingsHash at the time of the sign-in.
-	Terms string
+	// Linked is set after a principal's one-time link, which opens only that account.
+	Linked *linkedAccount `json:"Only,omitempty"`
+	// SettingsHash is the relyingParty's at the time of the sign-in.
+	SettingsHash string `json:"Terms"`
 }
 
-func (p *person) byLink() bool { return p.OnHost || p.Only != nil }
+func (p *person) byLink() bool { return p.OnHost || p.Linked != nil }
 
-// person returns who is signed in for the visited page, or nil.
-func (c *console) person(v *visit) (*person, error) {
+// readSignIn returns who is signed in for the visited page, or nil.
+func (c *console) readSignIn(v *visit) (*person, error) {
 	var id string
 	if !c.readCookie(v, signInCookie, &id) {
 		return nil, nil
@@ -44,7 +44,7 @@ func (c *console) person(v *visit) (*person, error) {
 	if err != nil || !c.unseal(v, onSide(v.own, "sign-in "+id), string(entries[id]), &who) {
 		return nil, err
 	}
-	if who.Only != nil && !who.Only.covers(v) {
+	if who.Linked != nil && !who.Linked.covers(v) {
 		return nil, nil
 	}
 	if !who.byLink() {
@@ -59,7 +59,7 @@ func (c *console) person(v *visit) (*person, error) {
 // askToSignIn leads a visitor who is not signed in to the sign-in page, and from there back to the page or form.
 func (c *console) askToSignIn(v *visit) error {
 	switch {
-	case v.r.URL.Path == v.home()+"/sign-out":
+	case v.r.URL.Path == v.home()+"/sign-out": // There is nothing to come back to.
 	case v.r.Method == http.MethodPost:
 		c.keepDraft(v)
 		c.setCookie(v, returnCookie, v.formAddress(), oidcFlowLifetime)
@@ -88,11 +88,12 @@ func (c *console) refuseOldForm(v *visit) error {
 func (c *console) storeSignIn(ctx context.Context, v *visit, who person) (string, error) {
 	who.ID, who.CSRF = rand.Text(), rand.Text()
 	life := v.cfg.Console.SignInLifetime
-	if who.Only != nil {
+	if who.Linked != nil {
 		life = min(life, oidcFlowLifetime)
 	}
 	until := v.now.Add(life)
-	if err := c.Store.Ledger(SignInLedger).Put(ctx, who.ID, []byte(seal(c.Keys, onSide(v.own, "sign-in "+who.ID), who, until)), until); err != nil {
+	sealed := seal(c.Keys, onSide(v.own, "sign-in "+who.ID), who, until)
+	if err := c.Store.Ledger(SignInLedger).Put(ctx, who.ID, []byte(sealed), until); err != nil {
 		return "", err
 	}
 	c.Log.Info("signed in to the console", "who", who.Name, "as_principal", v.own, "by_link", who.byLink(),
@@ -100,16 +101,16 @@ func (c *console) storeSignIn(ctx context.Context, v *visit, who person) (string
 	return who.ID, nil
 }
 
-// enter sets a sign-in's cookie, and redirects to the page that the visitor first asked for.
-func (c *console) enter(v *visit, id string) error {
+// finishSignIn sets a sign-in's cookie, and redirects to the page that the visitor first asked for.
+func (c *console) finishSignIn(v *visit, id string) error {
 	var back string
 	if !c.readCookie(v, returnCookie, &back) {
 		back = v.home()
 	}
-	return c.enterAt(v, id, back)
+	return c.finishSignInAt(v, id, back)
 }
 
-func (c *console) enterAt(v *visit, id, address string) error {
+func (c *console) finishSignInAt(v *visit, id, address string) error {
 	c.setCookie(v, signInCookie, id, v.cfg.Console.SignInLifetime)
 	v.dropCookie(returnCookie)
 	return v.redirect(address)
@@ -148,9 +149,9 @@ func (c *console) showSignIn(v *visit, interrupted bool) error {
 	return c.show(v, onSide(v.own, "sign-in"), p)
 }
 
-// useOnce records a nonce that is good for life at most. If any replica has seen the nonce before, it returns a
+// spendNonce records a nonce that is good for life at most. If any replica has seen the nonce before, it returns a
 // refusal with the message ifUsed.
-func (c *console) useOnce(ctx context.Context, v *visit, nonce string, life time.Duration, ifUsed string) error {
+func (c *console) spendNonce(ctx context.Context, v *visit, nonce string, life time.Duration, ifUsed string) error {
 	const clockSkew = time.Minute
 	sum := sha256.Sum256([]byte("console " + nonce))
 	var fresh bool
