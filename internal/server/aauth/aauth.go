@@ -93,7 +93,10 @@ type Signer struct {
 // is an *Error unless it matches jwks.ErrUnavailable.
 func (v *Verifier) Verify(r *http.Request, body []byte) (Signer, error) {
 	if len(r.Header.Values("Signature-Key")) == 0 {
-		return Signer{}, &Error{Code: invalidRequest, Detail: "the request has no Signature-Key; sign it with the key of an AAuth token", requirement: v.accessMode}
+		return Signer{}, &Error{
+			Code: invalidRequest, requirement: v.accessMode,
+			Detail: "the request has no Signature-Key; sign it with the key of an AAuth token",
+		}
 	}
 	sig, err := readSignature(r, v.origin)
 	if err != nil {

@@ -54,7 +54,8 @@ func readSignature(r *http.Request, origin url.URL) (sig signature, err error) {
 	input, isList := member.(httpsfv.InnerList)
 	sig.value = byteSequence(values, label)
 	if !isList || sig.value == nil {
-		return sig, errorf(invalidRequest, "Signature-Input needs a list, and Signature a byte sequence, under the label of Signature-Key")
+		return sig, errorf(invalidRequest,
+			"Signature-Input needs a list, and Signature a byte sequence, under the label of Signature-Key")
 	}
 	if sig.created, err = timeParameter(input.Params, "created"); err != nil {
 		return sig, err
@@ -180,7 +181,8 @@ func componentValue(r *http.Request, origin url.URL, name string) (string, error
 func (sig signature) checkTimes(now time.Time) error {
 	switch {
 	case now.Sub(sig.created).Abs() > maxClockSkew:
-		return errorf(InvalidSignature, "created must be within 60 s of the issuer's time, %d; sign again, and check the clock", now.Unix())
+		return errorf(InvalidSignature,
+			"created must be within 60 s of the issuer's time, %d; sign again, and check the clock", now.Unix())
 	case !sig.expires.IsZero() && !now.Before(sig.expires):
 		return errorf(InvalidSignature, "the signature has expired; sign again")
 	}

@@ -58,7 +58,9 @@ func (a *API) openSignedSession(w http.ResponseWriter, r *http.Request) error {
 	err = a.openVerifiedSession(w, r, req, body.OpenSession)
 	// The signature has been verified, so InvalidProof can only mean that it was used before.
 	if refused := refusal.Of(err); refused != nil && refused.Reason == refusal.InvalidProof {
-		return &aauth.Error{Code: aauth.InvalidSignature, Detail: "this signature has been used; sign again, with a new request_id in the body"}
+		return &aauth.Error{
+			Code: aauth.InvalidSignature, Detail: "this signature has been used; sign again, with a new request_id in the body",
+		}
 	}
 	return err
 }
@@ -70,12 +72,15 @@ func (a *API) signedSessionRequest(r *http.Request, signer aauth.Signer, body ap
 	switch byAgent := signer.Agent.Name != ""; {
 	case r.Header.Get("Authorization") != "":
 		err = refusal.New(refusal.InvalidRequest, "This route takes no Authorization header; open a child session at /v1/sessions.")
+	case body.AgentName != "":
+		err = refusal.New(refusal.InvalidRequest, "This route takes no agent_name; an AAuth agent token names the agent.")
 	case byAgent && body.AgentToken.IsZero():
 		req.Principal, err = a.identify(r, tokens.Principal, "principal_token", body.PrincipalToken.Reveal())
 	case byAgent:
 		err = refusal.New(refusal.InvalidRequest, "The signature already names the agent; send principal_token, and no agent_token.")
 	case body.AgentToken.IsZero() || !body.PrincipalToken.IsZero():
-		err = refusal.New(refusal.InvalidRequest, "A person token names no agent; send the AAuth agent token of the same key as agent_token, and no principal_token.")
+		err = refusal.New(refusal.InvalidRequest,
+			"A person token names no agent; send the AAuth agent token of the same key as agent_token, and no principal_token.")
 	default:
 		req.Agent, err = a.AAuth.AgentOf(r.Context(), signer, body.AgentToken.Reveal())
 		if failure, ok := errors.AsType[*aauth.Error](err); ok {

@@ -91,6 +91,7 @@ no digest: 401 invalid_input error=invalid_input, required_input=("@method" "@au
 agent alone: 400 invalid_request
 person alone: 400 invalid_request
 two agents: 400 invalid_request
+an agent by name: 400 invalid_request
 two principals: 400 invalid_request
 person with another agent: 400 invalid_token
 person with a keyless agent: 400 invalid_token

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,38 +17,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/issuer"
 )
-
-const (
-	defaultPageSize = 100
-	maxPageSize     = 1000
-)
-
-// readPage returns a listing's query, in which only the named filters are allowed, and the page to read from the
-// store. The page's limit is one more than was asked for, which tells cutPage whether another page follows.
-func readPage(r *http.Request, filters ...string) (url.Values, store.Page, error) {
-	query, err := readQuery(r, append(filters, "limit", "cursor")...)
-	if err != nil {
-		return nil, store.Page{}, err
-	}
-	limit := defaultPageSize
-	if text := query.Get("limit"); text != "" {
-		limit, err = strconv.Atoi(text)
-		if err != nil || limit < 1 || limit > maxPageSize {
-			return nil, store.Page{}, refusal.New(refusal.InvalidRequest, "limit must be from 1 to %d.", maxPageSize)
-		}
-	}
-	return query, store.Page{Before: query.Get("cursor"), Limit: limit + 1}, nil
-}
-
-// cutPage drops the extra record that readPage asked for. next is the cursor of the following page, or "" if there
-// is none.
-func cutPage[T any](records []T, page store.Page, id func(T) string) (cut []T, next string) {
-	if len(records) < page.Limit {
-		return records, ""
-	}
-	cut = records[:page.Limit-1]
-	return cut, id(cut[len(cut)-1])
-}
 
 func (a *API) listSessions(w http.ResponseWriter, r *http.Request, _ string) error {
 	query, page, err := readPage(r, "principal", "agent", "action", "state")
@@ -87,7 +54,8 @@ func (a *API) listLeases(w http.ResponseWriter, r *http.Request, _ string) error
 	}
 	for _, state := range strings.FieldsFunc(query.Get("state"), func(r rune) bool { return r == ',' }) {
 		if !slices.Contains([]store.State{store.Pending, store.Active, store.Revoking, store.Ended}, store.State(state)) {
-			return refusal.New(refusal.InvalidRequest, "state must be pending, active, revoking or ended, or several with commas between.")
+			return refusal.New(refusal.InvalidRequest,
+				"state must be pending, active, revoking or ended, or several with commas between.")
 		}
 		filter.States = append(filter.States, store.State(state))
 	}
@@ -146,8 +114,8 @@ func (a *API) listBlocks(w http.ResponseWriter, r *http.Request, _ string) error
 		return err
 	}
 	blocks = slices.DeleteFunc(blocks, func(b *store.Block) bool {
-		principal, agent := query.Get("principal"), query.Get("agent")
-		return page.Before != "" && b.ID >= page.Before || principal != "" && b.Principal != principal || agent != "" && b.Agent != agent
+		onEarlierPage := page.Before != "" && b.ID >= page.Before
+		return onEarlierPage || !passes(query, "principal", b.Principal) || !passes(query, "agent", b.Agent)
 	})
 	var body api.Blocks
 	blocks, body.Next = cutPage(blocks, page, func(b *store.Block) string { return b.ID })

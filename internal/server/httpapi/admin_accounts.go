@@ -49,7 +49,8 @@ func (a *API) listAccounts(w http.ResponseWriter, r *http.Request, _ string) err
 
 func accountView(s account.Status) api.Account {
 	return api.Account{
-		Principal: s.Principal, Backend: s.Backend, State: string(s.State), Since: s.Since, Scope: s.Scope, Error: s.Error, Caveat: s.Caveat,
+		Principal: s.Principal, Backend: s.Backend, State: string(s.State),
+		Since: s.Since, Scope: s.Scope, Error: s.Error, Caveat: s.Caveat,
 	}
 }
 
@@ -72,7 +73,9 @@ func (a *API) disconnect(w http.ResponseWriter, r *http.Request, admin string) e
 			status = http.StatusAccepted
 		}
 		_, receipt := receiptOf(d.Receipt, a.now())
-		body.Disconnections = append(body.Disconnections, api.Disconnection{Account: accountView(d.Status), Done: d.Done(), Receipt: receipt})
+		body.Disconnections = append(body.Disconnections, api.Disconnection{
+			Account: accountView(d.Status), Done: d.Done(), Receipt: receipt,
+		})
 	}
 	return reply(w, status, body)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -17,15 +18,31 @@ import (
 // maxApprovalReads bounds the reads of the store for one page, when few records match.
 const maxApprovalReads = 10
 
-func (a *API) listApprovals(w http.ResponseWriter, r *http.Request) error {
-	p, err := a.person(r)
+// adminOrApprover authenticates the caller, and refuses one who is neither.
+func (a *API) adminOrApprover(r *http.Request, cfg *config.Config) (p person, isAdmin bool, err error) {
+	if p, err = a.person(r); err != nil {
+		return p, false, err
+	}
+	isAdmin = p.hasIssuerKeys || cfg.MayAdminister(p.Identity)
+	if !isAdmin && !cfg.MayApprove(p.Identity, "") {
+		return p, false, refusal.New(refusal.Forbidden, "%s is neither an admin nor an approver.", p.Name)
+	}
+	return p, isAdmin, nil
+}
+
+func (a *API) describeAdmin(w http.ResponseWriter, r *http.Request) error {
+	p, _, err := a.adminOrApprover(r, a.Config())
 	if err != nil {
 		return err
 	}
+	return reply(w, http.StatusOK, api.Caller{Name: p.Name})
+}
+
+func (a *API) listApprovals(w http.ResponseWriter, r *http.Request) error {
 	cfg := a.Config()
-	seesAll := p.hasIssuerKeys || cfg.MayAdminister(p.Identity)
-	if !seesAll && !cfg.MayApprove(p.Identity, "") {
-		return refusal.New(refusal.Forbidden, "%s is neither an admin nor an approver.", p.Name)
+	p, isAdmin, err := a.adminOrApprover(r, cfg)
+	if err != nil {
+		return err
 	}
 	query, page, err := readPage(r, "state", "session", "principal", "agent", "action")
 	if err != nil {
@@ -39,7 +56,11 @@ func (a *API) listApprovals(w http.ResponseWriter, r *http.Request) error {
 	if state == "pending" {
 		filter.PendingAt = a.now()
 	}
-	matches := func(name, value string) bool { return cmp.Or(query.Get(name), value) == value }
+	// The store cannot select by these, so a page may take several reads.
+	isListed := func(v api.Approval) bool {
+		return (isAdmin || cfg.MayApprove(p.Identity, v.Action)) && (state == "all" || state == v.State) &&
+			passes(query, "principal", v.Principal) && passes(query, "action", v.Action)
+	}
 	var body api.Approvals
 	for scan := 1; ; scan++ {
 		found, err := a.Store.Read(r.Context()).Approvals(filter)
@@ -49,8 +70,7 @@ func (a *API) listApprovals(w http.ResponseWriter, r *http.Request) error {
 		for _, stored := range found {
 			v := a.ApprovalView(stored)
 			filter.Before = v.ID
-			maySee := seesAll || cfg.MayApprove(p.Identity, v.Action)
-			if maySee && (state == "all" || state == v.State) && matches("principal", v.Principal) && matches("action", v.Action) {
+			if isListed(v) {
 				body.Approvals = append(body.Approvals, v)
 			}
 		}
@@ -64,7 +84,7 @@ func (a *API) listApprovals(w http.ResponseWriter, r *http.Request) error {
 			break
 		}
 	}
-	if seesAll { // Names are not for someone who is only an approver.
+	if isAdmin { // The warning suggests other people's names, which an approver may not learn.
 		body.Warning = a.listWarning(r, len(body.Approvals))
 	}
 	return reply(w, http.StatusOK, body)
@@ -97,7 +117,8 @@ func (a *API) decideApproval(w http.ResponseWriter, r *http.Request) error {
 // ApprovalView is an approval as the API and the webhook show it.
 func (a *API) ApprovalView(s *store.Approval) api.Approval {
 	v := api.Approval{
-		ID: s.ID, State: string(s.Verdict), Principal: s.Principal, Agent: s.Agents[0], Parents: s.Agents[1:], SessionID: s.Session, Task: s.Task,
+		ID: s.ID, State: string(s.Verdict), Principal: s.Principal,
+		Agent: s.Agents[0], Parents: s.Agents[1:], SessionID: s.Session, Task: s.Task,
 		Turn: s.Turn, Ref: s.Ref, CallID: s.CallID, Action: s.Action, Args: s.Args, Seen: s.Seen, Rules: s.Rules,
 		Backend: s.Backend, Grant: s.Grant, TTL: api.Duration(s.TTLSeconds * float64(time.Second)), AgentSays: s.AgentSays,
 		CreatedAt: s.CreatedAt, ExpiresAt: s.ExpiresAt, DecidedAt: s.DecidedAt, By: s.By, Reason: s.Reason, Cause: s.Cause,

@@ -10,13 +10,16 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/jwks"
+	"github.com/jitissuer/jit-issuer/internal/policy"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
-// NewLoginVerifiers returns, by role, a verifier of the ID tokens that `issuer login` gets. Their audience is its client's
-// id, which need not be the provider's: so a person has one name, at a laptop and behind a front end. A role has none if
-// its audience is the issuer's URL, since an ID token does not say which issuer it was meant for.
+// NewLoginVerifiers returns, by role, a verifier of the ID tokens that `issuer login` gets. It is the role's provider
+// with the login's client id as the audience, so a person has the same name at a laptop as behind a front end.
+//
+// A role gets none if its provider's audience is the issuer's URL. The operator then wants tokens that were made for
+// this issuer alone, and an ID token does not say which issuer it was meant for.
 func NewLoginVerifiers(cfg *config.Config, now func() time.Time) (map[tokens.Role]*tokens.Providers, error) {
 	verifiers := map[tokens.Role]*tokens.Providers{}
 	for _, role := range []tokens.Role{tokens.Principal, tokens.Admin} {
@@ -46,19 +49,21 @@ func (a *API) verifierFor(role tokens.Role, raw string) *tokens.Providers {
 	isConfigured := slices.ContainsFunc(cfg.Providers, func(p tokens.ProviderConfig) bool {
 		return p.Issuer == claims.Issuer && p.AudienceClaim == "aud" && claims.Audience.Contains(p.Audience)
 	})
-	if isConfigured || claims.Issuer != client.Provider || !claims.Audience.Contains(client.ClientID) || !claims.IssuedTo(client.ClientID) {
+	isForClient := claims.Audience.Contains(client.ClientID) && claims.IssuedTo(client.ClientID)
+	if isConfigured || claims.Issuer != client.Provider || !isForClient {
 		return a.Providers
 	}
 	return a.LoginVerifiers[role]
 }
 
-// isSignedIn reports whether the token that has proved principal is one that `issuer login` got. A front end holds
-// tokens of the same people, but for a client of its own.
-func (a *API) isSignedIn(principal binding.Identity, token string) bool {
+// isFromLogin reports whether token, which has been verified as principal's, is one that `issuer login` got. A front
+// end holds tokens of the same people, but for a client of its own.
+func (a *API) isFromLogin(principal binding.Identity, token string) bool {
 	provider, client := a.Config().LoginClient(tokens.Principal)
 	return provider != nil && strings.HasPrefix(principal.Name, provider.Name+":") && jwks.Peek(token).IssuedTo(client.ClientID)
 }
 
+// describeLogin tells `issuer login` where and how to sign in.
 func (a *API) describeLogin(w http.ResponseWriter, _ *http.Request) error {
 	cfg := a.Config()
 	provider, client := cfg.LoginClient(tokens.Principal)
@@ -72,6 +77,7 @@ func (a *API) describeLogin(w http.ResponseWriter, _ *http.Request) error {
 	return reply(w, http.StatusOK, login)
 }
 
+// describeHarness gives a signed-in person's run what it would otherwise read from a config file.
 func (a *API) describeHarness(w http.ResponseWriter, r *http.Request) error {
 	scheme, raw, err := authorization(r)
 	if err != nil || scheme != "bearer" || raw == "" {
@@ -81,7 +87,7 @@ func (a *API) describeHarness(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if !a.isSignedIn(principal, raw) {
+	if !a.isFromLogin(principal, raw) {
 		return refusal.New(refusal.Forbidden, "The token of %s was not issued by login.provider to login.client_id.", principal.Name)
 	}
 	done, err := a.limiter.admit(principal.Name)
@@ -98,13 +104,16 @@ func (a *API) describeHarness(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, http.StatusOK, harness)
 }
 
-func (a *API) describeAdmin(w http.ResponseWriter, r *http.Request) error {
-	p, err := a.person(r)
-	if err != nil {
-		return err
+// ownAgent returns the agent that a verified principal names. Only a person who has signed in with
+// `issuer login` may vouch for one.
+func (a *API) ownAgent(principal binding.Identity, token, program string) (binding.Identity, error) {
+	if !a.isFromLogin(principal, token) {
+		return binding.Identity{}, refusal.New(refusal.Forbidden,
+			"agent_name needs a principal_token that login.provider issued to login.client_id, "+
+				"and is not for a child session; send agent_token.")
 	}
-	if cfg := a.Config(); !p.hasIssuerKeys && !cfg.MayAdminister(p.Identity) && !cfg.MayApprove(p.Identity, "") {
-		return refusal.New(refusal.Forbidden, "%s is neither an admin nor an approver.", p.Name)
+	if err := binding.CheckName(program); err != nil {
+		return binding.Identity{}, refusal.New(refusal.InvalidRequest, "The agent's name %v.", err)
 	}
-	return reply(w, http.StatusOK, api.Caller{Name: p.Name})
+	return binding.Identity{Name: policy.OwnAgent(principal.Name, program)}, nil
 }

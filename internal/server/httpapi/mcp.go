@@ -17,7 +17,8 @@ const MCPPath = "/mcp"
 // it writes anything. It calls done before any long wait, to free the request's slot. A refusal becomes the reply.
 type MCPHandler func(w http.ResponseWriter, r *http.Request, body []byte, caller issuer.Caller, done func()) error
 
-// MCP guards the MCP server as every other route is guarded. It is the one place that decides who an MCP client is.
+// MCP returns the handler of MCPPath. It authenticates the client and applies the limits on load, and then calls serve
+// for a turn token, or serveSignedIn for a person's access token.
 func (a *API) MCP(serve MCPHandler, serveSignedIn MCPLoginHandler) http.HandlerFunc {
 	own, _ := url.Parse(a.url) // The config has checked it.
 	return a.handleWith(func(w http.ResponseWriter, r *http.Request) error {

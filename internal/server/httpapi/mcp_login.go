@@ -51,7 +51,8 @@ func (a *API) isForLogin(r *http.Request) bool {
 func (a *API) serveSignedIn(w http.ResponseWriter, r *http.Request, body []byte, serve MCPLoginHandler) error {
 	scheme, raw, _ := authorization(r)
 	if scheme != "bearer" || raw == "" {
-		return refusal.New(refusal.InvalidToken, "Sign in, and send the provider's access token as Authorization: Bearer TOKEN; or send a turn token.")
+		return refusal.New(refusal.InvalidToken,
+			"Sign in, and send the provider's access token as Authorization: Bearer TOKEN; or send a turn token.")
 	}
 	principal, err := a.MCPProvider.Verify(r.Context(), tokens.Principal, raw, PeerAddr(r, a.Config().TrustedProxies))
 	switch {
@@ -60,7 +61,7 @@ func (a *API) serveSignedIn(w http.ResponseWriter, r *http.Request, body []byte,
 	case err != nil:
 		return refusal.New(refusal.InvalidToken, "The access token is not valid: %v.", err)
 	}
-	// The name is the operator's and not the token's client's, which could shed a block by registering again.
+	// The agent's name comes from the config. If it came from the token, a client could shed a block by registering again.
 	agent := policy.OwnAgent(principal.Name, a.Config().Login.MCP.Agent)
 	done, err := a.limiter.admit(agent)
 	if err != nil {

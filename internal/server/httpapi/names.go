@@ -27,7 +27,7 @@ func (a *API) nameWarning(r *http.Request, principal, agent string) string {
 	return ""
 }
 
-// listWarning is the nameWarning of a listing's filters, if it found nothing.
+// listWarning returns the nameWarning for a listing's principal and agent filters, if the listing found nothing.
 func (a *API) listWarning(r *http.Request, found int) string {
 	if found > 0 {
 		return ""

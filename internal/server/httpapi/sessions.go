@@ -24,7 +24,8 @@ func (a *API) openSession(w http.ResponseWriter, r *http.Request) error {
 	var err error
 	switch child := r.Header.Get("Authorization") != ""; {
 	case child && !body.PrincipalToken.IsZero():
-		return refusal.New(refusal.InvalidRequest, "Send principal_token to open a session, or a turn token in Authorization to open a child session, but not both.")
+		return refusal.New(refusal.InvalidRequest,
+			"Send principal_token to open a session, or a turn token in Authorization to open a child session, but not both.")
 	case child:
 		req.Parent = &issuer.Caller{}
 		*req.Parent, err = a.caller(r)

@@ -77,6 +77,7 @@ for (const alg of ['Ed25519', 'ES256']) {
   await show('agent alone', open(bot.key, bot.token))
   await show('person alone', open(bot.key, person))
   await show('two agents', open(bot.key, bot.token, { ...principal, agent_token: other.token }))
+  await show('an agent by name', open(bot.key, bot.token, { ...principal, agent_name: 'claude' }))
   await show('two principals', open(bot.key, person, { ...principal, agent_token: bot.token }))
   await show('person with another agent', open(bot.key, person, { agent_token: other.token }))
   await show('person with a keyless agent', open(bot.key, person, { agent_token: given.keylessAgent }))
