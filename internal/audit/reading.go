@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// AnyRefusal is no record's event. As a filter it selects all that was refused: by the issuer, by an approver, by
-// the principal, or at a backend.
+// AnyRefusal is only a filter, and never a record's event. It selects all that was refused: by the issuer, by an
+// approver, by the principal, or at a backend.
 const AnyRefusal Event = "refused"
 
 // Selects returns the events that a filter on e matches. It is nil for the empty filter, which matches all.

@@ -24,8 +24,8 @@ type Sink struct {
 // FileSink appends to a file or a named pipe, which it opens when there is something to write.
 func FileSink(path string) *Sink { return &Sink{path: filepath.Clean(path)} }
 
-// OpenSink appends to a file that is open already, and stays so.
-func OpenSink(file *os.File) *Sink { return &Sink{file: file} }
+// OpenFileSink appends to a file that is already open, such as standard output, and never closes it.
+func OpenFileSink(file *os.File) *Sink { return &Sink{file: file} }
 
 // Wait returns when no earlier write is blocked.
 func (s *Sink) Wait(ctx context.Context) error {

@@ -236,7 +236,8 @@ func (c *verification) compare(checkpoint Checkpoint) error {
 			if confirmed.Seq >= head.Seq {
 				confirmed = c.anchor.Heads.Of(head.Lane)
 			}
-			c.add(faultf(head.Lane, min(confirmed.Seq+1, head.Seq), head.Seq, "rewritten: the checkpoint of %s has another hash", formatTime(checkpoint.Time)))
+			c.add(faultf(head.Lane, min(confirmed.Seq+1, head.Seq), head.Seq,
+				"rewritten: the checkpoint of %s has another hash", formatTime(checkpoint.Time)))
 		}
 		c.faultyLanes[head.Lane] = true
 	}

@@ -26,7 +26,7 @@ func ReadCheckpoints(r io.Reader) iter.Seq2[string, error] {
 		lines.Buffer(nil, maxLineBytes)
 		found := false
 		for n := 1; lines.Scan(); n++ {
-			line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\xef\xbb\xbf")))
+			line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
 			if bytes.HasPrefix(line, []byte("{")) {
 				// A crash can leave half a line in a stream, which is then sent again.
 				var streamed checkpointLine
@@ -37,7 +37,8 @@ func ReadCheckpoints(r io.Reader) iter.Seq2[string, error] {
 				continue
 			}
 			if !compactJWS.Match(line) {
-				yield("", fmt.Errorf("line %d of the checkpoint file is not a checkpoint; give it what issuer audit checkpoint printed", n))
+				yield("", fmt.Errorf("line %d of the checkpoint file is not a checkpoint; "+
+					"give it what issuer audit checkpoint printed", n))
 				return
 			}
 			found = true

@@ -12,7 +12,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
-// Accounts returns people's own accounts.
+// Accounts returns the keeper of people's own accounts, through which a test can connect one without a browser.
 func (s *Server) Accounts() *account.Keeper { return s.accounts }
 
 // BackendsWithAccounts names the backends of cfg that act with people's own accounts.
@@ -25,7 +25,8 @@ func BackendsWithAccounts(cfg *config.Config) (names []string) {
 	return names
 }
 
-// openAccounts comes between the backends, which have the providers, and the issuer, which asks who is connected.
+// openAccounts must run after openBackends, since each backend opens its own provider, and before startIssuer, since the
+// issuer asks who is connected.
 func (s *Server) openAccounts(context.Context) error {
 	cfg, providers := s.config.Load(), map[string]*account.Provider{}
 	s.accounts = account.New(account.Options{
@@ -34,14 +35,14 @@ func (s *Server) openAccounts(context.Context) error {
 			return s.issuer.EndLeasesAt(ctx, principal, backend, wait)
 		},
 	})
-	for name, b := range s.backends {
-		if b, ok := b.(*gateway.Backend); ok && b.AccountProvider() != nil {
-			if cfg.Console.Disabled {
-				return fmt.Errorf("backend %s has an account section, and people connect theirs in the console; remove console.disabled", name)
-			}
-			providers[name] = b.AccountProvider()
-			b.UseAccounts(s.accounts)
+	for _, name := range BackendsWithAccounts(cfg) {
+		if cfg.Console.Disabled {
+			return fmt.Errorf("backend %s has an account section, and people connect theirs in the console; "+
+				"remove console.disabled", name)
 		}
+		b := s.backends[name].(*gateway.Backend)
+		providers[name] = b.AccountProvider()
+		b.UseAccounts(s.accounts)
 	}
 	return nil
 }
@@ -54,7 +55,8 @@ func (s *Server) startAccounts(context.Context) error {
 	return nil
 }
 
-// resealAccounts frees each superseded key of its accounts, once every replica can read the newer key.
+// resealAccounts moves the accounts that a superseded key seals to the active key, so that the old one can be retired.
+// It waits until every replica has the active key.
 func (s *Server) resealAccounts(ctx context.Context) (err error) {
 	for _, key := range s.keys.List() {
 		if key.Retired || key.SupersededAt.IsZero() {
@@ -67,35 +69,4 @@ func (s *Server) resealAccounts(ctx context.Context) (err error) {
 		err = errors.Join(err, keyErr)
 	}
 	return err
-}
-
-const lostByRestore = "the issuer's store was restored from a backup"
-
-// loseAccounts has everyone connect again. A copy cannot tell who has disconnected since it was made, and a refresh token
-// that has been spent since would look stolen. A disconnection that was under way goes on.
-func (r *restore) loseAccounts() error {
-	accounts, err := r.store.Read(r.ctx).PersonalAccounts(store.AccountFilter{})
-	if err != nil {
-		return err
-	}
-	retired := map[string]bool{}
-	for _, key := range r.keys.List() {
-		retired[key.ID] = key.Retired
-	}
-	return r.store.Update(r.ctx, func(tx store.Tx) error {
-		for _, listed := range accounts {
-			a, err := tx.LockPersonalAccount(listed.Principal, listed.Backend) // Replicas may be running.
-			switch {
-			case err != nil:
-				return err
-			case a.State == store.Connected:
-				account.Lose(tx, a, lostByRestore, r.now())
-				r.result.Accounts++
-			case retired[a.KeyID]:
-				account.GiveUpRevoking(a)
-			}
-			tx.PutPersonalAccount(a)
-		}
-		return nil
-	})
 }

@@ -30,7 +30,8 @@ func (s *Server) startApprovals(context.Context) error {
 				err = sender.Send(attempt, s.api.ApprovalView(a), s.store.Now())
 			}
 			if err != nil && ctx.Err() == nil {
-				s.log.Warn("the approvals webhook failed, and will be tried again", "approval", a.ID, "attempt", a.NotifyAttempts, "error", err)
+				s.log.Warn("the approvals webhook failed, and will be tried again",
+					"approval", a.ID, "attempt", a.NotifyAttempts, "error", err)
 			}
 			return err
 		})
@@ -40,5 +41,7 @@ func (s *Server) startApprovals(context.Context) error {
 
 func approvalRules(cfg *config.Config) issuer.ApprovalRules {
 	a := cfg.Approvals
-	return issuer.ApprovalRules{Timeout: a.Timeout, MaxPending: a.MaxPending, MaxPerHour: a.MaxPerHour, Notify: a.Webhook != config.Webhook{}}
+	return issuer.ApprovalRules{
+		Timeout: a.Timeout, MaxPending: a.MaxPending, MaxPerHour: a.MaxPerHour, Notify: a.Webhook != config.Webhook{},
+	}
 }

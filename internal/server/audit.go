@@ -53,8 +53,8 @@ func (s *Server) startAudit(context.Context) error {
 		s.every(streamEvery, "stream the audit log", a.sendStream)
 	}
 	// The log is pruned only up to a checkpoint, so a short retention needs frequent checkpoints.
-	pruneEvery := min(cfg.Retention/4, time.Minute)
-	s.every(min(cfg.CheckpointEvery, cfg.Retention/4), "sign the audit log", func(ctx context.Context) error { return a.sign(ctx, sinkTimeout) })
+	signEvery, pruneEvery := min(cfg.Retention/4, cfg.CheckpointEvery), min(cfg.Retention/4, time.Minute)
+	s.every(signEvery, "sign the audit log", func(ctx context.Context) error { return a.sign(ctx, sinkTimeout) })
 	s.every(pruneEvery, "prune the audit log", func(ctx context.Context) error {
 		return audit.Prune(ctx, s.sql, s.keys, s.sql.Now().Add(-cfg.Retention), a.stream != nil)
 	})
@@ -73,7 +73,7 @@ func openStreamSink(path setting.File) *audit.Sink {
 	}
 	// Without this, a reader of standard output that goes away would end the process.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	return audit.OpenSink(os.Stdout)
+	return audit.OpenFileSink(os.Stdout)
 }
 
 func (a *auditor) sign(ctx context.Context, wait time.Duration) error {
@@ -108,7 +108,8 @@ func (a *auditor) finish() error {
 		defer cancel()
 		return task(ctx)
 	}
-	if err := withTimeout(finalCheckpointTimeout, func(ctx context.Context) error { return a.sign(ctx, finalWriteTimeout) }); err != nil {
+	sign := func(ctx context.Context) error { return a.sign(ctx, finalWriteTimeout) }
+	if err := withTimeout(finalCheckpointTimeout, sign); err != nil {
 		a.log.Error("cannot sign the audit log", "error", err)
 	}
 	if a.checkpointSink != nil {
@@ -116,7 +117,8 @@ func (a *auditor) finish() error {
 	}
 	if a.stream != nil {
 		sendStream := func(ctx context.Context) error { return a.stream.Send(ctx, finalWriteTimeout) }
-		if err := errors.Join(withTimeout(finalWriteTimeout, sendStream), withTimeout(finalWriteTimeout, a.stream.Release)); err != nil {
+		err := errors.Join(withTimeout(finalWriteTimeout, sendStream), withTimeout(finalWriteTimeout, a.stream.Release))
+		if err != nil {
 			a.log.Warn("the rest of the audit stream waits for another replica, or the next start", "error", err)
 		}
 		a.streamSink.Close()
@@ -129,7 +131,9 @@ func (a *auditor) finish() error {
 func AcceptDamage(ctx context.Context, cfg *config.Config, by, reason string) (token string, err error) {
 	err = withStoreAndKeys(ctx, cfg, false, func(st *sqlstore.Store, keys *tokens.Keyring) error {
 		err := st.Update(ctx, func(tx store.Tx) error {
-			tx.Append(audit.Record{Time: st.Now().UTC().Truncate(time.Millisecond), Event: audit.DamageAccepted, By: by, Detail: reason})
+			tx.Append(audit.Record{
+				Time: st.Now().UTC().Truncate(time.Millisecond), Event: audit.DamageAccepted, By: by, Detail: reason,
+			})
 			return nil
 		})
 		if err == nil {

@@ -13,8 +13,7 @@ import (
 )
 
 // mountBackends serves each backend that answers HTTP under its own route.
-func (s *Server) mountBackends(ctx context.Context) error {
-	s.watchOwnCertificate(ctx)
+func (s *Server) mountBackends(context.Context) error {
 	budget := gateway.NewBudget(s.backends)
 	for name, b := range s.backends {
 		route := gateway.Route(name)
@@ -47,7 +46,7 @@ func (s *Server) useLease(backend string) func(ctx context.Context, token, reque
 		case !rates.Allow(lease.Agents[0]):
 			return nil, errors.New("the agent makes too many requests a second")
 		}
-		// A request's path may hold its own token, and is the agent's to make long.
+		// The agent chooses the request's path, which may be long, or hold the token.
 		request = fmt.Sprintf("%.320s", strings.ReplaceAll(request, token, "[redacted]"))
 		if _, err := s.issuer.Use(context.WithoutCancel(ctx), lease, issuer.Use{Request: request}); err != nil {
 			return nil, err

@@ -13,9 +13,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
-// typesLedger holds each backend's type. No backend can have the name.
-const typesLedger = "backend types"
-
 // checkBackendTypes refuses a backend whose type changed under its leases, since
 // the new one could not revoke them.
 func (s *Server) checkBackendTypes(ctx context.Context) error {
@@ -48,7 +45,8 @@ func (s *Server) openBackends(ctx context.Context) error {
 	cfg := s.config.Load()
 	for _, b := range cfg.Backends {
 		opened, err := b.Driver.Open(ctx, backends.Env{
-			Name: b.Name, URL: cfg.URL, Log: s.log.With("backend", b.Name), Now: s.store.Now, Ledger: backendLedger{s.store.Ledger(b.Name)},
+			Name: b.Name, URL: cfg.URL, Log: s.log.With("backend", b.Name),
+			Now: s.store.Now, Ledger: backendLedger{s.store.Ledger(b.Name)},
 			Sign: s.keys.Sign, Ended: s.ended, Unwanted: s.unwanted, Use: s.useLease(b.Name),
 			Sandbox: func() backends.Sandbox { return Sandbox(s.config.Load()) },
 		})
@@ -61,6 +59,7 @@ func (s *Server) openBackends(ctx context.Context) error {
 	return nil
 }
 
+// ended implements backends.Env.Ended. If the store cannot be read, nothing counts as ended.
 func (s *Server) ended(ctx context.Context, session string, turn int) (turnEnded, sessionEnded bool) {
 	stored, err := s.store.Read(ctx).Session(session)
 	if err != nil {
@@ -69,7 +68,8 @@ func (s *Server) ended(ctx context.Context, session string, turn int) (turnEnded
 	return stored.Turn.N != turn || !stored.Turn.Open, stored.Ended()
 }
 
-// backendLedger counts a backend's background work as revocation, so that it has connections, and room on a full disk.
+// backendLedger lets a backend's background work use what the store reserves for revocations: connections, and room on
+// a full disk.
 type backendLedger struct{ backends.Ledger }
 
 func asRevocation(ctx context.Context) context.Context {
@@ -91,6 +91,7 @@ func (l backendLedger) Exclusive(ctx context.Context, name string, fn func(conte
 	return l.Ledger.Exclusive(asRevocation(ctx), name, fn)
 }
 
+// caveatsOf returns, by backend, why the credential of one of its ended leases may still work.
 func caveatsOf(cfg *config.Config) map[string]string {
 	caveats := map[string]string{}
 	for _, b := range cfg.Backends {
@@ -101,19 +102,9 @@ func caveatsOf(cfg *config.Config) map[string]string {
 	return caveats
 }
 
-// unwanted implements backends.Env.Unwanted.
+// unwanted implements backends.Env.Unwanted. A lease is unwanted if it has ended, or if the store may have lost it.
 func (s *Server) unwanted(ctx context.Context, leases []string) (unwanted []string, err error) {
-	// A lease that the store does not know may be one that it lost, if it is older than the loss.
-	lostBefore := s.store.RestoredAt()
-	if errors.Is(s.store.Fault(), store.ErrWentBack) {
-		// The time stands still until the restore, so that another issuer's new logins are left alone.
-		noticed := s.lossNoticed.Load()
-		if noticed == nil || !noticed.After(lostBefore) {
-			noticed = new(s.store.Now())
-			s.lossNoticed.Store(noticed)
-		}
-		lostBefore = *noticed
-	}
+	lostBefore := s.lostBefore()
 	for ids := range slices.Chunk(leases, 256) {
 		states := map[string]store.State{}
 		err := s.store.Read(ctx).EachLease(store.LeaseFilter{IDs: ids}, func(l *store.Lease) bool {
@@ -124,10 +115,27 @@ func (s *Server) unwanted(ctx context.Context, leases []string) (unwanted []stri
 			return nil, err
 		}
 		for _, id := range ids {
-			if state, known := states[id]; state == store.Ended || !known && !lostBefore.IsZero() && id < binding.NewID('l', lostBefore) {
+			state, known := states[id]
+			lost := !known && !lostBefore.IsZero() && id < binding.NewID('l', lostBefore) // Ids sort by time.
+			if state == store.Ended || lost {
 				unwanted = append(unwanted, id)
 			}
 		}
 	}
 	return unwanted, nil
+}
+
+// lostBefore returns the time before which the store may have lost leases, or zero if it never has.
+func (s *Server) lostBefore() time.Time {
+	restoredAt := s.store.RestoredAt()
+	if !errors.Is(s.store.Fault(), store.ErrWentBack) {
+		return restoredAt
+	}
+	// Until the restore, keep to the moment at which the loss was noticed: a later login may be another issuer's.
+	noticed := s.lossNoticed.Load()
+	if noticed == nil || !noticed.After(restoredAt) {
+		noticed = new(s.store.Now())
+		s.lossNoticed.Store(noticed)
+	}
+	return *noticed
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"slices"
 
 	"go.yaml.in/yaml/v3"
 
@@ -28,16 +27,17 @@ func ForHarness(cfg *config.Config) api.Harness {
 			traits[backend.Name] = describer.Traits()
 		}
 	}
-	serverTools := ServerTools(cfg)
 	harness := api.Harness{IdleTimeout: api.Duration(cfg.Sessions.IdleTimeout), Actions: map[string]api.HarnessAction{}}
 	for _, action := range cfg.Actions {
 		described := api.HarnessAction{
-			Backend: action.Backend, ServerTool: slices.Contains(serverTools, action.Name),
-			GitOrigin: traits[action.Backend].GitOrigin, GitForge: traits[action.Backend].GitForge,
+			Backend: action.Backend, GitOrigin: traits[action.Backend].GitOrigin, GitForge: traits[action.Backend].GitForge,
 		}
-		// Every gateway has a forge, by default its upstream, whose address is nobody's business unless git goes there.
-		if grant, ok := action.Grant.(*gateway.Grant); ok && grant.Git == nil {
-			described.GitForge = ""
+		if grant, ok := action.Grant.(*gateway.Grant); ok {
+			described.ServerTool = grant.Tool != nil
+			// A gateway's forge is by default its upstream. Only an action for git needs that address disclosed.
+			if grant.Git == nil {
+				described.GitForge = ""
+			}
 		}
 		for _, arg := range action.Args {
 			described.Args = append(described.Args, arg.Name)
@@ -47,7 +47,7 @@ func ForHarness(cfg *config.Config) api.Harness {
 	return harness
 }
 
-// describeToHarness is ForHarness with the tool map, as that is now.
+// describeToHarness is ForHarness with the tool map, which it reads anew each time.
 func (s *Server) describeToHarness() (harness api.Harness, err error) {
 	cfg := s.config.Load()
 	harness = ForHarness(cfg)
@@ -55,10 +55,14 @@ func (s *Server) describeToHarness() (harness api.Harness, err error) {
 	return harness, err
 }
 
+func toolMapPath(cfg *config.Config) string {
+	return filepath.Join(filepath.Dir(cfg.Path), "tools.yaml")
+}
+
 // ToolMapForLogins returns the tools and scope of the tool map beside the config file, or "" if there is no such file.
 // The map's profiles stay here, since they name paths and commands.
 func ToolMapForLogins(cfg *config.Config) (string, error) {
-	file := setting.File(filepath.Join(filepath.Dir(cfg.Path), "tools.yaml"))
+	file := setting.File(toolMapPath(cfg))
 	text, err := file.Read()
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil

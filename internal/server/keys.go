@@ -1,125 +1,109 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"time"
 
+	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/store"
-	"github.com/jitissuer/jit-issuer/internal/store/sqlstore"
 	"github.com/jitissuer/jit-issuer/tokens"
 )
 
-const (
-	// keyUseGrace is how long a key still counts as in use after it is superseded, or after a replica last reported
-	// it.
-	keyUseGrace = 3 * reloadKeysEvery
-	// keyUseLedger holds, for each key, the time until which some replica may be using it. The entry is kept after
-	// that time, since it also tells which sessions the key may have signed tokens for.
-	keyUseLedger = "keys in use"
-)
+const reloadKeysEvery = 5 * time.Second
 
-// recordActiveKey reports that this replica is using its active key. That keeps the key from being retired, however
-// late the next key's file reaches this replica.
-func (s *Server) recordActiveKey(ctx context.Context) error {
-	until := s.sql.Now().Add(keyUseGrace).UTC().Format(time.RFC3339Nano)
-	err := s.sql.Ledger(keyUseLedger).Put(ctx, s.keys.ActiveID(), []byte(until), farFuture)
-	s.unwritable.Store(err != nil)
-	return err
-}
+// KeysDir returns the folder of the issuer's keys.
+func KeysDir(cfg *config.Config) string { return filepath.Join(string(cfg.DataDir), "keys") }
 
-// endOfKeyUse returns the time after which no replica signs or seals with a superseded key.
-func endOfKeyUse(ctx context.Context, st *sqlstore.Store, key tokens.KeyInfo) (time.Time, error) {
-	last := key.SupersededAt.Add(keyUseGrace)
-	entries, err := st.Ledger(keyUseLedger).List(ctx, key.ID)
-	if err != nil || entries[key.ID] == nil {
-		return last, err
-	}
-	usedUntil, err := time.Parse(time.RFC3339Nano, string(entries[key.ID]))
-	if usedUntil.After(last) {
-		last = usedUntil
-	}
-	return last, err
-}
-
-// KeyUse is what still needs a superseded key.
-type KeyUse struct {
-	// Sessions counts the live sessions that may hold a token signed by the key. Leases counts those sealed with it.
-	Sessions int `json:"sessions,omitzero"`
-	Leases   int `json:"leases,omitzero"`
-	// Accounts counts the personal accounts that a running issuer has yet to seal with a newer key.
-	Accounts int `json:"accounts,omitzero"`
-	// Until is when the last of them ends by itself. It is zero if nothing needs the key.
-	Until time.Time `json:"needed_until,omitzero"`
-}
-
-// UseOfKey returns what needs a superseded key at now.
-func UseOfKey(ctx context.Context, st *sqlstore.Store, key tokens.KeyInfo, now time.Time) (use KeyUse, err error) {
-	needUntil := func(t time.Time) {
-		if t.After(use.Until) {
-			use.Until = t
-		}
-	}
-	lastUsed, err := endOfKeyUse(ctx, st, key)
-	if err != nil {
-		return use, err
-	}
-	if lastUsed.After(now) {
-		needUntil(lastUsed)
-	}
-	sessions, err := st.Read(ctx).Sessions(store.SessionFilter{Live: true})
-	if err != nil {
-		return use, err
-	}
-	for _, s := range sessions {
-		if s.CreatedAt.Before(lastUsed) && s.ExpiresAt.After(now) {
-			use.Sessions++
-			needUntil(s.ExpiresAt)
-		}
-	}
-	accounts, err := st.Read(ctx).PersonalAccounts(store.AccountFilter{KeyID: key.ID})
-	if err != nil {
-		return use, err
-	}
-	if use.Accounts = len(accounts); use.Accounts > 0 {
-		needUntil(now.Add(reloadKeysEvery))
-	}
-	leases, err := st.LeasesSealedWith(ctx, key.ID)
-	for _, l := range leases {
-		use.Leases++
-		needUntil(l.ValidUntil)
-	}
-	return use, err
-}
-
-// RetireKey erases a generation's signing and sealing keys, unless a replica, a session, a lease or an account
-// still needs them at now.
-func RetireKey(ctx context.Context, st *sqlstore.Store, keys *tokens.Keyring, id string, now time.Time) error {
-	if copied, err := st.IsCopy(ctx); err != nil {
+// watchKeys opens the keys, and then keeps reading their folder, so that a rotation needs no restart.
+func (s *Server) watchKeys(ctx context.Context) (err error) {
+	if s.keys, err = openKeys(ctx, KeysDir(s.config.Load()), s.store); err != nil {
 		return err
-	} else if copied {
-		return errors.New("the store is a backup, and cannot tell what needs the key; use the store that is served")
 	}
-	for _, key := range keys.List() {
-		if key.ID != id || key.Retired || key.SupersededAt.IsZero() {
-			continue
-		}
-		use, err := UseOfKey(ctx, st, key, now)
-		until := use.Until.UTC().Add(time.Second - 1).Format(time.RFC3339)
-		switch {
-		case err != nil:
+	// A server that cannot write grants nothing, and must still start, to revoke.
+	if err := s.recordActiveKey(ctx); err != nil {
+		s.log.Error("cannot record the active key", "error", err)
+	}
+	s.every(reloadKeysEvery, "record the active key", s.recordActiveKey)
+	known := s.keys.IDs()
+	s.every(reloadKeysEvery, "reload the keys", func(ctx context.Context) error {
+		if err := s.keys.Reload(); err != nil || slices.Equal(known, s.keys.IDs()) {
 			return err
-		case use.Until.IsZero():
-		case use.Accounts > 0:
-			return fmt.Errorf("key %s seals personal accounts (there are %d); let the issuer run with the newer key for a minute, which seals them again", id, use.Accounts)
-		case use.Sessions+use.Leases == 0:
-			return fmt.Errorf("replicas may sign with key %s until %s; see that each has the newer key's file, and try again then", id, until)
-		case use.Until.After(now):
-			return fmt.Errorf("key %s is needed until %s (live sessions: %d, sealed leases: %d); try again then, or revoke them", id, until, use.Sessions, use.Leases)
-		default:
-			return fmt.Errorf("key %s is needed until its overdue leases have been revoked (there are %d); check that the issuer runs, and reaches their backends", id, use.Leases)
+		}
+		err := recordKeys(ctx, s.keys, s.store)
+		if err == nil {
+			known = s.keys.IDs()
+		}
+		return err
+	})
+	return nil
+}
+
+// openKeys opens the keys in dir. It creates them only if the store has never been used with any: new keys could
+// decrypt nothing in a used store, so its credentials could no longer be revoked.
+func openKeys(ctx context.Context, dir string, st store.Store) (keys *tokens.Keyring, err error) {
+	ledger := st.Ledger(keysLedger)
+	// Most starts have nothing to record, and so need no store that takes writes.
+	if used, err := ledger.List(ctx, ""); err == nil && len(used) > 0 {
+		if keys, err := tokens.OpenKeyring(dir, st.Now); err == nil && len(keys.IDs()) == len(used) {
+			return keys, checkKeys(used, keys, dir)
 		}
 	}
-	return keys.Retire(id)
+	err = ledger.Exclusive(ctx, "start", func(ctx context.Context) error {
+		used, err := ledger.List(ctx, "")
+		if err != nil {
+			return err
+		}
+		open := tokens.OpenKeyring
+		if len(used) == 0 {
+			open = tokens.CreateKeyring
+		}
+		keys, err = open(dir, st.Now)
+		if err != nil && !errors.Is(err, tokens.ErrNoKeys) {
+			return err
+		}
+		if err := cmp.Or(checkKeys(used, keys, dir), err); err != nil {
+			return err
+		}
+		return recordKeys(ctx, keys, st)
+	})
+	return keys, err
+}
+
+// checkKeys fails unless keys, which may be nil, has every key that the store has been used with.
+func checkKeys(used map[string][]byte, keys *tokens.Keyring, dir string) error {
+	for id := range used {
+		if keys == nil || !slices.Contains(keys.IDs(), id) {
+			return fmt.Errorf("the store was written with key %s, which is not in %s; "+
+				"restore the folder from its backup, or give this replica the others' keys", id, dir)
+		}
+	}
+	return nil
+}
+
+// KeysOf opens the keys for a command, and refuses a folder that is not the store's.
+func KeysOf(ctx context.Context, cfg *config.Config, st store.Store) (*tokens.Keyring, error) {
+	keys, err := tokens.OpenKeyring(KeysDir(cfg), st.Now)
+	if err != nil {
+		return nil, err
+	}
+	used, err := st.Ledger(keysLedger).List(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	return keys, checkKeys(used, keys, KeysDir(cfg))
+}
+
+// recordKeys adds the id of every key to keysLedger.
+func recordKeys(ctx context.Context, keys *tokens.Keyring, st store.Store) error {
+	for _, id := range keys.IDs() {
+		if err := st.Ledger(keysLedger).Put(ctx, id, nil, farFuture); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -21,7 +21,9 @@ func (s *Server) mountMCP(context.Context) error {
 			runners[name] = sqltool.Runner{Backend: b, Issuer: s.issuer}
 		}
 	}
-	server := mcp.New(mcp.Options{Config: s.config.Load, Issuer: s.issuer, Store: s.store, Sealer: s.keys, Runners: runners, Log: s.log})
+	server := mcp.New(mcp.Options{
+		Config: s.config.Load, Issuer: s.issuer, Store: s.store, Sealer: s.keys, Runners: runners, Log: s.log,
+	})
 	s.router.Post(httpapi.MCPPath, s.api.MCP(server.Serve, server.ServeSignedIn))
 	s.closers = append(s.closers, server.Close)
 	return nil

@@ -22,9 +22,6 @@ import (
 	"github.com/jitissuer/jit-issuer/issuer"
 )
 
-// certificateLedger holds the issuer's own certificates, by host. No backend can have the name.
-const certificateLedger = "own certificates"
-
 // ownCertificate lets an issuer whose url is http also speak TLS on its port, for kubectl, which sends a token no other
 // way. It is self-signed, and only the kubeconfig of a lease trusts it. It is kept sealed in the store, so that every
 // replica shows the same one, and so does a run that takes over.
@@ -34,11 +31,11 @@ type ownCertificate struct {
 
 // watchOwnCertificate loads the certificate if there is a use for it. A failure stops nothing else, since a server that
 // cannot write must still start, to revoke.
-func (s *Server) watchOwnCertificate(ctx context.Context) {
+func (s *Server) watchOwnCertificate(ctx context.Context) error {
 	cfg := s.config.Load()
 	address, err := url.Parse(cfg.URL)
 	if err != nil || address.Scheme != "http" || !slices.ContainsFunc(cfg.Backends, isGateway) {
-		return
+		return nil
 	}
 	s.ownCertificate = &ownCertificate{}
 	load := func(ctx context.Context) error {
@@ -53,6 +50,7 @@ func (s *Server) watchOwnCertificate(ctx context.Context) {
 		s.log.Error("cannot "+what, "error", err)
 	}
 	s.every(reloadCertificateEvery, what, load)
+	return nil
 }
 
 func isGateway(b config.Backend) bool {
@@ -66,11 +64,15 @@ func (s *Server) ensureCertificate(ctx context.Context, host string) (*tls.Certi
 	var certificate *tls.Certificate
 	read := func(ctx context.Context) error {
 		stored, err := ledger.List(ctx, host)
-		if text, unsealErr := s.keys.Unseal(stored[host], certificateLedger); err == nil && unsealErr == nil {
-			pair, err := tls.X509KeyPair(text, text)
-			certificate = &pair
+		if err != nil {
 			return err
 		}
+		text, err := s.keys.Unseal(stored[host], certificateLedger)
+		if err != nil {
+			return nil // There is none, or its key has been retired.
+		}
+		pair, err := tls.X509KeyPair(text, text)
+		certificate = &pair
 		return err
 	}
 	if err := read(ctx); err != nil || certificate != nil {

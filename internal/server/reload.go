@@ -71,7 +71,8 @@ func (s *Server) pollFiles() {
 	if files.equal(r.running) {
 		r.running = files // The same text may be in a new file.
 	}
-	if !stable || files.equal(r.tried) && (r.lastError == "" || time.Since(r.triedAt) < retryReloadEvery) {
+	retryDue := r.lastError != "" && time.Since(r.triedAt) >= retryReloadEvery
+	if !stable || files.equal(r.tried) && !retryDue {
 		return
 	}
 	if err := files.checkNotTruncated(r.running); err != nil {
@@ -179,7 +180,8 @@ func (s *Server) checkBackends(running, loaded *config.Config) error {
 			return fmt.Errorf("looking for the leases of backend %q: %w", old.Name, err)
 		}
 		if !due.IsZero() {
-			return fmt.Errorf("backend %q is not in the config, but has leases that have not ended; put it back until they have", old.Name)
+			return fmt.Errorf("backend %q is not in the config, but has leases that have not ended; "+
+				"put it back until they have", old.Name)
 		}
 	}
 	return nil

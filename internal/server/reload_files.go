@@ -45,7 +45,8 @@ func (f configFiles) checkNotTruncated(running configFiles) error {
 		return fmt.Errorf(advice, f.config.path)
 	}
 	lost := f.policy.removedTail(running.policy)
-	if len(lost) > 0 && len(f.policy.text) == 0 || bytes.Contains(lost, []byte("forbid")) || bytes.Contains(lost, []byte("@")) {
+	emptied := len(lost) > 0 && len(f.policy.text) == 0
+	if emptied || bytes.Contains(lost, []byte("forbid")) || bytes.Contains(lost, []byte("@")) {
 		return fmt.Errorf(advice, f.policy.path)
 	}
 	return nil

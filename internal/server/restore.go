@@ -12,6 +12,7 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/account"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/server/console"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -30,8 +31,12 @@ func BackUp(ctx context.Context, cfg *config.Config, file string) error {
 	return sqlstore.BackUpSQLite(ctx, SQLitePath(cfg), file)
 }
 
-// reasonRestored is the end reason of the sessions and leases that a restore ends.
-const reasonRestored = "restored"
+const (
+	// reasonRestored is the end reason of the sessions and leases that a restore ends.
+	reasonRestored = "restored"
+	// lostByRestore is why an account that was connected in the backup no longer is.
+	lostByRestore = "the issuer's store was restored from a backup"
+)
 
 // RestoreOptions describes a restore.
 type RestoreOptions struct {
@@ -41,7 +46,8 @@ type RestoreOptions struct {
 	Force bool
 	// Block is how long to refuse every new session.
 	Block time.Duration
-	By    string
+	// By names the operator in the audit log.
+	By string
 }
 
 // Restored is what a restore did.
@@ -66,7 +72,9 @@ func Restore(ctx context.Context, cfg *config.Config, opts RestoreOptions) (resu
 	}
 	err = withStoreAndKeys(ctx, cfg, true, func(st *sqlstore.Store, keys *tokens.Keyring) error {
 		r := &restore{ctx: ctx, store: st, keys: keys, opts: opts, result: &result}
-		for _, step := range []func() error{r.checkIsCopy, r.findLastRecord, r.begin, r.endSessions, r.endUnreadableLeases, r.loseAccounts, r.finish} {
+		for _, step := range []func() error{
+			r.checkIsCopy, r.findLastRecord, r.begin, r.endSessions, r.endUnreadableLeases, r.loseAccounts, r.finish,
+		} {
 			if err := step(); err != nil {
 				return err
 			}
@@ -78,7 +86,8 @@ func Restore(ctx context.Context, cfg *config.Config, opts RestoreOptions) (resu
 
 func installBackup(ctx context.Context, cfg *config.Config, file string) (kept string, err error) {
 	if cfg.Store != "" {
-		return "", errors.New("the store is PostgreSQL; load the dump with pg_restore or psql, and then run issuer restore without a file")
+		return "", errors.New("the store is PostgreSQL; " +
+			"load the dump with pg_restore or psql, and then run issuer restore without a file")
 	}
 	if _, err := os.Stat(KeysDir(cfg)); err != nil {
 		return "", fmt.Errorf("%w; a backup has no keys, so put their folder back first", err)
@@ -103,7 +112,8 @@ func (r *restore) now() time.Time { return r.store.Now().UTC().Truncate(time.Mil
 func (r *restore) checkIsCopy() error {
 	copied, err := r.store.IsCopy(r.ctx)
 	if err == nil && !copied && !r.opts.Force {
-		return errors.New("the store does not look like a copy, and a restore would end all its sessions; if it came from a snapshot or point-in-time recovery, add --force")
+		return errors.New("the store does not look like a copy, and a restore would end all its sessions; " +
+			"if it came from a snapshot or point-in-time recovery, add --force")
 	}
 	return err
 }
@@ -221,7 +231,8 @@ func (r *restore) endUnreadableLeases() error {
 				l.Sealed, l.KeyID, l.DueAt, l.NotBefore, l.Error = nil, "", time.Time{}, time.Time{}, ""
 				tx.SaveLease(l)
 				record := store.LeaseRecord(l)
-				record.Time, record.Event, record.How, record.Reason, record.By = l.EndedAt, audit.LeaseEnded, string(l.How), reasonRestored, r.opts.By
+				record.Time, record.Event, record.How = l.EndedAt, audit.LeaseEnded, string(l.How)
+				record.Reason, record.By = reasonRestored, r.opts.By
 				record.Detail = "It ended after the backup was made, before key " + key.ID + " was retired."
 				tx.Append(record)
 			}
@@ -234,6 +245,39 @@ func (r *restore) endUnreadableLeases() error {
 	return nil
 }
 
+// loseAccounts marks every connected account as lost, so that its owner connects again. A copy cannot tell who has
+// disconnected since it was made, and a provider would take a refresh token that has been spent since for a stolen one.
+// A disconnection that was under way goes on, unless its key has been retired.
+func (r *restore) loseAccounts() error {
+	accounts, err := r.store.Read(r.ctx).PersonalAccounts(store.AccountFilter{})
+	if err != nil {
+		return err
+	}
+	retired := map[string]bool{}
+	for _, key := range r.keys.List() {
+		retired[key.ID] = key.Retired
+	}
+	return r.store.Update(r.ctx, func(tx store.Tx) error {
+		for _, listed := range accounts {
+			a, err := tx.LockPersonalAccount(listed.Principal, listed.Backend) // Replicas may be running.
+			switch {
+			case err != nil:
+				return err
+			case a.State == store.Connected:
+				account.Lose(tx, a, lostByRestore, r.now())
+				r.result.Accounts++
+			case retired[a.KeyID]:
+				account.GiveUpRevoking(a)
+			default:
+				continue
+			}
+			tx.PutPersonalAccount(a)
+		}
+		return nil
+	})
+}
+
+// finish records the restore, restarts the audit log's checkpoints, and lets servers use the store again.
 func (r *restore) finish() error {
 	err := r.store.Update(r.ctx, func(tx store.Tx) (err error) {
 		record := audit.Record{

@@ -50,7 +50,8 @@ func (s *Server) mountConsole(context.Context) error {
 	})
 }
 
-// ready leaves backends out: one that is down must not take the others out of service.
+// ready returns why the replica should get no traffic, or nil. It asks no backend: one that is down must not take the
+// others out of service.
 func (s *Server) ready(r *http.Request) error {
 	if s.draining.Load() {
 		return errors.New("shutting down")
@@ -61,8 +62,11 @@ func (s *Server) ready(r *http.Request) error {
 		s.log.Error("the store cannot be read", "error", err)
 		return errors.New("the store cannot be read")
 	}
-	if s.unwritable.Load() && s.store.Fault() == nil && s.recordActiveKey(ctx) != nil {
-		return errors.New("the store cannot be written")
+	if s.unwritable.Load() && s.store.Fault() == nil {
+		// Try the routine write again now, so that the replica is ready as soon as the store is.
+		if err := s.recordActiveKey(ctx); err != nil {
+			return errors.New("the store cannot be written")
+		}
 	}
 	return s.store.Fault()
 }

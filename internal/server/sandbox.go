@@ -12,13 +12,15 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
-// Sandbox returns what the programs that cfg's backends start are kept from.
+// Sandbox returns the paths that are hidden from, or read-only to, the programs that cfg's backends start.
 func Sandbox(cfg *config.Config) backends.Sandbox {
 	private, certificates := ConfigFiles(cfg)
 	installed, searched := Code(cfg)
 	self, _ := os.Executable() // An empty path protects nothing.
 	return backends.Sandbox{
-		Homes: filepath.Join(string(cfg.DataDir), confine.HomesFolder), Hide: private, Protect: slices.Concat(certificates, installed, searched, []string{self}),
+		Homes:   filepath.Join(string(cfg.DataDir), confine.HomesFolder),
+		Hide:    private,
+		Protect: slices.Concat(certificates, installed, searched, []string{self}),
 	}
 }
 
@@ -40,8 +42,7 @@ func ConfigFiles(cfg *config.Config) (private, certificates []string) {
 	if cfg == nil {
 		return nil, nil
 	}
-	dir := filepath.Dir(cfg.Path)
-	private = []string{cfg.Path, filepath.Join(dir, "tools.yaml"), filepath.Join(dir, "identities")}
+	private = []string{cfg.Path, toolMapPath(cfg), filepath.Join(filepath.Dir(cfg.Path), "identities")}
 	var collect func(reflect.Value, *[]string)
 	collect = func(v reflect.Value, paths *[]string) {
 		switch v.Kind() {

@@ -33,7 +33,7 @@ type Options struct {
 	Log *slog.Logger
 	// Reload reads the configuration again. If it is nil, the server never does.
 	Reload func() (*config.Config, error)
-	// WrapStore and WrapBackend, if set, stand between the issuer and its parts.
+	// WrapStore and WrapBackend let a test stand between the issuer and its parts, as to inject faults.
 	WrapStore   func(store.Store) store.Store
 	WrapBackend func(name string, b backends.Backend) backends.Backend
 }
@@ -44,7 +44,7 @@ type Server struct {
 	log    *slog.Logger
 	config atomic.Pointer[config.Config]
 
-	// store is sql, inside any wrapper.
+	// store is sql wrapped for tracing and by Options.WrapStore. Use sql only for what store.Store lacks.
 	store     store.Store
 	sql       *sqlstore.Store
 	keys      *tokens.Keyring
@@ -63,7 +63,7 @@ type Server struct {
 	draining atomic.Bool
 	// unwritable is true if the last routine write to the store failed.
 	unwritable atomic.Bool
-	// lossNoticed is when unwanted found that the store had lost commits, the latest time that it did.
+	// lossNoticed is when lostBefore noticed the store's latest loss of commits.
 	lossNoticed atomic.Pointer[time.Time]
 	// life ends at Close, which waits for work and then runs closers, last first.
 	life    context.Context
@@ -78,8 +78,9 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (_ *Server, err
 	s.config.Store(cfg)
 	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	for _, start := range []func(context.Context) error{
-		s.openState, s.startTelemetry, s.checkBackendTypes, s.openBackends, s.openAccounts, s.startIssuer, s.startAccounts,
-		s.mountAPI, s.startAudit, s.startApprovals, s.mountConsole, s.mountBackends, s.mountMCP, s.startTokenReviews, s.watchConfig,
+		s.openStore, s.watchKeys, s.startTelemetry, s.checkBackendTypes, s.openBackends, s.openAccounts,
+		s.startIssuer, s.startAccounts, s.mountAPI, s.startAudit, s.startApprovals, s.mountConsole,
+		s.watchOwnCertificate, s.mountBackends, s.mountMCP, s.startTokenReviews, s.watchConfig,
 	} {
 		if err := start(ctx); err != nil {
 			return nil, errors.Join(err, s.Close())
@@ -132,14 +133,16 @@ func (s *Server) startIssuer(ctx context.Context) (err error) {
 }
 
 func rulesOf(cfg *config.Config) *issuer.Rules {
-	rules := &issuer.Rules{Catalogue: cfg.Catalogue, Grants: map[string]backends.Grant{}, Policy: cfg.Policy, Approvals: approvalRules(cfg)}
+	rules := &issuer.Rules{
+		Catalogue: cfg.Catalogue, Grants: map[string]backends.Grant{}, Policy: cfg.Policy, Approvals: approvalRules(cfg),
+	}
 	for _, action := range cfg.Actions {
 		rules.Grants[action.Name] = action.Grant
 	}
 	return rules
 }
 
-// every runs task at an interval until Close, and logs its failures as what.
+// every runs task at an interval until Close. It logs a failure as "cannot " followed by what.
 func (s *Server) every(interval time.Duration, what string, task func(context.Context) error) {
 	s.work.Go(func() {
 		ticker := time.NewTicker(interval)

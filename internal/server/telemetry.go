@@ -9,7 +9,9 @@ import (
 
 func (s *Server) startTelemetry(ctx context.Context) (err error) {
 	cfg := s.config.Load()
-	opts := telemetry.Options{Log: s.log, Store: s.sql, TracesEndpoint: cfg.Telemetry.TracesEndpoint, TracesRatio: cfg.Telemetry.TracesRatio}
+	opts := telemetry.Options{
+		Log: s.log, Store: s.sql, TracesEndpoint: cfg.Telemetry.TracesEndpoint, TracesRatio: cfg.Telemetry.TracesRatio,
+	}
 	for _, b := range cfg.Backends {
 		opts.Backends = append(opts.Backends, b.Name)
 	}

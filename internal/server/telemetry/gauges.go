@@ -28,7 +28,8 @@ type LiveCounter interface {
 }
 
 var (
-	storeUp      = prometheus.NewDesc("issuer_store_up", "1 if the store answered; at 0 the gauges that come from it are absent.", nil, nil)
+	storeUp = prometheus.NewDesc("issuer_store_up",
+		"1 if the store answered; at 0 the gauges that come from it are absent.", nil, nil)
 	liveSessions = prometheus.NewDesc("issuer_live_sessions", "Sessions in the store that have not ended.", nil, nil)
 	liveLeases   = prometheus.NewDesc("issuer_live_leases", "Leases in the store that have not ended.", []string{"backend"}, nil)
 	unrevoked    = prometheus.NewDesc("issuer_unrevoked_leases",
@@ -40,9 +41,12 @@ var (
 
 	// storeFaults has the gauge of each fault, which is this replica's own.
 	storeFaults = map[error]*prometheus.Desc{
-		store.ErrWentBack:      prometheus.NewDesc("issuer_store_went_back", "1 while the store has lost commits, and awaits a restore.", nil, nil),
-		store.ErrClockWentBack: prometheus.NewDesc("issuer_store_clock_went_back", "1 while the store's clock has stepped back under live leases.", nil, nil),
-		store.ErrFull:          prometheus.NewDesc("issuer_store_disk_full", "1 while a SQLite store's disk has room only for revocations.", nil, nil),
+		store.ErrWentBack: prometheus.NewDesc("issuer_store_went_back",
+			"1 while the store has lost commits, and awaits a restore.", nil, nil),
+		store.ErrClockWentBack: prometheus.NewDesc("issuer_store_clock_went_back",
+			"1 while the store's clock has stepped back under live leases.", nil, nil),
+		store.ErrFull: prometheus.NewDesc("issuer_store_disk_full",
+			"1 while a SQLite store's disk has room only for revocations.", nil, nil),
 	}
 )
 
@@ -106,7 +110,8 @@ func (c *storeGauges) readGauges() []prometheus.Metric {
 			if backlog.Leases > 0 {
 				age = max(now.Sub(backlog.Since), 0)
 			}
-			metrics = append(metrics, gauge(unrevoked, float64(backlog.Leases), name, state), gauge(oldestUnrevoked, age.Seconds(), name, state))
+			metrics = append(metrics, gauge(unrevoked, float64(backlog.Leases), name, state))
+			metrics = append(metrics, gauge(oldestUnrevoked, age.Seconds(), name, state))
 		}
 	}
 	for name, since := range found.Disconnecting {

@@ -57,7 +57,8 @@ var latencyBuckets = []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1
 // send.
 func New(ctx context.Context, opts Options) (*Telemetry, error) {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), &storeGauges{opts: opts})
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(&storeGauges{opts: opts})
 	with := promauto.With(registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
@@ -67,15 +68,23 @@ func New(ctx context.Context, opts Options) (*Telemetry, error) {
 	}
 	t := &Telemetry{
 		log: opts.Log, token: opts.MetricsToken,
-		events:         counter("issuer_events_total", "Decisions and changes that this replica committed.", "event", "reason"),
-		requests:       counter("issuer_http_requests_total", "Requests answered.", "method", "route", "code"),
-		requestTime:    latency("issuer_http_request_duration_seconds", "Time to answer a request.", "route"),
-		backendCalls:   counter("issuer_backend_calls_total", "Mints and attempts to revoke.", "backend", "operation", "result"),
-		backendTime:    latency("issuer_backend_call_duration_seconds", "Time of a mint, or of an attempt to revoke.", "backend", "operation"),
-		providerCalls:  counter("issuer_account_requests_total", "Attempts to refresh or revoke a personal account.", "backend", "operation", "result"),
-		reloadFailures: with.NewCounter(prometheus.CounterOpts{Name: "issuer_config_reload_failures_total", Help: "Reloads that were refused."}),
-		reloadOK:       with.NewGauge(prometheus.GaugeOpts{Name: "issuer_config_last_reload_successful", Help: "0 while the files on disk are refused."}),
-		restartNeeded:  with.NewGauge(prometheus.GaugeOpts{Name: "issuer_config_restart_needed", Help: "1 while a changed setting waits for a restart."}),
+		events:       counter("issuer_events_total", "Decisions and changes that this replica committed.", "event", "reason"),
+		requests:     counter("issuer_http_requests_total", "Requests answered.", "method", "route", "code"),
+		requestTime:  latency("issuer_http_request_duration_seconds", "Time to answer a request.", "route"),
+		backendCalls: counter("issuer_backend_calls_total", "Mints and attempts to revoke.", "backend", "operation", "result"),
+		backendTime: latency("issuer_backend_call_duration_seconds",
+			"Time of a mint, or of an attempt to revoke.", "backend", "operation"),
+		providerCalls: counter("issuer_account_requests_total",
+			"Attempts to refresh or revoke a personal account.", "backend", "operation", "result"),
+		reloadFailures: with.NewCounter(prometheus.CounterOpts{
+			Name: "issuer_config_reload_failures_total", Help: "Reloads that were refused.",
+		}),
+		reloadOK: with.NewGauge(prometheus.GaugeOpts{
+			Name: "issuer_config_last_reload_successful", Help: "0 while the files on disk are refused.",
+		}),
+		restartNeeded: with.NewGauge(prometheus.GaugeOpts{
+			Name: "issuer_config_restart_needed", Help: "1 while a changed setting waits for a restart.",
+		}),
 	}
 	t.reloadOK.Set(1)
 	for _, name := range opts.Backends {

@@ -40,7 +40,8 @@ func New(cfg config.Webhook) (_ *Sender, err error) {
 			return nil, fmt.Errorf("approvals.webhook.url_file: %w", err)
 		}
 		if setting.CheckURL("", s.url.Reveal(), cfg.AllowPlainHTTP) != nil {
-			return nil, fmt.Errorf("approvals.webhook.url_file: %s must hold one https URL, without a user name; http needs loopback or allow_plain_http", cfg.URLFile)
+			return nil, fmt.Errorf("approvals.webhook.url_file: %s must hold one https URL, without a user name; "+
+				"http needs loopback or allow_plain_http", cfg.URLFile)
 		}
 	}
 	if cfg.SecretFile != "" {
@@ -61,7 +62,8 @@ func readKey(file setting.File) (secret.Value, error) {
 	}
 	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(text.Reveal(), "whsec_"))
 	if err != nil || len(key) < 24 || len(key) > 64 {
-		return secret.Value{}, fmt.Errorf("%s must hold whsec_ and 24 to 64 bytes in base64; make one with: echo whsec_$(openssl rand -base64 32)", file)
+		return secret.Value{}, fmt.Errorf("%s must hold whsec_ and 24 to 64 bytes in base64; make one with: "+
+			"echo whsec_$(openssl rand -base64 32)", file)
 	}
 	return secret.New(string(key)), nil
 }
