@@ -56,7 +56,7 @@ paths:
     post:
       operationId: openSignedSession
       summary: Open a session by an AAuth agent's signed request.
-      description: Served only if the config has an aauth section. aauth.md says what the signature covers.
+      description: Served only if the config has an aauth section. reference/aauth.md says what the signature covers.
       parameters:
         - {name: Signature-Key, in: header, required: true, schema: {type: string}, description: An agent token or a person token.}
         - {name: Signature-Input, in: header, required: true, schema: {type: string}}
@@ -1035,7 +1035,7 @@ components:
       properties:
         error: {type: string, description: The RFCs' code.}
         error_description: {type: string, pattern: '^[ !#-\[\]-~]+$', description: A sentence that a model or a person can act on.}
-        reason: {type: string, description: "Stable, and listed in api.md."}
+        reason: {type: string, description: "Stable, and listed in reference/api.md."}
         rules: {$ref: "#/components/schemas/Names"}
         approval_id: {type: string}
         interval: {type: integer, description: Seconds between polls for an approval.}
