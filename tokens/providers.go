@@ -124,8 +124,7 @@ func (ps *Providers) Verify(ctx context.Context, role Role, token string, from n
 
 // readProviderToken parses a token without verifying it, and refuses the kinds that must never pass as a provider's.
 func readProviderToken(text string) (token *jwks.Token, claims claimSet, err error) {
-	// A token that was read from a file often keeps its byte order mark and its line end.
-	text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+	text = jwks.Trim(text)
 	if err := checkSize(text, maxProviderTokenSize); err != nil {
 		return nil, nil, err
 	}

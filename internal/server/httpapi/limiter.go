@@ -1,6 +1,8 @@
 package httpapi
 
 import (
+	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -8,7 +10,31 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/throttle"
+	"github.com/jitissuer/jit-issuer/issuer"
 )
+
+// admitCaller verifies the request's token and proof, and then calls admit.
+func (a *API) admitCaller(r *http.Request, kind binding.Kind) (caller issuer.Caller, done func(), err error) {
+	if caller, err = a.caller(r); err == nil {
+		done, err = a.admit(caller, kind)
+	}
+	return caller, done, err
+}
+
+// admit applies the limits on load to a verified caller. A request that is certain to be refused counts against its
+// session's misuses, and any other takes one of its agent's slots. The caller calls done when the request is over.
+func (a *API) admit(caller issuer.Caller, kinds ...binding.Kind) (done func(), err error) {
+	token := caller.Token
+	if isMisuse(caller, kinds...) || !a.now().Before(token.ExpiresAt) {
+		return func() {}, a.limiter.admitMisuse(token)
+	}
+	return a.limiter.admit(token.Agents[0])
+}
+
+// isMisuse reports whether the token is of the wrong kind, or came without a proof by the key that it is bound to.
+func isMisuse(caller issuer.Caller, kinds ...binding.Kind) bool {
+	return !slices.Contains(kinds, caller.Token.Kind) || !caller.HoldsToken()
+}
 
 // limiter refuses requests at once when the replica, or one agent, has too many in progress. It never refuses a
 // request that ends a turn or a session, or that revokes a credential.

@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"net/http"
-	"slices"
 	"strconv"
 	"time"
 
@@ -75,29 +74,6 @@ func (a *API) openVerifiedSession(w http.ResponseWriter, r *http.Request, req is
 func (a *API) sign(token binding.Token) (api.Secret, error) {
 	signed, err := a.authority.Mint(token, a.now())
 	return api.Secret{Value: signed}, err
-}
-
-// admitCaller verifies the request's token and proof, and then calls admit.
-func (a *API) admitCaller(r *http.Request, kind binding.Kind) (caller issuer.Caller, done func(), err error) {
-	if caller, err = a.caller(r); err == nil {
-		done, err = a.admit(caller, kind)
-	}
-	return caller, done, err
-}
-
-// admit applies the limits on load to a verified caller. A request that is certain to be refused counts against its
-// session's misuses, and any other takes one of its agent's slots. The caller calls done when the request is over.
-func (a *API) admit(caller issuer.Caller, kinds ...binding.Kind) (done func(), err error) {
-	token := caller.Token
-	if isMisuse(caller, kinds...) || !a.now().Before(token.ExpiresAt) {
-		return func() {}, a.limiter.admitMisuse(token)
-	}
-	return a.limiter.admit(token.Agents[0])
-}
-
-// isMisuse reports whether the token is of the wrong kind, or came without a proof by the key that it is bound to.
-func isMisuse(caller issuer.Caller, kinds ...binding.Kind) bool {
-	return !slices.Contains(kinds, caller.Token.Kind) || !caller.HoldsToken()
 }
 
 func (a *API) openTurn(w http.ResponseWriter, r *http.Request) error {
