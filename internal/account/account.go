@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
 
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
@@ -53,20 +54,24 @@ type Options struct {
 type Keeper struct {
 	opts Options
 
-	// working has this replica's callers share the work on one account.
-	working singleflight.Group
-	// life is the context of that work, and workers counts it. mu guards closed, after which none starts.
-	life    context.Context
-	stop    context.CancelFunc
-	workers sync.WaitGroup
-	mu      sync.Mutex
-	closed  bool
+	// idleResume slows Resume down while no backend uses accounts.
+	idleResume rate.Sometimes
+	// inProgress lets all of this replica's callers share one refresh or revocation of an account.
+	inProgress singleflight.Group
+	// lifetime is the context of that work, and workers counts its goroutines. mu guards closed, after which no more
+	// of them start.
+	lifetime context.Context
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
+	mu       sync.Mutex
+	closed   bool
 }
 
 // New returns a Keeper. Its owner calls Resume every ResumeEvery.
 func New(opts Options) *Keeper {
-	k := &Keeper{opts: opts}
-	k.life, k.stop = context.WithCancel(store.WithAccount(context.Background(), store.Account{Purpose: store.ForRevocation}))
+	k := &Keeper{opts: opts, idleResume: rate.Sometimes{Interval: idleResumeEvery}}
+	ctx := store.WithAccount(context.Background(), store.Account{Purpose: store.ForRevocation})
+	k.lifetime, k.stop = context.WithCancel(ctx)
 	return k
 }
 
@@ -105,8 +110,8 @@ func (k *Keeper) ConnectURL(principal, backend string) string {
 // notConnected is the refusal that asks for a connection. why completes "The account of P for B".
 func (k *Keeper) notConnected(principal, backend, why string) *refusal.Error {
 	link := k.ConnectURL(principal, backend)
-	refused := refusal.New(refusal.AccountNotConnected, "The account of %.200s for %s %s. Ask them to connect it at %s and then call again.",
-		principal, backend, why, link)
+	refused := refusal.New(refusal.AccountNotConnected,
+		"The account of %.200s for %s %s. Ask them to connect it at %s and then call again.", principal, backend, why, link)
 	refused.ConnectURL = link
 	return refused
 }
@@ -125,23 +130,26 @@ func (k *Keeper) connected(read store.Reader, principal, backend string) (*store
 	a, err := read.PersonalAccount(principal, backend)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
+		return nil, k.notConnected(principal, backend, "is not connected")
 	case err != nil:
 		return nil, err
 	case a.State == store.Lost:
 		return nil, k.notConnected(principal, backend, "no longer works")
 	case a.State != store.Connected:
+		return nil, k.notConnected(principal, backend, "is not connected")
 	case !k.Provider(backend).serves(a):
 		return nil, k.notConnected(principal, backend, "was connected to another service than the backend now has")
-	default:
-		return a, nil
 	}
-	return nil, k.notConnected(principal, backend, "is not connected")
+	return a, nil
 }
 
 func (k *Keeper) now() time.Time { return k.opts.Store.Now().UTC().Truncate(time.Millisecond) }
 
-// update locks an account, and stores it if edit returns true. It returns the account as it then is.
-func (k *Keeper) update(ctx context.Context, principal, backend string, edit func(store.Tx, *store.PersonalAccount) bool) (a *store.PersonalAccount, err error) {
+// editFunc changes a locked account, and reports whether it is to be stored.
+type editFunc func(store.Tx, *store.PersonalAccount) bool
+
+// update locks an account and edits it. It returns the account as it then is.
+func (k *Keeper) update(ctx context.Context, principal, backend string, edit editFunc) (a *store.PersonalAccount, err error) {
 	err = k.opts.Store.Update(ctx, func(tx store.Tx) error {
 		a, err = tx.LockPersonalAccount(principal, backend)
 		if err == nil && edit(tx, a) {
@@ -152,12 +160,12 @@ func (k *Keeper) update(ctx context.Context, principal, backend string, edit fun
 	return a, err
 }
 
-// record returns an audit record about an account.
-func record(a *store.PersonalAccount, event audit.Event, now time.Time, by, detail string) audit.Record {
+// auditRecord returns an audit record about an account.
+func auditRecord(a *store.PersonalAccount, event audit.Event, now time.Time, by, detail string) audit.Record {
 	return audit.Record{Time: now, Event: event, Principal: a.Principal, Backend: a.Backend, By: by, Detail: detail}
 }
 
-// erase forgets an account's secrets, and all work on it.
+// erase clears an account's secrets, and any claim or retry that is pending for it.
 func erase(a *store.PersonalAccount, state store.AccountState, now time.Time) {
 	*a = store.PersonalAccount{
 		Principal: a.Principal, Backend: a.Backend, ID: a.ID, State: state, ChangedAt: now,
@@ -169,5 +177,5 @@ func erase(a *store.PersonalAccount, state store.AccountState, now time.Time) {
 func Lose(tx store.Tx, a *store.PersonalAccount, why string, now time.Time) {
 	erase(a, store.Lost, now)
 	a.Error = why
-	tx.Append(record(a, audit.AccountLost, now, "", why))
+	tx.Append(auditRecord(a, audit.AccountLost, now, "", why))
 }

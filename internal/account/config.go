@@ -26,12 +26,15 @@ type Config struct {
 }
 
 // ownParams are the parameters of an authorization request that its safety rests on.
-var ownParams = []string{"client_id", "code_challenge", "code_challenge_method", "redirect_uri", "response_mode", "response_type", "scope", "state"}
+var ownParams = []string{
+	"client_id", "code_challenge", "code_challenge_method", "redirect_uri", "response_mode", "response_type", "scope", "state",
+}
 
 // Validate checks the section, and fills in what its preset gives.
 func (c *Config) Validate() error {
 	if c.APIKey {
-		if c.Preset+c.AuthorizeURL+c.TokenURL+c.RevokeURL+c.ClientID+string(c.ClientSecretFile)+c.ClientAuth != "" || len(c.Scopes)+len(c.Params) > 0 {
+		oauthText := cmp.Or(c.Preset, c.AuthorizeURL, c.TokenURL, c.RevokeURL, c.ClientID, string(c.ClientSecretFile), c.ClientAuth)
+		if oauthText != "" || len(c.Scopes) > 0 || len(c.Params) > 0 {
 			return setting.Errorf("api_key", "takes the place of OAuth; remove it, or the section's other keys")
 		}
 		return nil
@@ -50,7 +53,8 @@ func (c *Config) Validate() error {
 	c.ClientAuth = cmp.Or(c.ClientAuth, preset.clientAuth, "body")
 	switch {
 	case c.AuthorizeURL == "":
-		return setting.Errorf("authorize_url", "is missing; write the provider's authorization endpoint, name a preset, or write api_key: true")
+		return setting.Errorf("authorize_url",
+			"is missing; write the provider's authorization endpoint, name a preset, or write api_key: true")
 	case c.TokenURL == "":
 		return setting.Errorf("token_url", "is missing; write the provider's token endpoint")
 	case c.ClientID == "":
@@ -62,6 +66,7 @@ func (c *Config) Validate() error {
 	case preset.needsScopes && len(c.Scopes) == 0:
 		return setting.Errorf("scopes", "is missing; %s grants nothing without them, so list those that the actions need", c.Preset)
 	case slices.ContainsFunc(c.Scopes, func(s string) bool { return s == "" || strings.ContainsAny(s, " ,\t\n") }):
+		// Not even a comma, with which some presets join them.
 		return setting.Errorf("scopes", "must be a list of single words, such as [read, comments:create]")
 	}
 	for _, name := range ownParams {
@@ -74,10 +79,11 @@ func (c *Config) Validate() error {
 
 // CheckURLs checks the endpoints of a section that Validate has passed.
 func (c *Config) CheckURLs(allowPlainHTTP bool) error {
-	for _, endpoint := range [][2]string{{"authorize_url", c.AuthorizeURL}, {"token_url", c.TokenURL}, {"revoke_url", c.RevokeURL}} {
-		if err := setting.CheckURL("account."+endpoint[0], endpoint[1], allowPlainHTTP); err != nil && endpoint[1] != "" {
-			return err
+	check := func(key, address string) error {
+		if address == "" {
+			return nil
 		}
+		return setting.CheckURL("account."+key, address, allowPlainHTTP)
 	}
-	return nil
+	return cmp.Or(check("authorize_url", c.AuthorizeURL), check("token_url", c.TokenURL), check("revoke_url", c.RevokeURL))
 }

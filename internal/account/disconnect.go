@@ -77,7 +77,7 @@ func detach(ctx context.Context) context.Context {
 	return context.WithoutCancel(ctx)
 }
 
-// beginDisconnecting is a disconnection's first commit.
+// beginDisconnecting takes an account out of use on every replica, in one commit.
 func (k *Keeper) beginDisconnecting(ctx context.Context, principal, backend, by, reason string) (*store.PersonalAccount, error) {
 	a, err := k.update(detach(ctx), principal, backend, func(tx store.Tx, a *store.PersonalAccount) bool {
 		now := k.now()
@@ -85,12 +85,12 @@ func (k *Keeper) beginDisconnecting(ctx context.Context, principal, backend, by,
 		case store.Disconnected:
 			return false
 		case store.Disconnecting:
-			// Not at the first asking: another replica may have the key that this one lacks.
+			// Give up on unreadable tokens only when asked again after a failure: another replica may have the key.
 			if _, err := k.unseal(a); err != nil && a.Sealed != nil && a.Failures > 0 {
 				GiveUpRevoking(a)
 			}
 		default:
-			tx.Append(record(a, audit.AccountDisconnected, now, by, reason))
+			tx.Append(auditRecord(a, audit.AccountDisconnected, now, by, reason))
 			a.State, a.ChangedAt, a.Failures, a.Error = store.Disconnecting, now, 0, ""
 		}
 		if caveat := k.whyNotRevoke(a); caveat != "" && a.Caveat == "" {
@@ -102,7 +102,9 @@ func (k *Keeper) beginDisconnecting(ctx context.Context, principal, backend, by,
 		return true
 	})
 	if errors.Is(err, store.ErrNotFound) {
-		err = refusal.New(refusal.NotFound, "%.200q has never connected an account for %.80q. Check both names; a principal is written provider:subject.", principal, backend)
+		err = refusal.New(refusal.NotFound,
+			"%.200q has never connected an account for %.80q. Check both names; a principal is written provider:subject.",
+			principal, backend)
 	}
 	return a, err
 }
@@ -136,7 +138,7 @@ func (k *Keeper) whyNotRevoke(a *store.PersonalAccount) string {
 	return ""
 }
 
-// finishDisconnecting takes the next step of a disconnection, which may have been cut short anywhere after its first commit.
+// finishDisconnecting takes the next step of a disconnection. It is safe to repeat after a crash at any point.
 func (c *claim) finishDisconnecting(ctx context.Context) outcome {
 	if _, err := c.opts.EndLeases(ctx, c.account.Principal, c.account.Backend, 0); err != nil {
 		c.opts.Log.Error("cannot end the leases of a disconnected account", "error", err)
@@ -152,22 +154,22 @@ func (c *claim) finishDisconnecting(ctx context.Context) outcome {
 		return c.failed(err)
 	case c.whyNotRevoke(c.account) != "": // Another replica may have the settings; repeating Disconnect gives up.
 		return c.failed(errOtherClient)
-	case p.preset.revokeStyle == byDeletingGrant && isStale(c.account, c.now()):
-		return c.refresh(ctx)
+	case p.preset.revokeStyle == byDeletingGrant && needsRefresh(c.account, c.now()):
+		return c.refresh(ctx) // This kind of revocation needs a live access token.
 	}
 	err = p.revoke(ctx, s)
-	c.observe("revoke", err, p.doesNotKnow(err))
+	c.observe("revoke", err, p.isUnknownToken(err))
 	switch {
 	case err == nil:
 		return disconnected("")
-	case p.doesNotKnow(err):
+	case p.isUnknownToken(err):
 		return disconnected(unknownToProvider)
 	default:
 		return c.failed(err)
 	}
 }
 
-// disconnected ends a disconnection, with that caveat or the one that the account has.
+// disconnected completes a disconnection. If caveat is empty, the account keeps any that it has.
 func disconnected(caveat string) outcome {
 	return func(tx store.Tx, a *store.PersonalAccount, now time.Time) {
 		if a.State != store.Disconnecting {
@@ -177,7 +179,7 @@ func disconnected(caveat string) outcome {
 			a.Caveat = caveat
 		}
 		erase(a, store.Disconnected, a.ChangedAt)
-		r := record(a, audit.AccountErased, now, "", "")
+		r := auditRecord(a, audit.AccountErased, now, "", "")
 		r.Caveat = a.Caveat
 		tx.Append(r)
 	}

@@ -6,8 +6,8 @@ type revokeStyle int
 const (
 	// byForm is RFC 7009.
 	byForm revokeStyle = iota
-	// byFormAlone is the same without the client's credentials: the token is its own proof.
-	byFormAlone
+	// byFormWithoutClient is the same without the client's credentials: the token is its own proof.
+	byFormWithoutClient
 	// byDeletingGrant is GitHub's DELETE, with the client in Basic auth and a live access token in JSON.
 	byDeletingGrant
 )
@@ -30,18 +30,18 @@ type preset struct {
 
 	// sendJSON is for a token endpoint that documents no other body.
 	sendJSON bool
-	// personUnder is the member of a reply that holds the person's tokens, if they are not at its top.
-	personUnder string
-	// dead lists the errors, beside invalid_grant, by which the provider says that a token will never work again.
-	dead []string
-	// doubtful lists those that it also gives for other faults.
-	doubtful []string
+	// userTokensMember is the member of a reply that holds the person's tokens, if they are not at its top.
+	userTokensMember string
+	// deadErrors lists the errors, beside invalid_grant, by which the provider says that a token will never work again.
+	deadErrors []string
+	// ambiguousErrors lists those that it gives both for a dead token and for other faults.
+	ambiguousErrors []string
 
 	revokeStyle revokeStyle
 	// revokesOneToken is for a provider at which an access token outlives its refresh token's revocation.
 	revokesOneToken bool
-	// unknownToken lists the statuses with which a revocation is refused for a token that the provider does not know.
-	unknownToken []int
+	// unknownTokenStatuses lists the statuses with which a revocation is refused for a token that the provider does not know.
+	unknownTokenStatuses []int
 }
 
 //nolint:gosec // Addresses, and no credential.
@@ -52,14 +52,14 @@ var presets = map[string]preset{
 		tokenURL:     "https://oauth2.googleapis.com/token",
 		revokeURL:    "https://oauth2.googleapis.com/revoke",
 		params:       map[string]string{"access_type": "offline", "prompt": "consent"},
-		revokeStyle:  byFormAlone,
+		revokeStyle:  byFormWithoutClient,
 		needsScopes:  true,
 	},
 	"microsoft": {
 		authorizeURL: "https://login.microsoftonline.com/common/oauth2/v2.0/authorize",
 		tokenURL:     "https://login.microsoftonline.com/common/oauth2/v2.0/token",
 		offlineScope: "offline_access",
-		dead:         []string{"interaction_required", "consent_required", "login_required"},
+		deadErrors:   []string{"interaction_required", "consent_required", "login_required"},
 		needsScopes:  true,
 	},
 	"slack": {
@@ -68,10 +68,10 @@ var presets = map[string]preset{
 		revokeURL:    "https://slack.com/api/auth.revoke",
 		clientAuth:   "basic",
 		// The parameter scope, and the token at the top of the first reply, are those of the app's bot.
-		scopeParam: "user_scope", scopeSeparator: ",", personUnder: "authed_user",
+		scopeParam: "user_scope", scopeSeparator: ",", userTokensMember: "authed_user",
 		noPKCE:      true,
-		dead:        []string{"invalid_refresh_token", "token_expired", "token_revoked", "account_inactive"},
-		revokeStyle: byFormAlone, revokesOneToken: true,
+		deadErrors:  []string{"invalid_refresh_token", "token_expired", "token_revoked", "account_inactive"},
+		revokeStyle: byFormWithoutClient, revokesOneToken: true,
 		needsScopes: true,
 	},
 	"atlassian": {
@@ -83,21 +83,21 @@ var presets = map[string]preset{
 		needsScopes:  true,
 	},
 	"linear": {
-		authorizeURL:   "https://linear.app/oauth/authorize",
-		tokenURL:       "https://api.linear.app/oauth/token",
-		revokeURL:      "https://api.linear.app/oauth/revoke",
-		scopeSeparator: ",",
-		doubtful:       []string{"invalid_request"}, // Linear does not publish its error for a dead refresh token.
-		revokeStyle:    byFormAlone,
-		unknownToken:   []int{400, 401},
-		needsScopes:    true,
+		authorizeURL:         "https://linear.app/oauth/authorize",
+		tokenURL:             "https://api.linear.app/oauth/token",
+		revokeURL:            "https://api.linear.app/oauth/revoke",
+		scopeSeparator:       ",",
+		ambiguousErrors:      []string{"invalid_request"}, // Linear does not publish its error for a dead refresh token.
+		revokeStyle:          byFormWithoutClient,
+		unknownTokenStatuses: []int{400, 401},
+		needsScopes:          true,
 	},
 	"github": {
-		authorizeURL: "https://github.com/login/oauth/authorize",
-		tokenURL:     "https://github.com/login/oauth/access_token",
-		revokeURL:    "https://api.github.com/applications/{client_id}/grant",
-		dead:         []string{"bad_refresh_token"},
-		revokeStyle:  byDeletingGrant,
-		unknownToken: []int{404}, // 422 may mean too many requests.
+		authorizeURL:         "https://github.com/login/oauth/authorize",
+		tokenURL:             "https://github.com/login/oauth/access_token",
+		revokeURL:            "https://api.github.com/applications/{client_id}/grant",
+		deadErrors:           []string{"bad_refresh_token"},
+		revokeStyle:          byDeletingGrant,
+		unknownTokenStatuses: []int{404}, // 422 may mean too many requests.
 	},
 }

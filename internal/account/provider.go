@@ -89,15 +89,15 @@ func (p *Provider) AuthorizeURL(state, verifier string) string {
 	return client.AuthCodeURL(state, options...)
 }
 
-// client is the store.PersonalAccount.Client of this provider's accounts.
+// client identifies the OAuth client, as store.PersonalAccount.Client has it. It is empty for API keys.
 func (p *Provider) client() string {
 	return strings.TrimSpace(p.config.ClientID + " " + p.config.TokenURL)
 }
 
-// issued reports whether an account's secrets are from this provider, which may be nil.
+// issued reports whether an account's secrets came from this OAuth client. p may be nil.
 func (p *Provider) issued(a *store.PersonalAccount) bool { return p != nil && a.Client == p.client() }
 
-// serves reports whether they may also be sent to its upstream.
+// serves reports whether an account was connected with both this OAuth client and this upstream. p may be nil.
 func (p *Provider) serves(a *store.PersonalAccount) bool {
 	return p.issued(a) && a.Upstream == p.upstream
 }

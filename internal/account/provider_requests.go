@@ -48,8 +48,8 @@ func (e *providerError) Error() string {
 	return fmt.Sprintf("the provider answered %d, %s", e.status, e.code)
 }
 
-// refusedWith reports whether err is a provider's considered refusal with one of the codes. What comes with a status of
-// overload or failure says nothing about the grant.
+// refusedWith reports whether err is a provider's refusal with one of the codes. A code that comes with 429 or a 5xx
+// status does not count, since it says nothing about the grant.
 func refusedWith(err error, codes ...string) bool {
 	refused, _ := errors.AsType[*providerError](err)
 	return refused != nil && refused.status < http.StatusInternalServerError && refused.status != http.StatusTooManyRequests &&
@@ -58,13 +58,13 @@ func refusedWith(err error, codes ...string) bool {
 
 // isDead reports whether err says that a token will never work again.
 func (p *Provider) isDead(err error) bool {
-	return refusedWith(err, "invalid_grant") || refusedWith(err, p.preset.dead...)
+	return refusedWith(err, "invalid_grant") || refusedWith(err, p.preset.deadErrors...)
 }
 
-// mayBeDead reports whether err may say so, or may be about the client. The provider may be nil.
+// mayBeDead reports whether err could mean either a dead token or a fault of the OAuth client. p may be nil.
 func (p *Provider) mayBeDead(err error) bool {
 	// Gitea and Atlassian say this of a dead refresh token, and RFC 6749 of a client that may not refresh.
-	return refusedWith(err, "unauthorized_client") || p != nil && refusedWith(err, p.preset.doubtful...)
+	return refusedWith(err, "unauthorized_client") || p != nil && refusedWith(err, p.preset.ambiguousErrors...)
 }
 
 // grant is what a token endpoint returned.
@@ -81,16 +81,18 @@ func (p *Provider) redeem(ctx context.Context, code, verifier string) (grant, er
 		params["code_verifier"] = verifier
 	}
 	reply, err := p.post(ctx, p.config.TokenURL, params, true)
-	if under := p.preset.personUnder; under != "" {
-		reply, _ = reply[under].(map[string]any)
+	if member := p.preset.userTokensMember; member != "" {
+		reply, _ = reply[member].(map[string]any)
 	}
 	return readGrant(reply, err)
 }
 
 // refresh may return a new refresh token together with an error, and the old one is then spent.
 func (p *Provider) refresh(ctx context.Context, token secret.Value) (grant, error) {
-	reply, err := p.post(ctx, p.config.TokenURL, map[string]string{"grant_type": "refresh_token", "refresh_token": token.Reveal()}, true)
-	if nested, _ := reply[p.preset.personUnder].(map[string]any); p.preset.personUnder != "" && nested["access_token"] != nil {
+	params := map[string]string{"grant_type": "refresh_token", "refresh_token": token.Reveal()}
+	reply, err := p.post(ctx, p.config.TokenURL, params, true)
+	member := p.preset.userTokensMember
+	if nested, _ := reply[member].(map[string]any); member != "" && nested["access_token"] != nil {
 		reply = nested
 	}
 	return readGrant(reply, err)
@@ -131,27 +133,27 @@ func (p *Provider) revoke(ctx context.Context, s secrets) error {
 	}
 	if p.preset.revokesOneToken {
 		// The refresh token goes last, so that a repeat after a failure still finds it known.
-		if err := revoke(s.access); err != nil && !p.doesNotKnow(err) {
+		if err := revoke(s.access); err != nil && !p.isUnknownToken(err) {
 			return err
 		}
 		return revoke(s.refresh)
 	}
 	err := revoke(s.refresh)
-	if err == nil || p.doesNotKnow(err) {
+	if err == nil || p.isUnknownToken(err) {
 		// Most providers have just ended it too, and some cannot end one at all. It is short-lived, and nobody holds it.
 		_ = revoke(s.access)
 	}
 	return err
 }
 
-// doesNotKnow reports whether a revocation was refused for its token, so that repeating it is of no use.
-func (p *Provider) doesNotKnow(err error) bool {
+// isUnknownToken reports whether a revocation was refused for its token, so that repeating it is of no use.
+func (p *Provider) isUnknownToken(err error) bool {
 	refused, _ := errors.AsType[*providerError](err)
 	return p.isDead(err) || refusedWith(err, "invalid_token", "invalid_auth", "unsupported_token_type") ||
-		refused != nil && slices.Contains(p.preset.unknownToken, refused.status)
+		refused != nil && slices.Contains(p.preset.unknownTokenStatuses, refused.status)
 }
 
-// post sends parameters, and with asClient also the client's credentials.
+// post sends the parameters. If asClient is set, it adds the OAuth client's credentials.
 func (p *Provider) post(ctx context.Context, endpoint string, params map[string]string, asClient bool) (map[string]any, error) {
 	hasSecret := p.config.ClientSecretFile != ""
 	basic := asClient && hasSecret && p.config.ClientAuth == "basic"
@@ -179,7 +181,8 @@ func (p *Provider) post(ctx context.Context, endpoint string, params map[string]
 // errNoClientSecret names no path, since people see it on their page.
 var errNoClientSecret = errors.New("the issuer cannot read account.client_secret_file")
 
-// send returns the members of a reply that is no refusal. Its errors hold no secret.
+// send makes one request, and returns the members of its JSON reply. A refusal is a *providerError. No error holds a
+// secret.
 func (p *Provider) send(ctx context.Context, method, endpoint, contentType string, body []byte, basic bool) (map[string]any, error) {
 	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
 	defer cancel()
@@ -203,10 +206,12 @@ func (p *Provider) send(ctx context.Context, method, endpoint, contentType strin
 		text, err = io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the provider did not answer: %w", cmp.Or(printable.NetworkCause(err), errors.New("the connection closed or timed out")))
+		cause := cmp.Or(printable.NetworkCause(err), errors.New("the connection closed or timed out"))
+		return nil, fmt.Errorf("the provider did not answer: %w", cause)
 	}
 	var reply map[string]any
-	_ = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &reply) // A revocation's reply may be empty, and a failure's a page.
+	// The reply need not be JSON: that to a revocation may be empty, and that to a failure may be HTML.
+	_ = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &reply)
 	// Slack and GitHub refuse with 200.
 	code, _ := reply["error"].(string)
 	if resp.StatusCode >= http.StatusMultipleChoices || code != "" || reply["ok"] == false {

@@ -31,7 +31,7 @@ func (c *claim) refresh(ctx context.Context) outcome {
 		return grantIsDead(err.Error())
 	case err != nil && g.refresh.Reveal() == "":
 		return c.failed(err)
-	case err != nil:
+	case err != nil: // The reply was unusable, but had a new refresh token, so the old one is spent.
 		failed := c.failed(err)
 		return func(tx store.Tx, a *store.PersonalAccount, now time.Time) {
 			if a.Sealed != nil {
@@ -47,14 +47,14 @@ func (c *claim) refresh(ctx context.Context) outcome {
 		if a.Sealed == nil { // It was erased meanwhile.
 			return
 		}
-		c.take(a, g, asked)
+		c.applyGrant(a, g, asked)
 		a.Refreshes, a.RefreshedAt = a.Refreshes+1, now
-		release(a, now)
-		tx.Append(record(a, audit.AccountRefreshed, now, "", ""))
+		releaseClaim(a, now)
+		tx.Append(auditRecord(a, audit.AccountRefreshed, now, "", ""))
 	}
 }
 
-// grantIsDead asks for a new connection. If the account is being disconnected, it leaves nothing to revoke.
+// grantIsDead erases the tokens. The principal must then connect again, or a disconnection has nothing left to revoke.
 func grantIsDead(why string) outcome {
 	return func(tx store.Tx, a *store.PersonalAccount, now time.Time) {
 		switch a.State {
@@ -62,7 +62,7 @@ func grantIsDead(why string) outcome {
 			Lose(tx, a, why, now)
 		case store.Disconnecting:
 			a.Sealed, a.KeyID, a.Caveat = nil, "", unknownToProvider
-			release(a, now)
+			releaseClaim(a, now)
 		}
 	}
 }

@@ -43,8 +43,8 @@ func hasExpired(a *store.PersonalAccount, now time.Time) bool {
 	return !a.ExpiresAt.IsZero() && !now.Before(a.ExpiresAt)
 }
 
-// Outdated reports whether the account is seen not to have a token any more, as after a refresh or a disconnection. It
-// asks no provider.
+// Outdated reports whether token is no longer the account's, as after a refresh or a disconnection. It asks no
+// provider, and returns false if the store cannot be read.
 func (k *Keeper) Outdated(ctx context.Context, principal, backend string, token secret.Value) bool {
 	a, err := k.connected(k.opts.Store.Read(ctx), principal, backend)
 	if err != nil {
@@ -58,8 +58,8 @@ func (k *Keeper) refusedByProvider(a *store.PersonalAccount) error {
 	return k.notConnected(a.Principal, a.Backend, "is refused by its provider")
 }
 
-// Refused is told that the upstream answered a token with 401. It has the token replaced, and returns a refusal if the
-// principal must connect again. A 401 alone erases nothing, since it may be about the request.
+// Refused is called when the upstream answers a token with 401. It has the token refreshed, and returns a refusal if
+// the principal must connect again. A 401 alone erases nothing, since it may be about the request.
 func (k *Keeper) Refused(ctx context.Context, principal, backend string, token secret.Value) error {
 	a, err := k.connected(k.opts.Store.Read(ctx), principal, backend)
 	if err != nil {
@@ -91,7 +91,7 @@ func (k *Keeper) Refused(ctx context.Context, principal, backend string, token s
 	return err
 }
 
-// hasSameTokens reports whether neither a connection nor a refresh lies between two readings of an account.
+// hasSameTokens reports whether an account was neither connected again nor refreshed between two readings of it.
 func hasSameTokens(a, b *store.PersonalAccount) bool {
 	return a.ID == b.ID && a.Refreshes == b.Refreshes
 }
