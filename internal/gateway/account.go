@@ -17,7 +17,7 @@ func (b *Backend) AccountProvider() *account.Provider { return b.provider }
 // UseAccounts gives the backend the accounts of its provider. Call it before Serve.
 func (b *Backend) UseAccounts(accounts *account.Keeper) { b.accounts = accounts }
 
-// accountUpstream names all that gets a person's secret. If it changes, they are asked to connect again.
+// accountUpstream names every address or command that gets a person's secret. If it changes, they must connect again.
 func (c *Config) accountUpstream() string {
 	switch {
 	case c.MCP.IsCommand():
@@ -44,6 +44,13 @@ func (b *Backend) secretFor(ctx context.Context, principal string) (value secret
 	return value, why
 }
 
+// noSecret logs why the upstream's secret could not be had, and returns the refusal for the agent.
+func (b *Backend) noSecret(cause error) *refusal.Error {
+	b.env.Log.Warn("cannot get the upstream's secret", "error", cause)
+	return refusal.New(refusal.BackendUnavailable,
+		"The gateway cannot get the upstream's secret; try again shortly.").Retry(minFetchInterval)
+}
+
 // secretRefused is called when the upstream answers a secret with 401. It returns a refusal if the principal must connect
 // their account again, which says more than the upstream's answer.
 func (b *Backend) secretRefused(ctx context.Context, principal string, value secret.Value) *refusal.Error {
@@ -60,17 +67,17 @@ func (b *Backend) secretRefused(ctx context.Context, principal string, value sec
 	return refusal.Of(err)
 }
 
-// fits reports whether a lease was minted for the source of secrets that the backend now has.
-func (b *Backend) fits(h *handle) bool {
+// matchesSecretSource reports whether a lease was minted for the source of secrets that the backend now has.
+func (b *Backend) matchesSecretSource(h *handle) bool {
 	return (h.Secret != "") == (b.github != nil) && h.Personal == (b.provider != nil)
 }
 
-// checkAccounts is Check for a backend that has no secret but its people's.
+// checkAccounts is Check for a backend that has only personal accounts, and so no secret to try.
 func (b *Backend) checkAccounts() []backends.Finding {
 	message := "the upstream was not tried, as each person has their own key"
 	if !b.provider.TakesKey() {
-		message = "the upstream and the OAuth client were not tried, as that takes a person's account; the client's redirect address must be " +
-			b.env.URL + account.Callback(b.env.Name)
+		message = "the upstream and the OAuth client were not tried, as that takes a person's account; " +
+			"the client's redirect address must be " + b.env.URL + account.Callback(b.env.Name)
 	}
 	return []backends.Finding{{Message: message}}
 }

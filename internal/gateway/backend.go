@@ -1,11 +1,19 @@
+// Package gateway is a backend for services whose own tokens are too broad. It is a proxy: the agent gets a token that
+// works only at /gateway/NAME, and the issuer adds the upstream's real secret to exactly the requests that the
+// lease's grant describes. This package is the core that all protocols share; see package protocol.
+//
+// It guarantees that:
+//   - a request is recorded in the store before it is sent;
+//   - the upstream's secret is masked where a reply echoes it;
+//   - the memory that requests hold is bounded, for each agent and in all (see Budget);
+//   - a lease is reported as ended only when no replica is still serving one of its requests (see servingLock).
 package gateway
 
 import (
 	"context"
 	"crypto/rand"
-	"errors"
+	"net"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,14 +26,14 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/throttle"
 	"github.com/jitissuer/jit-issuer/issuer"
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
-// lockPollInterval is how often a revocation checks whether other replicas have released their serving locks.
-const lockPollInterval = 100 * time.Millisecond
+const connectTimeout = 10 * time.Second
 
 // Leases is the part of *issuer.Issuer that says whether a token may be used, and that stores serving locks. The
 // issuer calls a serving lock a hold: Use takes one, Renew extends it, LetGo releases it, and Holds lists a lease's.
@@ -49,7 +57,7 @@ type Backend struct {
 	// Exactly one of source and github is set.
 	source *secretSource
 	github backends.Backend
-	// If provider is set, leases use their principals' accounts, and never source.
+	// If provider is set, leases use their principals' accounts. source then serves only to list an MCP server's tools.
 	provider *account.Provider
 	accounts *account.Keeper
 	mcp      *mcpclient.Server
@@ -92,6 +100,69 @@ type handle struct {
 	LinkKey []byte `json:"link_key,omitempty"`
 }
 
+// Open returns a *Backend. It reads the configured files, and does not contact the upstream.
+func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, error) {
+	b := &Backend{config: *c, env: env, replica: rand.Text()[:10], locks: map[string]*servingLock{}, byAgent: map[string]int{}}
+	if err := b.config.Validate(); err != nil {
+		return nil, err
+	}
+	var err error
+	if b.transport, err = b.config.newTransport(); err != nil {
+		return nil, setting.Errorf("ca_file", "%v", err)
+	}
+	if _, err := b.config.extraSecrets(); err != nil {
+		return nil, err
+	}
+	if b.mcp, err = mcpclient.Open(c.MCP, env); err != nil {
+		return nil, setting.Errorf("mcp.pins", "%v", err)
+	}
+	if c.GitHub != nil {
+		b.github, err = c.GitHub.Open(ctx, env)
+		err = underKey("github", err)
+	} else {
+		b.source, err = b.openSource()
+	}
+	if err == nil && c.Account != nil {
+		b.provider, err = account.Open(*c.Account, env.URL, env.Name, b.config.accountUpstream(), c.CAFile)
+	}
+	if err != nil {
+		return nil, err
+	}
+	b.git = git.NewServer(b.config.Git, b.config.gitURL())
+	b.kube = kubernetes.NewCluster(env)
+	b.lifetime, b.stop = context.WithCancel(context.WithoutCancel(ctx))
+	return b, nil
+}
+
+// newTransport returns the transport to the upstream. Requests go straight to it, because unlike an http.Client it
+// follows no redirect and keeps no cookie.
+func (c *Config) newTransport() (*http.Transport, error) {
+	transport, err := setting.NewTransport(c.CAFile)
+	if err != nil {
+		return nil, err
+	}
+	transport.DialContext, transport.TLSHandshakeTimeout = (&net.Dialer{Timeout: connectTimeout}).DialContext, connectTimeout
+	transport.MaxIdleConnsPerHost, transport.IdleConnTimeout = c.ConcurrentRequests, time.Minute
+	transport.ForceAttemptHTTP2, transport.DisableCompression = true, true
+	transport.MaxResponseHeaderBytes = 64 << 10
+	transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow, MaxReadFrameSize: 16 << 10}
+	return transport, nil
+}
+
+// Close cancels the requests in flight.
+func (b *Backend) Close() error {
+	b.mu.Lock()
+	b.stop()
+	b.mu.Unlock()
+	b.mcp.Close()
+	b.work.Wait()
+	b.transport.CloseIdleConnections()
+	if b.github != nil {
+		return b.github.Close()
+	}
+	return b.source.close()
+}
+
 // Route returns the path at which the issuer serves the gateway with that name.
 func Route(name string) string { return "/gateway/" + name }
 
@@ -101,7 +172,7 @@ func (b *Backend) url() string { return b.env.URL + Route(b.env.Name) }
 func (b *Backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
 	h := handle{Upstream: b.config.Upstream, ExpiresAt: req.ExpiresAt, MintedBy: b.replica, Personal: b.provider != nil}
 	err := json.Unmarshal(req.Grant, &h.Scope)
-	scope, prefix := b.speaker(&h.Scope)
+	scope, prefix := b.scopeOf(&h.Scope)
 	if err != nil || scope == nil {
 		return backends.Credential{}, &backends.RefusedError{Reason: "the grant is not one for a gateway"}
 	}
@@ -148,89 +219,4 @@ func (b *Backend) mintAtGitHub(ctx context.Context, req backends.Request, h hand
 		return record(ctx, stored)
 	}
 	return b.github.Issue(ctx, req)
-}
-
-// Revoke implements backends.Backend. The issuer has already stopped the lease, so no new request can start; Revoke
-// ends those in flight, and revokes the GitHub token if there is one.
-func (b *Backend) Revoke(ctx context.Context, rev backends.Revocation) (backends.How, error) {
-	var h handle
-	if json.Unmarshal(rev.Handle, &h) != nil || h.Upstream == "" {
-		return "", errors.New("the lease was not made by a gateway backend; give its backend the type that it had")
-	}
-	// While another replica has a serving lock, Revoke will be called again, so the GitHub token is left for that
-	// call: revoking a new token twice takes far longer to confirm. If the store is down, the token is revoked
-	// anyway.
-	lapsed, inFlight := b.endRequests(ctx, rev.Lease, h)
-	if _, stillServed := errors.AsType[*backends.RetryError](inFlight); stillServed {
-		return "", inFlight
-	}
-	if len(h.GitHub) > 0 {
-		if b.github == nil {
-			return "", errors.New("the lease has a GitHub token; put the backend's github section back until it is revoked")
-		}
-		rev.Handle = h.GitHub
-		if _, err := b.github.Revoke(ctx, rev); err != nil {
-			return "", err
-		}
-	}
-	b.kube.Ended(ctx, h.Scope.Kubernetes, h.ExpiresAt, rev)
-	if inFlight == nil {
-		inFlight = b.reportCutCall(ctx, &h.Scope, lapsed, rev)
-	}
-	switch {
-	case inFlight != nil:
-		return "", inFlight
-	case b.env.Now().Before(h.ExpiresAt):
-		return backends.Accepted, nil
-	}
-	return backends.Expired, nil
-}
-
-// endRequests returns no error once no replica is serving the lease. lapsed says that another replica never released
-// its serving lock, so nobody has seen its last request end.
-func (b *Backend) endRequests(ctx context.Context, lease string, h handle) (lapsed bool, _ error) {
-	if err := b.cancelLocalRequests(ctx, lease); err != nil {
-		return false, err
-	}
-	b.mu.Lock()
-	leases := b.leases
-	b.mu.Unlock()
-	wait := &backends.RetryError{At: b.env.Now().Add(lockPollInterval), Expected: true, Reason: "another replica may still have a request in flight"}
-	if leases == nil {
-		// Serve has not been called. Either this is `issuer check`, whose own tokens nobody serves, or the server is
-		// still starting and cannot yet see other replicas' locks.
-		if h.MintedBy == b.replica {
-			return false, nil
-		}
-		return false, wait
-	}
-	locks, err := leases.Holds(ctx, lease)
-	if err != nil {
-		b.env.Log.Error("cannot read a lease's serving locks", "lease", lease, "error", err)
-		return false, errors.New("the store could not say whether a request is in flight")
-	}
-	for name, until := range locks {
-		if strings.HasPrefix(name, b.replica) {
-			continue
-		}
-		if b.env.Now().Before(until) {
-			return false, wait
-		}
-		lapsed = true
-	}
-	return lapsed, nil
-}
-
-// Close cancels the requests in flight.
-func (b *Backend) Close() error {
-	b.mu.Lock()
-	b.stop()
-	b.mu.Unlock()
-	b.mcp.Close()
-	b.work.Wait()
-	b.transport.CloseIdleConnections()
-	if b.github != nil {
-		return b.github.Close()
-	}
-	return b.source.close()
 }

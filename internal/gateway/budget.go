@@ -36,7 +36,8 @@ func NewBudget(all map[string]backends.Backend) *Budget {
 	var share int64
 	for _, backend := range all {
 		if b, ok := backend.(*Backend); ok {
-			share = max(share, int64(b.config.requestsPerAgent())*requestBytes+max(bodiesPerAgent, b.config.MaxBodyBytes, b.config.maxResultBytes()))
+			bodies := max(bodiesPerAgent, b.config.MaxBodyBytes, b.config.maxResultBytes())
+			share = max(share, int64(b.config.requestsPerAgent())*requestBytes+bodies)
 		}
 	}
 	return &Budget{memory: throttle.NewBudget(share, 2*share), parsers: throttle.NewBudget(1, parsersInAll)}
@@ -51,15 +52,20 @@ func (b *Backend) acquireSlot(agent string) *refusal.Error {
 	defer b.mu.Unlock()
 	switch {
 	case b.inFlight >= b.config.ConcurrentRequests:
-		return refusal.New(refusal.Overloaded, "The gateway is busy; try again shortly.").Retry(time.Second)
+		return errBusy()
 	case b.byAgent[agent] >= b.config.requestsPerAgent():
-		return refusal.New(refusal.RateLimited, "Agent %s has too many requests in flight; try again shortly.", agent).Retry(time.Second)
+		return refusal.New(refusal.RateLimited,
+			"Agent %s has too many requests in flight; try again shortly.", agent).Retry(time.Second)
 	case !b.rates.Allow(agent):
 		return refusal.New(refusal.RateLimited, "Agent %s makes too many requests a second; slow down.", agent).Retry(time.Second)
 	}
 	b.inFlight++
 	b.byAgent[agent]++
 	return nil
+}
+
+func errBusy() *refusal.Error {
+	return refusal.New(refusal.Overloaded, "The gateway is busy; try again shortly.").Retry(time.Second)
 }
 
 func (b *Backend) releaseSlot(agent string) {
@@ -107,9 +113,10 @@ func awaitRoom(ctx context.Context, budget *throttle.Budget, agent string, amoun
 	claim, err := budget.Wait(ctx, agent, amount)
 	switch {
 	case errors.Is(err, throttle.ErrShareSpent):
-		return nil, refusal.New(refusal.RateLimited, "Agent %s has too many bytes in flight; send fewer requests at once.", agent).Retry(time.Second)
+		return nil, refusal.New(refusal.RateLimited,
+			"Agent %s has too many bytes in flight; send fewer requests at once.", agent).Retry(time.Second)
 	case err != nil:
-		return nil, refusal.New(refusal.Overloaded, "The gateway is busy; try again shortly.").Retry(time.Second)
+		return nil, errBusy()
 	}
 	return claim, nil
 }

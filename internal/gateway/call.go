@@ -29,11 +29,11 @@ type call struct {
 	secret  secret.Value
 	// sent is the form in which the secret last went upstream, and so the one to mask.
 	sent secret.Value
-	// recorded is set once the store has been asked to record the request, and counted if it is one of a limited number.
+	// recorded is set once the store has been asked to record the request, and counted if some max_uses counts it.
 	recorded, counted bool
 
-	// held is set once Hold has taken over the connection's deadlines.
-	held bool
+	// ownsDeadlines is set once BeginSlowCheck has taken over the connection's deadlines.
+	ownsDeadlines bool
 	// lock is set once the request may be served. ctx ends with it, or when the agent hangs up.
 	lock *servingLock
 	ctx  context.Context
@@ -62,19 +62,20 @@ func (c *call) open(stored []byte, usesDPoP bool, token string) (_ protocol.Scop
 	b := c.backend
 	var h handle
 	err := json.Unmarshal(stored, &h)
-	scope, _ := b.speaker(&h.Scope)
+	scope, _ := b.scopeOf(&h.Scope)
 	if c.Lease.Backend != b.env.Name || err != nil || scope == nil || h.Upstream != b.config.Upstream {
 		return nil, refusal.New(refusal.InvalidToken, "This token is not for %s.", b.url())
 	}
-	if own, isOwn := c.Request.Context().Value(ownRequestKey{}).(*ownRequest); isOwn {
-		h.LinkKey, h.Scope.DPoP, own.mask = own.linkKey, false, c.mask
+	if forTool, ok := c.Request.Context().Value(toolRequestKey{}).(*toolRequest); ok {
+		h.LinkKey, h.Scope.DPoP = forTool.linkKey, false
+		forTool.mask = c.mask
 	}
 	if usesDPoP || h.Scope.DPoP {
 		if c.proof, why = b.proof(c.Request, c.Lease, usesDPoP, token); why != nil {
 			return nil, why
 		}
 	}
-	if !b.fits(&h) {
+	if !b.matchesSecretSource(&h) {
 		return nil, refusal.New(refusal.InvalidToken, "The backend has changed since this token was minted; ask for a new one.")
 	}
 	c.maxUses, c.secret, c.LinkKey = h.Scope.MaxUses, secret.New(h.Secret), h.LinkKey
@@ -121,11 +122,6 @@ func (c *call) prepare() (why *refusal.Error) {
 	return nil
 }
 
-func (b *Backend) noSecret(cause error) *refusal.Error {
-	b.env.Log.Warn("cannot get the upstream's secret", "error", cause)
-	return refusal.New(refusal.BackendUnavailable, "The gateway cannot get the upstream's secret; try again shortly.").Retry(minFetchInterval)
-}
-
 // mask overwrites the secret in p, if one has been sent, and returns p.
 func (c *call) mask(p []byte) []byte {
 	if c.sent.IsZero() {
@@ -170,7 +166,8 @@ func (c *call) use(use issuer.Use, willBeRefused bool) (until time.Time, err err
 	c.recorded = true
 	// Every refusal is written to the audit log, so their rate is limited for each session.
 	if willBeRefused && !b.refusalRates.Allow(l.Session) {
-		return until, b.leases.Throttled(l.Agents[0], refusal.New(refusal.RateLimited, "This session has been refused too often; slow down.").Retry(time.Second))
+		why := refusal.New(refusal.RateLimited, "This session has been refused too often; slow down.").Retry(time.Second)
+		return until, b.leases.Throttled(l.Agents[0], why)
 	}
 	use.Request, use.Proof = protocol.WithoutTokens(c.Summary), c.proof
 	// The request is recorded even if the caller has hung up.
@@ -179,9 +176,8 @@ func (c *call) use(use issuer.Use, willBeRefused bool) (until time.Time, err err
 
 // Result implements protocol.Core.
 func (c *call) Result(details []string) {
-	redactor := c.backend.redactor(c.sent)
 	for i, detail := range details {
-		details[i] = protocol.WithoutTokens(string(redactor.mask([]byte(detail))))
+		details[i] = protocol.WithoutTokens(string(c.mask([]byte(detail))))
 	}
 	if err := c.backend.leases.RecordResult(context.WithoutCancel(c.Request.Context()), c.Lease, details); err != nil {
 		c.backend.env.Log.Error("cannot record what the upstream answered", "lease", c.Lease.ID, "error", err)

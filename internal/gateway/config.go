@@ -1,23 +1,10 @@
-// Package gateway is a backend for services whose own tokens are too broad. It is a proxy: the agent gets a token that
-// works only at /gateway/NAME, and the issuer adds the upstream's real secret to exactly the requests that the
-// lease's grant describes. This package is the core that all protocols share; see package protocol.
-//
-// It guarantees that:
-//   - a request is recorded in the store before it is sent;
-//   - the upstream's secret is masked where a reply echoes it;
-//   - the memory that requests hold is bounded, for each agent and in all (see Budget);
-//   - a lease is reported as ended only when no replica is still serving one of its requests (see servingLock).
 package gateway
 
 import (
 	"cmp"
-	"context"
-	"crypto/rand"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/github"
@@ -33,7 +20,6 @@ const (
 	defaultBodyBytes = 1 << 20
 	largestBody      = 64 << 20
 	defaultRequests  = 256
-	connectTimeout   = 10 * time.Second
 )
 
 // Config is a backend of type gateway. It is a backends.Driver.
@@ -84,20 +70,15 @@ func (c *Config) Validate() error {
 		return setting.Errorf("max_body_bytes", "%d is out of range; write 1 to %d", c.MaxBodyBytes, largestBody)
 	case c.ConcurrentRequests < 0:
 		return setting.Errorf("concurrent_requests", "%d is too small; write 1 or more", c.ConcurrentRequests)
-	}
-	if _, err := url.ParseRequestURI(c.CheckPath); c.CheckPath != "" && (err != nil || c.CheckPath[0] != '/' || strings.ContainsAny(c.CheckPath, "# ")) {
+	case c.CheckPath != "" && !protocol.IsRequestPath(c.CheckPath):
 		return setting.Errorf("check_path", "must be a percent-encoded path below upstream, such as /user")
-	}
-	if c.CheckPath != "" && c.GitHub != nil {
+	case c.CheckPath != "" && c.GitHub != nil:
 		return setting.Errorf("check_path", "is not needed with github, whose app is checked; remove it")
-	}
-	if c.CheckPath != "" && c.Account != nil {
+	case c.CheckPath != "" && c.Account != nil:
 		return setting.Errorf("check_path", "is of no use with account, since issuer check has nobody's; remove it")
-	}
-	if c.MCP != nil {
+	case c.MCP != nil:
 		return c.checkSecretPlace() // It has no grants of git, and relays no headers.
-	}
-	if c.Git.URL != "" && c.GitHub != nil {
+	case c.Git.URL != "" && c.GitHub != nil:
 		return setting.Errorf("git.url", "is not needed with github, whose tokens go nowhere else; remove it")
 	}
 	return cmp.Or(setting.CheckURL("git.url", c.gitURL(), c.AllowPlainHTTP), c.checkSecretPlace(), c.checkReplyHeaders())
@@ -118,7 +99,8 @@ func (c *Config) checkSource() error {
 	}
 	switch {
 	case sources > 1 || sources == 0 && c.MCP == nil:
-		return setting.Errorf("secret_file", "give exactly one of secret_file, vault, oauth, github and account, for the upstream's secret")
+		return setting.Errorf("secret_file",
+			"give exactly one of secret_file, vault, oauth, github and account, for the upstream's secret")
 	case c.OAuth != nil:
 		return setting.CheckURL("oauth.token_url", c.OAuth.TokenURL, c.AllowPlainHTTP)
 	case c.GitHub == nil:
@@ -135,7 +117,8 @@ func (c *Config) checkSecretPlace() error {
 	switch {
 	case c.SecretQuery == "":
 	case c.SecretHeader != "" || c.SecretScheme != nil || c.GitHub != nil:
-		return setting.Errorf("secret_query", "takes the place of secret_header and secret_scheme, and does not suit github; remove one or the other")
+		return setting.Errorf("secret_query",
+			"takes the place of secret_header and secret_scheme, and does not suit github; remove one or the other")
 	case url.QueryEscape(c.SecretQuery) != c.SecretQuery:
 		return setting.Errorf("secret_query", "%.80q cannot carry a secret; write a name such as api_key", c.SecretQuery)
 	default:
@@ -183,55 +166,5 @@ func (c *Config) gitURL() string {
 // NewGrant implements backends.Driver.
 func (c *Config) NewGrant() backends.Grant { return &Grant{config: c} }
 
-// Validate keeps a grant off the query parameter that carries its backend's secret.
-func (g *Grant) Validate() error {
-	if g.config.SecretQuery == "" {
-		return nil
-	}
-	return g.HTTP.LeaveParameter(g.config.SecretQuery)
-}
-
 // API tells `issuer import` the upstream's base URL, and whether each grant needs a github section.
 func (c *Config) API() (upstream string, mintsAtGitHub bool) { return c.Upstream, c.GitHub != nil }
-
-// Open returns a *Backend. It reads the configured files, and does not contact the upstream.
-func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, error) {
-	b := &Backend{config: *c, env: env, replica: rand.Text()[:10], locks: map[string]*servingLock{}, byAgent: map[string]int{}}
-	if err := b.config.Validate(); err != nil {
-		return nil, err
-	}
-	transport, err := setting.NewTransport(b.config.CAFile)
-	if err != nil {
-		return nil, setting.Errorf("ca_file", "%v", err)
-	}
-	// Requests go straight to the transport, because unlike an http.Client it follows no redirect and keeps no
-	// cookie.
-	b.transport = transport
-	transport.DialContext, transport.TLSHandshakeTimeout = (&net.Dialer{Timeout: connectTimeout}).DialContext, connectTimeout
-	transport.MaxIdleConnsPerHost, transport.IdleConnTimeout = b.config.ConcurrentRequests, time.Minute
-	transport.ForceAttemptHTTP2, transport.DisableCompression = true, true
-	transport.MaxResponseHeaderBytes = 64 << 10
-	transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow, MaxReadFrameSize: 16 << 10}
-	if _, err := b.config.furtherSecrets(); err != nil {
-		return nil, err
-	}
-	if b.mcp, err = mcpclient.Open(c.MCP, env); err != nil {
-		return nil, setting.Errorf("mcp.pins", "%v", err)
-	}
-	if c.GitHub != nil {
-		b.github, err = c.GitHub.Open(ctx, env)
-		err = underKey("github", err)
-	} else {
-		b.source, err = b.openSource()
-	}
-	if err == nil && c.Account != nil {
-		b.provider, err = account.Open(*c.Account, env.URL, env.Name, b.config.accountUpstream(), c.CAFile)
-	}
-	if err != nil {
-		return nil, err
-	}
-	b.git = git.NewServer(b.config.Git, b.config.gitURL())
-	b.kube = kubernetes.NewCluster(env)
-	b.lifetime, b.stop = context.WithCancel(context.WithoutCancel(ctx))
-	return b, nil
-}

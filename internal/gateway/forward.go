@@ -25,22 +25,32 @@ var errNoReply = errors.New("the connection closed, timed out, or did not carry 
 
 // Send implements protocol.Core.
 func (c *call) Send(out protocol.Request) (*http.Response, error) {
+	// A counted request must reach the upstream at most once.
+	out.Once = out.Once || c.counted
+	reply, err := c.roundTrip(c.backend.transport, out)
+	if err != nil {
+		return nil, err
+	}
+	return withPlainBody(reply)
+}
+
+// roundTrip sends a request with the secret, while the serving lock is valid. The reply's body is closed when the call
+// finishes, at the latest.
+func (c *call) roundTrip(transport *http.Transport, out protocol.Request) (*http.Response, error) {
 	b, control := c.backend, http.NewResponseController(c.Writer)
 	if c.lock == nil || !c.lock.valid() {
 		return nil, errCut()
 	}
-	if !c.held {
+	if !c.ownsDeadlines {
 		// Clear the server's deadlines while the upstream works. That fails only for a writer that has none.
 		_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
 		defer func() { _ = control.SetWriteDeadline(time.Now().Add(writeTimeout)) }()
 	}
-	// A counted request must reach the upstream at most once.
-	out.Once = out.Once || c.counted
 	req, sent, err := b.upstreamRequest(c.ctx, out, c.secret)
 	var reply *http.Response
 	if err == nil {
 		c.sent = sent
-		reply, err = b.transport.RoundTrip(req)
+		reply, err = transport.RoundTrip(req)
 	}
 	if err == nil {
 		raw := reply.Body
@@ -51,7 +61,7 @@ func (c *call) Send(out protocol.Request) (*http.Response, error) {
 		return nil, errCut()
 	case err != nil:
 		if c.ctx.Err() == nil {
-			b.env.Log.Warn("the upstream did not answer", "lease", c.Lease.ID, "error", describe(err))
+			b.env.Log.Warn("the upstream did not answer", "lease", c.Lease.ID, "error", describeNetworkError(err))
 		}
 		return nil, refusal.New(protocol.UpstreamFailed, "The upstream did not answer; the request may have taken effect.")
 	case reply.StatusCode == http.StatusUnauthorized && !out.Anonymous:
@@ -62,16 +72,12 @@ func (c *call) Send(out protocol.Request) (*http.Response, error) {
 	if reply.Header["Location"] != nil {
 		b.redactor(sent).maskHeader(reply.Header) // A protocol may follow it, and then quote where it went.
 	}
-	body, err := decoded(reply)
-	if err != nil {
-		return nil, err
-	}
-	reply.Body = closer{body, reply.Body.Close}
 	return reply, nil
 }
 
 func errCut() error {
-	return refusal.New(protocol.UpstreamFailed, "The request was cut, as its lease ended or the issuer is stopping; it may have taken effect.")
+	return refusal.New(protocol.UpstreamFailed,
+		"The request was cut, as its lease ended or the issuer is stopping; it may have taken effect.")
 }
 
 // upstreamRequest builds a request that carries the secret, and returns the form in which it does.
@@ -80,7 +86,8 @@ func (b *Backend) upstreamRequest(ctx context.Context, out protocol.Request, val
 	if body == nil {
 		body = bytes.NewReader(out.Body)
 	}
-	req, err := http.NewRequestWithContext(ctx, out.Method, cmp.Or(out.Base, b.config.Upstream)+out.Path, body) //nolint:gosec // The host is the config's.
+	target := cmp.Or(out.Base, b.config.Upstream) + out.Path
+	req, err := http.NewRequestWithContext(ctx, out.Method, target, body) //nolint:gosec // The host is the config's.
 	if err != nil {
 		return nil, sent, err
 	}
@@ -110,8 +117,8 @@ func (b *Backend) upstreamRequest(ctx context.Context, out protocol.Request, val
 	return req, value, nil
 }
 
-// describe says why a request got no reply, without quoting anything that the server sent.
-func describe(err error) string {
+// describeNetworkError says why a request got no reply, without quoting anything that the server sent.
+func describeNetworkError(err error) string {
 	return cmp.Or(printable.NetworkCause(err), errNoReply).Error()
 }
 
@@ -119,12 +126,29 @@ func describe(err error) string {
 // secret in them.
 var wideCharset = regexp.MustCompile(`(?i)charset\s*=\s*"?\s*(x-)?(cs)?(utf-?(7|16|32)|(iso-10646-)?ucs|unicode|ebcdic|ibm|cp0|cp[45]|cp1[01])`)
 
-// decoded returns the reply's body as plain bytes, in which the redactor can find the secret. It refuses a reply for
+// withPlainBody returns the reply with its plainBody. If there is none, it closes the reply.
+func withPlainBody(reply *http.Response) (*http.Response, error) {
+	body, err := plainBody(reply)
+	if err != nil {
+		_ = reply.Body.Close() // Nothing of it is read.
+		return nil, err
+	}
+	reply.Body = readCloser{body, reply.Body}
+	return reply, nil
+}
+
+type readCloser struct {
+	io.Reader
+	io.Closer
+}
+
+// plainBody returns the reply's body as plain bytes, in which the redactor can find the secret. It refuses a reply for
 // which that is not possible.
-func decoded(reply *http.Response) (io.Reader, error) {
+func plainBody(reply *http.Response) (io.Reader, error) {
 	switch encoding := strings.ToLower(strings.Join(reply.Header["Content-Encoding"], ",")); {
 	case reply.StatusCode < http.StatusOK || reply.StatusCode == http.StatusPartialContent:
-		return nil, refusal.New(protocol.UpstreamFailed, "The upstream switched protocols or sent a range, which the gateway cannot redact.")
+		return nil, refusal.New(protocol.UpstreamFailed,
+			"The upstream switched protocols or sent a range, which the gateway cannot redact.")
 	case wideCharset.MatchString(strings.Join(reply.Header["Content-Type"], ",")):
 	case encoding == "" || encoding == "identity":
 		return reply.Body, nil

@@ -56,6 +56,14 @@ type renderedGrant struct {
 
 func encode(value any) ([]byte, error) { return json.Marshal(value, json.Deterministic(true)) }
 
+// Validate keeps a grant off the query parameter that carries its backend's secret.
+func (g *Grant) Validate() error {
+	if g.config.SecretQuery == "" {
+		return nil
+	}
+	return g.HTTP.CheckSecretParameter(g.config.SecretQuery)
+}
+
 // Compile implements backends.Grant.
 func (g *Grant) Compile(action *binding.Action) (used []string, err error) {
 	switch isGit, isKubernetes := g.Git != nil, g.Kubernetes != nil; {

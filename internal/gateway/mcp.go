@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -14,11 +13,9 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/gateway/mcpclient"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/gateway/rest"
-	"github.com/jitissuer/jit-issuer/internal/pins"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/throttle"
 	"github.com/jitissuer/jit-issuer/issuer"
-	"github.com/jitissuer/jit-issuer/secret"
 )
 
 const (
@@ -42,9 +39,9 @@ func (r *toolRun) callMCP(ctx context.Context, g *Grant) (result *mcp.CallToolRe
 		}
 		var claims []*throttle.Claim
 		result, err = b.mcp.Call(ctx, mcpclient.Call{
-			Route: route, Tool: out.Tool, Arguments: out.Arguments, Progress: r.Progress, Elicit: r.Elicit, Left: r.lock.left,
+			Route: route, Tool: out.Tool, Arguments: out.Arguments, Progress: r.Progress, Elicit: r.Elicit, TimeLeft: r.lock.timeLeft,
 			Reroute: func() (mcpclient.Route, error) { return r.reroute(ctx, out.Endpoint) },
-			Unseen:  func(caveat string) { r.leaveCaveat(ctx, caveat) },
+			Caveat:  func(caveat string) { r.storeCaveat(ctx, caveat) },
 			Grow: func() error {
 				claim, why := awaitRoom(ctx, b.budget.memory, r.Lease.Agents[0], b.config.maxResultBytes())
 				if why != nil {
@@ -85,9 +82,9 @@ func (r *toolRun) recordResult(ctx context.Context, detail string) {
 	}
 }
 
-// leaveCaveat stores a sentence for the lease's receipt. The serving lock is still held, so no revocation has missed it.
-func (r *toolRun) leaveCaveat(ctx context.Context, caveat string) {
-	r.Lingers()
+// storeCaveat stores a sentence for the lease's receipt. The serving lock is still held, so no revocation has missed it.
+func (r *toolRun) storeCaveat(ctx context.Context, caveat string) {
+	r.MayContinue()
 	env := r.backend.env
 	if err := env.Ledger.Put(context.WithoutCancel(ctx), caveatKey+r.Lease.ID, []byte(caveat), env.Now().Add(caveatLife)); err != nil {
 		env.Log.Error("cannot store a receipt's caveat", "lease", r.Lease.ID, "caveat", caveat, "error", err)
@@ -109,57 +106,9 @@ func (b *Backend) reportCutCall(ctx context.Context, scope *renderedGrant, lapse
 	for _, caveat := range caveats {
 		rev.Caveat(string(caveat))
 	}
-	// A command dies with its issuer.
+	// A server on stdio dies with its issuer, so it cannot go on.
 	if lapsed && len(caveats) == 0 && !b.config.MCP.IsCommand() {
 		rev.Caveat("An issuer stopped before this call was seen to end, so the MCP server may still carry it out.")
 	}
 	return nil
-}
-
-// ListTools implements pins.Lister.
-func (b *Backend) ListTools(ctx context.Context) (pins.Set, error) {
-	route, err := b.sharedRoute(ctx, "")
-	if err != nil {
-		return nil, fmt.Errorf("cannot get the server's secret: %w", err)
-	}
-	return b.mcp.List(ctx, route)
-}
-
-// checkMCP is Check for a backend with an mcp section. It starts the server, or connects to it, and calls no tool.
-func (b *Backend) checkMCP(ctx context.Context, actions []backends.Action) []backends.Finding {
-	listed, err := b.ListTools(ctx)
-	if err != nil && b.provider != nil && !b.config.hasSecret() {
-		return append(b.checkAccounts(), backends.Finding{Message: "to compare the server's tools with the pins, give the backend a secret_file beside account"})
-	}
-	if err != nil {
-		return []backends.Finding{{Fatal: true, Message: fmt.Sprintf("cannot list the server's tools: %v", err)}}
-	}
-	grants := map[string]*mcpclient.Grant{}
-	for _, action := range actions {
-		if g, ok := action.Grant.(*Grant); ok {
-			grants[action.Name] = g.Tool
-		}
-	}
-	findings := b.mcp.Check(listed, grants)
-	if gaps := b.config.MCP.AcceptGaps; len(gaps) > 0 {
-		findings = append(findings, backends.Finding{Message: fmt.Sprintf("the server may run without these parts of confinement: %q", gaps)})
-	}
-	if b.config.hasSecret() && !b.config.MCP.IsCommand() && b.listsWithoutSecret(ctx) {
-		findings = append(findings, backends.Finding{Message: "the server lists its tools to anyone, so its secret was not put to the test"})
-	}
-	return findings
-}
-
-func (b *Backend) listsWithoutSecret(ctx context.Context) bool {
-	// These tools are not compared with the pins.
-	stranger, err := mcpclient.Open(nil, b.env)
-	if err != nil {
-		return false
-	}
-	defer stranger.Close()
-	send := func(req *http.Request) (*http.Response, error) {
-		return b.sendMCP(req, "", b.config.endpoint(), secret.Value{}, nil)
-	}
-	_, err = stranger.List(ctx, mcpclient.Route{Send: send, NewMask: func() func([]byte) { return maskOf(nil) }})
-	return err == nil
 }

@@ -27,7 +27,8 @@ func (c *Config) checkMCP() error {
 	case c.Upstream != "" && c.Upstream != stdioUpstream:
 		return setting.Errorf("upstream", "is for a server over HTTP; remove it or mcp.command")
 	case (c.hasSecret() || c.Account != nil) != (c.MCP.SecretVariable != ""):
-		return setting.Errorf("mcp.secret_variable", "is needed exactly when secret_file, vault, oauth or account gives the command a secret")
+		return setting.Errorf("mcp.secret_variable",
+			"is needed exactly when secret_file, vault, oauth or account gives the command a secret")
 	}
 	c.Upstream = stdioUpstream
 	return nil

@@ -18,7 +18,7 @@ import (
 // shortestPart is the length from which any word inside a longer secret is masked by itself.
 const shortestPart = 16
 
-// namedPart matches a word that what stands before it marks as a secret, so that it need not be as long.
+// namedPart matches a word that follows a label such as Bearer or password=. It is masked even if it is short.
 var namedPart = lazy.Regexp(`(?i)(?:\b(?:bearer|token) +|(?:password|pwd|secret|token|key)["']?\s*[:=]\s*["']?)([^\s"',;&]+)`)
 
 // maskOf returns a function that masks the secrets of an MCP server. Unlike a gateway's own secret, those of variables
@@ -32,7 +32,7 @@ func maskOf(secrets []secret.Value) func([]byte) {
 			}
 		}
 	}
-	// The longest come first, or a part that has been masked would hide the whole.
+	// Mask the longest first: once a part has been masked, the whole no longer matches.
 	slices.SortFunc(texts, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
 	var redactors []*redactor
 	for _, text := range slices.Compact(texts) {

@@ -54,45 +54,49 @@ func (r *toolRun) reroute(ctx context.Context, endpoint protocol.Request) (mcpcl
 
 // route returns a principal's way to the MCP server. value is the upstream's secret, if it has one.
 func (b *Backend) route(principal string, value secret.Value, endpoint protocol.Request) (mcpclient.Route, error) {
-	further, err := b.config.furtherSecrets()
+	extra, err := b.config.extraSecrets()
 	if err != nil {
 		return mcpclient.Route{}, err
 	}
 	all := []secret.Value{value}
 	digest := sha256.New()
 	fmt.Fprintf(digest, "%q %q %q %q", value.Reveal(), endpoint.Path, endpoint.Query, endpoint.Header)
-	for _, name := range slices.Sorted(maps.Keys(further)) {
-		all = append(all, further[name])
-		fmt.Fprintf(digest, " %q", further[name].Reveal())
+	for _, name := range slices.Sorted(maps.Keys(extra)) {
+		all = append(all, extra[name])
+		fmt.Fprintf(digest, " %q", extra[name].Reveal())
 	}
-	route := mcpclient.Route{Principal: principal, Fingerprint: [sha256.Size]byte(digest.Sum(nil)), NewMask: func() func([]byte) { return maskOf(all) }}
+	route := mcpclient.Route{
+		Principal: principal, Fingerprint: [sha256.Size]byte(digest.Sum(nil)), NewMask: func() func([]byte) { return maskOf(all) },
+	}
 	if b.provider != nil && principal != "" {
 		route.Outdated = func(ctx context.Context) bool { return b.accounts.Outdated(ctx, principal, b.env.Name, value) }
 	}
 	if !b.config.MCP.IsCommand() {
 		route.Send = func(req *http.Request) (*http.Response, error) {
-			return b.sendMCP(req, principal, endpoint, value, further)
+			return b.sendMCP(req, principal, endpoint, value, extra)
 		}
 		return route, nil
 	}
 	if name := b.config.MCP.SecretVariable; name != "" {
-		further[name] = value
+		extra[name] = value
 	}
-	route.Start = func() (*stdio.Process, error) { return b.startMCP(principal, further) }
+	route.Start = func() (*stdio.Process, error) { return b.startMCP(principal, extra) }
 	return route, nil
 }
 
-// furtherSecrets reads the files of mcp.secret_env or mcp.secret_headers.
-func (c *Config) furtherSecrets() (map[string]secret.Value, error) {
+// extraSecrets reads the files of mcp.secret_env or mcp.secret_headers.
+func (c *Config) extraSecrets() (map[string]secret.Value, error) {
 	values := map[string]secret.Value{}
 	if c.MCP == nil {
 		return values, nil
 	}
-	for key, files := range map[string]map[string]setting.File{"mcp.secret_env": c.MCP.SecretEnv, "mcp.secret_headers": c.MCP.SecretHeaders} {
+	byKey := map[string]map[string]setting.File{"mcp.secret_env": c.MCP.SecretEnv, "mcp.secret_headers": c.MCP.SecretHeaders}
+	for key, files := range byKey {
 		for name, file := range files {
 			value, err := file.Secret()
 			if size := len(value.Reveal()); err == nil && (size < setting.ShortestSecret || size > setting.LongestSecret) {
-				err = fmt.Errorf("the secret in %s must be %d to %d bytes long, so that it can be redacted", file, setting.ShortestSecret, setting.LongestSecret)
+				err = fmt.Errorf("the secret in %s must be %d to %d bytes long, so that it can be redacted",
+					file, setting.ShortestSecret, setting.LongestSecret)
 			}
 			if err != nil {
 				return nil, setting.Errorf(key+"."+name, "%v", err)
@@ -104,7 +108,9 @@ func (c *Config) furtherSecrets() (map[string]secret.Value, error) {
 }
 
 // sendMCP sends a request of the SDK to the endpoint, with the secrets. Its errors quote nothing of either.
-func (b *Backend) sendMCP(from *http.Request, principal string, out protocol.Request, value secret.Value, headers map[string]secret.Value) (*http.Response, error) {
+func (b *Backend) sendMCP(
+	from *http.Request, principal string, out protocol.Request, value secret.Value, headers map[string]secret.Value,
+) (*http.Response, error) {
 	fixed := out.Header
 	out.Method, out.Header, out.Anonymous = from.Method, from.Header.Clone(), value.Reveal() == ""
 	maps.Copy(out.Header, fixed)
@@ -121,19 +127,14 @@ func (b *Backend) sendMCP(from *http.Request, principal string, out protocol.Req
 		reply, err = b.transport.RoundTrip(req)
 	}
 	if err != nil {
-		return nil, cmp.Or(from.Context().Err(), errors.New(describe(err)))
+		return nil, cmp.Or(from.Context().Err(), errors.New(describeNetworkError(err)))
 	}
 	if reply.StatusCode == http.StatusUnauthorized {
 		if why := b.secretRefused(from.Context(), principal, value); why != nil {
 			return nil, errors.Join(why, reply.Body.Close())
 		}
 	}
-	body, err := decoded(reply)
-	if err != nil {
-		return nil, errors.Join(err, reply.Body.Close())
-	}
-	reply.Body = closer{body, reply.Body.Close}
-	return reply, nil
+	return withPlainBody(reply)
 }
 
 // startMCP starts a principal's own process of the server, in a home that no other principal's has.
@@ -142,8 +143,9 @@ func (b *Backend) startMCP(principal string, secrets map[string]secret.Value) (*
 		return nil, errors.New("the issuer has not said what a server must be kept from")
 	}
 	c, sandbox, digest := b.config.MCP, b.env.Sandbox(), sha256.Sum256([]byte(principal))
+	home := filepath.Join(sandbox.Homes, b.env.Name, fmt.Sprintf("%x", digest[:16]))
 	return stdio.Start(stdio.Command{
-		Args: c.Command, Env: c.Env, Secrets: secrets, Home: filepath.Join(sandbox.Homes, b.env.Name, fmt.Sprintf("%x", digest[:16])),
+		Args: c.Command, Env: c.Env, Secrets: secrets, Home: home,
 		Read: c.Read, Write: c.Write, Hide: sandbox.Hide, Protect: sandbox.Protect, AcceptGaps: c.AcceptGaps,
 	})
 }

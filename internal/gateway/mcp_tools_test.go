@@ -317,11 +317,7 @@ func BenchmarkToolBehind(b *testing.B) {
 					}
 				}
 			}
-			median := func(all []time.Duration) float64 {
-				return slices.Sorted(slices.Values(all))[len(all)/2].Seconds() * 1000
-			}
-			b.ReportMetric(median(times[0]), "direct-ms")
-			b.ReportMetric(median(times[1])-median(times[0]), "added-ms")
+			reportAdded(b, times[0], times[1])
 		})
 	}
 }

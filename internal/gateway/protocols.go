@@ -18,9 +18,9 @@ const (
 	kubernetesPrefix = "gw_k8s_"
 )
 
-// speaker returns the part of the grant that serves its requests, and the prefix of its tokens. The scope is nil if
+// scopeOf returns the part of the grant that serves its requests, and the prefix of its tokens. The scope is nil if
 // the grant is not a gateway's.
-func (b *Backend) speaker(s *renderedGrant) (_ protocol.Scope, prefix string) {
+func (b *Backend) scopeOf(s *renderedGrant) (_ protocol.Scope, prefix string) {
 	switch {
 	case s.Git != nil:
 		return b.git.For(s.Git), gitPrefix

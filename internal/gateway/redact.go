@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"io"
 	"math"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -42,12 +43,13 @@ type redactor struct {
 // and masking it would damage a ref or a pack that has that text.
 func (b *Backend) redactor(sent secret.Value) *redactor { return newRedactor(sent, b.config.Git.User) }
 
-// newRedactor takes a secret of two characters or more, and those of its parts that are public.
+// newRedactor returns a redactor for a secret of two characters or more. public lists parts of it that are not masked.
 func newRedactor(value secret.Value, public ...string) *redactor {
 	r := &redactor{}
 	parts := slices.DeleteFunc(basicParts(value.Reveal()), func(part string) bool { return slices.Contains(public, part) })
 	for _, text := range append(parts, value.Reveal()) {
-		r.forms = append(r.forms, text, base64.RawStdEncoding.EncodeToString([]byte(text)), base64.RawURLEncoding.EncodeToString([]byte(text)))
+		raw := []byte(text)
+		r.forms = append(r.forms, text, base64.RawStdEncoding.EncodeToString(raw), base64.RawURLEncoding.EncodeToString(raw))
 	}
 	r.forms = slices.Compact(r.forms)
 	const escapeBit = 1 << 15
@@ -83,6 +85,14 @@ func basicParts(text string) []string {
 func (r *redactor) mask(p []byte) []byte {
 	r.maskStart(p, len(p), 0)
 	return p
+}
+
+func (r *redactor) maskHeader(header http.Header) {
+	for _, values := range header {
+		for i, value := range values {
+			values[i] = string(r.mask([]byte(value)))
+		}
+	}
 }
 
 // maskStart masks text[:n], and only reads the rest. The first covered bytes belong to an echo that began earlier. It

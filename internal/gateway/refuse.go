@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/gateway/kubernetes"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
@@ -44,7 +45,8 @@ func (b *Backend) refuse(w http.ResponseWriter, r *http.Request, token string, e
 		if r.Context().Err() == nil && !store.IsFault(err) { // A fault is logged once, when it is found.
 			b.env.Log.Error("a request failed", "error", err)
 		}
-		why = refusal.New(refusal.Unavailable, "The issuer could not record this request, so it is refused; try again shortly.").Retry(time.Second)
+		why = refusal.New(refusal.Unavailable,
+			"The issuer could not record this request, so it is refused; try again shortly.").Retry(time.Second)
 	}
 	switch {
 	case why.Reason == refusal.InvalidProof:
@@ -70,4 +72,15 @@ func writeJSONRefusal(w http.ResponseWriter, status int, reason, message string)
 	w.WriteHeader(status)
 	body := api.Error{Code: code, Description: message, Reason: reason, ConnectURL: w.Header().Get(protocol.ConnectHeader)}
 	_ = json.MarshalWrite(w, body) // It fails only if the caller has gone.
+}
+
+// RefuseForKubernetes answers a request that is turned away before it reaches a gateway, if its token is a Kubernetes
+// lease's. It reports whether it has.
+func RefuseForKubernetes(w http.ResponseWriter, r *http.Request, status int, why *refusal.Error) bool {
+	if _, token := credentials(r); !strings.HasPrefix(token, kubernetesPrefix) {
+		return false
+	}
+	w.Header().Set(protocol.RefusalHeader, string(why.Reason))
+	kubernetes.WriteRefusal(w, status, string(why.Reason), why.Message)
+	return true
 }

@@ -13,8 +13,8 @@ import (
 // short for a stream.
 const writeTimeout = 2 * time.Minute
 
-// farewellWait is how long an agent has to take the last words of a reply that is cut.
-const farewellWait = 200 * time.Millisecond
+// cutNoticeWait is how long an agent has to read the notice that ends a cut reply.
+const cutNoticeWait = 200 * time.Millisecond
 
 var errLockLost = errors.New("the serving lock has ended")
 
@@ -48,29 +48,21 @@ func (c *call) Relay(reply *http.Response, adjust func(to, from http.Header)) {
 		adjust(to, reply.Header)
 	}
 	c.Writer.WriteHeader(reply.StatusCode)
-	if c.relayBody(reply, redactor) != nil && !c.sayFarewell() {
+	if c.relayBody(reply, redactor) != nil && !c.writeCutNotice() {
 		// A reply that was cut short must not look complete.
 		panic(http.ErrAbortHandler)
 	}
 }
 
-// sayFarewell reports whether a reply that was cut has been ended with the call's Farewell.
-func (c *call) sayFarewell() bool {
-	if c.Farewell == nil {
+// writeCutNotice ends a cut reply with the call's CutNotice. It reports whether there was one, and it was sent.
+func (c *call) writeCutNotice() bool {
+	if c.CutNotice == nil {
 		return false
 	}
 	control := http.NewResponseController(c.Writer)
-	_ = control.SetWriteDeadline(time.Now().Add(farewellWait))
-	_, err := c.Writer.Write(c.Farewell)
+	_ = control.SetWriteDeadline(time.Now().Add(cutNoticeWait))
+	_, err := c.Writer.Write(c.CutNotice)
 	return err == nil && control.Flush() == nil
-}
-
-func (r *redactor) maskHeader(header http.Header) {
-	for _, values := range header {
-		for i, value := range values {
-			values[i] = string(r.mask([]byte(value)))
-		}
-	}
 }
 
 // relayBody copies the reply's body to the agent through the redactor, and stops as soon as the serving lock ends.
@@ -78,8 +70,8 @@ func (c *call) relayBody(reply *http.Response, redactor *redactor) error {
 	control := http.NewResponseController(c.Writer)
 	// A write that is blocked, because the agent has stopped reading, must also end with the lock.
 	var grace time.Duration
-	if c.Farewell != nil {
-		grace = farewellWait // A deadline that has passed would reset an HTTP/2 stream.
+	if c.CutNotice != nil {
+		grace = cutNoticeWait // A deadline that has passed would reset an HTTP/2 stream.
 	}
 	defer whenDone(c.lock.ctx, func() { _ = control.SetWriteDeadline(time.Now().Add(grace)) })()
 	write := func(p []byte) error {

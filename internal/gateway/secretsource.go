@@ -194,16 +194,19 @@ func (o *OAuth) token(ctx context.Context, client *http.Client) (secret.Value, t
 	if err != nil {
 		return secret.Value{}, 0, err
 	}
-	config := clientcredentials.Config{ClientID: o.ClientID, ClientSecret: clientSecret.Reveal(), TokenURL: o.TokenURL, Scopes: o.Scopes, EndpointParams: url.Values{}}
+	config := clientcredentials.Config{
+		ClientID: o.ClientID, ClientSecret: clientSecret.Reveal(), TokenURL: o.TokenURL, Scopes: o.Scopes, EndpointParams: url.Values{},
+	}
 	for name, value := range o.Params {
 		config.EndpointParams.Set(name, value)
 	}
 	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, client))
 	// The library's errors quote the server's reply, so they are not passed on.
 	if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return secret.Value{}, 0, fmt.Errorf("%s answered %d; check the client's id, secret and scopes", o.TokenURL, refused.Response.StatusCode)
+		return secret.Value{}, 0, fmt.Errorf("%s answered %d; check the client's id, secret and scopes",
+			o.TokenURL, refused.Response.StatusCode)
 	} else if err != nil {
-		return secret.Value{}, 0, fmt.Errorf("%s gave no token: %s", o.TokenURL, describe(err))
+		return secret.Value{}, 0, fmt.Errorf("%s gave no token: %s", o.TokenURL, describeNetworkError(err))
 	}
 	if token.Expiry.IsZero() {
 		return secret.New(token.AccessToken), oauthCacheTTL, nil

@@ -2,14 +2,10 @@ package gateway
 
 import (
 	"net/http"
-	"strings"
 
-	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
-	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/internal/throttle"
-	"github.com/jitissuer/jit-issuer/tokens"
 )
 
 // Serve returns the handler for the backend's route. It allows each agent up to perSecond requests a second, within
@@ -21,7 +17,7 @@ func (b *Backend) Serve(leases Leases, perSecond int, budget *Budget) http.Handl
 	return Isolate(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, token := credentials(r)
 		if scheme == "" {
-			scheme, token = b.config.takeTokenAsSecret(r)
+			scheme, token = b.config.takeTokenFromSecretPlace(r)
 		}
 		if err := b.serve(w, r, scheme, token); err != nil {
 			b.refuse(w, r, token, err)
@@ -29,8 +25,7 @@ func (b *Backend) Serve(leases Leases, perSecond int, budget *Budget) http.Handl
 	}))
 }
 
-// Isolate keeps a browser from running or storing a handler's replies, which share an
-// origin with the console.
+// Isolate keeps a browser from running or storing a handler's replies, which share an origin with the console.
 func Isolate(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
@@ -38,23 +33,6 @@ func Isolate(next http.Handler) http.Handler {
 		w.Header().Set("Cache-Control", "no-store")
 		next.ServeHTTP(w, r)
 	})
-}
-
-// credentials returns the request's token and its scheme in lower case, or nothing. GitHub's SDKs say token where
-// others say Bearer, and git sends the token as a password.
-func credentials(r *http.Request) (scheme, token string) {
-	if len(r.Header["Authorization"]) != 1 {
-		return "", ""
-	}
-	if _, password, ok := r.BasicAuth(); ok && strings.HasPrefix(password, gitPrefix) {
-		return "basic", password
-	}
-	scheme, token, _ = strings.Cut(r.Header.Get("Authorization"), " ")
-	scheme = strings.ToLower(scheme)
-	if scheme != "bearer" && scheme != "dpop" && scheme != "token" {
-		return "", ""
-	}
-	return scheme, strings.TrimSpace(token)
 }
 
 // serve authenticates a request, and hands it to its grant's protocol. It returns an error only if it has written
@@ -90,27 +68,9 @@ func (b *Backend) serve(w http.ResponseWriter, r *http.Request, scheme, token st
 		return c.Deny(why)
 	}
 	err = scope.Serve(&c.Call)
-	// Every healthy MCP client asks for an event stream.
+	// Asking for an event stream is not recorded as a refusal, since every well-behaved MCP client does so.
 	if why := refusal.Of(err); why != nil && !c.recorded && why.Reason != protocol.NoEventStream {
 		return c.Deny(why)
 	}
 	return err
-}
-
-// proof verifies the request's DPoP proof, which must be made with the key that took the lease.
-func (b *Backend) proof(r *http.Request, l *store.Lease, usesDPoP bool, token string) (binding.Proof, *refusal.Error) {
-	switch {
-	case l.Holder == "":
-		return binding.Proof{}, refusal.New(refusal.InvalidProof, "This lease was taken without a key, so no DPoP proof fits it; take one with a key.")
-	case !usesDPoP || len(r.Header["Dpop"]) != 1:
-		return binding.Proof{}, refusal.New(refusal.InvalidProof, "Send Authorization: DPoP TOKEN, and one DPoP header made with the key that took the lease.")
-	}
-	proof, err := tokens.VerifyProof(r.Header.Get("Dpop"), r.Method, b.env.URL+r.URL.EscapedPath(), token, b.env.Now())
-	switch {
-	case err != nil:
-		return binding.Proof{}, refusal.New(refusal.InvalidProof, "The DPoP proof is not valid: %.400s.", protocol.WithoutTokens(err.Error()))
-	case proof.Key != l.Holder:
-		return binding.Proof{}, refusal.New(refusal.InvalidProof, "This token is bound to another key than the one that made the DPoP proof.")
-	}
-	return proof, nil
 }

@@ -67,6 +67,13 @@ func (lock *servingLock) valid() bool {
 	return lock.ctx.Err() == nil && lock.now().Before(lock.until)
 }
 
+// timeLeft returns how long the serving lock lasts, as the store has it.
+func (lock *servingLock) timeLeft() time.Duration {
+	lock.mu.Lock()
+	defer lock.mu.Unlock()
+	return lock.until.Sub(lock.now())
+}
+
 // acquireLock adds a request to its lease's serving lock, and creates the lock if there is none. It must be called
 // before the request is recorded, so that a revocation on this replica finds every request that the store allowed.
 func (b *Backend) acquireLock(l *store.Lease) (*servingLock, *refusal.Error) {
@@ -172,5 +179,19 @@ func (b *Backend) cancelLocalRequests(ctx context.Context, lease string) error {
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("waiting for a request to end: %w", ctx.Err())
+	}
+}
+
+// whenDone calls f when ctx ends, unless stop has been called. Once stop has returned, f is not running.
+func whenDone(ctx context.Context, f func()) (stop func()) {
+	finished := make(chan struct{})
+	cancel := context.AfterFunc(ctx, func() {
+		f()
+		close(finished)
+	})
+	return func() {
+		if !cancel() {
+			<-finished
+		}
 	}
 }

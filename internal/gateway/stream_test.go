@@ -229,19 +229,25 @@ func TestMemoryStaysFlat(t *testing.T) {
 func BenchmarkAddedLatency(b *testing.B) {
 	w := start(b, inbox+readThread, nil)
 	lease := w.thread(b, "42")
-	timed := func(base, token string) float64 {
+	timed := func(base, token string) time.Duration {
 		began := time.Now()
 		sendTo(b, base, token, "GET /threads/42", "").is(b, 200, "")
-		return float64(time.Since(began).Microseconds())
+		return time.Since(began)
 	}
-	var direct, through []float64
+	var direct, through []time.Duration
 	for b.Loop() {
 		direct = append(direct, timed(w.upstream.URL, mailSecret))
 		through = append(through, timed(lease.Connection["url"], lease.Token.Reveal()))
 		w.upstream.take()
 	}
-	slices.Sort(direct)
-	slices.Sort(through)
-	b.ReportMetric(direct[len(direct)/2], "direct-µs")
-	b.ReportMetric(through[len(through)/2]-direct[len(direct)/2], "added-µs")
+	reportAdded(b, direct, through)
+}
+
+// reportAdded reports the median of the direct requests, and what going through the issuer adds to it.
+func reportAdded(b *testing.B, direct, through []time.Duration) {
+	median := func(all []time.Duration) float64 {
+		return slices.Sorted(slices.Values(all))[len(all)/2].Seconds() * 1000
+	}
+	b.ReportMetric(median(direct), "direct-ms")
+	b.ReportMetric(median(through)-median(direct), "added-ms")
 }

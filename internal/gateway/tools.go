@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -47,7 +46,7 @@ func (b *Backend) Describe(_ context.Context, principal string, actions []backen
 	return tools
 }
 
-// Contained implements tool.Contained. A GitHub token has to be minted and revoked.
+// Contained implements tool.Contained. It is false with github, whose tokens must be minted and revoked.
 func (b *Backend) Contained() bool { return b.github == nil }
 
 // Run implements tool.Runner.
@@ -84,7 +83,8 @@ func (b *Backend) openRun(ctx context.Context, call tool.Call) (*toolRun, error)
 		return nil, err
 	case l == nil || stored == nil:
 		return nil, refusal.New(refusal.InvalidToken, "This call's lease has ended, so nothing was done.")
-	case json.Unmarshal(stored, &r.handle) != nil || l.Backend != b.env.Name || r.handle.Upstream != b.config.Upstream || !b.fits(&r.handle):
+	case json.Unmarshal(stored, &r.handle) != nil, l.Backend != b.env.Name,
+		r.handle.Upstream != b.config.Upstream, !b.matchesSecretSource(&r.handle):
 		return nil, errors.New("the lease is not one of this backend as it is now")
 	}
 	r.Lease = l
@@ -113,7 +113,8 @@ func (r *toolRun) serve(ctx context.Context, use issuer.Use, send func(context.C
 		return why
 	}
 	defer memory.Release()
-	if r.secret = secret.New(r.handle.Secret); b.source != nil {
+	r.secret = secret.New(r.handle.Secret)
+	if b.source != nil {
 		if r.secret, why = b.secretFor(ctx, r.Lease.Principal); why != nil {
 			return r.deny(ctx, use.Request, why)
 		}
@@ -128,15 +129,16 @@ func (r *toolRun) serve(ctx context.Context, use issuer.Use, send func(context.C
 		return err
 	}
 	r.lock.extend(until)
-	held, cancel := context.WithCancel(ctx)
+	sendCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.lock.ctx, cancel)()
 	if !r.lock.valid() {
 		return errCut()
 	}
-	err = send(held)
-	// That spares each call a transaction. If something else ends the lease just now, it waits for the lock to lapse.
-	if err == nil && held.Err() == nil && b.Contained() {
+	err = send(sendCtx)
+	// The end of the lease follows at once, and releases the lock in the same transaction, which saves a commit. If
+	// something else ends the lease just now, that revocation waits for the lock to lapse.
+	if err == nil && sendCtx.Err() == nil && b.Contained() {
 		b.mu.Lock()
 		r.lock.endsWithLease = true
 		b.mu.Unlock()
@@ -145,11 +147,4 @@ func (r *toolRun) serve(ctx context.Context, use issuer.Use, send func(context.C
 		return errCut()
 	}
 	return err
-}
-
-// left returns how long the serving lock lasts, as the store has it.
-func (lock *servingLock) left() time.Duration {
-	lock.mu.Lock()
-	defer lock.mu.Unlock()
-	return lock.until.Sub(lock.now())
 }

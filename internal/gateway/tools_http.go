@@ -19,16 +19,16 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 )
 
-// ownRequest marks the context of a request that the issuer makes for a tool call. Its token has never left this
+// toolRequest marks the context of a request that the issuer makes for a tool call. Its token has never left this
 // process, so it needs no DPoP proof.
-type ownRequest struct {
+type toolRequest struct {
 	// linkKey takes the place of the lease's, so that a page link outlasts its lease.
 	linkKey []byte
 	// mask is set by the call that serves the request.
 	mask func([]byte) []byte
 }
 
-type ownRequestKey struct{}
+type toolRequestKey struct{}
 
 // cursor is what a result's next_page stands for.
 type cursor struct {
@@ -42,7 +42,7 @@ type httpTool struct {
 	described *mcp.Tool
 }
 
-// httpTool takes the action whose grant g is.
+// httpTool returns the grant as a tool, and caches it. action is the one that the grant belongs to.
 func (g *Grant) httpTool(action backends.Action) *httpTool {
 	if known := g.asTool.Load(); known != nil {
 		return known
@@ -50,7 +50,8 @@ func (g *Grant) httpTool(action backends.Action) *httpTool {
 	t := &httpTool{Tool: g.HTTP.Tool()}
 	if t.Tool != nil {
 		t.described = &mcp.Tool{
-			Description: cmp.Or(action.Description, t.Summary()), InputSchema: t.Schema(), Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.ReadOnly()},
+			Description: cmp.Or(action.Description, t.Summary()), InputSchema: t.Schema(),
+			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.ReadOnly()},
 		}
 	}
 	g.asTool.Store(t)
@@ -67,9 +68,9 @@ func (b *Backend) runHTTP(ctx context.Context, call tool.Call, t *rest.Tool) (*m
 	if err != nil {
 		return nil, refusal.New(refusal.InvalidDetails, "Cannot call %s: %v.", call.Tool, err)
 	}
-	// A cursor fits only the input that it was given for, so that the input says truly what is asked.
+	// A cursor is sealed to the rest of the input, so the input that is approved and recorded describes the request.
 	var sealed string
-	_ = json.Unmarshal(input[rest.CursorMember], &sealed) // What is no string is no cursor.
+	_ = json.Unmarshal(input[rest.CursorMember], &sealed) // Anything but a string counts as no cursor.
 	delete(input, rest.CursorMember)
 	others, err := encode(input)
 	if err != nil {
@@ -77,30 +78,32 @@ func (b *Backend) runHTTP(ctx context.Context, call tool.Call, t *rest.Tool) (*m
 	}
 	page := cursor{Query: draft.Query, LinkKey: []byte(rand.Text()[:20])}
 	if sealed != "" && !call.Unseal(sealed, &page, string(others)) {
-		return nil, refusal.New(refusal.InvalidDetails, "This %s is from another call; pass it with the same arguments as that had.", rest.CursorMember)
+		return nil, refusal.New(refusal.InvalidDetails,
+			"This %s is from another call; pass it with the same arguments as that had.", rest.CursorMember)
 	}
-	own := &ownRequest{linkKey: page.LinkKey}
-	ctx = context.WithValue(ctx, ownRequestKey{}, own)
-	r, err := http.NewRequestWithContext(ctx, draft.Method, Route(b.env.Name)+draft.Path+"?"+page.Query, bytes.NewReader(draft.Body))
+	forTool := &toolRequest{linkKey: page.LinkKey}
+	ctx = context.WithValue(ctx, toolRequestKey{}, forTool)
+	target := Route(b.env.Name) + draft.Path + "?" + page.Query
+	r, err := http.NewRequestWithContext(ctx, draft.Method, target, bytes.NewReader(draft.Body))
 	if err != nil {
 		return nil, refusal.New(refusal.InvalidDetails, "Cannot call %s: its arguments make no request.", call.Tool)
 	}
 	r.Header = draft.Header
 	reply := &toolReply{header: http.Header{}, rewrite: draft.Rewriter()}
-	if err := b.serveOwn(reply, r, call.Token.Reveal()); err != nil {
+	if err := b.serveToolRequest(reply, r, call.Token.Reveal()); err != nil {
 		return nil, err
 	}
 	next, signed := draft.NextPage(b.url(), reply.header["Link"], page.LinkKey)
 	if signed != "" {
 		next = map[string]any{rest.CursorMember: call.Seal(cursor{signed, page.LinkKey}, string(others))}
 	}
-	reply.finish(own.mask)
+	reply.finish(forTool.mask)
 	result := reply.result(b.url(), next)
 	result.IsError = result.IsError || draft.Failed(reply.body)
 	return result, nil
 }
 
-func (b *Backend) serveOwn(w *toolReply, r *http.Request, token string) (err error) {
+func (b *Backend) serveToolRequest(w *toolReply, r *http.Request, token string) (err error) {
 	// Relay aborts a reply that it could not finish.
 	defer func() {
 		p := recover()

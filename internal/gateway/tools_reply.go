@@ -101,7 +101,7 @@ func (w *toolReply) result(gatewayURL string, next map[string]any) *mcp.CallTool
 	if len(next) > 0 {
 		text, _ := encode(next) // Strings always encode.
 		notes = append(notes, fmt.Sprintf("For the next page, make the same call with %s.", text))
-	} else if rest.LinksOn(w.header["Link"]) {
+	} else if rest.HasNextPage(w.header["Link"]) {
 		notes = append(notes, "There is a next page, which this action's grant does not allow.")
 	}
 	switch {

@@ -11,46 +11,21 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 )
 
-// linger is how long one side of a tunnel has to finish after the other has. Closing a connection with unread bytes
-// resets it, which can cost its peer the last of what was sent.
-const linger = 5 * time.Second
+// halfCloseWait is how long one side of a tunnel has to finish after the other has. Closing a connection with unread
+// bytes resets it, which can cost its peer the last of what was sent.
+const halfCloseWait = 5 * time.Second
 
 // Upgrade implements protocol.Core.
 func (c *call) Upgrade(out protocol.Request) (*http.Response, error) {
-	b := c.backend
 	if c.Request.ProtoMajor != 1 {
 		return nil, refusal.New(refusal.InvalidRequest, "Only HTTP/1.1 can switch protocols.")
 	}
-	if c.lock == nil || !c.lock.valid() {
-		return nil, errCut()
+	out.Header.Set("Connection", "Upgrade")
+	reply, err := c.roundTrip(onlyHTTP1(c.backend.transport), out)
+	if err != nil || reply.StatusCode == http.StatusSwitchingProtocols {
+		return reply, err
 	}
-	// As in Send, the lease bounds the wait. Setting a deadline fails only for a writer that has none.
-	control := http.NewResponseController(c.Writer)
-	_ = control.SetReadDeadline(time.Time{})
-	req, sent, err := b.upstreamRequest(c.ctx, out, c.secret)
-	var reply *http.Response
-	if err == nil {
-		req.Header.Set("Connection", "Upgrade")
-		c.sent = sent
-		reply, err = onlyHTTP1(b.transport).RoundTrip(req)
-	}
-	if err == nil {
-		raw := reply.Body
-		c.cleanups = append(c.cleanups, func() { _ = raw.Close() })
-	}
-	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
-	switch {
-	case !c.lock.valid():
-		return nil, errCut()
-	case err != nil:
-		b.env.Log.Warn("the upstream did not answer a request to switch protocols", "lease", c.Lease.ID, "error", describe(err))
-		return nil, refusal.New(protocol.UpstreamFailed, "The upstream did not answer; the request may have taken effect.")
-	case reply.StatusCode == http.StatusSwitchingProtocols:
-		return reply, nil
-	}
-	body, err := decoded(reply)
-	reply.Body = io.NopCloser(body) // The cleanup closes it.
-	return reply, err
+	return withPlainBody(reply)
 }
 
 // onlyHTTP1 returns a transport like shared, for one request. net/http avoids HTTP/2 by itself only for WebSocket.
@@ -70,12 +45,8 @@ func (c *call) Tunnel(reply *http.Response, adjust func(to, from http.Header)) e
 	if !switched || !strings.EqualFold(reply.Header.Get("Upgrade"), asked) {
 		return refusal.New(protocol.UpstreamFailed, "The upstream switched to another protocol than the one that was asked for.")
 	}
-	redactor, header := newRedactor(c.sent), http.Header{"Connection": {"Upgrade"}, "Upgrade": {asked}}
-	for _, values := range reply.Header {
-		for i, value := range values {
-			values[i] = string(redactor.mask([]byte(value)))
-		}
-	}
+	c.backend.redactor(c.sent).maskHeader(reply.Header)
+	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {asked}}
 	if adjust != nil {
 		adjust(header, reply.Header)
 	}
@@ -90,23 +61,23 @@ func (c *call) Tunnel(reply *http.Response, adjust func(to, from http.Header)) e
 
 	var head strings.Builder
 	head.WriteString("HTTP/1.1 101 Switching Protocols\r\n")
-	_ = header.Write(&head) // A builder takes anything.
+	_ = header.Write(&head) // Writing to a strings.Builder cannot fail.
 	head.WriteString("\r\n")
 	early := io.LimitReader(buffered, int64(buffered.Reader.Buffered()))
 
 	finished := make(chan struct{}, 2)
 	var copies sync.WaitGroup
-	copies.Go(func() { c.pass(agent, io.MultiReader(strings.NewReader(head.String()), upstream), finished) })
-	copies.Go(func() { c.pass(upstream, io.MultiReader(early, agent), finished) })
+	copies.Go(func() { c.copyOneWay(agent, io.MultiReader(strings.NewReader(head.String()), upstream), finished) })
+	copies.Go(func() { c.copyOneWay(upstream, io.MultiReader(early, agent), finished) })
 	<-finished
-	defer time.AfterFunc(linger, closeBoth).Stop()
+	defer time.AfterFunc(halfCloseWait, closeBoth).Stop()
 	copies.Wait()
 	return nil
 }
 
-// pass copies one way, and then tells the receiver that no more will come.
-func (c *call) pass(to io.WriteCloser, from io.Reader, finished chan<- struct{}) {
-	_, _ = io.Copy(lockedWriter{to, c.lock}, from) // However it ends, it has ended.
+// copyOneWay copies one way, and then tells the receiver that no more will come.
+func (c *call) copyOneWay(to io.WriteCloser, from io.Reader, finished chan<- struct{}) {
+	_, _ = io.Copy(lockedWriter{to, c.lock}, from) // An error ends the tunnel just as EOF does.
 	finished <- struct{}{}
 	if half, ok := to.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
 		_ = to.Close()

@@ -18,8 +18,8 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
-// MaxTools bounds the tools of one server.
-const MaxTools = 2000
+// maxTools bounds the tools of one server.
+const maxTools = 2000
 
 // Set is the definitions of one server's tools, by name.
 type Set map[string]jsontext.Value
@@ -54,8 +54,8 @@ func (s Set) Add(definitions []jsontext.Value) error {
 			return errors.New("a tool has no name, or its JSON repeats a member")
 		case s[tool.Name] != nil:
 			return fmt.Errorf("two tools are named %+.80q", tool.Name)
-		case len(s) == MaxTools:
-			return fmt.Errorf("there are more than %d tools", MaxTools)
+		case len(s) == maxTools:
+			return fmt.Errorf("there are more than %d tools", maxTools)
 		}
 		// Integers stay as they are written: as floats, two large ones would be the same.
 		if err := definition.Canonicalize(jsontext.CanonicalizeRawInts(false)); err != nil {
@@ -77,13 +77,14 @@ func (s Set) Differences(now Set) []string {
 	return slices.DeleteFunc(all.Names(), func(name string) bool { return bytes.Equal(s[name], now[name]) })
 }
 
-// Hints returns what a server says of its tool. Whatever it leaves out, or says in two ways, counts as the worse.
+// Hints returns what a server says of its tool. A hint that is missing or contradicted counts as the riskier answer.
 func Hints(definition jsontext.Value) (onlyReads, openWorld bool) {
 	var tool struct {
 		Annotations map[string]any `json:"annotations"`
 	}
 	_ = json.Unmarshal(definition, &tool) // Faulty annotations say nothing.
-	return tool.Annotations["readOnlyHint"] == true && tool.Annotations["destructiveHint"] != true, tool.Annotations["openWorldHint"] != false
+	hints := tool.Annotations
+	return hints["readOnlyHint"] == true && hints["destructiveHint"] != true, hints["openWorldHint"] != false
 }
 
 // file is the form of a file of pins.

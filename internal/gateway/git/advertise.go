@@ -15,16 +15,16 @@ import (
 // Git is offered only the capabilities that the gateway understands. Those left out include signed pushes, which hide
 // their commands, and addresses of packs and bundles, which would outlive the lease.
 var (
-	pushCapabilities  = []string{"report-status", "report-status-v2", "delete-refs", "side-band-64k", "quiet", "atomic", "ofs-delta", "push-options", "object-format", "agent"}
+	pushCapabilities = []string{
+		"report-status", "report-status-v2", "delete-refs", "side-band-64k", "quiet", "atomic", "ofs-delta", "push-options",
+		"object-format", "agent",
+	}
 	fetchCapabilities = []string{"ls-refs", "fetch", "object-format", "agent"}
 	fetchFeatures     = []string{"shallow", "filter", "wait-for-done", "ref-in-want", "sideband-all"}
 )
 
-// GitHub may refuse a new token for tokenSpread. Its SDKs try again meanwhile, and git does not.
-const (
-	tokenSpread = 5 * time.Second
-	spreadPause = 250 * time.Millisecond
-)
+// newTokenPause is the time between tries while the forge refuses a token that may be too new.
+const newTokenPause = 250 * time.Millisecond
 
 // capabilityName returns the name in name or name=value.
 func capabilityName(capability string) string {
@@ -32,8 +32,8 @@ func capabilityName(capability string) string {
 	return name
 }
 
-// only returns those of the capabilities that have one of the names.
-func only(names, capabilities []string) []string {
+// keepCapabilities returns those of the capabilities that have one of the names.
+func keepCapabilities(names, capabilities []string) []string {
 	return slices.DeleteFunc(capabilities, func(c string) bool { return !slices.Contains(names, capabilityName(c)) })
 }
 
@@ -50,7 +50,10 @@ func serveAdvertisement(call *protocol.Call, forge *forge, service string) error
 	}
 	version2 := service == uploadPack && asksVersion2(call.Request)
 	reply, err := forge.advertisement(service, version2)
-	for errors.Is(err, errUnauthorized) && time.Since(call.Lease.CreatedAt) < tokenSpread && sleep.For(call.Request.Context(), spreadPause) == nil {
+	for errors.Is(err, errUnauthorized) && time.Since(call.Lease.CreatedAt) < protocol.NewTokenDelay {
+		if sleep.For(call.Request.Context(), newTokenPause) != nil {
+			break
+		}
 		reply, err = forge.advertisement(service, version2)
 	}
 	if err != nil {
@@ -83,7 +86,7 @@ func limitCapabilities(r io.Reader, service string) (*message, error) {
 		return nil, errPacket
 	case service == receivePack && hasCapabilities:
 		// A thin pack has deltas against objects that only the forge has, so the gateway could not read it.
-		out.lines(ref + "\x00" + strings.Join(append(only(pushCapabilities, strings.Fields(offered)), "no-thin"), " "))
+		out.lines(ref + "\x00" + strings.Join(append(keepCapabilities(pushCapabilities, strings.Fields(offered)), "no-thin"), " "))
 	case service == receivePack:
 		return nil, errPacket
 	case p.line() == "version 2":
@@ -91,10 +94,10 @@ func limitCapabilities(r io.Reader, service string) (*message, error) {
 		if err != nil {
 			return nil, err
 		}
-		lines = only(fetchCapabilities, lines)
+		lines = keepCapabilities(fetchCapabilities, lines)
 		for i, line := range lines {
 			if features, ok := strings.CutPrefix(line, "fetch="); ok {
-				lines[i] = strings.TrimSuffix("fetch="+strings.Join(only(fetchFeatures, strings.Fields(features)), " "), "=")
+				lines[i] = strings.TrimSuffix("fetch="+strings.Join(keepCapabilities(fetchFeatures, strings.Fields(features)), " "), "=")
 			}
 		}
 		out.section(append([]string{p.line()}, lines...)...)

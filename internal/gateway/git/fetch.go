@@ -17,8 +17,9 @@ const maxFetchBytes = 4 << 20
 
 // fetchWords are the first words of the lines that git sends to list refs and to fetch, in either version.
 var fetchWords = []string{
-	"agent", "object-format", "symrefs", "peel", "unborn", "ref-prefix", "want", "want-ref", "have", "done", "thin-pack", "no-progress", "include-tag",
-	"ofs-delta", "shallow", "deepen", "deepen-relative", "deepen-since", "deepen-not", "filter", "sideband-all", "wait-for-done",
+	"agent", "object-format", "symrefs", "peel", "unborn", "ref-prefix", "want", "want-ref", "have", "done",
+	"thin-pack", "no-progress", "include-tag", "ofs-delta", "shallow", "deepen", "deepen-relative", "deepen-since", "deepen-not",
+	"filter", "sideband-all", "wait-for-done",
 }
 
 // serveFetch passes on one round of a fetch. The reply streams.

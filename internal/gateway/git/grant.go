@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/jitissuer/jit-issuer/binding"
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
@@ -55,14 +56,11 @@ func (g *Grant) Compile(action *binding.Action) (used []string, err error) {
 	if err != nil {
 		return nil, setting.Errorf("repo", "%v", err)
 	}
-	used, g.push, g.example = slices.Clone(g.repo.Names()), nil, binding.Args{}
+	used, g.push, g.example = slices.Clone(g.repo.Names()), nil, protocol.Examples(action)
 	for _, name := range used {
 		arg := action.Arg(name)
 		if arg.Type == binding.String && arg.Pattern == "" {
 			return nil, setting.Errorf("repo", "{%s} could hold a slash; give it the type repo or path, or a pattern", name)
-		}
-		if value, err := arg.Parse(arg.Example); err == nil {
-			g.example[name] = value
 		}
 	}
 	for i, text := range g.Push {
@@ -93,8 +91,10 @@ func (g *Grant) checkPushRules() error {
 		return setting.Errorf("base", "%.80q is not one fixed branch; write it in full, as refs/heads/main", g.Base)
 	}
 	for i, option := range g.PushOptions {
-		if option == "" || strings.Count(option, "*") > 1 || strings.ContainsFunc(option, func(r rune) bool { return unicode.IsControl(r) || r == '{' }) {
-			return setting.Errorf(fmt.Sprintf("push_options[%d]", i), "must be one line of fixed text with at most one *, such as merge_request.title=*")
+		isFixedLine := !strings.Contains(option, "{") && !strings.ContainsFunc(option, unicode.IsControl)
+		if option == "" || strings.Count(option, "*") > 1 || !isFixedLine {
+			return setting.Errorf(fmt.Sprintf("push_options[%d]", i),
+				"must be one line of fixed text with at most one *, such as merge_request.title=*")
 		}
 	}
 	for i, pattern := range g.Protect {

@@ -17,8 +17,8 @@ const (
 	maxTagDepth = 8
 )
 
-// depths are how many generations each round asks of the forge. A proof fails once they are spent.
-var depths = []int{1, 32, 512, 4096, 4096}
+// deepenSteps are how many generations of commits each round asks of the forge. A check that needs more fails.
+var deepenSteps = []int{1, 32, 512, 4096, 4096}
 
 // history answers questions about the commits of a push and those before it. It holds only a part of the repository,
 // so an answer may be that more is needed.
@@ -40,9 +40,9 @@ func (needCommits) Error() string {
 	return "the gateway cannot prove that it is allowed from the history that it reads; fetch, and build on a newer commit"
 }
 
-// prove repeats check with ever more of the forge's history, until it needs no more.
-func (h *history) prove(check func() error) error {
-	for _, depth := range depths {
+// withEnoughHistory repeats check with ever more of the forge's history, until it needs no more.
+func (h *history) withEnoughHistory(check func() error) error {
+	for _, depth := range deepenSteps {
 		err := check()
 		missing, needsMore := errors.AsType[needCommits](err)
 		if !needsMore {

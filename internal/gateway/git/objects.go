@@ -52,7 +52,10 @@ func newObjects(ctx context.Context, config Config) (*objects, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &objects{ctx: ctx, config: config, index: map[objectID]object{}, content: content, writer: bufio.NewWriterSize(diskWriter{content}, 64<<10)}, nil
+	return &objects{
+		ctx: ctx, config: config, index: map[objectID]object{},
+		content: content, writer: bufio.NewWriterSize(diskWriter{content}, 64<<10),
+	}, nil
 }
 
 func (o *objects) close() {
@@ -73,7 +76,8 @@ func tempFile() (*os.File, error) {
 }
 
 func errDisk() error {
-	return refusal.New(refusal.Unavailable, "The gateway cannot keep the push in its temporary folder, which is full or read-only; its operator can set TMPDIR.")
+	return refusal.New(refusal.Unavailable,
+		"The gateway cannot keep the push in its temporary folder, which is full or read-only; its operator can set TMPDIR.")
 }
 
 // diskWriter tells a fault of the gateway's disk from one of the push.
@@ -91,7 +95,8 @@ func (w diskWriter) Write(p []byte) (int, error) {
 func (o *objects) add(kind plumbing.ObjectType, size int64, write func(io.Writer) error) (object, error) {
 	switch {
 	case size < 0 || size > o.config.MaxInflatedBytes-o.size:
-		return object{}, fmt.Errorf("its objects take more than %d bytes uncompressed (git.max_inflated_bytes); push fewer commits at once", o.config.MaxInflatedBytes)
+		return object{}, fmt.Errorf("its objects take more than %d bytes uncompressed (git.max_inflated_bytes); push fewer commits at once",
+			o.config.MaxInflatedBytes)
 	case kind != plumbing.BlobObject && size > maxParsedBytes:
 		return object{}, fmt.Errorf("it has a %s of more than %d bytes", kind, maxParsedBytes)
 	}
@@ -104,7 +109,7 @@ func (o *objects) add(kind plumbing.ObjectType, size int64, write func(io.Writer
 		if o.size > start+size {
 			return 0, errDamaged
 		}
-		_, _ = hasher.Write(p) // A hash takes everything.
+		_, _ = hasher.Write(p) // Writing to a hash cannot fail.
 		return o.writer.Write(p)
 	}))
 	if err == nil && o.size != start+size {
@@ -161,7 +166,8 @@ func (o *objects) work(steps int) error {
 
 func (o *objects) ended() error {
 	if o.ctx.Err() != nil {
-		return refusal.New(refusal.InvalidToken, "The push was cut before any of it was sent, as its lease ended, git hung up or the issuer is stopping.")
+		return refusal.New(refusal.InvalidToken,
+			"The push was cut before any of it was sent, as its lease ended, git hung up or the issuer is stopping.")
 	}
 	return nil
 }

@@ -43,19 +43,19 @@ func (o *objects) addFetched(write func(io.Writer) error) error {
 
 // addPack keeps a pack in file, adds its objects, and returns its size.
 func (o *objects) addPack(file *os.File, write func(io.Writer) error) (size int64, err error) {
-	// ours is an error of the gateway's own, as against one of the connection.
-	var ours error
+	// ownErr is an error of the gateway's own, as against one of the connection.
+	var ownErr error
 	err = write(writerFunc(func(p []byte) (n int, _ error) {
 		size += int64(len(p))
 		if size > o.config.MaxPackBytes {
-			ours = fmt.Errorf("its pack is larger than %d bytes (git.max_pack_bytes); push fewer commits at once", o.config.MaxPackBytes)
-			return 0, ours
+			ownErr = fmt.Errorf("its pack is larger than %d bytes (git.max_pack_bytes); push fewer commits at once", o.config.MaxPackBytes)
+			return 0, ownErr
 		}
-		n, ours = diskWriter{file}.Write(p)
-		return n, ours
+		n, ownErr = diskWriter{file}.Write(p)
+		return n, ownErr
 	}))
 	if err != nil {
-		return 0, cmp.Or(ours, o.ended(), errDamaged)
+		return 0, cmp.Or(ownErr, o.ended(), errDamaged)
 	}
 	return size, o.scan(io.NewSectionReader(file, 0, size))
 }
@@ -99,7 +99,9 @@ func (o *objects) scan(pack *io.SectionReader) error {
 	return nil
 }
 
-func (o *objects) addPacked(scanner *packfile.Scanner, header *packfile.ObjectHeader, earlier []packed, deltas *bufio.Reader, buffer []byte) (object, error) {
+func (o *objects) addPacked(
+	scanner *packfile.Scanner, header *packfile.ObjectHeader, earlier []packed, deltas *bufio.Reader, buffer []byte,
+) (object, error) {
 	stream, err := scanner.ReadObject()
 	if err != nil {
 		return object{}, errDamaged

@@ -14,10 +14,10 @@ import (
 
 const (
 	anyFolders = "**"
-	// maxComparedBytes bounds the memory of the folders that are being compared, of which each takes about placeBytes
+	// maxComparedBytes bounds the memory of the folders that are being compared, of which each takes about folderNodeBytes
 	// besides its name and patterns. maxPathBytes bounds how deep they lie.
 	maxComparedBytes = 24 << 20
-	placeBytes       = 200
+	folderNodeBytes  = 200
 	maxPathBytes     = 4096
 )
 
@@ -77,8 +77,8 @@ func (p patterns) match(name string) (v verdict) {
 	return v
 }
 
-// folders is one folder in two versions, either of which may be zero, and the patterns that apply in it.
-type folders struct {
+// folderPair is one folder in two versions, either of which may be zero, and the patterns that apply in it.
+type folderPair struct {
 	a, b objectID
 	patterns
 }
@@ -87,7 +87,7 @@ type folders struct {
 type pathRules struct {
 	top patterns
 	// same has the pairs that are known not to differ. A small pack can name one tree in billions of places.
-	same      map[folders]bool
+	same      map[folderPair]bool
 	sameBytes int
 }
 
@@ -100,18 +100,19 @@ func newPathRules(protect []string) *pathRules {
 		}
 		folded = append(folded, strings.Join(segments, "/"))
 	}
-	return &pathRules{top: patterns(strings.Join(folded, "\x00")), same: map[folders]bool{}}
+	return &pathRules{top: patterns(strings.Join(folded, "\x00")), same: map[folderPair]bool{}}
 }
 
-// place is a pair of folders that is yet to be compared. Its path is kept as a chain, which takes no room for depth.
-type place struct {
-	folders
+// folderNode is a pair of folders that is yet to be compared. It links to its parent in place of holding its path,
+// so that deep folders take no more memory.
+type folderNode struct {
+	folderPair
 	name   string
-	parent *place
+	parent *folderNode
 	length int
 }
 
-func (p *place) path(name string) string {
+func (p *folderNode) path(name string) string {
 	for ; p.parent != nil; p = p.parent {
 		name = p.name + "/" + name
 	}
@@ -121,16 +122,16 @@ func (p *place) path(name string) string {
 // difference returns a protected path in which some pair of trees differs, or "". It goes down all pairs together, one
 // level at a time and only into folders that differ, so that each level costs one request at most.
 func (r *pathRules) difference(h *history, pairs ...[2]objectID) (path string, _ error) {
-	seen, size := map[folders]bool{}, 0
-	var level []*place
-	visit := func(p *place) {
-		if p.a != p.b && p.patterns != "" && !r.same[p.folders] && !seen[p.folders] {
-			seen[p.folders], level = true, append(level, p)
-			size += placeBytes + len(p.name) + len(p.patterns)
+	seen, size := map[folderPair]bool{}, 0
+	var level []*folderNode
+	visit := func(p *folderNode) {
+		if p.a != p.b && p.patterns != "" && !r.same[p.folderPair] && !seen[p.folderPair] {
+			seen[p.folderPair], level = true, append(level, p)
+			size += folderNodeBytes + len(p.name) + len(p.patterns)
 		}
 	}
 	for _, pair := range pairs {
-		visit(&place{folders: folders{pair[0], pair[1], r.top}})
+		visit(&folderNode{folderPair: folderPair{pair[0], pair[1], r.top}})
 	}
 	for len(level) > 0 {
 		current := level
@@ -161,7 +162,7 @@ func (r *pathRules) difference(h *history, pairs ...[2]objectID) (path string, _
 }
 
 // compare returns a protected name in which the two folders differ, and gives visit their subfolders.
-func (p *place) compare(h *history, visit func(*place)) (string, error) {
+func (p *folderNode) compare(h *history, visit func(*folderNode)) (string, error) {
 	a, err := entriesOf(h, p.a)
 	if err != nil {
 		return "", err
@@ -185,7 +186,7 @@ func (p *place) compare(h *history, visit func(*place)) (string, error) {
 		if v.whole || v.onPath && (a[name].isLink() || b[name].isLink()) {
 			return p.path(name), nil
 		}
-		visit(&place{folders{a[name].folder(), b[name].folder(), v.inside}, name, p, p.length + len(name) + 1})
+		visit(&folderNode{folderPair{a[name].folder(), b[name].folder(), v.inside}, name, p, p.length + len(name) + 1})
 	}
 	return "", nil
 }

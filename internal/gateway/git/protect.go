@@ -6,9 +6,9 @@ import (
 	"slices"
 )
 
-// guard proves that commits leave the protected paths alone. Comparing only the ends of a push would not do: a commit
+// pathGuard proves that commits leave the protected paths alone. Comparing only the ends of a push would not do: a commit
 // in the middle can be checked out and run, and a later push could build on it.
-type guard struct {
+type pathGuard struct {
 	*history
 	paths *pathRules
 }
@@ -25,7 +25,7 @@ func (e *changeError) Error() string {
 
 // check checks each commit that tip has and the trusted commits do not. That the forge has a commit already counts for
 // nothing, since anyone can put one there with a pull request.
-func (g *guard) check(tip objectID, trusted []objectID) error {
+func (g *pathGuard) check(tip objectID, trusted []objectID) error {
 	old, err := g.walk(trusted, nil)
 	if err != nil {
 		return err
@@ -58,7 +58,7 @@ func (g *guard) check(tip objectID, trusted []objectID) error {
 
 // compareAll compares each commit with its parents, all at once. That fetches the forge's trees in a few requests,
 // where checking one commit after another would take some for each.
-func (g *guard) compareAll(ids []objectID) error {
+func (g *pathGuard) compareAll(ids []objectID) error {
 	var sides []objectID
 	for _, id := range ids {
 		for _, parent := range g.commits[id].parents {
@@ -77,7 +77,7 @@ func (g *guard) compareAll(ids []objectID) error {
 	return err
 }
 
-func (g *guard) treesOf(ids ...objectID) (trees []objectID, err error) {
+func (g *pathGuard) treesOf(ids ...objectID) (trees []objectID, err error) {
 	if err := g.get(ids, "deepen 1"); err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (g *guard) treesOf(ids ...objectID) (trees []objectID, err error) {
 	return trees, nil
 }
 
-func (g *guard) checkCommit(id objectID) error {
+func (g *pathGuard) checkCommit(id objectID) error {
 	parents := g.commits[id].parents
 	if len(parents) == 0 {
 		return g.checkSame(id, objectID{})
@@ -134,7 +134,7 @@ func (g *guard) checkCommit(id objectID) error {
 }
 
 // checkSame returns a *changeError if two commits differ in a protected path. If other is zero, it has no files.
-func (g *guard) checkSame(id, other objectID) error {
+func (g *pathGuard) checkSame(id, other objectID) error {
 	trees, err := g.treesOf(slices.DeleteFunc([]objectID{id, other}, objectID.IsZero)...)
 	if err != nil {
 		return err

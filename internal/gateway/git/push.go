@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// turnWait is how long a push waits while others are checked.
-	turnWait = 30 * time.Second
+	// slotWait is how long a push waits while others are checked.
+	slotWait = 30 * time.Second
 	// maxReportBytes bounds the forge's reply to a push, with all that its hooks print.
 	maxReportBytes = 1 << 20
 	// refsInSummary is how many refs the one record of a refused push names.
@@ -39,7 +39,7 @@ func (l *lease) servePush(call *protocol.Call, forge *forge) error {
 	if call.Request.Header["Content-Encoding"] != nil {
 		return call.Outside(errors.New("a push must not have a Content-Encoding"))
 	}
-	ctx, err := call.Hold()
+	ctx, err := call.BeginSlowCheck()
 	if err != nil {
 		return err
 	}
@@ -91,13 +91,13 @@ func (p *push) run(ctx context.Context, body io.Reader) error {
 	if err := p.allowsCommands(p.pushRequest); err != nil {
 		return err
 	}
-	waiting, cancel := context.WithTimeout(ctx, turnWait)
+	waiting, cancel := context.WithTimeout(ctx, slotWait)
 	defer cancel()
-	turn, err := p.pushes.Wait(waiting, p.call.Lease.Agents[0], 1)
+	slot, err := p.pushes.Wait(waiting, p.call.Lease.Agents[0], 1)
 	if err != nil {
 		return refusal.New(refusal.Overloaded, "The gateway is busy with other pushes; try again shortly.").Retry(time.Second)
 	}
-	defer turn.Release()
+	defer slot.Release()
 	held, err := newObjects(ctx, p.config)
 	if err != nil {
 		return err

@@ -42,20 +42,20 @@ func (p *pushRequest) outcomes(reply []byte) []string {
 		_ = copyData(&data, r) // What is missing from the report stays unknown.
 		r = &data
 	}
-	said := map[string]string{}
+	reported := map[string]string{}
 	for next, err := readPacket(r); err == nil && next.mark == ""; next, err = readPacket(r) {
 		verdict, rest, _ := strings.Cut(next.line(), " ")
 		ref, reason, _ := strings.Cut(rest, " ")
 		switch verdict {
 		case "ok":
-			said[ref] = "accepted by the forge"
+			reported[ref] = "accepted by the forge"
 		case "ng":
-			said[ref] = "rejected by the forge: " + reason
+			reported[ref] = "rejected by the forge: " + reason
 		}
 	}
 	outcomes := make([]string, len(p.updates))
 	for i, u := range p.updates {
-		outcomes[i] = said[u.ref]
+		outcomes[i] = reported[u.ref]
 		if outcomes[i] == "" {
 			outcomes[i] = "no report from the forge, so it may have taken effect"
 		}

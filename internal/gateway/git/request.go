@@ -67,7 +67,7 @@ func (p *pushRequest) addUpdate(line string) error {
 	if len(p.updates) == 0 {
 		var offered string
 		line, offered, _ = strings.Cut(line, "\x00")
-		p.capabilities = only(pushCapabilities, strings.Fields(offered))
+		p.capabilities = keepCapabilities(pushCapabilities, strings.Fields(offered))
 		p.capabilities = slices.DeleteFunc(p.capabilities, func(c string) bool { return strings.Contains(c, "=") })
 		if strings.Contains(offered, "object-format=sha256") {
 			return errors.New("the gateway reads only repositories that use SHA-1")

@@ -76,7 +76,7 @@ func (s *Scope) allowsUpdate(u update, current ref, base ref, h *history) error 
 		return nil
 	}
 	if !s.Force && !u.old.IsZero() {
-		if err := h.prove(func() error { return checkFastForward(h, u) }); err != nil {
+		if err := h.withEnoughHistory(func() error { return checkFastForward(h, u) }); err != nil {
 			return err
 		}
 	}
@@ -92,14 +92,14 @@ func (s *Scope) allowsUpdate(u update, current ref, base ref, h *history) error 
 		trusted = append(trusted, u.old)
 	}
 	trusted = slices.DeleteFunc(trusted, objectID.IsZero)
-	guard := &guard{history: h, paths: newPathRules(s.Protect)}
+	guard := &pathGuard{history: h, paths: newPathRules(s.Protect)}
 	if !u.old.IsZero() && isBase && s.Force {
 		// The base's earlier commits are trusted, so without this it could be wound back to other protected files.
-		if err := h.prove(func() error { return guard.checkSame(tip, u.old) }); err != nil {
+		if err := h.withEnoughHistory(func() error { return guard.checkSame(tip, u.old) }); err != nil {
 			return err
 		}
 	}
-	return h.prove(func() error { return guard.check(tip, trusted) })
+	return h.withEnoughHistory(func() error { return guard.check(tip, trusted) })
 }
 
 func checkFastForward(h *history, u update) error {

@@ -85,7 +85,7 @@ func (c *checker) checkRights(ctx context.Context, identity http.Header, r rule,
 			} `json:"status"`
 		}
 		const path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-		found, err := ask(ctx, c.send, protocol.Request{Method: http.MethodPost, Path: path, Header: identity, Body: body}, &review)
+		found, err := queryCluster(ctx, c.send, protocol.Request{Method: http.MethodPost, Path: path, Header: identity, Body: body}, &review)
 		switch {
 		case err != nil:
 			return err
@@ -98,7 +98,8 @@ func (c *checker) checkRights(ctx context.Context, identity http.Header, r rule,
 	switch {
 	case missing == nil:
 	case r.Namespaces[0] == wildcard && !everywhere:
-		c.report(true, "an argument may name any namespace, and the gateway's account may not %s; make that an enum, or %s", shortList(missing), applySetup)
+		c.report(true, "an argument may name any namespace, and the gateway's account may not %s; make that an enum, or %s",
+			shortList(missing), applySetup)
 	default:
 		c.report(true, "the gateway's account may not %s; %s", shortList(missing), applySetup)
 	}
@@ -127,7 +128,7 @@ func (r rule) rights() (all []attributes) {
 	return all
 }
 
-// checkResources finds the resources that a rule names in vain, which RBAC takes without a word.
+// checkResources reports the resources of a rule that can never match, which RBAC would accept silently.
 func (c *checker) checkResources(ctx context.Context, r rule) error {
 	if slices.Contains(r.Groups, wildcard) {
 		return nil
@@ -142,7 +143,8 @@ func (c *checker) checkResources(ctx context.Context, r rule) error {
 		switch inNamespace, exists := namespaced[resource]; {
 		case strings.HasPrefix(resource, wildcard):
 		case !exists:
-			c.report(true, "the cluster has no resource %s in the group %s; `kubectl api-resources` lists the names and groups", resource, shortList(r.Groups))
+			c.report(true, "the cluster has no resource %s in the group %s; `kubectl api-resources` lists the names and groups",
+				resource, shortList(r.Groups))
 		case !inNamespace && r.Namespaces[0] != wildcard && attributesOf("", resource).resource != "namespaces":
 			c.report(true, `%s are in no namespace; give them a rule with namespaces: ["*"]`, resource)
 		case r.upstreamVerbs(resource) == nil:
@@ -161,7 +163,7 @@ func (c *checker) discover(ctx context.Context, group string, namespaced map[str
 				Version string `json:"version"`
 			} `json:"versions"`
 		}
-		if _, err := ask(ctx, c.send, protocol.Request{Method: http.MethodGet, Path: "/apis/" + group}, &listed); err != nil {
+		if _, err := queryCluster(ctx, c.send, protocol.Request{Method: http.MethodGet, Path: "/apis/" + group}, &listed); err != nil {
 			return err
 		}
 		paths = nil
@@ -176,7 +178,7 @@ func (c *checker) discover(ctx context.Context, group string, namespaced map[str
 				Namespaced bool   `json:"namespaced"`
 			} `json:"resources"`
 		}
-		if _, err := ask(ctx, c.send, protocol.Request{Method: http.MethodGet, Path: path}, &listed); err != nil {
+		if _, err := queryCluster(ctx, c.send, protocol.Request{Method: http.MethodGet, Path: path}, &listed); err != nil {
 			return err
 		}
 		for _, resource := range listed.Resources {
@@ -187,9 +189,9 @@ func (c *checker) discover(ctx context.Context, group string, namespaced map[str
 }
 
 // checkHazards warns of what can outlive a lease, and of a way to the gateway's own account.
-func (c *checker) checkHazards(rules []rule, me account, guarded string) {
+func (c *checker) checkHazards(rules []rule, me account, accountNamespace string) {
 	if all := hazardsIn(rules); len(all) > 0 {
-		c.report(false, "a lease can leave behind %s; its receipt will then have a caveat", leftBy(all))
+		c.report(false, "a lease can leave behind %s; its receipt will then have a caveat", describeLeftovers(all))
 	}
 	secrets := attributesOf("", "secrets")
 	if anyReaches(rules, secrets, allVerbs) {
@@ -198,7 +200,7 @@ func (c *checker) checkHazards(rules []rule, me account, guarded string) {
 	name, isServiceAccount := strings.CutPrefix(me.Username, serviceAccountPrefix)
 	namespace, _, _ := strings.Cut(name, ":")
 	there := slices.DeleteFunc(slices.Clone(rules), func(r rule) bool { return !covers(r.Namespaces, namespace) })
-	if isServiceAccount && namespace != guarded && (len(hazardsIn(there)) > 0 || anyReaches(there, secrets, allVerbs)) {
+	if isServiceAccount && namespace != accountNamespace && (len(hazardsIn(there)) > 0 || anyReaches(there, secrets, allVerbs)) {
 		c.report(false, "a lease can get the token of the gateway's own account, which is in namespace %s; "+
 			"keep it in a namespace of its own, and name that in kubernetes.account_namespace", namespace)
 	}

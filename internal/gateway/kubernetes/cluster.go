@@ -13,8 +13,8 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 )
 
-// noteLife is how long after a lease's expiry the ledger keeps the hazards that it met.
-const noteLife = 7 * 24 * time.Hour
+// hazardRecordLife is how long after a lease's expiry the ledger keeps the hazards that it met.
+const hazardRecordLife = 7 * 24 * time.Hour
 
 // Cluster is what one gateway remembers between requests.
 type Cluster struct {
@@ -32,8 +32,8 @@ type leaseState struct {
 
 	mu sync.Mutex
 	// identity is nil until it has been looked up.
-	identity http.Header
-	noted    []string
+	identity        http.Header
+	recordedHazards []string
 }
 
 // NewCluster returns a gateway's Cluster.
@@ -74,17 +74,17 @@ func (c *Cluster) prepare(call *protocol.Call, h *hazard) (_ http.Header, err er
 			return nil, err
 		}
 	}
-	if h != nil && !slices.Contains(state.noted, h.key) {
-		err := c.env.Ledger.Put(call.Request.Context(), notePrefix(call.Lease.ID)+h.key, nil, state.expiresAt.Add(noteLife))
+	if h != nil && !slices.Contains(state.recordedHazards, h.key) {
+		err := c.env.Ledger.Put(call.Request.Context(), hazardKeyPrefix(call.Lease.ID)+h.key, nil, state.expiresAt.Add(hazardRecordLife))
 		if err != nil {
 			return nil, err
 		}
-		state.noted = append(state.noted, h.key)
+		state.recordedHazards = append(state.recordedHazards, h.key)
 	}
 	return state.identity.Clone(), nil
 }
 
-func notePrefix(lease string) string { return "kubernetes/" + lease + "/" }
+func hazardKeyPrefix(lease string) string { return "kubernetes/" + lease + "/" }
 
 // Ended gives the revocation a caveat if the lease has left something behind. It is for when no replica serves the lease
 // any more. s may be nil, for a lease of another protocol.
@@ -96,23 +96,23 @@ func (c *Cluster) Ended(ctx context.Context, s *Scope, expiresAt time.Time, rev 
 	if len(possible) == 0 {
 		return
 	}
-	// Where the notes cannot be trusted, the lease may have done all that it could.
-	notes, err := c.env.Ledger.List(ctx, notePrefix(rev.Lease))
-	if err == nil && c.env.Now().Before(expiresAt.Add(noteLife)) {
+	// If the ledger cannot be read, or may have forgotten, assume that the lease did all that it could.
+	notes, err := c.env.Ledger.List(ctx, hazardKeyPrefix(rev.Lease))
+	if err == nil && c.env.Now().Before(expiresAt.Add(hazardRecordLife)) {
 		possible = slices.DeleteFunc(possible, func(h hazard) bool {
-			_, met := notes[notePrefix(rev.Lease)+h.key]
+			_, met := notes[hazardKeyPrefix(rev.Lease)+h.key]
 			return !met
 		})
 	}
 	if len(possible) > 0 {
-		rev.Caveat("The token is dead, but Kubernetes does not end what the lease may have left: " + leftBy(possible) + ".")
+		rev.Caveat("The token is dead, but Kubernetes does not end what the lease may have left: " + describeLeftovers(possible) + ".")
 	}
 }
 
-func leftBy(all []hazard) string {
+func describeLeftovers(all []hazard) string {
 	var texts []string
 	for _, h := range all {
-		texts = append(texts, h.leaves)
+		texts = append(texts, h.leavesBehind)
 	}
 	return strings.Join(texts, "; ")
 }

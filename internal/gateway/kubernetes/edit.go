@@ -47,19 +47,21 @@ func (s *Scope) editOnly(r *request, out protocol.Request) (*objectEdit, error) 
 	}
 	var edit objectEdit
 	isJSON := kind == "application/json" || kind == "application/apply-patch+yaml"
-	if !isJSON || json.Unmarshal(out.Body, &edit.object) != nil || json.Unmarshal(edit.object["metadata"], &edit.metadata) != nil || edit.metadata == nil {
-		return nil, errors.New("this could create the object, and the lease lacks create; to change one that exists, send it as JSON, with its metadata")
+	if !isJSON || json.Unmarshal(out.Body, &edit.object) != nil ||
+		json.Unmarshal(edit.object["metadata"], &edit.metadata) != nil || edit.metadata == nil {
+		return nil, errors.New("this could create the object, and the lease lacks create; " +
+			"to change one that exists, send it as JSON, with its metadata")
 	}
 	return &edit, nil
 }
 
 // send learns the object's uid from a dry run, which needs no further right, and then sends the request itself.
 func (e *objectEdit) send(call *protocol.Call, r *request, out protocol.Request) (_ *http.Response, err error) {
-	trial, query := out, maps.Clone(r.query)
+	dryRun, query := out, maps.Clone(r.query)
 	query.Set("dryRun", "All")
-	trial.Query, trial.Header = query.Encode(), out.Header.Clone()
-	trial.Header.Set("Accept", "application/json")
-	reply, err := call.Send(trial)
+	dryRun.Query, dryRun.Header = query.Encode(), out.Header.Clone()
+	dryRun.Header.Set("Accept", "application/json")
+	reply, err := call.Send(dryRun)
 	if err != nil || reply.StatusCode >= http.StatusMultipleChoices {
 		return reply, err
 	}

@@ -12,7 +12,7 @@ var (
 	writeVerbs = []string{"create", "update", "patch"}
 )
 
-// neverGranted has the subresources that would make nonsense of a lease's limits. Not even a wildcard reaches them.
+// neverGranted has the subresources through which a lease could escape its limits. Not even a wildcard reaches them.
 var neverGranted = map[string]*struct{ group, why string }{ //nolint:gosec // No credential is here.
 	"serviceaccounts/token":               {"", "the token that it makes would outlive the lease"},
 	"nodes/proxy":                         {"", "it runs commands in any pod of the node, whatever its namespace"},
@@ -29,32 +29,35 @@ type hazard struct {
 	targets map[string][]string
 	// byName says that a wildcard does not reach these resources.
 	byName bool
-	// leaves says what a lease leaves behind.
-	leaves string
+	// leavesBehind says what a lease leaves behind.
+	leavesBehind string
 }
 
 var hazards = []hazard{{
-	key: "process", verbs: []string{"create"}, leaves: "a process that it started or steered in a pod",
+	key: "process", verbs: []string{"create"}, leavesBehind: "a process that it started or steered in a pod",
 	targets: map[string][]string{"": {"pods/exec", "pods/attach"}},
 }, {
-	key: "workload", verbs: writeVerbs, leaves: "a workload that it wrote, with the service account and secrets of its pods",
+	key: "workload", verbs: writeVerbs, leavesBehind: "a workload that it wrote, with the service account and secrets of its pods",
 	targets: map[string][]string{
 		"":      {"pods", "pods/ephemeralcontainers", "replicationcontrollers"},
 		"apps":  {"deployments", "replicasets", "statefulsets", "daemonsets"},
 		"batch": {"jobs", "cronjobs"},
 	},
 }, {
-	key: "secret", verbs: writeVerbs, leaves: "a secret that it wrote, which Kubernetes can fill with a lasting token",
+	key: "secret", verbs: writeVerbs, leavesBehind: "a secret that it wrote, which Kubernetes can fill with a lasting token",
 	targets: map[string][]string{"": {"secrets"}},
 }, {
-	key: "rbac", verbs: writeVerbs, byName: true, leaves: "a role or binding that it wrote, which can give the gateway's rights to anyone",
-	targets: map[string][]string{rbacGroup: {"roles", "rolebindings", "clusterroles", "clusterrolebindings"}},
+	key: "rbac", verbs: writeVerbs, byName: true,
+	leavesBehind: "a role or binding that it wrote, which can give the gateway's rights to anyone",
+	targets:      map[string][]string{rbacGroup: {"roles", "rolebindings", "clusterroles", "clusterrolebindings"}},
 }, {
-	key: "certificate", verbs: writeVerbs, byName: true, leaves: "a certificate that it asked for",
-	targets: map[string][]string{certificatesGroup: {"certificatesigningrequests"}},
+	key: "certificate", verbs: writeVerbs, byName: true,
+	leavesBehind: "a certificate that it asked for",
+	targets:      map[string][]string{certificatesGroup: {"certificatesigningrequests"}},
 }, {
 	// A policy can also take any secret as its parameter, and quote it in a refusal.
-	key: "admission", verbs: writeVerbs, byName: true, leaves: "a webhook, admission policy or API service that it wrote, which sees others' requests",
+	key: "admission", verbs: writeVerbs, byName: true,
+	leavesBehind: "a webhook, admission policy or API service that it wrote, which sees others' requests",
 	targets: map[string][]string{
 		"admissionregistration.k8s.io": {
 			"mutatingwebhookconfigurations", "mutatingadmissionpolicies", "mutatingadmissionpolicybindings",

@@ -28,14 +28,14 @@ const (
 
 var extraKeys = []string{"lease", "principal", "agent"}
 
-// account is who the cluster takes the gateway's secret for.
+// account is the user as which the cluster authenticates the gateway's secret.
 type account struct {
 	Username string              `json:"username"`
 	Groups   []string            `json:"groups"`
 	Extra    map[string][]string `json:"extra"`
 }
 
-// identify returns the headers that name a lease, a principal and an agent, which are the values.
+// identify returns the headers that name a lease to the cluster. values are the lease, the principal and the agent.
 func identify(ctx context.Context, send protocol.Sender, values ...string) (http.Header, error) {
 	plain, impersonating := http.Header{}, http.Header{}
 	// What comes before the slash is the default field manager, which the cluster keeps in each object that is written.
@@ -88,15 +88,15 @@ func whoAmI(ctx context.Context, send protocol.Sender, header http.Header) (acco
 			UserInfo account `json:"userInfo"`
 		} `json:"status"`
 	}
-	_, err := ask(ctx, send, protocol.Request{
+	_, err := queryCluster(ctx, send, protocol.Request{
 		Method: http.MethodPost, Path: "/apis/authentication.k8s.io/v1/selfsubjectreviews", Header: header,
 		Body: []byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`),
 	}, &review)
 	return review.Status.UserInfo, err
 }
 
-// ask makes a request of the gateway's own, in JSON. found is false if the cluster forbids it, or has no such path.
-func ask(ctx context.Context, send protocol.Sender, out protocol.Request, answer any) (found bool, err error) {
+// queryCluster makes a request of the gateway's own, in JSON. found is false if the cluster forbids it, or has no such path.
+func queryCluster(ctx context.Context, send protocol.Sender, out protocol.Request, answer any) (found bool, err error) {
 	header := http.Header{"Accept": {"application/json"}, "Content-Type": {"application/json"}}
 	maps.Copy(header, out.Header)
 	out.Header = header
@@ -115,7 +115,8 @@ func ask(ctx context.Context, send protocol.Sender, out protocol.Request, answer
 			return true, nil
 		}
 	}
-	return false, refusal.New(protocol.UpstreamFailed, "The upstream answered %s with status %d, and not as a working API server does.", out.Path, reply.StatusCode)
+	return false, refusal.New(protocol.UpstreamFailed,
+		"The upstream answered %s with status %d, and not as a working API server does.", out.Path, reply.StatusCode)
 }
 
 // errAccountRefused takes the place of the cluster's 401, which a client would blame on the lease.

@@ -57,8 +57,8 @@ func (s *Scope) decide(a attributes) error {
 	return nil
 }
 
-// narrow keeps the account's namespace out of a list or a watch of all secrets.
-func (s *Scope) narrow(r *request) {
+// hideAccountSecrets keeps the account's namespace out of a list or a watch of all secrets.
+func (s *Scope) hideAccountSecrets(r *request) {
 	if r.group == "" && r.resource == "secrets" && r.namespace == "" {
 		// It goes first, where no backslash of the agent's can escape it.
 		r.query.Set("fieldSelector", "metadata.namespace!="+s.AccountNamespace+","+r.query.Get("fieldSelector"))
@@ -86,7 +86,7 @@ func (s *Scope) explain(a attributes) error {
 		return fmt.Errorf("it is for the names %s%s", shortList(r.Names), hint)
 	}
 	if i := slices.IndexFunc(s.Rules, func(r rule) bool { return r.reaches(a) }); i >= 0 {
-		return fmt.Errorf("it is for %s", s.Rules[i].place())
+		return fmt.Errorf("it is for %s", s.Rules[i].describeNamespaces())
 	}
 	var all []string
 	for _, r := range s.Rules {
@@ -107,10 +107,10 @@ func (r rule) String() string {
 	if len(r.Names) > 0 {
 		text += " named " + shortList(r.Names)
 	}
-	return text + " in " + r.place()
+	return text + " in " + r.describeNamespaces()
 }
 
-func (r rule) place() string {
+func (r rule) describeNamespaces() string {
 	if slices.Contains(r.Namespaces, wildcard) {
 		return "the whole cluster"
 	}

@@ -19,7 +19,10 @@ import (
 const bearerSubprotocol = "base64url.bearer.authorization.k8s.io." //nolint:gosec // It is only the prefix.
 
 // replyHeaders are passed on beside those that the core passes.
-var replyHeaders = []string{"Audit-Id", "Warning", "Sec-Websocket-Accept", "Sec-Websocket-Protocol", "X-Stream-Protocol-Version", "X-Accepted-Stream-Protocol-Versions"}
+var replyHeaders = []string{
+	"Audit-Id", "Warning", "Sec-Websocket-Accept", "Sec-Websocket-Protocol",
+	"X-Stream-Protocol-Version", "X-Accepted-Stream-Protocol-Versions",
+}
 
 // Serve implements protocol.Scope. The scope must have been through Cluster.For.
 func (s *Scope) Serve(call *protocol.Call) error {
@@ -87,7 +90,7 @@ func (s *Scope) read(call *protocol.Call) (r *request, out protocol.Request, err
 		if err := s.decide(r.attributes); err != nil {
 			return nil, out, err
 		}
-		s.narrow(r)
+		s.hideAccountSecrets(r)
 	}
 	out = protocol.Request{Method: in.Method, Path: r.path, Query: r.query.Encode()}
 	out.Header, err = upstreamHeader(r, in.Header)

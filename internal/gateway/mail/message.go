@@ -48,6 +48,11 @@ type Message struct {
 // IsAddress reports whether text is one address and no more, of the kind that all servers read alike.
 func IsAddress(text string) bool { return len(text) <= maxAddress && plainAddress().MatchString(text) }
 
+// AreAddresses reports whether IsAddress holds for each of texts.
+func AreAddresses(texts []string) bool {
+	return !slices.ContainsFunc(texts, func(text string) bool { return !IsAddress(text) })
+}
+
 // Compose returns a message of plain text. inReplyTo may be empty.
 func Compose(to []string, subject, text, inReplyTo string) (*Message, error) {
 	m := &Message{To: to, mediaType: "text/plain", contentType: "text/plain; charset=utf-8", encoding: "quoted-printable"}
@@ -94,7 +99,7 @@ func (m *Message) Bytes() ([]byte, error) {
 	if m.From != "" {
 		addresses = append(addresses, m.From)
 	}
-	if slices.ContainsFunc(addresses, func(address string) bool { return !IsAddress(address) }) {
+	if !AreAddresses(addresses) {
 		return nil, errors.New("each address must be plain, such as bob@example.com")
 	}
 	var out bytes.Buffer

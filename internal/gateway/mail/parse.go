@@ -71,7 +71,7 @@ func splitHeader(raw []byte) (lines []string, body []byte, err error) {
 			usesCRLF = hasCR
 		}
 		switch {
-		case !ended:
+		case !ended: // This is the last line, so the loop ends with the error below.
 		case hasCR != usesCRLF:
 			return nil, nil, errors.New("the headers' lines must all end in CRLF, or all in LF")
 		case len(line) == 0:
@@ -85,7 +85,7 @@ func splitHeader(raw []byte) (lines []string, body []byte, err error) {
 	return nil, nil, errors.New("an empty line must follow the headers")
 }
 
-// unfold returns the value of each header that is kept, by its canonical name.
+// unfold joins continuation lines, and returns the value of each header that is kept, by its canonical name.
 func unfold(lines []string) (map[string]string, error) {
 	headers := map[string]string{}
 	for start, end := 0, 0; start < len(lines); start = end {
@@ -123,7 +123,7 @@ func (m *Message) readAddresses(headers map[string]string) (err error) {
 		for _, entry := range list {
 			addresses = append(addresses, entry.Address)
 		}
-		if fault != nil || slices.ContainsFunc(addresses, func(address string) bool { return !IsAddress(address) }) {
+		if fault != nil || !AreAddresses(addresses) {
 			err = fmt.Errorf("the header %s must list plain addresses with commas, as in Bob <bob@example.com>, carol@example.com", name)
 		}
 		return addresses
@@ -163,11 +163,13 @@ func (m *Message) readContent(headers map[string]string) error {
 	maps.DeleteFunc(parameters, func(name, _ string) bool { return !slices.Contains(typeParameters, name) })
 	m.mediaType, m.contentType = mediaType, mime.FormatMediaType(mediaType, parameters)
 	isText, isMultipart := strings.HasPrefix(mediaType, "text/"), strings.HasPrefix(mediaType, "multipart/")
-	isPlain := !slices.ContainsFunc(slices.Collect(maps.Values(parameters)), func(value string) bool { return !isPlainASCII(value) })
-	if err != nil || !isText && !isMultipart || isMultipart && parameters["boundary"] == "" || !isPlain || len(m.contentType) > maxValue {
+	isPlain := isPlainASCII(strings.Join(slices.Collect(maps.Values(parameters)), " "))
+	isAllowed := isText || isMultipart && parameters["boundary"] != ""
+	if err != nil || !isAllowed || !isPlain || len(m.contentType) > maxValue {
 		return errors.New("the header Content-Type must be text/*, or multipart/* with a boundary")
 	}
-	switch m.encoding = strings.ToLower(headers["Content-Transfer-Encoding"]); {
+	m.encoding = strings.ToLower(headers["Content-Transfer-Encoding"])
+	switch {
 	case m.encoding == "" || m.encoding == "7bit" || m.encoding == "8bit":
 		m.encoding = "7bit"
 		if slices.ContainsFunc(m.body, func(b byte) bool { return b >= utf8.RuneSelf }) {

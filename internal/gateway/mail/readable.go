@@ -89,8 +89,8 @@ func (m *gmailMessage) readable() readableMessage {
 	return r
 }
 
-// text joins the text of the parts that are no files. Of alternatives it takes the first that has any, which is the
-// plainest.
+// text joins the text of the parts that are not attachments. In a multipart/alternative it takes the first part that
+// has text, which by RFC 2046 is the plainest.
 func (p *gmailPart) text() string {
 	data, _ := Decode(p.Body.Data) // What decodes before a fault is still worth showing.
 	switch {

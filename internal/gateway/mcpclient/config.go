@@ -1,5 +1,5 @@
 // Package mcpclient is the gateway's protocol for the MCP servers that stand behind the issuer's own. It keeps the
-// connections to one server, over HTTP or stdio and in either era of the protocol, and calls its tools.
+// connections to one server, over HTTP or stdio and in any version of the protocol, and calls its tools.
 //
 // It guarantees that:
 //   - a connection serves one principal, and one call at a time;
@@ -12,7 +12,6 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
-	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -44,7 +43,7 @@ type Config struct {
 	Command        []string                `yaml:"command" doc:"The program and arguments of a server on stdio, in place of upstream."`
 	Env            map[string]string       `yaml:"env" doc:"Variables for the command."`
 	SecretEnv      map[string]setting.File `yaml:"secret_env" doc:"Variables for the command, each with the file that holds its value."`
-	SecretVariable string                  `yaml:"secret_variable" doc:"The variable in which the command gets the secret of secret_file, vault or oauth."`
+	SecretVariable string                  `yaml:"secret_variable" doc:"The variable in which the command gets the secret of secret_file, vault, oauth or account."`
 	Read           []string                `yaml:"read" doc:"Absolute paths that the command may read, beside its installation."`
 	Write          []string                `yaml:"write" doc:"Absolute paths that the command may also change, beside its home."`
 	AcceptGaps     []string                `yaml:"accept_gaps" doc:"The parts of confinement that the command may go without: files, links, truncate or sockets."`
@@ -74,7 +73,8 @@ func (c *Config) WithDefaults() Config {
 // Validate checks the section.
 func (c *Config) Validate() error {
 	for key, n := range map[string]int64{
-		"connections": int64(c.Connections), "connections_per_principal": int64(c.PerPrincipal), "idle_timeout": int64(c.IdleTimeout), "recheck": int64(c.Recheck),
+		"connections": int64(c.Connections), "connections_per_principal": int64(c.PerPrincipal),
+		"idle_timeout": int64(c.IdleTimeout), "recheck": int64(c.Recheck),
 	} {
 		if n < 0 {
 			return setting.Errorf(key, "is negative; remove it for the default")
@@ -93,15 +93,16 @@ func (c *Config) Validate() error {
 
 func (c *Config) checkHTTP() error {
 	if len(c.Env)+len(c.SecretEnv)+len(c.SecretVariable)+len(c.Read)+len(c.Write)+len(c.AcceptGaps) > 0 {
-		return setting.Errorf("command", "is missing, and env, secret_env, secret_variable, read, write and accept_gaps are only for a command")
+		return setting.Errorf("command",
+			"is missing, and env, secret_env, secret_variable, read, write and accept_gaps are only for a command")
 	}
-	if _, err := url.ParseRequestURI(c.Path); c.Path != "" && (err != nil || c.Path[0] != '/' || strings.ContainsAny(c.Path, "# ")) {
+	if c.Path != "" && !protocol.IsRequestPath(c.Path) {
 		return setting.Errorf("path", "must be a percent-encoded path below upstream, such as /mcp")
 	}
 	for _, name := range slices.AppendSeq(slices.Sorted(maps.Keys(c.Headers)), maps.Keys(c.SecretHeaders)) {
 		canonical := http.CanonicalHeaderKey(name)
-		isProtocols := slices.Contains([]string{"Accept", "Content-Type", "Last-Event-Id"}, canonical) || strings.HasPrefix(canonical, "Mcp-")
-		if !protocol.IsHeaderName(name) || protocol.IsReserved(canonical) || isProtocols || !httpguts.ValidHeaderFieldValue(c.Headers[name]) {
+		isProtocolHeader := slices.Contains([]string{"Accept", "Content-Type", "Last-Event-Id"}, canonical) || strings.HasPrefix(canonical, "Mcp-")
+		if !protocol.IsHeaderName(name) || protocol.IsReserved(canonical) || isProtocolHeader || !httpguts.ValidHeaderFieldValue(c.Headers[name]) {
 			return setting.Errorf("headers", "%.80q cannot be set so; Authorization takes secret_file, and a value is one line", name)
 		}
 	}
@@ -115,7 +116,8 @@ func (c *Config) checkCommand() error {
 	case len(c.Command) == 0 || c.Command[0] == "":
 		return setting.Errorf("command", "is empty; write the program and its arguments as a list")
 	case !filepath.IsAbs(c.Command[0]) && strings.ContainsAny(c.Command[0], "/ "):
-		return setting.Errorf("command", "must start with a program's name or its full path, and have each argument as an item of its own")
+		return setting.Errorf("command",
+			"must start with a program's name or its full path, and have each argument as an item of its own")
 	case confine.StartsContainer(c.Command[0]):
 		return setting.Errorf("command", "a container is beyond the issuer's confinement, and outlives a killed %s; "+
 			"run the server's own package, or run the container yourself and name its HTTP address as upstream", filepath.Base(c.Command[0]))

@@ -31,8 +31,8 @@ const (
 	// exitGrace is how long a server has to end by itself, or to take the end of its session.
 	exitGrace = time.Second
 
-	// The last version that starts with initialize.
-	oldVersion = "2025-11-25"
+	// lastInitializeVersion is the last version of the protocol whose sessions start with initialize.
+	lastInitializeVersion = "2025-11-25"
 )
 
 var (
@@ -47,7 +47,7 @@ const (
 	opening state = iota
 	busy
 	idle
-	// checking is a connection that Server.tend has for a moment.
+	// checking is a connection that Server.maintain has for a moment.
 	checking
 )
 
@@ -72,8 +72,8 @@ type conn struct {
 	// abort cuts the HTTP requests that are still open when the connection closes.
 	abort context.CancelFunc
 
-	// noticed is set when the server says that its tools have changed.
-	noticed atomic.Bool
+	// toolsChanged is set when the server says that its tools have changed.
+	toolsChanged atomic.Bool
 	// status is that of the latest POST's reply.
 	status atomic.Int64
 	// requests counts the server's own requests since the last of ours.
@@ -99,7 +99,7 @@ func (s *Server) newConn(route Route) *conn {
 	return c
 }
 
-// connect starts a session, in the newest era that the server speaks.
+// connect starts a session, in the newest version that the server speaks.
 func (c *conn) connect() error {
 	timeout := listTimeout
 	if c.route.Start != nil {
@@ -107,23 +107,24 @@ func (c *conn) connect() error {
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, timeout)
 	defer cancel()
-	wasOld := c.server.isOld.Load()
-	silent, err := c.connectAs(ctx, wasOld, discoverWait)
+	usedInitialize := c.server.usesInitialize.Load()
+	silent, err := c.connectAs(ctx, usedInitialize, discoverWait)
 	// The server may have been upgraded. Or a command may have died of server/discover, or been too slow for it.
-	if err != nil && ctx.Err() == nil && (wasOld || c.process != nil) {
-		c.hangUp(0)
-		_, err = c.connectAs(ctx, !wasOld && !silent, timeout)
+	if err != nil && ctx.Err() == nil && (usedInitialize || c.process != nil) {
+		c.disconnect(0)
+		_, err = c.connectAs(ctx, !usedInitialize && !silent, timeout)
 	}
 	if err != nil {
 		return err
 	}
-	c.server.isOld.Store(c.session.InitializeResult().ProtocolVersion <= oldVersion)
+	c.server.usesInitialize.Store(c.session.InitializeResult().ProtocolVersion <= lastInitializeVersion)
 	go func(session *mcp.ClientSession) { c.end(cmp.Or(session.Wait(), errClosed)) }(c.session)
 	return nil
 }
 
-// connectAs makes one try. silent says that a command did not answer server/discover within patience.
-func (c *conn) connectAs(ctx context.Context, old bool, patience time.Duration) (silent bool, err error) {
+// connectAs makes one attempt, with initialize if old is set. silent says that a server on stdio did not answer
+// server/discover within discoverTimeout.
+func (c *conn) connectAs(ctx context.Context, old bool, discoverTimeout time.Duration) (silent bool, err error) {
 	client := mcp.NewClient(&mcp.Implementation{Name: "jit-issuer", Version: "1"}, &mcp.ClientOptions{
 		// These are the same for every client, since a server's tools may depend on them. Sampling and roots are left out.
 		Capabilities: &mcp.ClientCapabilities{
@@ -144,7 +145,8 @@ func (c *conn) connectAs(ctx context.Context, old bool, patience time.Duration) 
 		c.abort = abort
 		// The route knows the real address.
 		transport = &mcp.StreamableClientTransport{
-			Endpoint: "http://upstream.invalid", HTTPClient: &http.Client{Transport: httpTransport{c, open}, CheckRedirect: setting.NoRedirects},
+			Endpoint:   "http://upstream.invalid",
+			HTTPClient: &http.Client{Transport: httpTransport{c, open}, CheckRedirect: setting.NoRedirects},
 		}
 	} else {
 		if c.process, err = c.route.Start(); err != nil {
@@ -152,13 +154,13 @@ func (c *conn) connectAs(ctx context.Context, old bool, patience time.Duration) 
 		}
 		process := c.process
 		defer context.AfterFunc(ctx, func() { process.Stop(0) })()
-		transport = &mcp.IOTransport{Reader: io.NopCloser(c.watch(c.editor().Lines(process.Out))), Writer: process.In}
+		transport = &mcp.IOTransport{Reader: io.NopCloser(c.endIfTooLarge(c.editor().Lines(process.Out))), Writer: process.In}
 		client.AddSendingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
 			return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
 				if method != "server/discover" {
 					return next(ctx, method, req)
 				}
-				ctx, cancel := context.WithTimeout(ctx, patience)
+				ctx, cancel := context.WithTimeout(ctx, discoverTimeout)
 				defer cancel()
 				result, err := next(ctx, method, req)
 				silent = ctx.Err() != nil
@@ -168,7 +170,7 @@ func (c *conn) connectAs(ctx context.Context, old bool, patience time.Duration) 
 	}
 	var options mcp.ClientSessionOptions
 	if old {
-		options.ProtocolVersion = oldVersion
+		options.ProtocolVersion = lastInitializeVersion
 	}
 	c.session, err = client.Connect(ctx, transport, &options)
 	return silent, err
@@ -230,10 +232,10 @@ func (c *conn) close() {
 	if errors.Is(context.Cause(c.ctx), errCut) {
 		time.Sleep(cancelGrace) // The SDK sends its notice of the cancellation in the background.
 	}
-	c.hangUp(exitGrace)
+	c.disconnect(exitGrace)
 }
 
-func (c *conn) hangUp(grace time.Duration) {
+func (c *conn) disconnect(grace time.Duration) {
 	if c.process != nil {
 		c.process.Stop(grace)
 	}

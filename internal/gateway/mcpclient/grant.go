@@ -29,8 +29,8 @@ type Grant struct {
 	bound  rest.Arguments
 	// loaded is when the config was read, and the policy with it.
 	loaded time.Time
-	// offer is what the grant came to under the latest pins.
-	offer atomic.Pointer[offer]
+	// resolved caches the result of resolve for the latest pins.
+	resolved atomic.Pointer[pinnedGrant]
 }
 
 // Scope is what one lease allows. It is a protocol.Scope.
@@ -51,7 +51,7 @@ func (g *Grant) Compile(action *binding.Action) (used []string, err error) {
 	}
 	g.action, g.loaded = action, time.Now()
 	for _, name := range *cmp.Or(g.Free, &[]string{}) {
-		if g.mayPassForBound(name) {
+		if g.resemblesBound(name) {
 			return nil, setting.Errorf("free", "%.80q could be taken for an argument that is bound; remove it", name)
 		}
 	}
@@ -59,8 +59,8 @@ func (g *Grant) Compile(action *binding.Action) (used []string, err error) {
 	return used, err
 }
 
-// mayPassForBound reports whether a server could take name for a bound argument, or a client for one of the action's.
-func (g *Grant) mayPassForBound(name string) bool {
+// resemblesBound reports whether a server could take name for a bound argument, or a client for one of the action's.
+func (g *Grant) resemblesBound(name string) bool {
 	return g.action.Arg(name) != nil || len(g.Arguments) > 0 && rest.MayAlias(name, g.Arguments)
 }
 
@@ -70,8 +70,8 @@ func (g *Grant) Render(args binding.Args) (*Scope, error) {
 	return &Scope{Name: g.Name, Arguments: arguments}, err
 }
 
-// offer is a grant as its tool's pin shapes it.
-type offer struct {
+// pinnedGrant is a grant combined with its tool's pin.
+type pinnedGrant struct {
 	from *pinned
 	// Either tool or fault is set.
 	tool  *mcp.Tool
@@ -80,24 +80,25 @@ type offer struct {
 	free map[string]any
 }
 
-func (g *Grant) under(p *pinned) *offer {
-	o := g.offer.Load()
+// resolve combines the grant with the pins.
+func (g *Grant) resolve(p *pinned) *pinnedGrant {
+	o := g.resolved.Load()
 	if o == nil || o.from != p {
-		o = &offer{from: p}
-		// An older policy may let the tool run unasked, as the read that it was.
-		if g.loaded.Before(p.exReads[g.Name]) {
-			o.fault = errExRead
+		o = &pinnedGrant{from: p}
+		// A policy that was loaded while the tool was read-only may let it run without approval.
+		if g.loaded.Before(p.stoppedReadOnlyAt[g.Name]) {
+			o.fault = errNoLongerReadOnly
 		} else {
-			o.tool, o.free, o.fault = g.shape(p.set[g.Name])
+			o.tool, o.free, o.fault = g.describe(p.set[g.Name])
 		}
-		g.offer.Store(o)
+		g.resolved.Store(o)
 	}
 	return o
 }
 
-// shape returns what the model sees of a pinned definition. It leaves out the icons and _meta, which point to things
+// describe returns what the model sees of a pinned definition. It leaves out the icons and _meta, which point to things
 // that are not pinned.
-func (g *Grant) shape(definition jsontext.Value) (_ *mcp.Tool, free map[string]any, _ error) {
+func (g *Grant) describe(definition jsontext.Value) (_ *mcp.Tool, free map[string]any, _ error) {
 	if definition == nil {
 		return nil, nil, errNotPinned
 	}
@@ -117,7 +118,7 @@ func (g *Grant) shape(definition jsontext.Value) (_ *mcp.Tool, free map[string]a
 	if len(g.Arguments)+len(g.action.Args) > 0 || g.Free != nil {
 		free = map[string]any{}
 		for name, property := range properties {
-			if !g.mayPassForBound(name) && (g.Free == nil || slices.Contains(*g.Free, name)) {
+			if !g.resemblesBound(name) && (g.Free == nil || slices.Contains(*g.Free, name)) {
 				free[name] = property
 			}
 		}
@@ -155,7 +156,7 @@ func (g *Grant) narrow(schema, free map[string]any) (map[string]any, error) {
 }
 
 // join returns the tool's arguments: the bound ones, and those of input, all of which must be free.
-func (o *offer) join(bound, input jsontext.Value) (jsontext.Value, error) {
+func (o *pinnedGrant) join(bound, input jsontext.Value) (jsontext.Value, error) {
 	var all map[string]jsontext.Value
 	if json.Unmarshal(input, &all) != nil || all == nil {
 		return nil, errors.New("the input must be an object that names no member twice")

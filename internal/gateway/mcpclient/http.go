@@ -25,8 +25,8 @@ type delivery struct {
 
 type deliveryKey struct{}
 
-// follow returns a context for the request that d is about.
-func (d *delivery) follow(ctx context.Context) context.Context {
+// track returns a context for the request that d is about.
+func (d *delivery) track(ctx context.Context) context.Context {
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { d.connected.Store(true) }}
 	return httptrace.WithClientTrace(context.WithValue(ctx, deliveryKey{}, d), trace)
 }
@@ -35,7 +35,8 @@ func (d *delivery) follow(ctx context.Context) context.Context {
 // wants a newer secret, or has forgotten the session, which many say with 400.
 func (d *delivery) mayRepeat(hasSession bool) bool {
 	status := d.status.Load()
-	return !d.connected.Load() || status == http.StatusUnauthorized || hasSession && (status == http.StatusNotFound || status == http.StatusBadRequest)
+	sessionIsGone := hasSession && (status == http.StatusNotFound || status == http.StatusBadRequest)
+	return !d.connected.Load() || status == http.StatusUnauthorized || sessionIsGone
 }
 
 // wasRefused reports whether the server has said that it will not act on the request.
@@ -67,16 +68,18 @@ func (t httpTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		defer time.AfterFunc(streamWait, cancel).Stop()
 	}
 	reply, err := t.conn.route.Send(req.WithContext(ctx))
-	if wantsNotices && (err != nil || reply.StatusCode != http.StatusOK || !mcpwire.IsEventStream(reply.Header.Get("Content-Type"))) {
+	isStream := err == nil && reply.StatusCode == http.StatusOK && mcpwire.IsEventStream(reply.Header.Get("Content-Type"))
+	if wantsNotices && !isStream {
 		// The SDK would give the session up, though calls work without this stream.
-		if release(); err == nil {
+		release()
+		if err == nil {
 			_ = reply.Body.Close()
 		}
 		return &http.Response{StatusCode: http.StatusMethodNotAllowed, Body: http.NoBody, Request: req}, nil
 	}
-	d, followed := ctx.Value(deliveryKey{}).(*delivery)
+	d, tracked := ctx.Value(deliveryKey{}).(*delivery)
 	if why := refusal.Of(err); why != nil && why.Reason == refusal.AccountNotConnected {
-		if followed {
+		if tracked {
 			d.status.CompareAndSwap(0, http.StatusUnauthorized)
 		}
 		t.conn.end(accountRefused{why}) // The SDK would keep only its text.
@@ -89,12 +92,12 @@ func (t httpTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		t.conn.status.Store(int64(reply.StatusCode))
 	}
 	// The first is the request itself. A resumption or a cancellation may follow in its context.
-	if followed {
+	if tracked {
 		d.status.CompareAndSwap(0, int64(reply.StatusCode))
 	}
 	reply.Header.Del("Location") // It may hold the secret, and an error would quote it.
 	raw := reply.Body
-	reply.Body = body{t.conn.watch(t.conn.editor().Body(raw, reply.Header.Get("Content-Type"))), func() error {
+	reply.Body = body{t.conn.endIfTooLarge(t.conn.editor().Body(raw, reply.Header.Get("Content-Type"))), func() error {
 		defer release()
 		return raw.Close()
 	}}

@@ -4,14 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/time/rate"
 
 	"github.com/jitissuer/jit-issuer/internal/gateway/mcpwire"
+	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
+	"github.com/jitissuer/jit-issuer/internal/refusal"
+	"github.com/jitissuer/jit-issuer/internal/sleep"
 )
 
 const (
@@ -22,8 +28,8 @@ const (
 
 var errNobodyToAsk = errors.New("the user cannot be asked now")
 
-// inFlight is the way from a connection's server to the client of its one call. Its methods take a nil for a connection
-// that has no call.
+// inFlight passes a server's progress and questions to the client of the call that is running. grow, progress and ask
+// accept a nil receiver, for a connection that has no call.
 type inFlight struct {
 	Call
 	// token names the call in notices of progress.
@@ -32,8 +38,8 @@ type inFlight struct {
 	cancel context.CancelFunc
 	rate   *rate.Limiter
 	room   func() error
-	// atServer is set while the server may be at work on the call, and has no request of ours to answer.
-	atServer bool
+	// serverIsWorking is set while the server may be at work on the call, and has no request of ours to answer.
+	serverIsWorking bool
 
 	// using counts the uses of the client, for finish to wait for. mu orders their start with the end of ctx.
 	mu        sync.Mutex
@@ -111,4 +117,44 @@ func (f *inFlight) ask(ctx context.Context, question *mcp.ElicitParams) (*mcp.El
 		return nil, errNobodyToAsk
 	}
 	return &mcp.ElicitResult{Action: response.Action, Content: response.Content}, nil
+}
+
+// answer puts an interim result's questions to the client.
+func (f *inFlight) answer(ctx context.Context, requests mcp.InputRequestMap) (mcp.InputResponseMap, error) {
+	if len(requests) == 0 {
+		return nil, sleep.For(ctx, retryPause)
+	}
+	responses := mcp.InputResponseMap{}
+	for _, key := range slices.Sorted(maps.Keys(requests)) {
+		question, ok := requests[key].(*mcp.ElicitParams)
+		if !ok {
+			return nil, refusal.New(protocol.UpstreamFailed, "The tool needs sampling or roots, which the issuer does not offer.")
+		}
+		response, err := f.ask(ctx, question)
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		} else if err != nil {
+			return nil, refusal.New(protocol.UpstreamFailed,
+				"The tool needs an answer from the user, and none could be had through this client.")
+		}
+		responses[key] = response
+	}
+	return responses, nil
+}
+
+// failed turns the server's error into a result, which the model reads. If the error asks the user to visit a page
+// first, it passes that on.
+func (f *inFlight) failed(ctx context.Context, err *jsonrpc.Error) *mcp.CallToolResult {
+	text := fmt.Sprintf("The tool's server answered with error %d: %.2000s", err.Code, err.Message)
+	var data struct {
+		Elicitations []*mcp.ElicitParams `json:"elicitations"`
+	}
+	if err.Code == mcp.CodeURLElicitationRequired && json.Unmarshal(err.Data, &data) == nil {
+		for _, visit := range data.Elicitations {
+			if response, err := f.ask(ctx, visit); err == nil && response.Action == "accept" {
+				text = "The user has been sent to a page of the tool's server. Call the tool again once they are done there."
+			}
+		}
+	}
+	return &mcp.CallToolResult{IsError: true, Content: []mcp.Content{&mcp.TextContent{Text: text}}}
 }

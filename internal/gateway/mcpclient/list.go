@@ -14,7 +14,7 @@ import (
 
 // isStale reports whether the tools must be listed again, to know them as they were at most that long ago.
 func (c *conn) isStale(age time.Duration) bool {
-	return c.listed == nil || c.noticed.Load() || c.server.now().Sub(c.listedAt) >= age
+	return c.listed == nil || c.toolsChanged.Load() || c.server.now().Sub(c.listedAt) >= age
 }
 
 // refresh lists the server's tools.
@@ -23,14 +23,14 @@ func (c *conn) refresh(ctx context.Context) error {
 	defer stop()
 	ctx, done := c.requestContext(bounded)
 	defer done()
-	c.noticed.Store(false)
+	c.toolsChanged.Store(false)
 	began := c.server.now()
 	if _, err := c.session.ListTools(ctx, &mcp.ListToolsParams{}); err != nil {
 		return cmp.Or(bounded.Err(), err)
 	}
 	c.listedAt = began
-	if c.server.review != nil && !c.route.isPersonal() {
-		c.server.review.saw(c.listed, began)
+	if c.server.pinFile != nil && !c.route.isPersonal() {
+		c.server.pinFile.recordListing(c.listed, began)
 	}
 	return nil
 }

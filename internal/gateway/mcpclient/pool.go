@@ -11,28 +11,29 @@ import (
 const (
 	// connectionWait is how long a call waits for a connection when no more may be opened.
 	connectionWait = time.Minute
-	// processPatience is how long a call waits for its principal's busy process before another is started, which takes
+	// busyProcessWait is how long a call waits for its principal's busy process before another is started, which takes
 	// about as long, and which has none of the first one's state.
-	processPatience = time.Second
+	busyProcessWait = time.Second
 )
 
 // acquire returns a connection of the route's principal that is the caller's alone until release. It has been opened.
 func (s *Server) acquire(ctx context.Context, route Route) (*conn, error) {
 	began := time.Now()
 	for {
-		patient := route.Start != nil && time.Since(began) < processPatience
-		c, isNew, freed := s.take(route, patient)
+		preferWaiting := route.Start != nil && time.Since(began) < busyProcessWait
+		c, isNew, freed := s.take(route, preferWaiting)
 		switch {
 		case isNew:
 			return s.open(ctx, c)
 		case c != nil:
 			return c, nil
 		case s.lifetime.Err() != nil, time.Since(began) >= connectionWait:
-			return nil, refusal.New(refusal.Overloaded, "The tool's server has no connection free; try again shortly.").Retry(time.Second)
+			return nil, refusal.New(refusal.Overloaded,
+				"The tool's server has no connection free; try again shortly.").Retry(time.Second)
 		}
 		select {
 		case <-freed:
-		case <-time.After(processPatience):
+		case <-time.After(busyProcessWait):
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -40,13 +41,13 @@ func (s *Server) acquire(ctx context.Context, route Route) (*conn, error) {
 }
 
 // take returns the principal's oldest idle connection, or else a new one that is yet to be opened, or else a channel to
-// wait on. A patient caller would rather wait than have a second connection.
-func (s *Server) take(route Route, patient bool) (_ *conn, isNew bool, freed <-chan struct{}) {
+// wait on. With preferWaiting, it opens no second connection for the same route.
+func (s *Server) take(route Route, preferWaiting bool) (_ *conn, isNew bool, freed <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var own, ending int
-	// The victims are the connections that have been idle longest, of all and of the principal's.
-	var victim, ownVictim *conn
+	// One of these may be ended to make room: the connection that has been idle longest, of all and of the principal's.
+	var oldestIdle, ownOldestIdle *conn
 	wait := s.lifetime.Err() != nil
 	for _, c := range s.conns {
 		isOwn := c.route.Principal == route.Principal
@@ -60,11 +61,11 @@ func (s *Server) take(route Route, patient bool) (_ *conn, isNew bool, freed <-c
 			return c, false, nil
 		case fits:
 			// Two first starts would install into one home at once.
-			wait = wait || patient || c.state == checking || c.state == opening && route.Start != nil
+			wait = wait || preferWaiting || c.state == checking || c.state == opening && route.Start != nil
 		case c.state == idle:
-			victim = idleLonger(victim, c)
+			oldestIdle = idleLonger(oldestIdle, c)
 			if isOwn {
-				ownVictim = idleLonger(ownVictim, c)
+				ownOldestIdle = idleLonger(ownOldestIdle, c)
 			}
 		}
 		if isOwn {
@@ -72,14 +73,14 @@ func (s *Server) take(route Route, patient bool) (_ *conn, isNew bool, freed <-c
 		}
 	}
 	// A process that has an old secret is of no more use, and may hold a lock in the home.
-	if ownVictim != nil && (own >= s.config.PerPrincipal || route.Start != nil) {
-		ownVictim.end(errIdle)
+	if ownOldestIdle != nil && (own >= s.config.PerPrincipal || route.Start != nil) {
+		ownOldestIdle.end(errIdle)
 		return nil, false, s.freed
 	}
 	wait = wait || own >= s.config.PerPrincipal
 	full := len(s.conns) >= s.config.Connections
-	if !wait && full && ending == 0 && victim != nil {
-		victim.end(errIdle)
+	if !wait && full && ending == 0 && oldestIdle != nil {
+		oldestIdle.end(errIdle)
 	}
 	if wait || full {
 		return nil, false, s.freed
@@ -114,7 +115,7 @@ func (s *Server) open(ctx context.Context, c *conn) (*conn, error) {
 		case <-ctx.Done():
 			s.release(c)
 		}
-		s.tend(c)
+		s.maintain(c)
 		c.close()
 	}()
 	select {
@@ -128,9 +129,9 @@ func (s *Server) open(ctx context.Context, c *conn) (*conn, error) {
 	}
 }
 
-// tend lists the tools again while a connection is idle, so that a call seldom has to. It returns when the connection
+// maintain lists the tools again while a connection is idle, so that a call seldom has to. It returns when the connection
 // has ended, or has been idle too long, or is idle with a secret that its principal's account no longer has.
-func (s *Server) tend(c *conn) {
+func (s *Server) maintain(c *conn) {
 	ticker := time.NewTicker(min(time.Second, s.config.IdleTimeout))
 	defer ticker.Stop()
 	for {
@@ -147,7 +148,7 @@ func (s *Server) tend(c *conn) {
 		switch {
 		case outdated, time.Since(c.usedAt) >= s.config.IdleTimeout:
 			c.end(errIdle)
-		case s.review != nil && c.isStale(s.config.Recheck/2):
+		case s.pinFile != nil && c.isStale(s.config.Recheck/2):
 			if err := c.refresh(c.ctx); err != nil {
 				s.log.Debug("an idle connection has failed", "error", c.fail(err))
 			}
@@ -163,11 +164,12 @@ func (s *Server) setState(c *conn, from, to state) bool {
 	if c.state != from {
 		return false
 	}
-	if c.state = to; from == busy {
+	c.state = to
+	if from == busy {
 		c.usedAt = time.Now()
 	}
 	if to != checking {
-		s.announce()
+		s.wakeWaiters()
 	}
 	return true
 }
@@ -178,11 +180,11 @@ func (s *Server) remove(c *conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.conns = slices.DeleteFunc(s.conns, func(other *conn) bool { return other == c })
-	s.announce()
+	s.wakeWaiters()
 }
 
-// announce wakes the callers that wait for a connection. The caller holds s.mu.
-func (s *Server) announce() {
+// wakeWaiters wakes the callers that wait for a connection. The caller holds s.mu.
+func (s *Server) wakeWaiters() {
 	close(s.freed)
 	s.freed = make(chan struct{})
 }

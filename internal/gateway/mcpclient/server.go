@@ -22,8 +22,8 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 )
 
-// lookAgainEvery is how often a list asks, in the background, whether a hidden tool is back as it was.
-const lookAgainEvery = time.Minute
+// relistHiddenEvery is how often a list asks, in the background, whether a hidden tool is back as it was.
+const relistHiddenEvery = time.Minute
 
 // ToolHidden is the reason for refusing a tool that is not as it was reviewed.
 const ToolHidden refusal.Reason = "tool_hidden"
@@ -53,10 +53,10 @@ type Server struct {
 	config Config
 	log    *slog.Logger
 	now    func() time.Time
-	// review is nil if the server has no pins, and so only grants that show the model none of its words.
-	review *review
-	// isOld is set while the server is known to start with initialize.
-	isOld atomic.Bool
+	// pinFile is nil for a gateway without an mcp section. Its grants show the model none of the server's own text.
+	pinFile *pinFile
+	// usesInitialize is set while the server is known to start with initialize.
+	usesInitialize atomic.Bool
 
 	lifetime context.Context
 	stop     context.CancelFunc
@@ -73,7 +73,7 @@ type Server struct {
 func Open(config *Config, env backends.Env) (_ *Server, err error) {
 	s := &Server{config: config.WithDefaults(), log: env.Log, now: env.Now, freed: make(chan struct{})}
 	if config != nil {
-		if s.review, err = openReview(config.Pins, env.Log); err != nil {
+		if s.pinFile, err = openPinFile(config.Pins, env.Log); err != nil {
 			return nil, err
 		}
 	}
@@ -90,17 +90,18 @@ func (s *Server) Close() {
 }
 
 // Describe returns what the model sees of each grant's tool, or nil for one that is hidden. It reads only the pins.
-// While the server is the reason for hiding one, it is asked again now and then, by the route that route returns.
+// While a tool is hidden because the server lists it differently, the server is listed again now and then, in the
+// background, using route.
 func (s *Server) Describe(grants []*Grant, route func(context.Context) (Route, error)) []*mcp.Tool {
-	current, differing := s.review.state()
+	current, differing := s.pinFile.state()
 	tools, hidden := make([]*mcp.Tool, len(grants)), false
 	for i, g := range grants {
-		tools[i] = g.under(current).tool
+		tools[i] = g.resolve(current).tool
 		if _, differs := slices.BinarySearch(differing, g.Name); differs && tools[i] != nil {
 			tools[i], hidden = nil, true
 		}
 	}
-	if hidden && s.review.claimLook(s.now(), lookAgainEvery) {
+	if hidden && s.pinFile.claimRelisting(s.now(), relistHiddenEvery) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.lifetime.Err() == nil {
@@ -116,8 +117,8 @@ func (s *Server) Describe(grants []*Grant, route func(context.Context) (Route, e
 
 // Arguments returns all the arguments for a call of the grant's tool, or a refusal.
 func (s *Server) Arguments(g *Grant, scope *Scope, input jsontext.Value) (jsontext.Value, error) {
-	current, _ := s.review.state()
-	o := g.under(current)
+	current, _ := s.pinFile.state()
+	o := g.resolve(current)
 	if o.fault != nil || g.Name != scope.Name {
 		return nil, hiddenRefusal()
 	}
@@ -143,13 +144,13 @@ func (s *Server) List(ctx context.Context, route Route) (pins.Set, error) {
 
 // Check compares what the server has listed with the pins, and with the grants, which are by their actions' names.
 func (s *Server) Check(listed pins.Set, grants map[string]*Grant) (findings []backends.Finding) {
-	current, _ := s.review.state()
+	current, _ := s.pinFile.state()
 	used := map[string]bool{}
 	for action, g := range grants {
 		used[g.Name] = true
 		fault := current.compare(g.Name, listed)
 		if fault == nil {
-			fault = g.under(current).fault
+			fault = g.resolve(current).fault
 		}
 		if fault != nil {
 			findings = append(findings, backends.Finding{Action: action, Fatal: !errors.Is(fault, errNotPinned) || listed[g.Name] == nil,

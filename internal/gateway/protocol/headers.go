@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"net/url"
 	"slices"
 	"strings"
 
@@ -24,8 +23,9 @@ var (
 	// ownHeaders are controlled by the gateway alone. Among them, Range could split the secret between two replies,
 	// and an encoding could hide it from the redactor.
 	ownHeaders = []string{
-		"Accept-Encoding", "Authorization", "Connection", "Content-Encoding", "Content-Length", "Cookie", "Dpop", "Expect", "Forwarded", RefusalHeader,
-		"Host", "If-Range", "Keep-Alive", "Range", "Set-Cookie", "Te", "Trailer", "Transfer-Encoding", "Upgrade", ConnectHeader,
+		"Accept-Encoding", "Authorization", "Connection", "Content-Encoding", "Content-Length", "Cookie", "Dpop", "Expect",
+		"Forwarded", "Host", "If-Range", "Keep-Alive", "Range", "Set-Cookie", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
+		RefusalHeader, ConnectHeader,
 	}
 )
 
@@ -34,16 +34,6 @@ func IsHeaderName(text string) bool { return headerName().MatchString(text) }
 
 // IsOverride reports whether a header could change a request's method or path. name must be in canonical form.
 func IsOverride(name string) bool { return slices.Contains(overrideHeaders, name) }
-
-// WithoutParameter removes a parameter from a percent-encoded query, in any letter case, and leaves the rest as it is
-// written.
-func WithoutParameter(query, name string) string {
-	return strings.Join(slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
-		written, _, _ := strings.Cut(pair, "=")
-		decoded, err := url.QueryUnescape(written)
-		return err == nil && strings.EqualFold(decoded, name)
-	}), "&")
-}
 
 // IsReserved reports whether a header is one that neither the config nor a grant may name. name must be in canonical
 // form.

@@ -7,8 +7,8 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"time"
 
-	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
@@ -19,6 +19,10 @@ const (
 	NoEventStream  refusal.Reason = "no_event_stream"
 	UpstreamFailed refusal.Reason = "upstream_failed"
 )
+
+// NewTokenDelay is how long GitHub may refuse a token that it has just made. Its SDKs try again meanwhile, and git
+// does not.
+const NewTokenDelay = 5 * time.Second
 
 // Scope is a grant with its arguments filled in: what one lease allows. Its JSON is kept with the lease, so that is a
 // stored format, to which fields are only ever added.
@@ -45,9 +49,9 @@ type Call struct {
 	LinkKey []byte
 	// SecretParameter is the query parameter in which the core sends the secret, if it does.
 	SecretParameter string
-	// Farewell, while it is set, ends a relayed reply that is cut, in place of a broken connection. It tells the client
-	// so in its protocol's terms.
-	Farewell []byte
+	// CutNotice, while it is set, is written at the end of a relayed reply that is cut, in place of breaking the
+	// connection. It tells the client of the cut in its own protocol.
+	CutNotice []byte
 }
 
 // Outside returns the refusal of a request that the grant does not allow. why goes into the audit log.
@@ -57,13 +61,13 @@ func (c *Call) Outside(why error) *refusal.Error {
 
 // Core is what the core does for one request. The usual order is ReadBody, Record, Send and Relay.
 type Core interface {
-	Tunneler
 	// ReadBody reads the whole body, within max_body_bytes, and returns what inspect makes of it. Few large bodies
 	// are inspected at a time.
 	ReadBody(inspect func(body []byte) error) error
-	// Hold is for a request that takes long to check. It returns a context that ends with the lease, and from then
-	// on a revocation interrupts reads of the body. Send may be used after it, for reads that the check needs.
-	Hold() (context.Context, error)
+	// BeginSlowCheck takes the place of ReadBody for a request that takes long to check. It returns a context that ends
+	// with the lease, and from then on a revocation interrupts reads of the body. Send may be used after it, for reads
+	// that the check needs.
+	BeginSlowCheck() (context.Context, error)
 	// Record makes the request's audit record durable. An error means that the request is refused, and has been
 	// recorded as that.
 	Record(use Use) error
@@ -77,6 +81,12 @@ type Core interface {
 	// Relay passes a reply to the agent with the secret masked, until the lease ends. If adjust is not nil, it may
 	// change the headers that the agent gets; from is the upstream's, masked.
 	Relay(reply *http.Response, adjust func(to, from http.Header))
+	// Upgrade is Send for a request with an Upgrade header, over an HTTP/1.1 connection of its own. A reply with the
+	// status 101 is for Tunnel, and any other for Relay.
+	Upgrade(out Request) (*http.Response, error)
+	// Tunnel passes on a reply that switches protocols, and then copies bytes both ways until one side or the lease
+	// ends. It cannot mask the secret in them. adjust is as for Relay. An error means that nothing was written.
+	Tunnel(reply *http.Response, adjust func(to, from http.Header)) error
 }
 
 // Use is how a request is charged to its lease.
@@ -108,14 +118,6 @@ type Request struct {
 	BasicUser string
 	// Anonymous sends no secret. A check learns from it whether the upstream needs one.
 	Anonymous bool
-}
-
-// Sender sends a request with the upstream's secret, outside any lease.
-type Sender func(ctx context.Context, out Request) (*http.Response, error)
-
-// Checker is a compiled grant that can try the upstream for `issuer check`, with requests that change nothing.
-type Checker interface {
-	Check(ctx context.Context, send Sender) []backends.Finding
 }
 
 // Connector is a Scope whose client needs more than the gateway's url.

@@ -44,7 +44,7 @@ func (r *rule) matchBody(in request) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// This is the dearest check, so it comes last.
+	// This is the slowest check, so it comes last.
 	if repeatsMember(in.body) {
 		return nil, errNotJSON
 	}
@@ -85,7 +85,7 @@ func (r *rule) matchValue(location string, want, got jsontext.Value) (jsontext.V
 	if r.GraphQL && location == "body.query" {
 		return want, matchGraphQL(want, got)
 	}
-	if scalar(want) != scalar(got) && scalar(want) != r.grantsSpelling(got) {
+	if scalar(want) != scalar(got) && scalar(want) != r.scalarAsGranted(got) {
 		return nil, fmt.Errorf("%s must be %.200s", location, want)
 	}
 	return want, nil
@@ -136,7 +136,7 @@ func (r *rule) matchList(location string, want, got jsontext.Value) (_ jsontext.
 	}
 	if !slices.ContainsFunc(fixed, func(v jsontext.Value) bool { return v.Kind() == '{' || v.Kind() == '[' }) {
 		wanted := sortedTexts(fixed, scalar)
-		if !slices.Equal(wanted, sortedTexts(given, scalar)) && !slices.Equal(wanted, sortedTexts(given, r.grantsSpelling)) {
+		if !slices.Equal(wanted, sortedTexts(given, scalar)) && !slices.Equal(wanted, sortedTexts(given, r.scalarAsGranted)) {
 			return nil, fmt.Errorf("%s must be %.200s", location, want)
 		}
 		return want, nil
@@ -159,8 +159,8 @@ func scalar(v jsontext.Value) string {
 	return string(v)
 }
 
-// grantsSpelling is scalar, but for a string that is one of AnyCase in another letter case.
-func (r *rule) grantsSpelling(v jsontext.Value) string {
+// scalarAsGranted is scalar, except that a string which is one of AnyCase in another letter case takes the grant's case.
+func (r *rule) scalarAsGranted(v jsontext.Value) string {
 	text := scalar(v)
 	for _, granted := range r.AnyCase {
 		if strings.EqualFold(text, `"`+granted) {

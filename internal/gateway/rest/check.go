@@ -12,7 +12,6 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/jitissuer/jit-issuer/backends"
-	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
 )
 
@@ -22,23 +21,23 @@ const (
 	maxProbeBytes = 64 << 10
 )
 
-// Trial is a protocol.Checker for all the HTTP grants of a backend, since they share one upstream and one secret.
-type Trial struct {
+// Checker is a protocol.Checker for all the HTTP grants of a backend, since they share one upstream and one secret.
+type Checker struct {
 	// Path is the backend's check_path. If it is set, nothing else is tried.
 	Path   string
-	Probes []protocol.Request
+	probes []protocol.Request
 	// limited holds the paths of the GETs that some grant limits.
 	limited []string
 }
 
-// Add takes in a grant. limited says that it has a max_uses of its own.
-func (t *Trial) Add(g *Grant, limited bool) {
-	t.Probes = append(t.Probes, g.Probes(limited)...)
+// Add adds a grant's requests to those that may be tried. limited says that the whole grant has a max_uses.
+func (c *Checker) Add(g *Grant, limited bool) {
+	c.probes = append(c.probes, g.probes(limited)...)
 	for i, request := range g.All() {
 		if request.fixed.Method == http.MethodGet && (limited || g.limits(i)) {
-			paths, _ := request.renderPaths(Examples(request.action)) // Without examples there are none.
+			paths, _ := request.renderPaths(protocol.Examples(request.action)) // Without examples there are none.
 			for _, path := range paths {
-				t.limited = append(t.limited, encodePath(path))
+				c.limited = append(c.limited, encodePath(path))
 			}
 		}
 	}
@@ -48,11 +47,11 @@ func (g *Grant) limits(request int) bool {
 	return g.Requests != nil && g.Requests[request].MaxUses != nil
 }
 
-// Probes returns requests that try the upstream and change nothing: each GET without a limit on its uses whose
+// probes returns requests that try the upstream and change nothing: each GET without a limit on its uses whose
 // arguments have examples, and for GraphQL a query that asks for nothing.
-func (g *Grant) Probes(limited bool) (probes []protocol.Request) {
+func (g *Grant) probes(limited bool) (probes []protocol.Request) {
 	for i, request := range g.All() {
-		// Whoever limits a GET may know that it has an effect.
+		// A GET with max_uses may be limited because it has an effect.
 		mayAct := limited || g.limits(i)
 		if request.GraphQL == nil && (request.fixed.Method != http.MethodGet || mayAct) {
 			continue
@@ -64,20 +63,9 @@ func (g *Grant) Probes(limited bool) (probes []protocol.Request) {
 	return probes
 }
 
-// Examples returns those of an action's arguments that have an example.
-func Examples(action *binding.Action) binding.Args {
-	args := binding.Args{}
-	for _, arg := range action.Args {
-		if value, err := arg.Parse(arg.Example); err == nil {
-			args[arg.Name] = value
-		}
-	}
-	return args
-}
-
 // probe fails if an argument that it needs has no example.
 func (g *Request) probe() (protocol.Request, error) {
-	args := Examples(g.action)
+	args := protocol.Examples(g.action)
 	paths, err := g.renderPaths(args)
 	if err != nil {
 		return protocol.Request{}, err
@@ -100,17 +88,17 @@ func (g *Request) probe() (protocol.Request, error) {
 
 // Check implements protocol.Checker. It finds nothing only if the upstream took the secret for a request that it
 // refuses without one: a page that anyone may read proves nothing.
-func (t Trial) Check(ctx context.Context, send protocol.Sender) []backends.Finding {
+func (c *Checker) Check(ctx context.Context, send protocol.Sender) []backends.Finding {
 	mayAct := func(probe protocol.Request) bool {
-		return probe.Method == http.MethodGet && slices.Contains(t.limited, probe.Path)
+		return probe.Method == http.MethodGet && slices.Contains(c.limited, probe.Path)
 	}
-	probes := slices.DeleteFunc(slices.Clone(t.Probes), mayAct)
+	probes := slices.DeleteFunc(slices.Clone(c.probes), mayAct)
 	probes = probes[:min(len(probes), maxProbes)]
 	if root := (protocol.Request{Method: http.MethodGet, Path: "/"}); !mayAct(root) {
 		probes = append(probes, root)
 	}
-	if t.Path != "" {
-		path, query, _ := strings.Cut(t.Path, "?")
+	if c.Path != "" {
+		path, query, _ := strings.Cut(c.Path, "?")
 		probes = []protocol.Request{{Method: http.MethodGet, Path: path, Query: query}}
 	}
 	if len(probes) == 0 {
@@ -128,10 +116,11 @@ func (t Trial) Check(ctx context.Context, send protocol.Sender) []backends.Findi
 		case err != nil:
 			return fatal("the upstream did not answer %s: %v; check upstream, and that the service runs", line, err)
 		case with == http.StatusUnauthorized:
-			return fatal("the upstream refused the secret: %s got 401; check the secret, and how it is sent (secret_header, secret_scheme, secret_query)", line)
+			return fatal("the upstream refused the secret: %s got 401; "+
+				"check the secret, and how it is sent (secret_header, secret_scheme, secret_query)", line)
 		case with >= http.StatusBadGateway:
 			return fatal("the upstream is not serving: %s got %d; check that the service runs", line, with)
-		case t.Path != "" && !succeeded(with):
+		case c.Path != "" && !succeeded(with):
 			return fatal("%s got %d; check the secret and its rights, and check_path", line, with)
 		}
 		probe.Anonymous = true
@@ -139,7 +128,7 @@ func (t Trial) Check(ctx context.Context, send protocol.Sender) []backends.Findi
 		if err != nil {
 			return fatal("the upstream did not answer %s: %v; check upstream, and that the service runs", line, err)
 		}
-		if answered && provesSecret(with, without) {
+		if answered && showsSecretAccepted(with, without) {
 			return nil
 		}
 		if !answered {
@@ -155,14 +144,17 @@ func succeeded(status int) bool {
 	return status >= http.StatusOK && status < http.StatusMultipleChoices
 }
 
-// provesSecret reports whether the statuses of one request, with the secret and without, show that it was accepted.
+// showsSecretAccepted reports whether the statuses of one request, with the secret and without, show that it was accepted.
 // A 404 with it does not: many servers hide what a wrong secret may not see.
-func provesSecret(with, without int) bool {
-	refusals := []int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusFound, http.StatusSeeOther}
+func showsSecretAccepted(with, without int) bool {
+	refusals := []int{
+		http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound,
+		http.StatusFound, http.StatusSeeOther, // To a login page.
+	}
 	return succeeded(with) && slices.Contains(refusals, without)
 }
 
-// try sends a probe. answered is false if that is GraphQL's and the reply has no data, which is how many of its servers
+// try sends a probe. answered is false if the reply to a GraphQL probe has no data, which is how many GraphQL servers
 // refuse a secret.
 func try(ctx context.Context, send protocol.Sender, probe protocol.Request) (status int, answered bool, err error) {
 	reply, err := send(ctx, probe)

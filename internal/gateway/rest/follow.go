@@ -12,7 +12,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
-// Follow says which of the upstream's page links and redirects lead on. Its JSON is part of a lease's handle.
+// Follow says which of the upstream's page links and redirects may be followed. Its JSON is part of a lease's handle.
 //
 // The agent can never ask for one of Paths. A page link to one is pointed back at the granted path, and a redirect to
 // one is followed by the gateway itself.
@@ -79,7 +79,7 @@ func (g *Request) renderFollow(args binding.Args) (*Follow, error) {
 // isAlias reports whether a path that the upstream wrote is another name for that of a matched request: the same in
 // another letter case, or one of Follow.Paths with the same free rest. It also returns that path, decoded, and the
 // segments that a * stood for.
-func (r *rule) isAlias(escaped string, of request) (path string, wild []string, ok bool) {
+func (r *rule) isAlias(escaped string, of request) (path string, wildcards []string, ok bool) {
 	path, err := decodePath(escaped, r.PathEscapes)
 	if err != nil {
 		return "", nil, false
@@ -95,13 +95,17 @@ func (r *rule) isAlias(escaped string, of request) (path string, wild []string, 
 			pattern = strings.TrimSuffix(pattern, "/")
 		}
 		wanted := strings.Split(pattern, "/")
-		if len(segments) < len(wanted) || plainSlashes(strings.Join(append([]string{""}, segments[len(wanted):]...), "/")) != plainSlashes(rest) {
+		if len(segments) < len(wanted) {
 			return false
 		}
-		wild = nil
+		tail := strings.Join(append([]string{""}, segments[len(wanted):]...), "/")
+		if plainSlashes(tail) != plainSlashes(rest) {
+			return false
+		}
+		wildcards = nil
 		for i, segment := range segments[:len(wanted)] {
 			if hasWildcards && wanted[i] == "*" && segment != "" && !strings.Contains(segment, encodedSlash) {
-				wild = append(wild, segment)
+				wildcards = append(wildcards, segment)
 			} else if !strings.EqualFold(wanted[i], segment) {
 				return false
 			}
@@ -109,7 +113,7 @@ func (r *rule) isAlias(escaped string, of request) (path string, wild []string, 
 		return true
 	}
 	ok = fits(granted, false) || slices.ContainsFunc(r.Follow.Paths, func(pattern string) bool { return fits(pattern, true) })
-	return path, wild, ok
+	return path, wildcards, ok
 }
 
 // movedTo returns the percent-encoded path at which to repeat a matched request, if the upstream's answer says that
@@ -123,23 +127,23 @@ func (r *rule) movedTo(sent request, status int, target *url.URL) (string, bool)
 		return "", false
 	}
 	query, err := url.ParseQuery(target.RawQuery)
-	path, wild, isAlias := r.isAlias(target.EscapedPath(), sent)
+	path, wildcards, isAlias := r.isAlias(target.EscapedPath(), sent)
 	if err != nil || encodeQuery(query) != sent.query || !isAlias {
 		return "", false
 	}
 	granted, steered := strings.Split(strings.ToLower(sent.path), "/"), false
-	r.eachChoice(sent, func(value string) {
+	r.eachFreeValue(sent, func(value string) {
 		for piece := range strings.FieldsFuncSeq(strings.ToLower(value), func(c rune) bool { return strings.ContainsRune("/?#", c) }) {
-			isWild := slices.ContainsFunc(wild, func(segment string) bool { return strings.EqualFold(segment, piece) })
+			isWild := slices.ContainsFunc(wildcards, func(segment string) bool { return strings.EqualFold(segment, piece) })
 			steered = steered || isWild && !slices.Contains(granted, piece)
 		}
 	})
 	return encodePath(path), !steered
 }
 
-// eachChoice visits the values that the agent may have chosen in a matched request: its free parameters, headers,
+// eachFreeValue visits the values that the agent may have chosen in a matched request: its free parameters, headers,
 // fields and files' names, and every string and number of a JSON body that has a free part.
-func (r *rule) eachChoice(sent request, visit func(value string)) {
+func (r *rule) eachFreeValue(sent request, visit func(value string)) {
 	parts := map[string]map[string][]string{"header": sent.header}
 	parts["query"], _ = url.ParseQuery(sent.query) // The gateway wrote it, as it did a form.
 	if r.takesForm() {

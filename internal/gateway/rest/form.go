@@ -31,11 +31,11 @@ const (
 
 var (
 	fieldName = lazy.Regexp(`^[\w.\[\]-]{1,100}$`)
-	// likeParameter matches what lenient servers read as a further parameter of a header, or decode as RFC 2047.
-	likeParameter = lazy.Regexp(`;.*=|=\?`)
-	errFieldName  = errors.New("a field's name must be letters, digits, '_', '-', '.' and brackets")
-	errFileName   = errors.New(`must be one file's name, with no slash, backslash, quote, control character, percent escape, "=?", or "=" after ";"`)
-	errNotForm    = errors.New("the body must be a well-formed form, each of whose parts has one name and no transfer encoding")
+	// headerParameter matches what lenient servers read as a further parameter of a header, or decode as RFC 2047.
+	headerParameter = lazy.Regexp(`;.*=|=\?`)
+	errFieldName    = errors.New("a field's name must be letters, digits, '_', '-', '.' and brackets")
+	errFileName     = errors.New(`must be one file's name, with no slash, backslash, quote, control character, percent escape, "=?", or "=" after ";"`)
+	errNotForm      = errors.New("the body must be a well-formed form, each of whose parts has one name and no transfer encoding")
 )
 
 func isFieldName(name string) bool { return fieldName().MatchString(name) }
@@ -44,7 +44,7 @@ func isFieldName(name string) bool { return fieldName().MatchString(name) }
 func isFileName(name string) bool {
 	plain := norm.NFKC.String(name)
 	return utf8.ValidString(name) && len(name) <= 255 && strings.Trim(plain, ". ") != "" && !strings.ContainsAny(plain, `/\"`) &&
-		!strings.ContainsFunc(plain, unicode.IsControl) && !likeEscape().MatchString(plain) && !likeParameter().MatchString(plain)
+		!strings.ContainsFunc(plain, unicode.IsControl) && !percentEscape().MatchString(plain) && !headerParameter().MatchString(plain)
 }
 
 func (g *Request) compileForm() (err error) {

@@ -46,13 +46,15 @@ func (g *Grant) Compile(action *binding.Action, secretHeader string) (used []str
 	switch {
 	case g.Requests == nil:
 	case g.given():
-		return nil, setting.Errorf("requests", "takes the place of method, path and the other keys of one request; move those into its entries")
+		return nil, setting.Errorf("requests",
+			"takes the place of method, path and the other keys of one request; move those into its entries")
 	case len(g.Requests) == 0 || len(g.Requests) > maxRequests:
 		return nil, setting.Errorf("requests", "has %d entries; write 1 to %d", len(g.Requests), maxRequests)
 	}
 	for i, entry := range g.Requests {
 		if entry.MaxUses != nil && *entry.MaxUses < 1 {
-			return nil, g.atRequest(i, setting.Errorf("max_uses", "%d would allow nothing; write 1 or more, or remove it", *entry.MaxUses))
+			return nil, g.atRequest(i, setting.Errorf("max_uses",
+				"%d would allow nothing; write 1 or more, or remove it", *entry.MaxUses))
 		}
 	}
 	for i, request := range g.All() {
@@ -64,17 +66,19 @@ func (g *Grant) Compile(action *binding.Action, secretHeader string) (used []str
 	return used, nil
 }
 
-// LeaveParameter refuses a grant that names the query parameter which carries the upstream's secret, or frees a
+// CheckSecretParameter refuses a grant that names the query parameter which carries the upstream's secret, or frees a
 // member or a field of that name: a server that merges those with the query would take the agent's own key.
-func (g *Grant) LeaveParameter(name string) error {
-	reserved := map[string]bool{name: true}
+func (g *Grant) CheckSecretParameter(name string) error {
+	resemblesSecret := func(other string) bool { return mayAliasDotted(other, map[string]bool{name: true}) }
 	for i, request := range g.All() {
-		if slices.ContainsFunc(request.parameters(), func(other string) bool { return mayAliasDotted(other, reserved) }) {
-			return g.atRequest(i, setting.Errorf("query", "%s carries the backend's secret, so a grant cannot set or free it; remove it", name))
+		if slices.ContainsFunc(request.parameters(), resemblesSecret) {
+			return g.atRequest(i, setting.Errorf("query",
+				"%s carries the backend's secret, so a grant cannot set or free it; remove it", name))
 		}
 		for _, kind := range []string{"body", "form", "file"} {
-			if slices.ContainsFunc(namesBelow(kind, request.Free), func(other string) bool { return mayAliasDotted(other, reserved) }) {
-				return g.atRequest(i, setting.Errorf("free", "a server could take a free %s.%s for the parameter that carries the backend's secret; remove it", kind, name))
+			if slices.ContainsFunc(namesBelow(kind, request.Free), resemblesSecret) {
+				return g.atRequest(i, setting.Errorf("free",
+					"a server could take a free %s.%s for the parameter that carries the backend's secret; remove it", kind, name))
 			}
 		}
 	}

@@ -63,7 +63,8 @@ func (g *Request) compileGraphQL() error {
 			name, _, _ := strings.Cut(variable, ".")
 			names = append(names, name)
 		} else if !strings.HasPrefix(part, "header.") {
-			return setting.Errorf(fmt.Sprintf("free[%d]", i), "could choose another query; free only body.variables.NAME and header.NAME")
+			return setting.Errorf(fmt.Sprintf("free[%d]", i),
+				"could choose another query; free only body.variables.NAME and header.NAME")
 		}
 	}
 	declared := namesAfter(q.Query, "$")
@@ -102,7 +103,8 @@ func matchGraphQL(want, got jsontext.Value) error {
 		wanted, granted = nextToken(granted)
 		token, sent = nextToken(sent)
 		if token != wanted {
-			return fmt.Errorf("body.query must be the grant's GraphQL query, and differs where that goes on with %.60q", strings.Join(strings.Fields(expected), " "))
+			return fmt.Errorf("body.query must be the grant's GraphQL query, and differs where that goes on with %.60q",
+				strings.Join(strings.Fields(expected), " "))
 		}
 	}
 	return nil

@@ -175,8 +175,8 @@ func TestTheStoredFormOfAnOlderGrantIsUnchanged(t *testing.T) {
 func TestFreePartsCanBeListed(t *testing.T) {
 	g := compiled(t, `requests: [{path: /, mcp: {tool: t}, free: [body.params.arguments.x]},
 		{method: POST, path: /, files: {f: "{name}"}, free: [path, query.id, header.x-a], repeat: [query.id], ignore_empty: [form.x]}]`)
-	got := [][]FreePart{g.All()[0].FreeParts(), g.All()[1].FreeParts()}
-	want := [][]FreePart{{{"body", "params.arguments.x", false}}, {{"path", "", false}, {"query", "id", true}, {"header", "X-A", false}, {"file", "f", false}}}
+	got := [][]freePart{g.All()[0].freeParts(), g.All()[1].freeParts()}
+	want := [][]freePart{{{"body", "params.arguments.x", false}}, {{"path", "", false}, {"query", "id", true}, {"header", "X-A", false}, {"file", "f", false}}}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v", got)
 	}

@@ -50,7 +50,8 @@ func (r *rule) matchLink(in request, key []byte) (request, error) {
 	}
 	in.query = protocol.WithoutParameter(in.query, signatureParameter)
 	out, err := r.withCursors().match(in)
-	if err == nil && (len(key) == 0 || !hmac.Equal([]byte(query.Get(signatureParameter)), []byte(signature(key, out.path, out.query)))) {
+	given, wanted := query.Get(signatureParameter), signature(key, out.path, out.query)
+	if err == nil && (len(key) == 0 || !hmac.Equal([]byte(given), []byte(wanted))) {
 		err = errors.New("query." + signatureParameter + " does not fit; use a page link as it came, with the lease that got it")
 	}
 	return out, err
@@ -161,7 +162,7 @@ func (l *links) pageLink(address string) (string, bool) {
 		return "", false
 	}
 	asked, _ := url.ParseQuery(l.sent.query) // The gateway wrote it.
-	maySpill := l.maySpill(asked, query)
+	injected := l.mayBeInjected(asked, query)
 	for name := range l.rule.Query {
 		if !query.Has(name) {
 			query[name] = asked[name]
@@ -170,16 +171,16 @@ func (l *links) pageLink(address string) (string, bool) {
 	// A link with a parameter that the grant lacks keeps it, so that its refusal names it.
 	page := encodeQuery(query)
 	matched, err := l.rule.withCursors().matchQuery(page)
-	if err == nil && slices.ContainsFunc(l.rule.Follow.Query, query.Has) && !maySpill {
+	if err == nil && slices.ContainsFunc(l.rule.Follow.Query, query.Has) && !injected {
 		page = matched + "&" + signatureParameter + "=" + signature(l.call.LinkKey, l.sent.path, matched)
 	}
 	return strings.TrimSuffix(l.call.URL+l.sent.path+"?"+page, "?"), true
 }
 
-// maySpill reports whether the agent could have written part of a link, through a free part or an argument. An upstream
+// mayBeInjected reports whether the agent could have written part of a link, through a free part or an argument. An upstream
 // that copies a value into its links without escaping it lets that value add parameters, or whole links. Such a value
 // does not come back whole.
-func (l *links) maySpill(asked, linked url.Values) bool {
+func (l *links) mayBeInjected(asked, linked url.Values) bool {
 	for name, values := range asked {
 		syntax := "&<%"
 		if l.rule.Query[name] != nil && !linked.Has(name) {

@@ -34,7 +34,7 @@ var mailParts = map[string]string{
 
 func (m *Mail) at() string { return cmp.Or(m.At, "body.raw") }
 
-// compileMail puts a stand-in for the message into the body, so that its name is bound like any other.
+// compileMail puts an empty string for the message into the body, so that its name is bound like any other.
 func (g *Request) compileMail() error {
 	g.recipients, g.from = nil, binding.Template{}
 	if g.Mail == nil {
@@ -51,14 +51,16 @@ func (g *Request) compileMail() error {
 		g.body = map[string]any{}
 	}
 	if !inBody || addParents(g.body, names) != nil {
-		return setting.Errorf("mail.at", "%.80q is not a member that the body leaves open; write body.raw, or body.message.raw for a draft", g.Mail.at())
+		return setting.Errorf("mail.at",
+			"%.80q is not a member that the body leaves open; write body.raw, or body.message.raw for a draft", g.Mail.at())
 	}
 	memberAt(g.body, names[:len(names)-1]).(map[string]any)[names[len(names)-1]] = ""
 	// Gmail also takes a message from payload, from a draft's id and from an upload.
 	thread := strings.TrimSuffix(g.Mail.at(), names[len(names)-1]) + "threadId"
 	for i, part := range g.Free {
 		if !slices.Contains([]string{thread, "query.alt", "query.fields", "query.prettyPrint"}, part) {
-			return setting.Errorf(fmt.Sprintf("free[%d]", i), "could name another message; beside mail, free only %s, query.alt, query.fields and query.prettyPrint", thread)
+			return setting.Errorf(fmt.Sprintf("free[%d]", i),
+				"could name another message; beside mail, free only %s, query.alt, query.fields and query.prettyPrint", thread)
 		}
 	}
 	return g.compileAddresses()
@@ -100,8 +102,9 @@ func (g *Request) renderMail(args binding.Args) (*Mail, error) {
 	}
 	expand := func(t binding.Template) ([]string, error) {
 		addresses, err := t.Expand(args, asIs)
-		if err == nil && slices.ContainsFunc(addresses, func(address string) bool { return !mail.IsAddress(address) }) {
-			err = fmt.Errorf("each value of %s must make one plain address, such as bob@example.com, with no name", strings.Join(t.Names(), " and "))
+		if err == nil && !mail.AreAddresses(addresses) {
+			err = fmt.Errorf("each value of %s must make one plain address, such as bob@example.com, with no name",
+				strings.Join(t.Names(), " and "))
 		}
 		return addresses, err
 	}
@@ -153,7 +156,8 @@ func (m *Mail) match(got jsontext.Value) (jsontext.Value, error) {
 	return encodeMessage(message)
 }
 
-// bind gives a message the grant's own addresses, if its recipients stand for exactly those.
+// bind checks that a message's recipients are exactly the grant's, and replaces them and the sender by the grant's own
+// spelling. An address that is named twice keeps its first place.
 func (m *Mail) bind(message *mail.Message) error {
 	var named []string
 	for _, header := range []*[]string{&message.To, &message.Cc, &message.Bcc} {
@@ -206,12 +210,4 @@ func (d *Draft) placeMail() error {
 	}
 	d.Body, err = withValueAt(d.Body, strings.Split(d.rule.Mail.At, ".")[1:], value)
 	return err
-}
-
-// Rewriter returns what makes the body of the reply fit for a model, or nil if it is to stay as it is.
-func (d *Draft) Rewriter() func([]byte) []byte {
-	if d.choice.ReadableMail {
-		return mail.Readable
-	}
-	return nil
 }

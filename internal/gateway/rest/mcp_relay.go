@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
 	"github.com/jitissuer/jit-issuer/internal/gateway/mcpwire"
 	"github.com/jitissuer/jit-issuer/internal/gateway/protocol"
@@ -20,8 +21,6 @@ const (
 	editedList    = 1 << 20
 	// maxDeclined bounds the server's requests that are answered during one of the agent's.
 	maxDeclined = 16
-
-	internalError = -32603
 
 	noInput = "This route cannot ask the user or the model for input; call the tool through the issuer's POST /mcp."
 )
@@ -36,8 +35,8 @@ type mcpExchange struct {
 	id       jsontext.Value
 	method   string
 	declined int
-	// settled is set once the answer has passed, or may have.
-	settled bool
+	// answered is set once the answer has passed, or may have.
+	answered bool
 }
 
 // mcpSummary names an MCP request in the audit log.
@@ -73,21 +72,21 @@ func (x *mcpExchange) edit(reply *http.Response) {
 	if x.id == nil || reply.StatusCode != http.StatusOK {
 		return
 	}
-	editor := mcpwire.Editor{Edit: x.editMessage, Limit: editedMessage, DropIDs: true, PassLarge: x.settle}
+	editor := mcpwire.Editor{Edit: x.editMessage, Limit: editedMessage, DropIDs: true, PassLarge: x.markAnswered}
 	if x.method == "tools/list" {
 		editor.Limit = editedList
 	}
 	kind := reply.Header.Get("Content-Type")
-	x.call.Farewell = errorText(x.id, "The call was cut, as its lease ended or the server stopped answering; it may have taken effect.")
+	x.call.CutNotice = errorText(x.id, "The call was cut, as its lease ended or the server stopped answering; it may have taken effect.")
 	if mcpwire.IsEventStream(kind) {
-		x.call.Farewell = slices.Concat([]byte("data: "), x.call.Farewell, []byte("\n\n"))
+		x.call.CutNotice = slices.Concat([]byte("data: "), x.call.CutNotice, []byte("\n\n"))
 	}
 	reply.ContentLength = -1
 	reply.Body = &mcpBody{Reader: editor.Body(reply.Body, kind), Closer: reply.Body, exchange: x}
 }
 
-// settle notes that the agent has its answer, or the start of it, so that no other may follow.
-func (x *mcpExchange) settle() { x.settled, x.call.Farewell = true, nil }
+// markAnswered notes that the agent has its answer, or the start of it, so that no other may follow.
+func (x *mcpExchange) markAnswered() { x.answered, x.call.CutNotice = true, nil }
 
 // mcpBody fails if the server ends its reply without the answer.
 type mcpBody struct {
@@ -98,7 +97,7 @@ type mcpBody struct {
 
 func (b *mcpBody) Read(p []byte) (int, error) {
 	n, err := b.Reader.Read(p)
-	if errors.Is(err, io.EOF) && !b.exchange.settled {
+	if errors.Is(err, io.EOF) && !b.exchange.answered {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
@@ -113,34 +112,39 @@ func (x *mcpExchange) editMessage(text []byte) ([]byte, error) {
 			Tools []jsontext.Value `json:"tools"`
 		} `json:"result"`
 	}
-	_ = json.Unmarshal(text, &message) // What cannot be read is the agent's to judge.
+	_ = json.Unmarshal(text, &message) // A message that cannot be read is passed on as it is.
 	switch {
 	case message.Method != "" && message.ID != nil:
 		return nil, x.decline(message.ID, message.Method)
 	case message.Method != "":
 		return oneLine(text), nil
 	case message.Result.Type == "input_required":
-		result, _ := encode(map[string]any{"resultType": "complete", "isError": true, "content": []any{map[string]string{"type": "text", "text": noInput}}}) // Constants encode.
+		result, _ := encode(map[string]any{ // Constants always encode.
+			"resultType": "complete", "isError": true, "content": []any{map[string]string{"type": "text", "text": noInput}},
+		})
 		text = withMember(text, []string{"result"}, result)
 	case x.method == "initialize" || x.method == "server/discover":
 		text = withMember(text, []string{"result", "capabilities"}, jsontext.Value(`{"tools":{}}`))
 	case x.method == "tools/list":
-		tools, _ := encodeBody(slices.DeleteFunc(message.Result.Tools, func(definition jsontext.Value) bool { // They have been read as JSON.
+		allowed := slices.DeleteFunc(message.Result.Tools, func(definition jsontext.Value) bool {
 			var tool struct {
 				Name string `json:"name"`
 			}
 			return json.Unmarshal(definition, &tool) != nil || !slices.Contains(x.tools, tool.Name)
-		}))
-		// The list is this lease's alone.
-		text = withMember(withMember(text, []string{"result", "tools"}, tools), []string{"result", "cacheScope"}, jsontext.Value(`"private"`))
+		})
+		tools, _ := encodeBody(allowed) // They have been read as JSON.
+		text = withMember(text, []string{"result", "tools"}, tools)
+		// The list is this lease's alone, so no shared cache may keep it.
+		text = withMember(text, []string{"result", "cacheScope"}, jsontext.Value(`"private"`))
 	}
-	x.settle()
+	x.markAnswered()
 	return oneLine(text), nil
 }
 
 // decline answers a request of the server in the agent's place, so that the tool can go on or fail.
 func (x *mcpExchange) decline(id jsontext.Value, method string) error {
-	if x.declined++; x.declined > maxDeclined {
+	x.declined++
+	if x.declined > maxDeclined {
 		return errors.New("the server asks too much")
 	}
 	answer := errorText(id, noInput)
@@ -154,14 +158,17 @@ func (x *mcpExchange) decline(id jsontext.Value, method string) error {
 	if err != nil {
 		return err
 	}
-	if _ = reply.Body.Close(); reply.StatusCode >= http.StatusMultipleChoices { // Only the status matters.
+	_ = reply.Body.Close() // Only the status matters.
+	if reply.StatusCode >= http.StatusMultipleChoices {
 		return errors.New("the server did not take the answer")
 	}
 	return nil
 }
 
 func errorText(id jsontext.Value, message string) []byte {
-	text, _ := encodeBody(map[string]any{"jsonrpc": "2.0", "id": id, "error": map[string]any{"code": internalError, "message": message}}) // The id has been read as JSON.
+	text, _ := encodeBody(map[string]any{ // The id has been read as JSON.
+		"jsonrpc": "2.0", "id": id, "error": map[string]any{"code": jsonrpc.CodeInternalError, "message": message},
+	})
 	return text
 }
 

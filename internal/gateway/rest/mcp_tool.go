@@ -2,9 +2,7 @@ package rest
 
 import (
 	"errors"
-	"maps"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -41,7 +39,7 @@ func (a Arguments) Render(args binding.Args) (jsontext.Value, error) {
 func MayAlias(name string, bound map[string]any) bool { return mayAliasDotted(name, bound) }
 
 // MCPInput returns the schema of what the grant leaves free in its MCP tool's arguments. It is nil unless the grant is
-// one request, for a tool. Nothing in it is the server's word, so nothing needs a pin.
+// one request, for a tool. None of it comes from the server, so it needs no pin.
 func (g *Grant) MCPInput() map[string]any {
 	if all := g.All(); len(all) == 1 {
 		return all[0].input
@@ -85,7 +83,8 @@ func (s *Scope) MatchTool(input jsontext.Value) (call ToolCall, err error) {
 			Arguments jsontext.Value `json:"arguments"`
 		} `json:"params"`
 	}
-	if call.Tool = r.Tool; json.Unmarshal(r.Body, &body) != nil || checkSyntax(input) != nil || repeatsMember(input) {
+	call.Tool = r.Tool
+	if json.Unmarshal(r.Body, &body) != nil || checkSyntax(input) != nil || repeatsMember(input) {
 		return call, errNotJSON
 	}
 	bound := body.Params.Arguments
@@ -97,8 +96,8 @@ func (s *Scope) MatchTool(input jsontext.Value) (call ToolCall, err error) {
 		query[name] = values[:1]
 	}
 	call.Endpoint = protocol.Request{Path: encodePath(r.Paths[0]), Query: encodeQuery(query), Header: http.Header{}}
-	for _, name := range slices.Sorted(maps.Keys(r.Headers)) {
-		call.Endpoint.Header.Set(name, r.Headers[name])
+	for name, value := range r.Headers {
+		call.Endpoint.Header.Set(name, value)
 	}
 	call.Quotas = []protocol.Quota{{MaxUses: r.MaxUses}}
 	return call, nil

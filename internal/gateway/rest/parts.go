@@ -13,8 +13,8 @@ import (
 
 // A grant names a part of a request as KIND.NAME, such as query.page. This file compiles the lists of such names.
 
-// FreePart is a part of a request that the agent chooses.
-type FreePart struct {
+// freePart is a part of a request that the agent chooses.
+type freePart struct {
 	// Kind is path, query, header, body, form or file; or mail, for a part of the message that a tool writes.
 	Kind string
 	// Name is empty for the rest of the path and for a whole body. For a member it is dotted, as in options.note.
@@ -22,9 +22,9 @@ type FreePart struct {
 	Repeats bool
 }
 
-// FreeParts lists what the agent chooses in a compiled request. That includes the content of a file whose name is
+// freeParts lists what the agent chooses in a compiled request. That includes the content of a file whose name is
 // bound, and leaves out what only MCP's own messages need.
-func (g *Request) FreeParts() (parts []FreePart) {
+func (g *Request) freeParts() (parts []freePart) {
 	names := slices.Clone(g.fixed.Free[len(g.fixed.Free)-len(g.Free):])
 	for _, field := range slices.Sorted(maps.Keys(g.Files)) {
 		names = append(names, "file."+field)
@@ -36,7 +36,7 @@ func (g *Request) FreeParts() (parts []FreePart) {
 	}
 	for _, part := range names {
 		kind, name, _ := strings.Cut(part, ".")
-		parts = append(parts, FreePart{kind, name, slices.Contains(g.Repeat, part)})
+		parts = append(parts, freePart{kind, name, slices.Contains(g.Repeat, part)})
 	}
 	return parts
 }
@@ -167,7 +167,8 @@ func memberAt(value any, names []string) any {
 func (g *Request) compileRepeat() error {
 	for i, part := range g.Repeat {
 		if kind, name, _ := strings.Cut(part, "."); !slices.Contains([]string{"query", "form", "file"}, kind) || !g.describes(kind, name) {
-			return setting.Errorf(fmt.Sprintf("repeat[%d]", i), "%.80q is not a query.NAME, form.NAME or file.NAME that this request binds or frees", part)
+			return setting.Errorf(fmt.Sprintf("repeat[%d]", i),
+				"%.80q is not a query.NAME, form.NAME or file.NAME that this request binds or frees", part)
 		}
 	}
 	g.fixed.Repeat = g.Repeat
@@ -177,7 +178,8 @@ func (g *Request) compileRepeat() error {
 func (g *Request) compileAnyCase() error {
 	for i, name := range g.AnyCase {
 		if !slices.Contains(g.used, name) || slices.Contains([]binding.ArgType{binding.Int, binding.Bool, binding.Text}, g.action.Arg(name).Type) {
-			return setting.Errorf(fmt.Sprintf("any_case[%d]", i), "%.80q is not an argument of one line that this request places; write its name without braces", name)
+			return setting.Errorf(fmt.Sprintf("any_case[%d]", i),
+				"%.80q is not an argument of one line that this request places; write its name without braces", name)
 		}
 	}
 	return nil

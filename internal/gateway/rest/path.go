@@ -26,8 +26,8 @@ const (
 )
 
 var (
-	anySlash   = lazy.Regexp(`/|` + encodedSlash)
-	likeEscape = lazy.Regexp(`%([[:xdigit:]]{2}|[uU][[:xdigit:]]{4})`)
+	anySlash      = lazy.Regexp(`/|` + encodedSlash)
+	percentEscape = lazy.Regexp(`%([[:xdigit:]]{2}|[uU][[:xdigit:]]{4})`)
 )
 
 func plainSlashes(path string) string { return strings.ReplaceAll(path, encodedSlash, "/") }
@@ -51,7 +51,8 @@ func (g *Request) compilePath() (err error) {
 	}
 	for i, name := range g.OneSegment {
 		if !slices.Contains(g.path.Names(), name) {
-			return setting.Errorf(fmt.Sprintf("one_segment[%d]", i), "%.80q is not an argument in the path; write its name without braces", name)
+			return setting.Errorf(fmt.Sprintf("one_segment[%d]", i),
+				"%.80q is not an argument in the path; write its name without braces", name)
 		}
 	}
 	return nil
@@ -124,7 +125,7 @@ func checkPath(path, allowed string) error {
 			return fmt.Errorf("must not hold %q, which path_escapes does not list", delimiter)
 		}
 	}
-	if strings.Contains(plain, "%") && likeEscape().MatchString(plain) {
+	if strings.Contains(plain, "%") && percentEscape().MatchString(plain) {
 		return errors.New("must not hold a name that looks percent-encoded")
 	}
 	segments := strings.Split(strings.TrimSuffix(plain, "/"), "/")
@@ -185,7 +186,7 @@ func (r *rule) splitPath(escaped string) (granted, rest string, err error) {
 	for _, granted := range r.Paths {
 		folder, path := strings.TrimSuffix(granted, "/"), written
 		if !startsInAnyCase(plain, plainSlashes(folder)) {
-			continue // What follows is dear, and a list argument gives many paths.
+			continue // A shortcut: what follows is slow, and a list argument gives many paths.
 		}
 		if slashesMayDiffer {
 			// This includes the slash before the rest: to some servers, a%2Fb is not below a.

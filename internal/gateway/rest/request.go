@@ -153,7 +153,8 @@ func (g *Request) compileText(key, text string) (binding.Template, error) {
 	for _, name := range t.Names() {
 		arg := g.action.Arg(name)
 		if text != "{"+name+"}" && arg.Pattern == "" && (arg.Type == binding.String || arg.Type == binding.Path) {
-			return t, setting.Errorf(key, "{%s} is part of a longer text, whose meaning it could change; give the argument a pattern, or place it by itself", name)
+			return t, setting.Errorf(key,
+				"{%s} is part of a longer text, whose meaning it could change; give the argument a pattern, or place it by itself", name)
 		}
 	}
 	g.used = append(g.used, t.Names()...)

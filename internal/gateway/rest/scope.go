@@ -9,7 +9,7 @@ import (
 
 // Scope is the requests that one lease allows. It is a protocol.Scope.
 //
-// A single request that needs nothing new is the embedded rule, as in store format 1. All others are in Requests, so
+// A single request that uses only the keys of store format 1 is the embedded rule. All others are in Requests, so
 // that an older replica, which would overlook some of their limits, finds no path and refuses the lease.
 type Scope struct {
 	rule
@@ -51,7 +51,8 @@ func (s *Scope) match(in request, linkKey []byte) (m matched, err error) {
 	faults := make([]error, len(entries))
 	for i := range entries {
 		out, countsAsUse, err := entries[i].allow(in, linkKey)
-		if faults[i] = err; err != nil {
+		if err != nil {
+			faults[i] = err
 			continue
 		}
 		if m.entries == nil {
@@ -90,15 +91,15 @@ func (r *rule) allow(in request, linkKey []byte) (out request, countsAsUse bool,
 func nearest(entries []entry, in request) (index int) {
 	var best []int
 	for i := range entries {
-		if score := entries[i].likeness(in); slices.Compare(score, best) > 0 {
+		if score := entries[i].similarity(in); slices.Compare(score, best) > 0 {
 			index, best = i, score
 		}
 	}
 	return index
 }
 
-// likeness scores a refused request against the rule, with what matters most first.
-func (r *rule) likeness(in request) []int {
+// similarity scores a refused request against the rule, with what matters most first.
+func (r *rule) similarity(in request) []int {
 	point := map[bool]int{true: 1}
 	sameMethod := point[in.method == r.Method]
 	if _, err := r.matchPath(in.path); err != nil {

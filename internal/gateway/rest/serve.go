@@ -10,8 +10,8 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/refusal"
 )
 
-// maxMoves bounds the redirects that the gateway follows for one request.
-const maxMoves = 3
+// maxRedirects bounds the redirects that the gateway follows for one request.
+const maxRedirects = 3
 
 // Serve implements protocol.Scope.
 func (s *Scope) Serve(call *protocol.Call) error {
@@ -22,7 +22,7 @@ func (s *Scope) Serve(call *protocol.Call) error {
 		in = request{r.Method, call.Path, r.URL.RawQuery, r.Header, body}
 		m, err = s.match(in, call.LinkKey)
 		if err == nil {
-			err = s.leaveSecret(m, in, call.SecretParameter)
+			err = s.checkSecretParameter(m, in, call.SecretParameter)
 		}
 		switch {
 		case errors.Is(err, errNoEventStream):
@@ -58,8 +58,8 @@ func (s *Scope) Serve(call *protocol.Call) error {
 	return entries[charged].forward(call, m.out, func(*http.Response) {})
 }
 
-// leaveSecret is Grant.LeaveParameter for a body that is wholly free, whose members only the request shows.
-func (s *Scope) leaveSecret(m matched, in request, parameter string) error {
+// checkSecretParameter is Grant.CheckSecretParameter for a body that is wholly free, whose members only the request shows.
+func (s *Scope) checkSecretParameter(m matched, in request, parameter string) error {
 	isFree := func(i int) bool { return s.entries()[i].isFree("body") }
 	if parameter == "" || !slices.ContainsFunc(m.entries, isFree) || checkSyntax(in.body) != nil {
 		return nil
@@ -84,7 +84,7 @@ func (r *rule) forward(call *protocol.Call, out request, edit func(*http.Respons
 		}
 		var path string
 		moved := false
-		if location := reply.Header.Get("Location"); location != "" && moves < maxMoves {
+		if location := reply.Header.Get("Location"); location != "" && moves < maxRedirects {
 			path, moved = r.movedTo(out, reply.StatusCode, l.atUpstream(location))
 		}
 		if !moved || path == l.path {

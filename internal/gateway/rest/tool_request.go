@@ -18,11 +18,10 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/jitissuer/jit-issuer/binding"
-	"github.com/jitissuer/jit-issuer/internal/lazy"
 )
 
-// Draft is the request that an agent would send for a call of a tool. It is matched like any agent's, so writing it
-// allows nothing.
+// Draft is the request that an agent would send for a call of a tool. It is then matched against the grant like any
+// other, so this code decides nothing.
 type Draft struct {
 	// Path and Query are percent-encoded.
 	Method, Path, Query string
@@ -41,10 +40,10 @@ func (t *Tool) Draft(args binding.Args, input map[string]jsontext.Value) (*Draft
 	d := &Draft{tool: t, choice: t.choices[0], Header: http.Header{"User-Agent": {"jit-issuer"}}, mail: map[string]string{}}
 	var err error
 	if len(t.choices) > 1 {
-		label, _ := textOf(input[ChoiceMember])
-		at := slices.Index(t.labels(), label)
+		label, _ := textOf(input[choiceMember])
+		at := slices.Index(labelsOf(t.choices), label)
 		if at < 0 {
-			return nil, fmt.Errorf("%s must be one of %q", ChoiceMember, t.labels())
+			return nil, fmt.Errorf("%s must be one of %q", choiceMember, labelsOf(t.choices))
 		}
 		d.choice = t.choices[at]
 	}
@@ -56,9 +55,10 @@ func (t *Tool) Draft(args binding.Args, input map[string]jsontext.Value) (*Draft
 	}
 	d.Method, d.Path, d.Body = d.rule.Method, encodePath(d.rule.Paths[0]), d.rule.Body
 	query, f := url.Values(maps.Clone(d.rule.Query)), form{maps.Clone(d.rule.Form), url.Values{}, map[string][]file{}}
-	for _, part := range slices.SortedFunc(maps.Keys(t.members), func(a, b FreePart) int { return cmp.Compare(t.members[a], t.members[b]) }) {
+	byName := func(a, b freePart) int { return cmp.Compare(t.members[a], t.members[b]) }
+	for _, part := range slices.SortedFunc(maps.Keys(t.members), byName) {
 		name := t.members[part]
-		// Some models send null for every parameter that they leave out. Only a body's member can mean it.
+		// Some models send null for every parameter that they leave out. Only in a JSON body is null a real value.
 		value := input[name]
 		if value == nil || value.Kind() == 'n' && (part.Kind != "body" || !slices.Contains(d.choice.parts, part)) {
 			continue
@@ -79,15 +79,8 @@ func (t *Tool) Draft(args binding.Args, input map[string]jsontext.Value) (*Draft
 	return d, d.finishBody(&f)
 }
 
-// Failed reports whether the body of a reply tells of a failure that its status need not: GraphQL's errors come with 200.
-func (d *Draft) Failed(body []byte) bool {
-	var reply struct {
-		Errors []struct{} `json:"errors"`
-	}
-	return d.rule.GraphQL && json.Unmarshal(body, &reply) == nil && len(reply.Errors) > 0
-}
-
-func (d *Draft) place(part FreePart, value jsontext.Value, query url.Values, f *form) (err error) {
+// place puts the value of one free part into the request.
+func (d *Draft) place(part freePart, value jsontext.Value, query url.Values, f *form) (err error) {
 	if part.Kind == "body" && part.Name != "" {
 		d.Body, err = withValueAt(d.Body, strings.Split(part.Name, "."), value)
 		return err
@@ -199,41 +192,3 @@ func (d *Draft) finishBody(f *form) error {
 	}
 	return nil
 }
-
-var nextRelation = lazy.Regexp(`(?i);\s*rel\s*=\s*(?:"(?:[^"]*\s)?)?next(?:["\s,;]|$)`)
-
-// NextPage finds the next page in the Link headers of the gateway's reply to d, if the lease could have asked for it.
-// If the grant leaves all that changes free, it returns those members of the input. Otherwise it returns the link's
-// signed query, which fits only the key that signed it.
-func (d *Draft) NextPage(gatewayURL string, links []string, key []byte) (members map[string]any, signedQuery string) {
-	for _, link := range linkValue().FindAllStringSubmatch(strings.Join(links, ","), -1) {
-		target, atGateway := strings.CutPrefix(link[1], gatewayURL)
-		path, rawQuery, _ := strings.Cut(target, "?")
-		if !atGateway || !nextRelation().MatchString(link[2]) || d.Method != http.MethodGet {
-			continue
-		}
-		out, _, err := d.rule.allow(request{method: d.Method, path: path, query: rawQuery}, key)
-		if own, _ := d.rule.matchPath(d.Path); err != nil || out.path != own {
-			continue
-		}
-		query, _ := url.ParseQuery(rawQuery) // It has been matched.
-		if query.Has(signatureParameter) {
-			return nil, rawQuery
-		}
-		members = map[string]any{}
-		for _, part := range d.choice.parts {
-			switch values := query[part.Name]; {
-			case part.Kind != "query" || values == nil:
-			case part.Repeats:
-				members[d.tool.members[part]] = values
-			default:
-				members[d.tool.members[part]] = values[0]
-			}
-		}
-		return members, ""
-	}
-	return nil, ""
-}
-
-// LinksOn reports whether Link headers name a next page.
-func LinksOn(links []string) bool { return nextRelation().MatchString(strings.Join(links, ",")) }

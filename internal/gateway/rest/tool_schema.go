@@ -12,8 +12,8 @@ import (
 
 // The members of a tool's input that are not parts of a request.
 const (
-	// ChoiceMember chooses one of a grant's several requests.
-	ChoiceMember = "request"
+	// choiceMember chooses one of a grant's several requests.
+	choiceMember = "request"
 	// CursorMember stands for a page link that only the upstream may write.
 	CursorMember = "next_page"
 )
@@ -23,24 +23,22 @@ var notInMemberName = lazy.Regexp(`[^A-Za-z0-9_.-]+`)
 
 // Tool is a grant as an MCP tool, each call of which makes one of its requests.
 type Tool struct {
-	grant   *Grant
 	choices []choice
 	// members has the name in the tool's input of each free part.
-	members map[FreePart]string
+	members map[freePart]string
 }
 
-// choice is one request of a tool. index is its place in the grant.
+// choice is one of the requests that a tool can send.
 type choice struct {
 	*Request
-	index int
 	label string
-	parts []FreePart
+	parts []freePart
 }
 
 // Tool returns the compiled grant as a tool, or nil if it has no plain HTTP request.
 func (g *Grant) Tool() *Tool {
-	t := &Tool{grant: g, members: map[FreePart]string{}}
-	var parts []FreePart
+	t := &Tool{members: map[freePart]string{}}
+	var parts []freePart
 	for i, request := range g.All() {
 		if !request.given() || request.MCP != nil {
 			continue
@@ -49,8 +47,8 @@ func (g *Grant) Tool() *Tool {
 		if slices.ContainsFunc(t.choices, func(c choice) bool { return c.label == label }) {
 			label += fmt.Sprintf(" (number %d)", i+1)
 		}
-		t.choices = append(t.choices, choice{request, i, label, request.FreeParts()})
-		for _, part := range request.FreeParts() {
+		t.choices = append(t.choices, choice{request, label, request.freeParts()})
+		for _, part := range request.freeParts() {
 			if !slices.Contains(parts, part) {
 				parts = append(parts, part)
 			}
@@ -60,7 +58,7 @@ func (g *Grant) Tool() *Tool {
 		return nil
 	}
 	// A part goes by its own name if no other has that, and else with its kind in front.
-	wanted, taken := map[string]int{ChoiceMember: 1, CursorMember: 1}, map[string]bool{ChoiceMember: true, CursorMember: true}
+	wanted, taken := map[string]int{choiceMember: 1, CursorMember: 1}, map[string]bool{choiceMember: true, CursorMember: true}
 	for _, part := range parts {
 		wanted[part.shortName()]++
 	}
@@ -77,21 +75,23 @@ func (g *Grant) Tool() *Tool {
 	return t
 }
 
-func (p FreePart) shortName() string {
+func (p freePart) shortName() string {
 	name := strings.Trim(notInMemberName().ReplaceAllString(strings.TrimPrefix(p.Name, "variables."), "_"), "_")
 	return fmt.Sprintf("%.48s", cmp.Or(name, p.Kind))
 }
 
 // ReadOnly reports whether HTTP promises that none of the tool's requests changes anything.
 func (t *Tool) ReadOnly() bool {
-	return !slices.ContainsFunc(t.choices, func(c choice) bool { return c.fixed.Method != http.MethodGet && c.fixed.Method != http.MethodHead })
+	return !slices.ContainsFunc(t.choices, func(c choice) bool {
+		return c.fixed.Method != http.MethodGet && c.fixed.Method != http.MethodHead
+	})
 }
 
 // Summary says what the tool sends, for an action that has no description.
-func (t *Tool) Summary() string { return "Sends " + strings.Join(t.labels(), " or ") + "." }
+func (t *Tool) Summary() string { return "Sends " + strings.Join(labelsOf(t.choices), " or ") + "." }
 
-func (t *Tool) labels() (labels []string) {
-	for _, c := range t.choices {
+func labelsOf(choices []choice) (labels []string) {
+	for _, c := range choices {
 		labels = append(labels, c.label)
 	}
 	return labels
@@ -101,18 +101,20 @@ func (t *Tool) labels() (labels []string) {
 func (t *Tool) Schema() map[string]any {
 	properties, required := map[string]any{}, []string{}
 	for part, name := range t.members {
-		takers := slices.DeleteFunc(slices.Clone(t.choices), func(c choice) bool { return !slices.Contains(c.parts, part) })
-		schema := takers[0].schemaOf(part)
-		if len(takers) < len(t.choices) {
-			schema["description"] = fmt.Sprintf("%s Only for %s.", schema["description"], strings.Join((&Tool{choices: takers}).labels(), " or "))
-		} else if part.Kind == "file" && takers[0].Files[part.Name] != "" || part.Kind == "mail" && part.Name != "in_reply_to" {
+		usedBy := slices.DeleteFunc(slices.Clone(t.choices), func(c choice) bool { return !slices.Contains(c.parts, part) })
+		schema := usedBy[0].schemaOf(part)
+		if len(usedBy) < len(t.choices) {
+			schema["description"] = fmt.Sprintf("%s Only for %s.", schema["description"], strings.Join(labelsOf(usedBy), " or "))
+		} else if part.Kind == "file" && usedBy[0].Files[part.Name] != "" || part.Kind == "mail" && part.Name != "in_reply_to" {
 			required = append(required, name)
 		}
 		properties[name] = schema
 	}
 	if len(t.choices) > 1 {
-		properties[ChoiceMember] = map[string]any{"type": "string", "enum": t.labels(), "description": "The request to send. A call sends one."}
-		required = append(required, ChoiceMember)
+		properties[choiceMember] = map[string]any{
+			"type": "string", "enum": labelsOf(t.choices), "description": "The request to send. A call sends one.",
+		}
+		required = append(required, choiceMember)
 	}
 	if slices.ContainsFunc(t.choices, func(c choice) bool { return c.Follow != nil && len(c.Follow.Query) > 0 }) {
 		properties[CursorMember] = map[string]any{"type": "string", "description": "From an earlier result, to get the page after it."}
@@ -121,7 +123,7 @@ func (t *Tool) Schema() map[string]any {
 	return map[string]any{"type": "object", "properties": properties, "required": required, "additionalProperties": false}
 }
 
-func (c choice) schemaOf(part FreePart) map[string]any {
+func (c choice) schemaOf(part freePart) map[string]any {
 	text := func(description string) map[string]any {
 		return map[string]any{"type": "string", "description": description}
 	}
@@ -142,12 +144,16 @@ func (c choice) schemaOf(part FreePart) map[string]any {
 	case part.Kind == "body":
 		return map[string]any{"description": "The member " + part.Name + " of the JSON body."}
 	case part.Kind == "file":
-		schema = map[string]any{"type": "object", "description": "The form's file " + part.Name + ".", "additionalProperties": false, "properties": map[string]any{
-			"name": text("The file's name, unless the action fixes it."), "type": text("Its media type."),
-			"text": text("Its content, if that is text."), "base64": text("Its content, if that is not text."),
-		}}
+		schema = map[string]any{
+			"type": "object", "description": "The form's file " + part.Name + ".", "additionalProperties": false,
+			"properties": map[string]any{
+				"name": text("The file's name, unless the action fixes it."), "type": text("Its media type."),
+				"text": text("Its content, if that is text."), "base64": text("Its content, if that is not text."),
+			},
+		}
 	default:
-		schema = text(map[string]string{"query": "The query parameter ", "header": "The header ", "form": "The form's field "}[part.Kind] + part.Name + ".")
+		kinds := map[string]string{"query": "The query parameter ", "header": "The header ", "form": "The form's field "}
+		schema = text(kinds[part.Kind] + part.Name + ".")
 	}
 	if part.Repeats {
 		return map[string]any{"type": "array", "description": schema["description"], "items": schema, "maxItems": maxRepeats}

@@ -58,7 +58,8 @@ func (c Command) job() (*job, error) {
 	j := &job{
 		Path: found.Program, Dir: c.Home, Args: append([]string{found.Program}, c.Args[1:]...), AcceptGaps: c.AcceptGaps,
 		Read: slices.Concat(found.Paths, c.Read), Write: append(slices.Clone(c.Write), c.Home), Expose: []string{c.Home},
-		Hide: slices.Concat(c.Hide, confine.LongLivedCredentials(), confine.ToolCredentials(nil), clientsFiles()), Protect: slices.Concat(found.Paths, c.Protect),
+		Hide:    slices.Concat(c.Hide, confine.LongLivedCredentials(), confine.ToolCredentials(nil), mcpClientCredentials()),
+		Protect: slices.Concat(found.Paths, c.Protect),
 	}
 	env := map[string]string{
 		"HOME": c.Home, "TMPDIR": filepath.Join(c.Home, "tmp"), "PATH": found.PATH,
@@ -88,8 +89,8 @@ func (c Command) job() (*job, error) {
 	return j, nil
 }
 
-// clientsFiles returns where MCP clients keep their own logins, and other servers' tokens.
-func clientsFiles() (paths []string) {
+// mcpClientCredentials returns where MCP clients keep their own logins, and other servers' tokens.
+func mcpClientCredentials() (paths []string) {
 	for _, name := range []string{".claude.json", ".claude/.credentials.json", ".codex/auth.json", ".codex/config.toml", ".cursor/mcp.json"} {
 		if path := filepath.Join(confine.HomeDir(), name); exists(path) {
 			paths = append(paths, path)
@@ -98,7 +99,7 @@ func clientsFiles() (paths []string) {
 	return paths
 }
 
-// absolute leaves out the settings that are not given, and makes the rest mean the same in the supervisor's folder.
+// absolute drops empty paths and makes the rest absolute, since the supervisor has another working folder.
 func absolute(paths []string) (all []string) {
 	for _, path := range paths {
 		if full, err := filepath.Abs(path); err == nil && path != "" {
@@ -137,9 +138,12 @@ func (c Command) checkAboveHome() error {
 	for dir := filepath.Dir(home); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		for _, name := range []string{"node_modules", "package.json"} {
 			path := filepath.Join(dir, name)
-			given := slices.ContainsFunc(slices.Concat(c.Read, c.Write), func(folder string) bool { return confine.Within(path, confine.RealPath(folder)) })
+			given := slices.ContainsFunc(slices.Concat(c.Read, c.Write), func(folder string) bool {
+				return confine.Within(path, confine.RealPath(folder))
+			})
 			if _, err := os.Lstat(path); err == nil && given {
-				return fmt.Errorf("the server could load code from %s, which lies above its home and which it is given; move data_dir out of %s", path, dir)
+				return fmt.Errorf("the server could load code from %s, which lies above its home and which it is given; "+
+					"move data_dir out of %s", path, dir)
 			}
 		}
 	}

@@ -37,7 +37,8 @@ func Locate(args []string, env map[string]string) (Installation, error) {
 	if path == "" {
 		search = filepath.SplitList(os.Getenv("PATH"))
 	}
-	if in.Program = in.lookUp(args[0], search); in.Program == "" {
+	in.Program = in.lookUp(args[0], search)
+	if in.Program == "" {
 		return in, fmt.Errorf("there is no program %.200q; install it, or write its full path in mcp.command", args[0])
 	}
 	folders := append([]string{filepath.Dir(in.Program)}, systemPATH...)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -26,8 +27,8 @@ type Process struct {
 	lifeline *os.File
 	log      tail
 	ended    chan struct{}
-	// whole is set before ended is closed.
-	whole bool
+	// allDied says that the supervisor saw every descendant die. It is set before ended is closed.
+	allDied bool
 }
 
 // Start starts a server under a supervisor. If it cannot be confined or run, it ends at once, and its Log says why.
@@ -64,8 +65,9 @@ func Start(c Command) (*Process, error) {
 		return nil, fmt.Errorf("cannot start the server's supervisor: %w", err)
 	}
 	go func() {
-		_ = cmd.Wait() // The state says all.
-		if p.whole = cmd.ProcessState.Success(); !p.whole {
+		_ = cmd.Wait() // ProcessState has the outcome.
+		p.allDied = cmd.ProcessState.Success()
+		if !p.allDied {
 			_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // The group may be empty.
 		}
 		close(p.ended)
@@ -83,12 +85,9 @@ func socketVariables() (env []string) {
 	return env
 }
 
-// Ended is closed once the server has ended.
-func (p *Process) Ended() <-chan struct{} { return p.ended }
-
 // Stop closes the server's input, gives it grace to exit, and kills it and its children. It returns when they are dead,
 // and reports whether all were seen to die. It is safe to repeat.
-func (p *Process) Stop(grace time.Duration) (whole bool) {
+func (p *Process) Stop(grace time.Duration) (allDied bool) {
 	_ = p.In.Close() // A repeat fails.
 	select {
 	case <-p.ended:
@@ -97,14 +96,14 @@ func (p *Process) Stop(grace time.Duration) (whole bool) {
 	_ = p.lifeline.Close()
 	<-p.ended
 	_ = p.Out.Close()
-	return p.whole
+	return p.allDied
 }
 
 // Log returns the end of the server's standard error, which may hold its secrets.
 func (p *Process) Log() []byte {
 	p.log.mu.Lock()
 	defer p.log.mu.Unlock()
-	return append([]byte{}, p.log.text...)
+	return slices.Clone(p.log.text)
 }
 
 // tail keeps the end of what is written to it.
@@ -116,7 +115,8 @@ type tail struct {
 func (t *tail) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.text = append(t.text, p...); len(t.text) > 2*keptLog {
+	t.text = append(t.text, p...)
+	if len(t.text) > 2*keptLog {
 		t.text = t.text[:copy(t.text, t.text[len(t.text)-keptLog:])]
 	}
 	return len(p), nil

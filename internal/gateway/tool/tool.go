@@ -46,9 +46,9 @@ type Call struct {
 	Connection map[string]string
 	// Input is a JSON object with the free parts, exactly as a person may have approved them. It names no member twice.
 	Input jsontext.Value
-	// Lingers says, before Run returns, that the call may go on at the backend. Even a Contained lease is then revoked,
-	// so that its receipt can have a caveat. It is never nil.
-	Lingers func()
+	// MayContinue is called, before Run returns, if the call may go on at the backend. Even a Contained lease is then
+	// revoked, so that its receipt can have a caveat. It is never nil.
+	MayContinue func()
 	// Progress tells the client how far the call is. It is never nil.
 	Progress func(done, total float64, message string)
 	// Elicit asks the client's user, and waits for the answer. It fails at once if the client cannot be asked in

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -30,15 +29,15 @@ const (
 	// drainGrace is how long a call may run on once the issuer is shutting down.
 	drainGrace = 2 * time.Second
 
-	// givenUp is the reason of a call that its client cancelled or left unanswered.
-	givenUp refusal.Reason = "cancelled"
+	// reasonCancelled is the reason of a call that its client cancelled or left unanswered.
+	reasonCancelled refusal.Reason = "cancelled"
 )
 
 // Why a call is stopped, other than by the end of its lease.
 var (
-	errCancelled = refusal.New(givenUp, "The client cancelled the call.")
-	errShutdown  = refusal.New(refusal.Unavailable, "The issuer is shutting down, so the call was stopped.")
-	errUnsure    = refusal.New(refusal.Unavailable, "The issuer could not confirm the call's lease, so the call was stopped.")
+	errCancelled   = refusal.New(reasonCancelled, "The client cancelled the call.")
+	errShutdown    = refusal.New(refusal.Unavailable, "The issuer is shutting down, so the call was stopped.")
+	errUnconfirmed = refusal.New(refusal.Unavailable, "The issuer could not confirm the call's lease, so the call was stopped.")
 )
 
 // call is one call of a tool. It runs apart from its request, which in the newer era ends when the user is asked.
@@ -49,14 +48,15 @@ type call struct {
 	action backends.Action
 	args   binding.Args
 	input  jsontext.Value
-	// asks are the ways in which its client can ask the user.
-	asks modes
-	// signedIn and newer are as in its request, and link is what that says of an earlier link to the console.
+	// elicitation are the ways in which its client can ask the user.
+	elicitation elicitationModes
+	// signedIn and newer are as in its request.
 	signedIn, newer bool
-	link            linkAnswer
-	connecting      connecting
-	// lingers is set if the runner says that the call may go on at the backend.
-	lingers bool
+	// consentLink is what a newer client's retry says of the link to the console.
+	consentLink linkAnswer
+	connecting  connecting
+	// mayContinue is set if the runner says that the call may go on at the backend.
+	mayContinue bool
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -64,7 +64,7 @@ type call struct {
 	decided   chan struct{}
 	notices   chan notice
 	questions chan question
-	// done is closed once result is set and the lease has been seen to. refused is set too if no lease was had.
+	// done is closed once result is set and the end of the lease has been asked for. refused is set if it got no lease.
 	done    chan struct{}
 	result  *sdk.CallToolResult
 	refused error
@@ -73,13 +73,14 @@ type call struct {
 // callTool serves every tools/call.
 func (s *Server) callTool(ctx context.Context, r *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 	req, token := requestOf(ctx), requestOf(ctx).caller.Token
-	c := &call{Server: s, caller: req.caller, tool: req.tool, asks: req.session.Asks, signedIn: req.signedIn, newer: req.newer}
+	c := &call{Server: s, caller: req.caller, tool: req.tool, elicitation: req.session.Elicitation, signedIn: req.signedIn, newer: req.newer}
 	if req.newer {
-		c.asks = modesOf(r.ClientCapabilities())
+		c.elicitation = elicitationModesOf(r.ClientCapabilities())
 	}
 	var described *sdk.Tool
 	var listed bool
-	if c.action, listed = s.catalogue().byName[req.tool]; listed {
+	c.action, listed = s.catalogue().byName[req.tool]
+	if listed {
 		described = s.describe(req.ctx, token.Principal, c.action)[c.action.Name]
 	}
 	if described == nil {
@@ -89,23 +90,28 @@ func (s *Server) callTool(ctx context.Context, r *sdk.CallToolRequest) (*sdk.Cal
 	}
 	var err error
 	if c.args, c.input, err = freePartsOf(&c.action.Action, described).split(r.Params.Arguments); err != nil {
-		err = s.Issuer.RefuseToolCall(req.ctx, req.caller, req.tool, refusal.New(refusal.InvalidDetails, "Cannot call %s: %v.", req.tool, err))
+		err = s.Issuer.RefuseToolCall(req.ctx, req.caller, req.tool, refusal.New(refusal.InvalidDetails,
+			"Cannot call %s: %v.", req.tool, err))
 		req.refuseAsHTTP(err)
 		return c.failure(err), nil
 	}
-	v := &visit{req: req, ctx: ctx, session: r.Session, progressToken: r.Params.GetProgressToken(), reached: -1}
-	c.link, c.connecting.answer = c.linkAnswerOf(r.Params), c.connectAnswerOf(r.Params)
-	if r.Params.RequestState != "" && c.link == linkNotShown && c.connecting.answer == linkNotShown {
-		return c.resume(v, r.Params), nil
+	w := &waiter{req: req, ctx: ctx, session: r.Session, progressToken: r.Params.GetProgressToken(), reached: -1}
+	c.connecting.answer = c.linkAnswerOf(linkToConnect, r.Params)
+	if c.signedIn {
+		c.consentLink = c.linkAnswerOf(linkToConsent, r.Params)
 	}
-	c.ctx, c.cancel = context.WithCancelCause(s.life)
-	c.decided, c.done, c.notices, c.questions = make(chan struct{}), make(chan struct{}), make(chan notice, 64), make(chan question)
+	if r.Params.RequestState != "" && c.consentLink == linkNotShown && c.connecting.answer == linkNotShown {
+		return c.resume(w, r.Params), nil
+	}
+	c.ctx, c.cancel = context.WithCancelCause(s.lifetime)
+	c.decided, c.done = make(chan struct{}), make(chan struct{})
+	c.notices, c.questions = make(chan notice, 64), make(chan question)
 	s.calls.Go(func() {
 		defer close(c.done)
 		defer c.cancel(nil)
 		c.result = c.perform(toolCallID(r.Params.Meta))
 	})
-	return c.attend(v), nil
+	return c.await(w), nil
 }
 
 // refuseAsHTTP takes what the issuer answered to a request. If that is about the token and not the call, it becomes the
@@ -113,13 +119,17 @@ func (s *Server) callTool(ctx context.Context, r *sdk.CallToolRequest) (*sdk.Cal
 func (req *request) refuseAsHTTP(err error) {
 	req.stream.checked()
 	why := refusal.Of(err)
-	switch {
-	case why == nil:
-	case slices.Contains([]refusal.Reason{refusal.InvalidToken, refusal.InvalidProof, refusal.TurnEnded, refusal.SessionEnded, refusal.RateLimited}, why.Reason):
+	if why == nil {
+		return
+	}
+	switch why.Reason {
+	case refusal.InvalidToken, refusal.InvalidProof, refusal.TurnEnded, refusal.SessionEnded, refusal.RateLimited:
 		req.stream.refuse(why)
-	case why.Excessive:
-		req.freeSlot()
-		_ = sleep.For(req.ctx, refusal.ExcessiveDelay) // A caller who has left needs no slowing down.
+	default:
+		if why.Excessive {
+			req.freeSlot()
+			_ = sleep.For(req.ctx, refusal.ExcessiveDelay) // A caller who has left needs no slowing down.
+		}
 	}
 }
 
@@ -133,14 +143,15 @@ func toolCallID(meta sdk.Meta) string {
 // perform has the call decided, runs it, and ends its lease.
 func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 	runner := c.Runners[c.action.Backend]
-	cheap, _ := runner.(tool.Contained)
-	contained := cheap != nil && cheap.Contained()
+	asContained, _ := runner.(tool.Contained)
+	contained := asContained != nil && asContained.Contained()
 	decided := sync.OnceFunc(func() { close(c.decided) })
 	begin := c.begin
 	if c.signedIn {
 		begin = c.beginSignedIn
 	}
-	issued, err := begin(c.ctx, issuer.Ask{Call: binding.Call{Type: c.action.Name, Args: c.args}, ToolCallID: toolCallID}, issuer.ToolCall{
+	ask := issuer.Ask{Call: binding.Call{Type: c.action.Name, Args: c.args}, ToolCallID: toolCallID}
+	issued, err := begin(c.ctx, ask, issuer.ToolCall{
 		Name: c.tool, Action: c.action, Input: string(c.input), Contained: contained,
 		Unconnected: func(why *refusal.Error) bool { return c.askToConnect(why, decided) },
 		Waiting: func(pending *refusal.Error) {
@@ -153,19 +164,19 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 				whose += " at " + c.ownPage()
 			}
 			waiting := &api.MCPWaiting{ApprovalID: pending.Approval, Consent: pending.Consent}
-			put(c.notices, notice{message: fmt.Sprintf("Waiting for %s (%s).", whose, pending.Approval), waiting: waiting})
+			trySend(c.notices, notice{message: fmt.Sprintf("Waiting for %s (%s).", whose, pending.Approval), waiting: waiting})
 		},
 	})
 	c.stopConnecting()
 	if errors.Is(err, errShowLink) {
-		return c.linkResult()
+		return c.linkResult(linkToConsent, c.consentQuestion())
 	}
 	if err != nil {
 		c.refused = err
 		return cmp.Or(c.connectResult(err), c.failure(cmp.Or(c.whyCancelled(), err)))
 	}
 	decided()
-	put(c.notices, notice{})
+	trySend(c.notices, notice{})
 	result, err := c.run(runner, issued)
 	select {
 	case <-c.Issuer.Draining():
@@ -175,7 +186,7 @@ func (c *call) perform(toolCallID string) *sdk.CallToolResult {
 	default:
 	}
 	cancelled := c.whyCancelled()
-	lease, stopped, endErr := c.Issuer.EndToolCall(c.ctx, issued, contained && !c.lingers, endWait)
+	lease, stopped, endErr := c.Issuer.EndToolCall(c.ctx, issued, contained && !c.mayContinue, endWait)
 	if endErr != nil {
 		c.Log.Error("cannot end a tool call's lease", "lease", issued.Lease.ID, "error", endErr)
 	}
@@ -208,7 +219,7 @@ func (c *call) run(runner tool.Runner, issued *issuer.Issued) (result *sdk.CallT
 	go func() {
 		c.Issuer.AwaitStop(watching, issued)
 		if watching.Err() == nil {
-			c.cancel(errUnsure) // If the lease has been stopped, its end says why.
+			c.cancel(errUnconfirmed) // If the lease has been stopped, its end says why.
 		}
 	}()
 	go func() {
@@ -223,15 +234,16 @@ func (c *call) run(runner tool.Runner, issued *issuer.Issued) (result *sdk.CallT
 	if err := c.ctx.Err(); err != nil {
 		return nil, err
 	}
-	same := issued.Lease.Session + " " + binding.Call{Type: c.action.Name, Args: issued.Lease.Args}.String()
+	sameCall := issued.Lease.Session + " " + binding.Call{Type: c.action.Name, Args: issued.Lease.Args}.String()
 	result, err = runner.Run(c.ctx, tool.Call{
-		Action: c.action, Tool: c.tool, Lease: issued.Lease, Token: issued.AccessToken, Fields: issued.Fields, Connection: issued.Connection,
-		Input: c.input, Elicit: c.elicit, Lingers: func() { c.lingers = true },
+		Action: c.action, Tool: c.tool, Lease: issued.Lease, Token: issued.AccessToken,
+		Fields: issued.Fields, Connection: issued.Connection,
+		Input: c.input, Elicit: c.elicit, MayContinue: func() { c.mayContinue = true },
 		Progress: func(done, total float64, message string) {
-			put(c.notices, notice{done: done, total: total, message: message, counted: true})
+			trySend(c.notices, notice{done: done, total: total, message: message, counted: true})
 		},
-		Seal:   func(value any, scope string) string { return c.seal(value, "tool", same, scope) },
-		Unseal: func(text string, value any, scope string) bool { return c.unseal(text, value, "tool", same, scope) },
+		Seal:   func(value any, scope string) string { return c.seal(value, "tool", sameCall, scope) },
+		Unseal: func(text string, value any, scope string) bool { return c.unseal(text, value, "tool", sameCall, scope) },
 	})
 	if result == nil && err == nil {
 		err = errors.New("the backend gave no result")

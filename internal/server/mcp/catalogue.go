@@ -40,12 +40,12 @@ func (s *Server) catalogue() *catalogue {
 		}
 		// None keeps the name, or a call that was meant for one would reach the other.
 		for _, action := range actions {
-			apart := name + "-" + digest(action.Name)[:8]
-			for claimed[apart] != nil || c.byName[apart].Name != "" {
-				apart += "_"
+			suffixed := name + "-" + digest(action.Name)[:8]
+			for claimed[suffixed] != nil || c.byName[suffixed].Name != "" {
+				suffixed += "_"
 			}
-			c.byName[apart] = action
-			s.Log.Warn("actions whose names differ only in '.' and '_' get a suffix as tools; rename one", "action", action.Name, "tool", apart)
+			c.byName[suffixed] = action
+			s.Log.Warn("actions whose names differ only in '.' and '_' get a suffix as tools; rename one", "action", action.Name, "tool", suffixed)
 		}
 	}
 	c.names = slices.Sorted(maps.Keys(c.byName))

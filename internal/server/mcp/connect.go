@@ -29,21 +29,21 @@ type connecting struct {
 
 // askToConnect implements issuer.ToolCall.Unconnected. It calls decided if the reply must begin.
 func (c *call) askToConnect(why *refusal.Error, decided func()) (wait bool) {
-	if !c.asks.URL || why.Excessive || c.newer && c.connecting.answer != linkAccepted || !c.startConnecting() {
+	if !c.elicitation.URL || why.Excessive || c.newer && c.connecting.answer != linkAccepted || !c.startConnecting() {
 		return false
 	}
 	decided()
 	if !c.newer && !c.sendToConnect(why) {
 		return false
 	}
-	put(c.notices, notice{message: "Waiting for the user to connect their account at " + why.ConnectURL})
+	trySend(c.notices, notice{message: "Waiting for the user to connect their account at " + why.ConnectURL})
 	return true
 }
 
 // askToReconnect shows the link of a call whose account was refused while it ran. That call has had its lease, and part
 // of it may have taken effect, so it is for the client to make it again.
 func (c *call) askToReconnect(err error) {
-	if why := refusal.Of(err); why != nil && why.ConnectURL != "" && c.asks.URL && c.startConnecting() {
+	if why := refusal.Of(err); why != nil && why.ConnectURL != "" && c.elicitation.URL && c.startConnecting() {
 		defer c.stopConnecting()
 		c.sendToConnect(why)
 	}
@@ -76,7 +76,7 @@ func (c *call) sendToConnect(why *refusal.Error) bool {
 	return err == nil && answer.Action == "accept"
 }
 
-// connectQuestion has an id for the older client of a bridge.
+// connectQuestion always has an ElicitationID, since `issuer mcp` may pass it on to an older client, which needs one.
 func (c *call) connectQuestion(why *refusal.Error) *sdk.ElicitParams {
 	return &sdk.ElicitParams{
 		Mode: "url", URL: why.ConnectURL, ElicitationID: rand.Text(),
@@ -85,27 +85,13 @@ func (c *call) connectQuestion(why *refusal.Error) *sdk.ElicitParams {
 }
 
 // connectResult returns the interim result that shows a newer client's user the link of a refusal, or nil if none is
-// due. Nothing is kept for the retry, which is a new call on any replica.
+// due.
 func (c *call) connectResult(err error) *sdk.CallToolResult {
 	why := refusal.Of(err)
-	if why == nil || why.ConnectURL == "" || !c.newer || !c.asks.URL || c.connecting.answer != linkNotShown {
+	if why == nil || why.ConnectURL == "" || !c.newer || !c.elicitation.URL || c.connecting.answer != linkNotShown {
 		return nil
 	}
-	return &sdk.CallToolResult{
-		InputRequests: sdk.InputRequestMap{answerKey: c.connectQuestion(why)}, RequestState: c.seal(true, c.connectScope()...),
-		Meta: sdk.Meta{api.MCPConnectKey: why.ConnectURL},
-	}
-}
-
-func (c *call) connectScope() []string { return append(c.scope(), "connect") }
-
-// connectAnswerOf returns linkNotShown unless params are the retry after a connectResult.
-func (c *call) connectAnswerOf(params *sdk.CallToolParamsRaw) linkAnswer {
-	if params.RequestState == "" || !c.unseal(params.RequestState, new(bool), c.connectScope()...) {
-		return linkNotShown
-	}
-	if answer, _ := params.InputResponses[answerKey].(*sdk.ElicitResult); answer != nil && answer.Action == "accept" {
-		return linkAccepted
-	}
-	return linkDeclined
+	result := c.linkResult(linkToConnect, c.connectQuestion(why))
+	result.Meta = sdk.Meta{api.MCPConnectKey: why.ConnectURL}
+	return result
 }

@@ -23,7 +23,9 @@ const (
 )
 
 // ServeSignedIn is Serve for a client with a verified token of the login provider. It is an httpapi.MCPLoginHandler.
-func (s *Server) ServeSignedIn(w http.ResponseWriter, r *http.Request, body []byte, principal binding.Identity, agent string, freeSlot func()) error {
+func (s *Server) ServeSignedIn(
+	w http.ResponseWriter, r *http.Request, body []byte, principal binding.Identity, agent string, freeSlot func(),
+) error {
 	ctx := store.WithAccount(r.Context(), store.Account{Purpose: store.ForGrant, Agent: agent})
 	caller, err := s.liveTurn(ctx, agent)
 	if caller == nil && err == nil {
@@ -66,12 +68,12 @@ func (s *Server) liveTurn(ctx context.Context, agent string) (*issuer.Caller, er
 	case err != nil:
 		return nil, err
 	}
-	return nil, s.checkPause(session)
+	return nil, s.checkPauseAfterStop(session)
 }
 
-// checkPause refuses to replace a session that someone has lately ended. Otherwise stopping an agent would only clear
+// checkPauseAfterStop refuses to replace a session that someone has lately ended. Otherwise stopping an agent would only clear
 // its labels and budgets. A newer token is no reason to go on, since a client refreshes its own unasked.
-func (s *Server) checkPause(ended *store.Session) error {
+func (s *Server) checkPauseAfterStop(ended *store.Session) error {
 	until := ended.EndedAt.Add(*s.Config().Login.MCP.PauseAfterStop)
 	left := until.Sub(s.Store.Now())
 	if ended.TimedOut() || left <= 0 {

@@ -33,7 +33,7 @@ type letter struct {
 	Result  jsontext.Value `json:"result,omitzero"`
 
 	// retry is set in place of ReplyTo by a retry on this replica.
-	retry *visit
+	retry *waiter
 }
 
 // mailboxes gets a message to the replica that runs the call which it is for. An address cannot be guessed.
@@ -53,7 +53,7 @@ func (m *mailboxes) listen(caller issuer.Caller, address string) (_ <-chan lette
 	m.mu.Lock()
 	m.open[address] = box
 	m.mu.Unlock()
-	ctx, cancel := context.WithCancel(charged(context.Background(), caller))
+	ctx, cancel := context.WithCancel(withStoreAccount(context.Background(), caller))
 	// Most calls are over before the first look at the store.
 	poller := time.AfterFunc(mailPoll, func() { m.poll(ctx, address, box) })
 	return box, func() {
@@ -78,7 +78,7 @@ func (m *mailboxes) poll(ctx context.Context, address string, box chan letter) {
 		var l letter
 		plain, err := m.opts.Sealer.Unseal(read, mailLedger+address)
 		if err == nil && json.Unmarshal(plain, &l) == nil {
-			put(box, l)
+			trySend(box, l)
 		}
 	}
 }
@@ -87,7 +87,7 @@ func (m *mailboxes) poll(ctx context.Context, address string, box chan letter) {
 func (m *mailboxes) handOver(address string, l letter) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return put(m.open[address], l)
+	return trySend(m.open[address], l)
 }
 
 // post sends a letter to whichever replica listens at the address, if any does. The store keeps only the latest for an
@@ -102,11 +102,11 @@ func (m *mailboxes) post(ctx context.Context, caller issuer.Caller, address stri
 	}
 	sealed, _ := m.opts.Sealer.Seal(plain, mailLedger+address)
 	m.opts.Issuer.CountStored(caller, len(address)+len(sealed))
-	return m.opts.Store.Ledger(mailLedger).Put(charged(ctx, caller), address, sealed, m.opts.Store.Now().Add(mailLife))
+	return m.opts.Store.Ledger(mailLedger).Put(withStoreAccount(ctx, caller), address, sealed, m.opts.Store.Now().Add(mailLife))
 }
 
-// put sends a value if the channel has room for it, and reports whether it had.
-func put[T any](c chan T, value T) bool {
+// trySend sends a value if the channel has room for it, and reports whether it had.
+func trySend[T any](c chan T, value T) bool {
 	select {
 	case c <- value:
 		return true
@@ -115,7 +115,9 @@ func put[T any](c chan T, value T) bool {
 	}
 }
 
-// charged returns a context whose use of the store is the caller's.
-func charged(ctx context.Context, caller issuer.Caller) context.Context {
-	return store.WithAccount(ctx, store.Account{Purpose: store.ForGrant, Agent: caller.Token.Agents[0], Family: binding.RootID(caller.Token.Session)})
+// withStoreAccount returns a context whose use of the store counts against the caller's share.
+func withStoreAccount(ctx context.Context, caller issuer.Caller) context.Context {
+	return store.WithAccount(ctx, store.Account{
+		Purpose: store.ForGrant, Agent: caller.Token.Agents[0], Family: binding.RootID(caller.Token.Session),
+	})
 }

@@ -30,8 +30,8 @@ func (c *call) failure(err error) *sdk.CallToolResult {
 	if why == nil {
 		why = refusal.New(refusal.Unavailable, "The issuer could not carry out the call; its log says why.")
 	}
-	// The issuer's sentences are also for callers who name their own calls.
-	text := strings.NewReplacer("ask again with a new call_id", "make the call again if it is still wanted").Replace(why.Message)
+	// An MCP client has no call_id, which the issuer's sentence mentions for callers of /oauth/token.
+	text := strings.ReplaceAll(why.Message, "ask again with a new call_id", "make the call again if it is still wanted")
 	result := &sdk.CallToolResult{
 		IsError: true, Content: []sdk.Content{&sdk.TextContent{Text: fmt.Sprintf("%s (%s)", text, why.Reason)}},
 		Meta: sdk.Meta{reasonKey: string(why.Reason)},
@@ -44,7 +44,9 @@ func (c *call) failure(err error) *sdk.CallToolResult {
 
 // withoutOwnMeta copies a runner's result, without what a server behind the issuer could pass off as the issuer's word.
 func withoutOwnMeta(from *sdk.CallToolResult) *sdk.CallToolResult {
-	result := &sdk.CallToolResult{Meta: sdk.Meta{}, Content: slices.Clip(from.Content), StructuredContent: from.StructuredContent, IsError: from.IsError}
+	result := &sdk.CallToolResult{
+		Meta: sdk.Meta{}, Content: slices.Clip(from.Content), StructuredContent: from.StructuredContent, IsError: from.IsError,
+	}
 	maps.Copy(result.Meta, from.Meta)
 	delete(result.Meta, sdk.MetaKeyServerInfo)
 	delete(result.Meta, reasonKey)

@@ -100,7 +100,7 @@ func narrow(schema map[string]any, values []any) {
 	schema["enum"] = values
 }
 
-// split parts what a client sent into the action's arguments and the free input. The input is encoded again, with its
+// split divides what a client sent into the action's arguments and the free input. The input is encoded again, with its
 // members in order, so that the same call has the same text. Numbers stay as they were written.
 func (f freeParts) split(sent []byte) (args binding.Args, input jsontext.Value, err error) {
 	var members map[string]jsontext.Value

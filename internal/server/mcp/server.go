@@ -1,6 +1,9 @@
 // Package mcp offers actions as MCP tools, to clients of both eras of the protocol. One call is one lease, which a
 // tool.Runner uses and which ends with the call, so no client sees a credential. Package issuer decides every call.
 //
+// A client of the older era starts a session with initialize. One of the newer era (see newerEra) has no session, and
+// answers a question by retrying its call. The comments here call them an older and a newer client.
+//
 // Each POST is served by itself, on any replica. What the older era keeps in a session is sealed into the session's id,
 // and a message for a call that runs on another replica is passed on through the store.
 package mcp
@@ -61,16 +64,18 @@ type Server struct {
 	// connectSlots are for the calls that wait for their principal to connect an account.
 	connectSlots throttle.Slots
 
-	// life ends at Close, which then waits for the calls.
-	life  context.Context
-	stop  context.CancelFunc
-	calls sync.WaitGroup
+	// lifetime ends at Close, which then waits for the calls.
+	lifetime context.Context
+	stop     context.CancelFunc
+	calls    sync.WaitGroup
 }
 
 // New returns a server, whose Serve is an httpapi.MCPHandler.
 func New(opts Options) *Server {
-	s := &Server{Options: opts, mail: newMailboxes(opts), unread: unread{bytes: map[string]int{}}, connectSlots: throttle.NewSlots(maxConnecting)}
-	s.life, s.stop = context.WithCancel(context.Background())
+	s := &Server{
+		Options: opts, mail: newMailboxes(opts), unread: unread{bytes: map[string]int{}}, connectSlots: throttle.NewSlots(maxConnecting),
+	}
+	s.lifetime, s.stop = context.WithCancel(context.Background())
 	version := "(devel)"
 	if info, ok := debug.ReadBuildInfo(); ok {
 		version = cmp.Or(info.Main.Version, version)
@@ -132,11 +137,11 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, body []byte, req 
 	req.ctx, req.newer = r.Context(), r.Header.Get("Mcp-Protocol-Version") >= newerEra
 	caller := req.caller
 	body = bytes.TrimPrefix(body, []byte("\ufeff"))
-	unfit := s.read(req, r, body)
+	invalid := s.read(req, r, body)
 	// A list or a call has its caller checked in the transaction that decides it, which spares a commit.
-	decides := unfit == nil && (req.Method == "tools/list" || req.Method == "tools/call")
+	decides := invalid == nil && (req.Method == "tools/list" || req.Method == "tools/call")
 	if !decides {
-		if err := cmp.Or(s.Issuer.Confirm(req.ctx, caller), unfit); err != nil {
+		if err := cmp.Or(s.Issuer.Confirm(req.ctx, caller), invalid); err != nil {
 			return err
 		}
 	}

@@ -2,9 +2,6 @@ package mcp
 
 import (
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/base64"
-	"encoding/hex"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
@@ -21,22 +18,22 @@ const sessionHeader = "Mcp-Session-Id"
 // it outlives a turn, and ends with that session, whose idle time and number are bounded.
 type session struct {
 	// Name keeps apart the request ids of one session's clients.
-	Name string `json:"name"`
-	Asks modes  `json:"asks"`
+	Name        string           `json:"name"`
+	Elicitation elicitationModes `json:"asks"`
 }
 
-// modes are the ways in which a client can ask its user.
-type modes struct {
+// elicitationModes are the ways in which a client can ask its user.
+type elicitationModes struct {
 	Form bool `json:"form,omitzero"`
 	URL  bool `json:"url,omitzero"`
 }
 
-func modesOf(client *sdk.ClientCapabilities) modes {
+func elicitationModesOf(client *sdk.ClientCapabilities) elicitationModes {
 	if client == nil || client.Elicitation == nil {
-		return modes{}
+		return elicitationModes{}
 	}
 	// Clients from before there were modes name none, and mean forms.
-	return modes{Form: client.Elicitation.Form != nil || client.Elicitation.URL == nil, URL: client.Elicitation.URL != nil}
+	return elicitationModes{Form: client.Elicitation.Form != nil || client.Elicitation.URL == nil, URL: client.Elicitation.URL != nil}
 }
 
 func (s *Server) openSession(req *request) (id string) {
@@ -46,8 +43,8 @@ func (s *Server) openSession(req *request) (id string) {
 		} `json:"capabilities"`
 	}
 	_ = json.Unmarshal(req.Params, &params) // The SDK refuses what is malformed.
-	asks := modesOf(&sdk.ClientCapabilities{Elicitation: params.Capabilities.Elicitation})
-	return s.seal(session{Name: rand.Text(), Asks: asks}, "session", req.sessionOwner())
+	elicitation := elicitationModesOf(&sdk.ClientCapabilities{Elicitation: params.Capabilities.Elicitation})
+	return s.seal(session{Name: rand.Text(), Elicitation: elicitation}, "session", req.sessionOwner())
 }
 
 // sessionOwner is whose the id of an older client's session is. A signed-in client's outlives the issuer's sessions,
@@ -96,30 +93,4 @@ func (s *Server) deliver(req *request) error {
 		return nil
 	}
 	return s.mail.post(req.ctx, req.caller, address, letter{Answer: req.Result})
-}
-
-// seal returns a value as text that only unseal, given the same scope, can read.
-func (s *Server) seal(value any, scope ...string) string {
-	plain, _ := json.Marshal(value) // The callers' values always encode.
-	sealed, _ := s.Sealer.Seal(plain, "mcp "+digest(scope...))
-	return base64.RawURLEncoding.EncodeToString(sealed)
-}
-
-func (s *Server) unseal(text string, value any, scope ...string) bool {
-	sealed, err := base64.RawURLEncoding.DecodeString(text)
-	if err != nil {
-		return false
-	}
-	plain, err := s.Sealer.Unseal(sealed, "mcp "+digest(scope...))
-	return err == nil && json.Unmarshal(plain, value) == nil
-}
-
-// digest is a name for a list of texts that no other list has.
-func digest(parts ...string) string {
-	all := sha256.New()
-	for _, part := range parts {
-		one := sha256.Sum256([]byte(part))
-		all.Write(one[:])
-	}
-	return hex.EncodeToString(all.Sum(nil))
 }

@@ -17,7 +17,7 @@ type stream struct {
 	countUnread func(n int)
 
 	mu sync.Mutex
-	// check authenticates the caller before the first byte, unless it is nil because that has been seen to.
+	// check authenticates the caller before the first byte. It is nil once that has been done.
 	check           func() error
 	refused         error
 	started, closed bool

@@ -33,5 +33,6 @@ func (u *unread) check(family string) *refusal.Error {
 	if u.bytes[family] <= maxUnreadBytes {
 		return nil
 	}
-	return refusal.New(refusal.RateLimited, "This session has more than %d MiB of replies unread; read them first.", maxUnreadBytes>>20).Retry(time.Second)
+	return refusal.New(refusal.RateLimited,
+		"This session has more than %d MiB of replies unread; read them first.", maxUnreadBytes>>20).Retry(time.Second)
 }

@@ -89,14 +89,16 @@ func (r Runner) Run(ctx context.Context, call tool.Call) (*mcp.CallToolResult, e
 	}
 	// It ends a comment in PostgreSQL and not in MySQL, so whoever read the statement could not tell what would run.
 	if strings.Count(input.SQL, "\r") != strings.Count(input.SQL, "\r\n") {
-		return nil, refusal.New(refusal.InvalidDetails, "sql has a carriage return with no line feed after it; end lines with line feeds.")
+		return nil, refusal.New(refusal.InvalidDetails,
+			"sql has a carriage return with no line feed after it; end lines with line feeds.")
 	}
 	engine := cmp.Or(call.Connection["engine"], database.Postgres)
 	query := map[string]func(context.Context, login, string, *table) error{
 		database.Postgres: queryPostgres, database.MySQL: queryMySQL, database.MariaDB: queryMySQL,
 	}[engine]
 	if query == nil {
-		return nil, refusal.New(refusal.BackendRefused, "This action's database is not PostgreSQL, MySQL or MariaDB, so the issuer cannot run SQL in it.")
+		return nil, refusal.New(refusal.BackendRefused,
+			"This action's database is not PostgreSQL, MySQL or MariaDB, so the issuer cannot run SQL in it.")
 	}
 	l := login{Server: r.Backend.Server(engine), username: call.Fields["username"].Reveal(), password: call.Fields["password"]}
 	var err error
@@ -141,14 +143,17 @@ func tlsFor(server database.Server) (*tls.Config, error) {
 
 // cannotConnect gives the model a sentence, and the operator the cause.
 func cannotConnect(cause error) error {
-	return errors.Join(refusal.New(refusal.BackendUnavailable, "The issuer could not connect to the database, so nothing ran; try again shortly."), cause)
+	return errors.Join(refusal.New(refusal.BackendUnavailable,
+		"The issuer could not connect to the database, so nothing ran; try again shortly."), cause)
 }
 
 func connectionLost(cause error) error {
-	return errors.Join(refusal.New(refusal.BackendUnavailable, "The connection to the database was lost. The statement may have taken effect."), cause)
+	return errors.Join(refusal.New(refusal.BackendUnavailable,
+		"The connection to the database was lost. The statement may have taken effect."), cause)
 }
 
 func rowTooLarge() error {
-	return refusal.New(refusal.TooLarge, "A row is larger than %d MiB, so the statement was stopped; select a part of the long value, as with substr. "+
-		"If the statement changes data, check whether it did.", maxRowBytes>>20)
+	return refusal.New(refusal.TooLarge,
+		"A row is larger than %d MiB, so the statement was stopped; select a part of the long value, as with substr. "+
+			"If the statement changes data, check whether it did.", maxRowBytes>>20)
 }

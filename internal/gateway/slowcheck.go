@@ -11,16 +11,16 @@ import (
 )
 
 const (
-	// A body that is read under Hold may fall bodySlack behind a pace of bodyBytesPerSecond. So a stalled request does
-	// not keep others waiting for all of its lease.
+	// After BeginSlowCheck, a body may fall bodySlack behind a pace of bodyBytesPerSecond. So a stalled request does
+	// not keep others waiting until its lease ends.
 	bodySlack          = 30 * time.Second
 	bodyBytesPerSecond = 16 << 10
-	// lastWords is how long a held request may still write once its lease has ended, to say so.
-	lastWords = 100 * time.Millisecond
+	// finalWriteWait is how long such a request may still write once its lease has ended, to say so.
+	finalWriteWait = 100 * time.Millisecond
 )
 
-// Hold implements protocol.Core.
-func (c *call) Hold() (context.Context, error) {
+// BeginSlowCheck implements protocol.Core.
+func (c *call) BeginSlowCheck() (context.Context, error) {
 	if why := c.prepare(); why != nil {
 		return nil, why
 	}
@@ -35,15 +35,15 @@ func (c *call) Hold() (context.Context, error) {
 	control := http.NewResponseController(c.Writer)
 	// The lease bounds the request in place of the server's deadlines. Setting one fails only for a writer that has none.
 	_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
-	c.held = true
+	c.ownsDeadlines = true
 	c.Request.Body = &pacedBody{ReadCloser: c.Request.Body, control: control, lock: c.lock, slack: bodySlack}
 	c.cleanups = append(c.cleanups, whenDone(c.lock.ctx, func() {
-		_, _ = control.SetReadDeadline(longAgo), control.SetWriteDeadline(time.Now().Add(lastWords))
+		_, _ = control.SetReadDeadline(longAgo), control.SetWriteDeadline(time.Now().Add(finalWriteWait))
 	}))
 	return c.ctx, nil
 }
 
-// pacedBody fails once its reads have waited too long for what they brought, or its serving lock has ended.
+// pacedBody is a request's body that fails once it arrives too slowly, or its serving lock has ended.
 type pacedBody struct {
 	io.ReadCloser
 	control *http.ResponseController
@@ -75,17 +75,3 @@ func (b *pacedBody) Read(p []byte) (n int, _ error) {
 
 // longAgo is a deadline that interrupts a read or a write.
 var longAgo = time.Unix(1, 0)
-
-// whenDone calls f when ctx ends, unless stop has been called. Once stop has returned, f is not running.
-func whenDone(ctx context.Context, f func()) (stop func()) {
-	finished := make(chan struct{})
-	cancel := context.AfterFunc(ctx, func() {
-		f()
-		close(finished)
-	})
-	return func() {
-		if !cancel() {
-			<-finished
-		}
-	}
-}

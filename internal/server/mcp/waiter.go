@@ -13,8 +13,8 @@ import (
 const (
 	// heartbeat is the longest that a reply stays silent. Clients and proxies give up on one after a minute.
 	heartbeat = 5 * time.Second
-	// nudge is what a notice adds to the progress if it has no more to report, since progress must rise.
-	nudge = 0.001
+	// progressStep is what a notice adds to the progress if it has no more to report, since progress must rise.
+	progressStep = 0.001
 )
 
 // notice is news of a call. The zero notice says that the call has stopped waiting.
@@ -27,8 +27,8 @@ type notice struct {
 	waiting *api.MCPWaiting
 }
 
-// visit is a request that waits for a call's result: the one that made the call, or a retry that has taken its place.
-type visit struct {
+// waiter is a request that waits for a call's result: the one that made the call, or a retry that has taken its place.
+type waiter struct {
 	req *request
 	// ctx is the SDK's, which ties a notification to the request.
 	ctx           context.Context
@@ -41,9 +41,9 @@ type visit struct {
 	taken chan *call
 }
 
-// attend keeps a request's client informed until the call is over, or until it must return to ask the user.
-func (c *call) attend(v *visit) *sdk.CallToolResult {
-	req := v.req
+// await keeps a request's client informed until the call is over, or until it must return to ask the user.
+func (c *call) await(w *waiter) *sdk.CallToolResult {
+	req := w.req
 	var cancellations <-chan letter
 	if req.session.Name != "" {
 		var stop func()
@@ -68,12 +68,12 @@ func (c *call) attend(v *visit) *sdk.CallToolResult {
 		case <-cancellations:
 			c.cancel(errCancelled)
 		case n := <-notices:
-			v.tell(n)
+			w.report(n)
 		case <-ticks:
-			v.beat()
+			w.sendProgress()
 		case q := <-questions:
 			if req.newer {
-				v.catchUp(c.notices)
+				w.reportPending(c.notices)
 				return c.park(q)
 			}
 			c.askInStream(req, q)
@@ -83,7 +83,7 @@ func (c *call) attend(v *visit) *sdk.CallToolResult {
 				return c.result
 			}
 			req.stream.checked()
-			v.catchUp(c.notices)
+			w.reportPending(c.notices)
 			return c.result
 		}
 	}
@@ -98,36 +98,36 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-func (v *visit) catchUp(notices <-chan notice) {
+func (w *waiter) reportPending(notices <-chan notice) {
 	for range len(notices) {
-		v.tell(<-notices)
+		w.report(<-notices)
 	}
 }
 
-func (v *visit) tell(n notice) {
-	v.last = n
+func (w *waiter) report(n notice) {
+	w.last = n
 	if n.counted || n.waiting != nil {
-		v.beat()
+		w.sendProgress()
 	}
 }
 
-// beat sends the latest notice, or a comment to a client that asked for none.
-func (v *visit) beat() {
-	if v.progressToken == nil {
-		v.req.stream.send(": working\n\n")
+// sendProgress sends the latest notice, or a comment to a client that asked for none.
+func (w *waiter) sendProgress() {
+	if w.progressToken == nil {
+		w.req.stream.send(": working\n\n")
 		return
 	}
-	if v.last.done > v.reached {
-		v.reached = v.last.done
+	if w.last.done > w.reached {
+		w.reached = w.last.done
 	} else {
-		v.reached = max(v.reached+nudge, math.Nextafter(v.reached, math.MaxFloat64))
+		w.reached = max(w.reached+progressStep, math.Nextafter(w.reached, math.MaxFloat64))
 	}
-	progress := &sdk.ProgressNotificationParams{ProgressToken: v.progressToken, Progress: v.reached, Message: v.last.message}
-	if v.last.waiting != nil {
-		progress.Meta = sdk.Meta{api.MCPWaitingKey: v.last.waiting}
+	progress := &sdk.ProgressNotificationParams{ProgressToken: w.progressToken, Progress: w.reached, Message: w.last.message}
+	if w.last.waiting != nil {
+		progress.Meta = sdk.Meta{api.MCPWaitingKey: w.last.waiting}
 	}
-	if v.last.total > 0 {
-		progress.Total = max(v.last.total, v.reached)
+	if w.last.total > 0 {
+		progress.Total = max(w.last.total, w.reached)
 	}
-	_ = v.session.NotifyProgress(v.ctx, progress) // If the client has gone, the request's context ends.
+	_ = w.session.NotifyProgress(w.ctx, progress) // If the client has gone, the request's context ends.
 }
