@@ -81,7 +81,9 @@ func errCut() error {
 }
 
 // upstreamRequest builds a request that carries the secret, and returns the form in which it does.
-func (b *Backend) upstreamRequest(ctx context.Context, out protocol.Request, value secret.Value) (_ *http.Request, sent secret.Value, err error) {
+func (b *Backend) upstreamRequest(
+	ctx context.Context, out protocol.Request, value secret.Value,
+) (_ *http.Request, sent secret.Value, err error) {
 	body := out.Stream
 	if body == nil {
 		body = bytes.NewReader(out.Body)

@@ -113,13 +113,15 @@ func (w *toolReply) result(gatewayURL string, next map[string]any) *mcp.CallTool
 		}
 	case w.full:
 		result.IsError = true
-		notes = append(notes, fmt.Sprintf("The request was made, but its reply (%.100s) is larger than the %d KiB that a result holds.", w.mediaType, w.limit()>>10))
+		notes = append(notes, fmt.Sprintf("The request was made, but its reply (%.100s) is larger than the %d KiB that a result holds.",
+			w.mediaType, w.limit()>>10))
 	case w.isImage():
 		result.Content = append(result.Content, &mcp.ImageContent{MIMEType: w.mediaType, Data: w.body})
 	case w.isSound():
 		result.Content = append(result.Content, &mcp.AudioContent{MIMEType: w.mediaType, Data: w.body})
 	default:
-		result.Content = append(result.Content, &mcp.EmbeddedResource{Resource: &mcp.ResourceContents{URI: gatewayURL, MIMEType: w.mediaType, Blob: w.body}})
+		resource := &mcp.ResourceContents{URI: gatewayURL, MIMEType: w.mediaType, Blob: w.body}
+		result.Content = append(result.Content, &mcp.EmbeddedResource{Resource: resource})
 	}
 	// Some clients show their model only the structured content, so that has the notes too.
 	if body := jsontext.Value(w.body); strings.HasSuffix(w.mediaType, "json") && !w.full && isShallowJSON(body) {

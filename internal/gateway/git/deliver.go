@@ -21,6 +21,8 @@ func Deliver(cred backends.Credential) backends.Delivery {
 	}
 	return backends.Delivery{
 		GitOrigin: address.Scheme + "://" + address.Host,
-		GitRoute:  &backends.GitRoute{Forge: cred.Connection["forge"], Gateway: gateway, Repositories: strings.Fields(cred.Connection["repositories"])},
+		GitRoute: &backends.GitRoute{
+			Forge: cred.Connection["forge"], Gateway: gateway, Repositories: strings.Fields(cred.Connection["repositories"]),
+		},
 	}
 }

@@ -26,7 +26,8 @@ func checkPathPattern(pattern string) error {
 		_, err := path.Match(segment, "")
 		if err != nil || foldName(segment) == "" || strings.ContainsAny(segment, "{}\\") || segment[0] == '!' ||
 			segment != anyFolders && strings.Contains(segment, anyFolders) {
-			return errors.New("must be a fixed path from the top of the repository, with * in a name or ** for any folders, such as .github/workflows")
+			return errors.New("must be a fixed path from the top of the repository, " +
+				"with * in a name or ** for any folders, such as .github/workflows")
 		}
 	}
 	return nil

@@ -76,7 +76,8 @@ func (c *checker) checkRights(ctx context.Context, identity http.Header, r rule,
 		body, _ := json.Marshal(map[string]any{ // Text always encodes.
 			"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview",
 			"spec": map[string]any{"resourceAttributes": map[string]string{
-				"verb": a.verb, "group": a.group, "resource": a.resource, "subresource": a.subresource, "namespace": a.namespace, "name": a.name,
+				"verb": a.verb, "group": a.group, "resource": a.resource, "subresource": a.subresource,
+				"namespace": a.namespace, "name": a.name,
 			}},
 		})
 		var review struct {

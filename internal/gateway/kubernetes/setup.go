@@ -59,7 +59,8 @@ func Setup(backend string, config Config, grants []Rules) (backends.Step, error)
 		if namespace == wildcard {
 			kind, meta.Namespace = "ClusterRole", ""
 		}
-		objects = append(objects, manifest{APIVersion: rbacGroup + "/v1", Kind: kind, Metadata: meta, Rules: byNamespace[namespace]}, manifest{
+		role := manifest{APIVersion: rbacGroup + "/v1", Kind: kind, Metadata: meta, Rules: byNamespace[namespace]}
+		objects = append(objects, role, manifest{
 			APIVersion: rbacGroup + "/v1", Kind: kind + "Binding", Metadata: meta,
 			RoleRef: &reference{Group: rbacGroup, Kind: kind, Name: meta.Name}, Subjects: []reference{account},
 		})
@@ -100,7 +101,8 @@ func policyRules(account reference, grants []Rules) map[string][]policyRule {
 	for _, r := range slices.Concat(grants...).widest() {
 		for _, resource := range r.Resources {
 			for _, namespace := range r.Namespaces {
-				byNamespace[namespace] = addRule(byNamespace[namespace], policyRule{r.Groups, []string{resource}, r.Names, r.upstreamVerbs(resource)})
+				needed := policyRule{r.Groups, []string{resource}, r.Names, r.upstreamVerbs(resource)}
+				byNamespace[namespace] = addRule(byNamespace[namespace], needed)
 			}
 		}
 	}

@@ -101,8 +101,10 @@ func (c *Config) checkHTTP() error {
 	}
 	for _, name := range slices.AppendSeq(slices.Sorted(maps.Keys(c.Headers)), maps.Keys(c.SecretHeaders)) {
 		canonical := http.CanonicalHeaderKey(name)
-		isProtocolHeader := slices.Contains([]string{"Accept", "Content-Type", "Last-Event-Id"}, canonical) || strings.HasPrefix(canonical, "Mcp-")
-		if !protocol.IsHeaderName(name) || protocol.IsReserved(canonical) || isProtocolHeader || !httpguts.ValidHeaderFieldValue(c.Headers[name]) {
+		isProtocolHeader := slices.Contains([]string{"Accept", "Content-Type", "Last-Event-Id"}, canonical) ||
+			strings.HasPrefix(canonical, "Mcp-")
+		if !protocol.IsHeaderName(name) || protocol.IsReserved(canonical) || isProtocolHeader ||
+			!httpguts.ValidHeaderFieldValue(c.Headers[name]) {
 			return setting.Errorf("headers", "%.80q cannot be set so; Authorization takes secret_file, and a value is one line", name)
 		}
 	}

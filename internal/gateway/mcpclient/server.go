@@ -159,8 +159,8 @@ func (s *Server) Check(listed pins.Set, grants map[string]*Grant) (findings []ba
 	}
 	slices.SortFunc(findings, func(a, b backends.Finding) int { return strings.Compare(a.Action, b.Action) })
 	if others := slices.DeleteFunc(current.set.Differences(listed), func(name string) bool { return used[name] }); len(others) > 0 {
-		findings = append(findings, backends.Finding{
-			Message: fmt.Sprintf("tools that no action offers are new, changed or gone: %+.60q; run: issuer review", others[:min(len(others), 20)])})
+		findings = append(findings, backends.Finding{Message: fmt.Sprintf(
+			"tools that no action offers are new, changed or gone: %+.60q; run: issuer review", others[:min(len(others), 20)])})
 	}
 	return findings
 }

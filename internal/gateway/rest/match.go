@@ -25,7 +25,9 @@ const maxRepeats = 100
 var plainName = lazy.Regexp(`^[\w$@\[\]-]{1,64}$`)
 
 // requestHeaders are forwarded upstream under every grant, because none of them can change what a request does.
-var requestHeaders = []string{"Accept", "Accept-Language", "If-Match", "If-Modified-Since", "If-None-Match", "If-Unmodified-Since", "User-Agent"}
+var requestHeaders = []string{
+	"Accept", "Accept-Language", "If-Match", "If-Modified-Since", "If-None-Match", "If-Unmodified-Since", "User-Agent",
+}
 
 // rule describes the allowed requests. Every part is fixed, except those that Free names, which the agent may
 // choose. Paths and each entry of Query list alternatives, which come from list arguments. Paths are not

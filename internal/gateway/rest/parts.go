@@ -73,7 +73,8 @@ func (g *Request) compileFreePart(part string) (_ string, err error) {
 	switch {
 	case part == "path" || part == "body":
 	case name == "" || !slices.Contains([]string{"header", "query", "body", "form", "file"}, kind):
-		err = fmt.Errorf("%.80q is not a part of a request; write query.NAME, body.MEMBER, form.NAME, file.NAME, header.NAME, body or path", part)
+		err = fmt.Errorf("%.80q is not a part of a request; "+
+			"write query.NAME, body.MEMBER, form.NAME, file.NAME, header.NAME, body or path", part)
 	case kind == "header":
 		name, err = g.header(name)
 		if name == "Content-Type" || g.fixed.Headers[name] != "" {
@@ -82,7 +83,8 @@ func (g *Request) compileFreePart(part string) (_ string, err error) {
 		part = "header." + name
 	case kind == "form" && !isFieldName(name), kind == "file" && !isFieldName(name):
 		err = errFieldName
-	case mayAliasDotted(name, g.query), mayAliasDotted(name, g.form), mayAliasDotted(name, g.files), kind == "query" && mayAliasDotted(name, top):
+	case mayAliasDotted(name, g.query), mayAliasDotted(name, g.form), mayAliasDotted(name, g.files),
+		kind == "query" && mayAliasDotted(name, top):
 		err = fmt.Errorf("a server could take %s for a part that is not free; remove it", part)
 	case kind == "body":
 		if g.body == nil {
@@ -177,7 +179,8 @@ func (g *Request) compileRepeat() error {
 
 func (g *Request) compileAnyCase() error {
 	for i, name := range g.AnyCase {
-		if !slices.Contains(g.used, name) || slices.Contains([]binding.ArgType{binding.Int, binding.Bool, binding.Text}, g.action.Arg(name).Type) {
+		unsuitable := []binding.ArgType{binding.Int, binding.Bool, binding.Text}
+		if !slices.Contains(g.used, name) || slices.Contains(unsuitable, g.action.Arg(name).Type) {
 			return setting.Errorf(fmt.Sprintf("any_case[%d]", i),
 				"%.80q is not an argument of one line that this request places; write its name without braces", name)
 		}

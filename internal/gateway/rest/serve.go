@@ -67,7 +67,8 @@ func (s *Scope) checkSecretParameter(m matched, in request, parameter string) er
 	reserved := map[string]bool{parameter: true}
 	for name := range members(in.body) {
 		if mayAlias(name, reserved) {
-			return fmt.Errorf("the body must not have the member %+.40q, which is named like the parameter of the upstream's secret, or _method", name)
+			return fmt.Errorf("the body must not have the member %+.40q, "+
+				"which is named like the parameter of the upstream's secret, or _method", name)
 		}
 	}
 	return nil

@@ -70,7 +70,9 @@ func (c Command) job() (*job, error) {
 	for _, name := range slices.Concat(trustVariables, plainVariables, proxyVariables) {
 		value := os.Getenv(name)
 		// A proxy's password is one of the user's credentials.
-		if proxy, err := url.Parse(value); value == "" || strings.Contains(value, "@") && (err != nil || proxy.User != nil || proxy.Host == "") {
+		proxy, err := url.Parse(value)
+		mayHavePassword := strings.Contains(value, "@") && (err != nil || proxy.User != nil || proxy.Host == "")
+		if value == "" || mayHavePassword {
 			continue
 		}
 		env[name] = value

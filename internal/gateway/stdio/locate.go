@@ -30,7 +30,11 @@ type Installation struct {
 func Locate(args []string, env map[string]string) (Installation, error) {
 	var in Installation
 	for _, name := range confine.CodeVariables {
-		in.Paths = append(in.Paths, slices.DeleteFunc(filepath.SplitList(env[name]), func(path string) bool { return !filepath.IsAbs(path) })...)
+		for _, path := range filepath.SplitList(env[name]) {
+			if filepath.IsAbs(path) {
+				in.Paths = append(in.Paths, path)
+			}
+		}
 	}
 	path := env["PATH"]
 	search := filepath.SplitList(path)

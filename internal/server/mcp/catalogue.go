@@ -45,7 +45,8 @@ func (s *Server) catalogue() *catalogue {
 				suffixed += "_"
 			}
 			c.byName[suffixed] = action
-			s.Log.Warn("actions whose names differ only in '.' and '_' get a suffix as tools; rename one", "action", action.Name, "tool", suffixed)
+			s.Log.Warn("actions whose names differ only in '.' and '_' get a suffix as tools; rename one",
+				"action", action.Name, "tool", suffixed)
 		}
 	}
 	c.names = slices.Sorted(maps.Keys(c.byName))

@@ -71,8 +71,8 @@ func (s *Server) liveTurn(ctx context.Context, agent string) (*issuer.Caller, er
 	return nil, s.checkPauseAfterStop(session)
 }
 
-// checkPauseAfterStop refuses to replace a session that someone has lately ended. Otherwise stopping an agent would only clear
-// its labels and budgets. A newer token is no reason to go on, since a client refreshes its own unasked.
+// checkPauseAfterStop refuses to replace a session that someone has lately ended. Otherwise stopping an agent would
+// only clear its labels and budgets. A newer token is no reason to go on, since a client refreshes its own unasked.
 func (s *Server) checkPauseAfterStop(ended *store.Session) error {
 	until := ended.EndedAt.Add(*s.Config().Login.MCP.PauseAfterStop)
 	left := until.Sub(s.Store.Now())

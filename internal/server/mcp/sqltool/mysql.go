@@ -46,7 +46,8 @@ func (c meteredConn) Read(p []byte) (int, error) {
 // it or sets AllowAllFiles, and this one does neither.
 func openMySQL(l login, m *meter) (*sql.DB, error) {
 	config := mysql.NewConfig()
-	config.Net, config.Addr, config.DBName, config.User, config.Passwd = "tcp", net.JoinHostPort(l.Host, l.Port), l.Name, l.username, l.password.Reveal()
+	config.Net, config.Addr, config.DBName = "tcp", net.JoinHostPort(l.Host, l.Port), l.Name
+	config.User, config.Passwd = l.username, l.password.Reveal()
 	config.TLS, config.AllowFallbackToPlaintext, config.Logger = l.tls, l.mayFallBack(), &mysql.NopLogger{}
 	config.Params = map[string]string{"autocommit": "1", "sql_select_limit": strconv.Itoa(maxRows + 1)}
 	config.ConnectionAttributes = "program_name:jit-issuer tool"

@@ -91,7 +91,8 @@ func queryPostgres(ctx context.Context, l login, sql string, t *table) (err erro
 		case *pgproto3.DataRow:
 			t.addRow(m.Values)
 		case *pgproto3.CommandComplete:
-			if tag := pgconn.NewCommandTag(string(m.CommandTag)); tag.Insert() || tag.Update() || tag.Delete() || strings.HasPrefix(tag.String(), "MERGE") {
+			tag := pgconn.NewCommandTag(string(m.CommandTag))
+			if tag.Insert() || tag.Update() || tag.Delete() || strings.HasPrefix(tag.String(), "MERGE") {
 				t.Affected = new(tag.RowsAffected())
 			}
 		case *pgproto3.CopyInResponse, *pgproto3.CopyOutResponse:

@@ -51,7 +51,8 @@ func (r Runner) Describe(_ context.Context, _ string, actions []backends.Action)
 		if !ok {
 			continue
 		}
-		description := fmt.Sprintf("%s Runs one %s statement on a new connection, and returns up to %d rows.", action.Description, dialects[access.Engine], maxRows)
+		description := fmt.Sprintf("%s Runs one %s statement on a new connection, and returns up to %d rows.",
+			action.Description, dialects[access.Engine], maxRows)
 		if len(access.Tables) > 0 {
 			description += fmt.Sprintf(" It may use %.1000s.", strings.Join(access.Tables, ", "))
 		}

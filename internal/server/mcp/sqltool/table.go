@@ -134,5 +134,7 @@ func (t *table) text(raw []byte) string {
 // result has the table as structured content, and as text for a client that shows its model only that.
 func (t *table) result() (*mcp.CallToolResult, error) {
 	encoded, err := json.Marshal(t)
-	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: string(encoded)}}, StructuredContent: jsontext.Value(encoded)}, err
+	return &mcp.CallToolResult{
+		Content: []mcp.Content{&mcp.TextContent{Text: string(encoded)}}, StructuredContent: jsontext.Value(encoded),
+	}, err
 }
