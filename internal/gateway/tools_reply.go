@@ -101,7 +101,7 @@ func (w *toolReply) result(gatewayURL string, next map[string]any) *mcp.CallTool
 	if len(next) > 0 {
 		text, _ := encode(next) // Strings always encode.
 		notes = append(notes, fmt.Sprintf("For the next page, make the same call with %s.", text))
-	} else if rest.LinksOn(w.header["Link"]) {
+	} else if rest.HasNextPage(w.header["Link"]) {
 		notes = append(notes, "There is a next page, which this action's grant does not allow.")
 	}
 	switch {
@@ -113,13 +113,15 @@ func (w *toolReply) result(gatewayURL string, next map[string]any) *mcp.CallTool
 		}
 	case w.full:
 		result.IsError = true
-		notes = append(notes, fmt.Sprintf("The request was made, but its reply (%.100s) is larger than the %d KiB that a result holds.", w.mediaType, w.limit()>>10))
+		notes = append(notes, fmt.Sprintf("The request was made, but its reply (%.100s) is larger than the %d KiB that a result holds.",
+			w.mediaType, w.limit()>>10))
 	case w.isImage():
 		result.Content = append(result.Content, &mcp.ImageContent{MIMEType: w.mediaType, Data: w.body})
 	case w.isSound():
 		result.Content = append(result.Content, &mcp.AudioContent{MIMEType: w.mediaType, Data: w.body})
 	default:
-		result.Content = append(result.Content, &mcp.EmbeddedResource{Resource: &mcp.ResourceContents{URI: gatewayURL, MIMEType: w.mediaType, Blob: w.body}})
+		resource := &mcp.ResourceContents{URI: gatewayURL, MIMEType: w.mediaType, Blob: w.body}
+		result.Content = append(result.Content, &mcp.EmbeddedResource{Resource: resource})
 	}
 	// Some clients show their model only the structured content, so that has the notes too.
 	if body := jsontext.Value(w.body); strings.HasSuffix(w.mediaType, "json") && !w.full && isShallowJSON(body) {

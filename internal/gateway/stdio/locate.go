@@ -30,14 +30,19 @@ type Installation struct {
 func Locate(args []string, env map[string]string) (Installation, error) {
 	var in Installation
 	for _, name := range confine.CodeVariables {
-		in.Paths = append(in.Paths, slices.DeleteFunc(filepath.SplitList(env[name]), func(path string) bool { return !filepath.IsAbs(path) })...)
+		for _, path := range filepath.SplitList(env[name]) {
+			if filepath.IsAbs(path) {
+				in.Paths = append(in.Paths, path)
+			}
+		}
 	}
 	path := env["PATH"]
 	search := filepath.SplitList(path)
 	if path == "" {
 		search = filepath.SplitList(os.Getenv("PATH"))
 	}
-	if in.Program = in.lookUp(args[0], search); in.Program == "" {
+	in.Program = in.lookUp(args[0], search)
+	if in.Program == "" {
 		return in, fmt.Errorf("there is no program %.200q; install it, or write its full path in mcp.command", args[0])
 	}
 	folders := append([]string{filepath.Dir(in.Program)}, systemPATH...)
