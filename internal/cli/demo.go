@@ -18,7 +18,7 @@ func newDemo() *cobra.Command {
 	var withConsole bool
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "See a credential granted, misused and killed; needs nothing installed",
+		Short: "See a refusal, a yes and a credential dying; needs nothing installed",
 		Long: `Run the real issuer and a sample mail service on loopback, play a short story
 against them, and remove every trace.`,
 		Example: `  issuer demo

@@ -65,7 +65,7 @@ func (s *Servers) RunAgents(ctx context.Context) error {
 }
 
 func (s *Servers) runAgentTask(ctx context.Context, e agentTask) error {
-	session, err := s.openSession(ctx, e.principal, e.agent, e.task)
+	session, err := s.openSession(ctx, e.principal, e.agent, client.SessionOptions{Task: e.task})
 	if err != nil {
 		return err
 	}

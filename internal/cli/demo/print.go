@@ -7,7 +7,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/audit"
 	"github.com/jitissuer/jit-issuer/internal/printable"
 )
@@ -16,10 +15,11 @@ import (
 type style string
 
 const (
-	bold  style = "1"
-	faint style = "2"
-	red   style = "31"
-	green style = "32"
+	bold   style = "1"
+	faint  style = "2"
+	red    style = "31"
+	green  style = "32"
+	yellow style = "33"
 
 	// replyWidth keeps a line within 80 columns.
 	replyWidth = 58
@@ -34,7 +34,7 @@ type page struct {
 func (s Transcript) Print(w io.Writer, color bool) error {
 	p := &page{color: color}
 	fmt.Fprintln(p, p.paint(faint, "A real issuer and a sample mail service are running on this machine.\n"+
-		"Every ✓ and ✗ below is a reply from one of them."))
+		"Alice and her agent are scripted, and every reply comes from one of the two."))
 	for i, scene := range s.Scenes {
 		p.title(i+1, scene.Title)
 		for _, step := range scene.Steps {
@@ -43,7 +43,6 @@ func (s Transcript) Print(w io.Writer, color bool) error {
 	}
 	if len(s.Audit) > 0 {
 		p.title(len(s.Scenes)+1, "The audit log has every decision, refusals too.")
-		fmt.Fprintln(p)
 		for _, entry := range s.Audit {
 			p.record(entry.Record)
 		}
@@ -65,10 +64,13 @@ func (p *page) title(number int, text string) {
 }
 
 func (p *page) step(step Step) {
-	fmt.Fprintf(p, "\n   %s  %s\n", p.paint(faint, fmt.Sprintf("%-5s → %-6s", step.From, step.To)), step.Request)
+	fmt.Fprintf(p, "   %s  %s\n", p.paint(faint, fmt.Sprintf("%-5s → %-6s", step.From, step.To)), step.Request)
 	mark, markStyle := "✗", red
-	if step.Allowed {
+	switch {
+	case step.Allowed:
 		mark, markStyle = "✓", green
+	case step.Waits:
+		mark, markStyle = "?", yellow
 	}
 	for _, line := range wrap(printable.Line(step.Reply), replyWidth) {
 		fmt.Fprintf(p, "%19s%s\n", "", p.paint(markStyle, mark+" "+line))
@@ -77,12 +79,14 @@ func (p *page) step(step Step) {
 }
 
 func (p *page) record(r audit.Record) {
-	event, about := fmt.Sprintf("%-15s", r.Event), cmp.Or(r.Reason, r.Task)
+	event, about := fmt.Sprintf("%-17s", r.Event), cmp.Or(r.Reason, r.Task, r.Action)
 	switch r.Event {
 	case audit.Denied:
 		event, about = p.paint(red, event), r.Action+": "+r.Reason
 	case audit.LeaseRequested, audit.LeaseIssued:
-		event, about = p.paint(green, event), binding.Call{Type: r.Action, Args: r.Args}.String()
+		event, about = p.paint(green, event), r.Action
+	case audit.ConsentRequested, audit.ConsentGiven:
+		event, about = p.paint(yellow, event), r.Action
 	case audit.TurnOpened:
 		about = fmt.Sprintf("turn %d", r.Turn)
 	}
