@@ -178,7 +178,7 @@ func (b *backend) explain(err error) error {
 	case "":
 		return fmt.Errorf("cannot connect to PostgreSQL at %s; check that it runs, and check url and ca_file", b.address())
 	case invalidPassword, invalidAuthorization:
-		return fmt.Errorf("PostgreSQL refused the account %s; check password_file and pg_hba.conf", b.account)
+		return fmt.Errorf("PostgreSQL refused the account %s; if it is new, %s, and else check password_file and pg_hba.conf", b.account, applySetup)
 	case unknownDatabase:
 		return fmt.Errorf("PostgreSQL has no database %s; correct url", quote(b.database))
 	case unknownSchema, unknownTable, unknownFunction, unknownObject, insufficientPrivilege:

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -42,6 +43,9 @@ func newDecision(decision, short, exampleReason string) *cobra.Command {
 		Example: fmt.Sprintf("  issuer admin %s a01k3m9x2q7vt5c8hd4e --reason %q", decision, exampleReason),
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if args[0] == "" {
+				return errors.New("the approval's id is empty; give one that \"issuer admin approvals\" lists")
+			}
 			admin, err := adminClient(cmd)
 			if err != nil {
 				return err
