@@ -26,16 +26,13 @@ var (
 	scriptLine  = regexp.MustCompile(`(?m)^(?:\./)?(scripts/\S+).*$`)
 )
 
-// shellPrelude stands in for the go commands that make the program under test,
+// shellPrelude stands in for the go command that runs the program under test,
 // and stops the servers that a page leaves running.
 const shellPrelude = `set -euo pipefail
 trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
 go() {
-	case "$1 $2" in
-	"run ./cmd/issuer") shift 2; issuer "$@" ;;
-	"install ./cmd/issuer") ;;
-	*) echo "the test of the docs does not know: go $*" >&2; return 1 ;;
-	esac
+	[[ "$1 $2" == "run ./cmd/issuer" ]] || { echo "the test of the docs does not know: go $*" >&2; return 1; }
+	issuer "${@:3}"
 }
 listening() { until curl -so /dev/null "$ISSUER_AT/healthz"; do kill -0 $!; sleep 0.05; done; }
 `
@@ -68,29 +65,29 @@ func runShell(t *testing.T, dir, addr, commands string) string {
 }
 
 // TestPagesRun runs a page's sh blocks in one shell. An output block must match
-// the end of what the block before it printed, with … for any text in a line.
+// the end of what the block before it printed, with … for any text in a line,
+// or for any lines if it stands alone.
 func TestPagesRun(t *testing.T) {
 	for _, page := range []docstest.Page{"../README.md", "guides/quickstart.md"} {
 		t.Run(filepath.Base(page.Path()), func(t *testing.T) {
 			var commands strings.Builder
 			var outputs []string
 			for _, block := range page.Blocks(t) {
-				switch {
-				case strings.Contains(block.Text, "issuer run -- claude"): // It needs a database and isolation, which internal/test/agents has.
-				case strings.Contains(block.Text, "issuer import mcp"): // It needs an MCP server and a client, which TestTheMCPGuide has.
-				case block.Language == "sh":
+				switch block.Language {
+				case "sh":
 					commands.WriteString(block.Text)
-				case block.Language == "output":
+				case "output":
 					commands.WriteString("printf '\\0'\n")
 					outputs = append(outputs, block.Text)
 				}
 			}
-			if commands.Len() == 0 {
-				t.Fatal("the page has no sh block")
+			if len(outputs) == 0 {
+				t.Fatal("the page has no output block")
 			}
 			printed := strings.Split(runShell(t, t.TempDir(), testenv.FreeAddr(t), commands.String()), "\x00")
 			for i, want := range outputs {
-				if !regexp.MustCompile(strings.ReplaceAll(regexp.QuoteMeta(want), "…", ".*") + "$").MatchString(printed[i]) {
+				pattern := strings.NewReplacer("\n…\n", "\n(?s:.*)", "…", ".*").Replace(regexp.QuoteMeta(want))
+				if !regexp.MustCompile(pattern + "$").MatchString(printed[i]) {
 					t.Errorf("the page shows\n%s\nbut the commands print\n%s", want, printed[i])
 				}
 			}

@@ -33,9 +33,6 @@ func (u *user) commandIn(config string) *exec.Cmd {
 
 func TestTheMCPGuide(t *testing.T) {
 	t.Parallel()
-	if docstest.Page("../README.md").Example(t, "import mcp") != mcpGuide.Example(t, "import mcp ~/.cursor") {
-		t.Error("the README's step is not the guide's")
-	}
 	u, server := newUser(t, nil), toolserver.StartHTTP(t, true)
 	before := strings.NewReplacer("https://mcp.example.com", server.URL, "YOUR-TOKEN", toolserver.Secret).Replace(mcpGuide.Example(t, "YOUR-TOKEN"))
 	u.sh(0, "mkdir ~/.cursor; cat >~/.cursor/mcp.json <<'END'\n"+before+"\nEND")

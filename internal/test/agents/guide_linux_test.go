@@ -18,9 +18,6 @@ func TestTheLaptopGuide(t *testing.T) {
 			"localhost", l.postgres.Addr, "init --user --database", "init --user --listen "+testenv.FreeAddr(t)+" --database", "-- claude", "-- "+claude.interactive,
 		).Replace(strings.TrimSpace(docstest.Page("guides/laptop.md").Example(t, phrase)))
 	}
-	if docstest.Page("../README.md").Example(t, "--with-password") != docstest.Page("guides/laptop.md").Example(t, "--with-password") {
-		t.Error("the README's steps are not the guide's")
-	}
 	w := l.openShell(step("--with-password"))
 	w.see(claude.ready)
 	w.say(l.model.commands("first", read, insert("kettle")))

@@ -13,7 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
-func TestTheReadmesExample(t *testing.T) {
+func TestTheQuickstartsExample(t *testing.T) {
 	site := servertest.Start(t, servertest.Options{})
 	ctx, session := t.Context(), site.Session(t, client.SessionOptions{})
 	var used secret.Value
@@ -38,10 +38,10 @@ func TestTheReadmesExample(t *testing.T) {
 		t.Errorf("the call gave %v, or its token lives on", err)
 	}
 
-	source, _ := os.ReadFile("readme_test.go")
-	for line := range strings.Lines(docstest.Page("../README.md").Examples(t, "go")[0]) {
+	source, _ := os.ReadFile("quickstart_test.go")
+	for line := range strings.Lines(docstest.Page("guides/quickstart.md").Examples(t, "go")[0]) {
 		if !strings.Contains(string(source), line) {
-			t.Errorf("this test does not run the README's line %q", line)
+			t.Errorf("this test does not run the quickstart's line %q", line)
 		}
 	}
 }
