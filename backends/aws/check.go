@@ -58,8 +58,8 @@ func (b *backend) Check(ctx context.Context, actions []backends.Action) []backen
 // checkGrant warns of what a grant cannot promise, even for the shortest arguments.
 func (b *backend) checkGrant(action string, grant *roleGrant) (findings []backends.Finding) {
 	allow := shortest(grant.compiled)
-	if _, sealed, _ := b.config.sessionPolicy(allow, time.Time{}); !sealed && b.config.Dialect == dialectAWS {
-		findings = append(findings, backends.Finding{Action: action, Message: notSealed})
+	if _, denyComplete, _ := b.config.sessionPolicy(allow, time.Time{}); !denyComplete && b.config.Dialect == dialectAWS {
+		findings = append(findings, backends.Finding{Action: action, Message: incompleteDeny})
 	}
 	if lasting := lastingAction(allow); lasting != "" {
 		findings = append(findings, backends.Finding{Action: action, Message: "its receipts will have a caveat: " + lastingCaveat(lasting)})

@@ -56,6 +56,7 @@ type denial struct {
 	Until int64 `json:"u"`
 }
 
+// denied is the content of our inline policy on one role.
 type denied map[term]denial
 
 func prunable(until int64, now time.Time) bool {
@@ -80,12 +81,12 @@ func (d denied) document() string {
 	return document(statements...)
 }
 
-// recoverFrom returns d for a role whose policy is not d's document, so that no term is known to have spread. It adds the
-// policy's terms that nothing accounts for: the store may have lost the revocations that they stand for. Their
-// sessions' deadlines were lost too, so they stay for as long as a session can last.
+// recoverFrom rebuilds d when the role's policy is not the one last recorded. It clears each Since, because no term is
+// known to be in force any more. It also keeps the policy's terms that neither d nor a request accounts for: the store
+// may have lost those revocations. Their deadlines were lost too, so they stay for as long as a session can last.
 func (d denied) recoverFrom(policy string, requests []denyRequest, now time.Time) denied {
 	var parsed struct{ Statement []statement }
-	_ = json.Unmarshal([]byte(policy), &parsed) // What is not in our form holds no term of ours.
+	_ = json.Unmarshal([]byte(policy), &parsed) // A policy in another form has none of our terms.
 	recovered := denied{}
 	for _, s := range parsed.Statement {
 		for _, k := range termKinds {

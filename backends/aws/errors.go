@@ -17,7 +17,7 @@ import (
 
 var (
 	codePattern = lazy.Regexp(`^[A-Za-z.]{1,64}$`)
-	errSilent   = errors.New("no reply came in time")
+	errNoReply  = errors.New("no reply came in time")
 )
 
 // errorCode returns the code of an error that AWS sent, or "".
@@ -36,12 +36,12 @@ func throttled(err error) bool {
 // explain describes a failed call without quoting the reply, which can echo the signed request.
 func explain(call, role string, err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%s on %s: %w; check region, the endpoints and any proxy", call, role, errSilent)
+		return fmt.Errorf("%s on %s: %w; check region, the endpoints and any proxy", call, role, errNoReply)
 	}
-	return fmt.Errorf("%s on %s: %s", call, role, cause(call, err))
+	return fmt.Errorf("%s on %s: %s", call, role, causeOf(call, err))
 }
 
-func cause(call string, err error) string {
+func causeOf(call string, err error) string {
 	switch code := errorCode(err); {
 	case throttled(err):
 		return code + ": AWS is limiting the rate of calls"
@@ -69,5 +69,5 @@ func cause(call string, err error) string {
 	case *net.OpError:
 		return network.Error() + "; check region, the endpoints and any proxy"
 	}
-	return errSilent.Error()
+	return errNoReply.Error()
 }

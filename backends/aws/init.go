@@ -54,15 +54,10 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	if err != nil {
 		return s, err
 	}
-	role := initRole
-	if c, exists := backend.Driver.(*Config); exists && c.Dialect == dialectMinIO {
-		role = minioRole
-	}
 	read, hasRead := backend.Grant("bucket.read").(*roleGrant)
 	write, _ := backend.Grant("bucket.write").(*roleGrant)
-	if hasRead {
-		role = read.RoleARN
-	}
+
+	role := currentRole(backend)
 	s.Replaces = []string{initRole}
 	if role == initRole {
 		s.Replaces = append(s.Replaces, initRegion)
@@ -71,41 +66,27 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	if region := req.Values["region"]; backend.Driver == nil || region != "" {
 		s.Backends = fmt.Sprintf("  - name: %s\n    type: aws\n    region: %q\n", backend.Name, cmp.Or(region, initRegion))
 	}
-	var rules []string
-	add := func(name, verbs string, allow []string) {
-		switch {
-		case backend.Grant(name) == nil:
-			s.Actions += fmt.Sprintf("  - name: %s\n    description: %s S3 objects, such as those in %s.\n    backend: %s\n    labels: [private]\n",
-				name, verbs, location, backend.Name)
-			rules = append(rules, initjob.Permit(name, name, ""))
-		case allow == nil && req.Values["role-arn"] == "":
-			return
-		default:
-			s.Actions += "  - name: " + name + "\n"
-		}
-		s.Actions += "    grant:\n"
-		if backend.Grant(name) == nil || req.Values["role-arn"] != "" {
-			s.Actions += fmt.Sprintf("      role_arn: %q\n", role)
-		}
-		if allow != nil {
-			s.Actions += "      allow:\n        - " + strings.Join(allow, "\n        - ") + "\n"
-		}
-	}
+
+	actions := bucketActions{backend: backend, location: location, role: role, roleGiven: req.Values["role-arn"] != ""}
 	reads, writes := bucketStatements(location, key, read, write)
-	add("bucket.read", "List and read", reads)
+	actions.add("bucket.read", "List and read", reads)
 	// The write action can read all that the other can, so that a copy between two buckets works.
+	const writeVerbs = "List, read and write"
 	switch {
 	case req.Write && write == nil:
-		add("bucket.write", "List, read and write", slices.Concat(read.plainStatements(), reads, writes))
+		actions.add("bucket.write", writeVerbs, slices.Concat(read.statementsWithoutArgs(), reads, writes))
 	case req.Write:
-		add("bucket.write", "", slices.Concat(reads, writes))
+		actions.add("bucket.write", writeVerbs, slices.Concat(reads, writes))
 	case write != nil:
-		add("bucket.write", "", reads)
+		actions.add("bucket.write", writeVerbs, reads)
 	}
 	if key == nil && !hasRead {
-		s.Actions = "  # If the bucket is encrypted with your own KMS key, its actions also need that key: see --kms-key of issuer init.\n" + s.Actions
+		s.Actions = "  # If the bucket is encrypted with your own KMS key, its actions also need that key: see --kms-key of issuer init.\n"
 	}
-	s.Policy, s.Tools = strings.Join(rules, "\n"), initjob.Tool(req, "aws", "bucket", "", awsWrites)
+	s.Actions += actions.yaml
+	s.Policy = strings.Join(actions.permits, "\n")
+	s.Tools = initjob.Tool(req, "aws", "bucket", "", awsWrites)
+
 	if role == initRole {
 		s.ToDo = []string{fmt.Sprintf("Name a role for agents in your own account, which need not exist yet:\n%s --bucket %s --role-arn ARN --region REGION", req.Command, location)}
 	}
@@ -113,24 +94,67 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	return s, nil
 }
 
-// bucketStatements returns what the grants read and write, which may be nil, lack for a location. One that has the
-// location keeps the limits that the user has put on it. key is initKey's match, or nil.
+// currentRole returns the role that the config already uses for buckets, or else a placeholder.
+func currentRole(backend backends.InitBackend) string {
+	if read, ok := backend.Grant("bucket.read").(*roleGrant); ok {
+		return read.RoleARN
+	}
+	if c, ok := backend.Driver.(*Config); ok && c.Dialect == dialectMinIO {
+		return minioRole
+	}
+	return initRole
+}
+
+// bucketActions collects the YAML of the actions for one bucket, and the permits of those that are new.
+type bucketActions struct {
+	backend        backends.InitBackend
+	location, role string
+	// roleGiven says that the user named the role, so existing actions get it too.
+	roleGiven bool
+
+	yaml    string
+	permits []string
+}
+
+// add writes a new action, whose description starts with verbs, or else only what the existing action lacks.
+func (b *bucketActions) add(name, verbs string, allow []string) {
+	isNew := b.backend.Grant(name) == nil
+	if !isNew && allow == nil && !b.roleGiven {
+		return
+	}
+	b.yaml += "  - name: " + name + "\n"
+	if isNew {
+		b.yaml += fmt.Sprintf("    description: %s S3 objects, such as those in %s.\n", verbs, b.location)
+		b.yaml += "    backend: " + b.backend.Name + "\n    labels: [private]\n"
+		b.permits = append(b.permits, initjob.Permit(name, name, ""))
+	}
+	b.yaml += "    grant:\n"
+	if isNew || b.roleGiven {
+		b.yaml += fmt.Sprintf("      role_arn: %q\n", b.role)
+	}
+	if allow != nil {
+		b.yaml += "      allow:\n        - " + strings.Join(allow, "\n        - ") + "\n"
+	}
+}
+
+// bucketStatements returns the statements that each of the two grants still needs for a location. Either grant may be
+// nil. One that already names the location gets no more, so the user's limits on it stay. key is initKey's match, or nil.
 func bucketStatements(location string, key []string, read, write *roleGrant) (reads, writes []string) {
 	bucket, prefix, _ := strings.Cut(location, "/")
 	objects := []string{"arn:aws:s3:::" + location + "/*"}
-	if !read.names("s3:GetObject", objects[0]) {
+	if !read.hasStatement("s3:GetObject", objects[0]) {
 		list := grantStatement{Actions: []string{"s3:ListBucket"}, Resources: []string{"arn:aws:s3:::" + bucket}}
 		if prefix != "" {
 			list.Conditions = conditions{"StringLike": {"s3:prefix": {prefix + "/*"}}}
 		}
 		reads = []string{list.yaml(), grantStatement{Actions: []string{"s3:GetObject"}, Resources: objects}.yaml()}
 	}
-	if !write.names("s3:PutObject", objects[0]) {
+	if !write.hasStatement("s3:PutObject", objects[0]) {
 		writes = []string{grantStatement{Actions: []string{"s3:PutObject", "s3:AbortMultipartUpload"}, Resources: objects}.yaml()}
 	}
 	// S3 uses the key in the caller's name. The condition keeps the caller from using it directly.
 	useKey := func(g *roleGrant, action string) []string {
-		if key == nil || g.names(action, key[0]) {
+		if key == nil || g.hasStatement(action, key[0]) {
 			return nil
 		}
 		viaS3 := conditions{"StringEquals": {"kms:ViaService": {"s3." + key[1] + ".amazonaws.com"}}}
@@ -139,15 +163,15 @@ func bucketStatements(location string, key []string, read, write *roleGrant) (re
 	return append(reads, useKey(read, "kms:Decrypt")...), append(writes, useKey(write, "kms:GenerateDataKey")...)
 }
 
-// names reports whether g, which may be nil, has a statement with that IAM action and resource.
-func (g *roleGrant) names(action, resource string) bool {
+// hasStatement reports whether g, which may be nil, has a statement with that IAM action and resource.
+func (g *roleGrant) hasStatement(action, resource string) bool {
 	return g != nil && slices.ContainsFunc(g.Allow, func(s grantStatement) bool {
 		return slices.Contains(s.Actions, action) && slices.Contains(s.Resources, resource)
 	})
 }
 
-// plainStatements returns the statements of g, which may be nil, that place no argument.
-func (g *roleGrant) plainStatements() (statements []string) {
+// statementsWithoutArgs returns the statements of g, which may be nil, that place no argument.
+func (g *roleGrant) statementsWithoutArgs() (statements []string) {
 	if g == nil {
 		return nil
 	}

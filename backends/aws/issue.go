@@ -5,15 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/credentials"
-	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/aws-sdk-go-v2/service/sts/types"
 
@@ -27,25 +23,10 @@ const (
 	longestSession  = time.Hour
 	// clockSlack is the difference between AWS's clock and ours that is tolerated without a correction.
 	clockSlack = time.Second
+	// shortArguments is the size in bytes up to which a call's arguments are not blamed when STS's token has no room
+	// for the Deny. Refusing such calls would leave some grants with no call that works.
+	shortArguments = 256
 )
-
-type backend struct {
-	config Config
-	env    backends.Env
-	sts    *sts.Client
-	iam    *iam.Client
-	http   *http.Client
-
-	// drift is how far AWS's clock was ahead of ours when it was last corrected.
-	drift atomic.Int64
-	// writing holds the roles whose policy a call of Revoke is writing now.
-	writing sync.Map
-	// decoded holds the last decodedState of each role.
-	decoded sync.Map
-	// wake makes the background loop reconcile now, without waiting for its interval.
-	wake chan struct{}
-	stop func()
-}
 
 // handle is what Revoke needs. Its times are on the issuer's clock.
 type handle struct {
@@ -106,7 +87,7 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 // again from the reply's Date header.
 func (b *backend) assume(ctx context.Context, req backends.Request, grant rendered, deadline time.Time) (session, error) {
 	drift := time.Duration(b.drift.Load())
-	policy, sealed, err := b.config.sessionPolicy(grant.Statements, deadline.Add(drift))
+	policy, denyComplete, err := b.config.sessionPolicy(grant.Statements, deadline.Add(drift))
 	if err != nil {
 		return session{}, &backends.RefusedError{Reason: err.Error()}
 	}
@@ -116,7 +97,7 @@ func (b *backend) assume(ctx context.Context, req backends.Request, grant render
 		RoleSessionName: &req.Lease,
 		Policy:          &policy,
 		DurationSeconds: seconds(max(deadline.Sub(sent), shortestSession)),
-		ExternalId:      optional(b.config.ExternalID),
+		ExternalId:      nilIfEmpty(b.config.ExternalID),
 		SourceIdentity:  new(sourceIdentity(req.Principal)),
 		Tags:            sessionTags(req),
 	}
@@ -127,15 +108,15 @@ func (b *backend) assume(ctx context.Context, req backends.Request, grant render
 			return session{}, b.mintError("sts:AssumeRole", grant.RoleARN, err)
 		}
 		// Only STS knows how much a token holds. The grant may fit without the Deny of what is outside it.
-		least, _ := b.config.allowUntil(grant.Statements, deadline.Add(drift)) // It is part of the policy above.
-		in.Policy, sealed = new(document(least...)), false
+		minimal, _ := b.config.allowUntil(grant.Statements, deadline.Add(drift)) // It is part of the policy above.
+		in.Policy, denyComplete = new(document(minimal...)), false
 		out, err = b.sts.AssumeRole(ctx, in)
 	}
 	if err != nil {
 		return session{}, b.mintError("sts:AssumeRole", grant.RoleARN, err)
 	}
-	if !sealed && b.config.Dialect == dialectAWS {
-		b.env.Log.Warn(notSealed, "lease", req.Lease, "action", req.Call.Type)
+	if !denyComplete && b.config.Dialect == dialectAWS {
+		b.env.Log.Warn(incompleteDeny, "lease", req.Lease, "action", req.Call.Type)
 	}
 	s := session{name: req.Lease, keys: out.Credentials, dead: deadline.Add(clockSlack)}
 	if out.AssumedRoleUser != nil && sdk.ToString(out.AssumedRoleUser.Arn) != "" {
@@ -197,7 +178,3 @@ func (b *backend) mintError(call, role string, err error) error {
 	}
 	return explained
 }
-
-// shortArguments is how many bytes of arguments are not blamed when STS's token has no room for the Deny. Refusing those
-// would leave some grants with no call that works.
-const shortArguments = 256

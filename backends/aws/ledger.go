@@ -57,15 +57,15 @@ func (s roleState) deniedSince(req denyRequest) (time.Time, bool) {
 
 func (b *backend) recordDenyRequest(ctx context.Context, role string, req denyRequest) error {
 	key := requestPrefix + role + " " + req.Lease + " "
-	known, err := list[denyRequest](ctx, b, key)
+	known, err := listStored[denyRequest](ctx, b, key)
 	if err != nil || len(known) > 0 {
 		return err
 	}
-	return b.put(ctx, key, req, req.Dead.Add(pruneMargin))
+	return b.store(ctx, key, req, req.Dead.Add(pruneMargin))
 }
 
 func (b *backend) loadDenyRequests(ctx context.Context, role string) ([]denyRequest, error) {
-	requests, err := list[denyRequest](ctx, b, requestPrefix+role+" ")
+	requests, err := listStored[denyRequest](ctx, b, requestPrefix+role+" ")
 	return slices.Collect(maps.Values(requests)), err
 }
 
@@ -96,16 +96,16 @@ func (b *backend) loadState(ctx context.Context, role string) (state roleState, 
 
 // saveState stores the state with no practical expiry, because the policy's name must never be forgotten.
 func (b *backend) saveState(ctx context.Context, role string, state roleState) error {
-	return b.put(ctx, statePrefix+role+" ", state, b.env.Now().AddDate(100, 0, 0))
+	return b.store(ctx, statePrefix+role+" ", state, b.env.Now().AddDate(100, 0, 0))
 }
 
 // busyRoles returns the roles that have a live deny request, or a Deny in their policy.
 func (b *backend) busyRoles(ctx context.Context) ([]string, error) {
-	requests, err := list[denyRequest](ctx, b, requestPrefix)
+	requests, err := listStored[denyRequest](ctx, b, requestPrefix)
 	if err != nil {
 		return nil, err
 	}
-	states, err := list[roleState](ctx, b, statePrefix)
+	states, err := listStored[roleState](ctx, b, statePrefix)
 	roles := map[string]bool{}
 	for key, req := range requests {
 		if !prunable(req.Dead.UnixMilli(), b.env.Now()) {
@@ -120,7 +120,7 @@ func (b *backend) busyRoles(ctx context.Context) ([]string, error) {
 	return slices.Sorted(maps.Keys(roles)), err
 }
 
-func (b *backend) put(ctx context.Context, key string, value any, until time.Time) error {
+func (b *backend) store(ctx context.Context, key string, value any, until time.Time) error {
 	data, err := json.Marshal(value)
 	if err == nil {
 		err = b.env.Ledger.Put(ctx, key, data, until)
@@ -131,7 +131,7 @@ func (b *backend) put(ctx context.Context, key string, value any, until time.Tim
 	return nil
 }
 
-func list[T any](ctx context.Context, b *backend, prefix string) (map[string]T, error) {
+func listStored[T any](ctx context.Context, b *backend, prefix string) (map[string]T, error) {
 	stored, err := b.env.Ledger.List(ctx, prefix)
 	if err != nil {
 		return nil, fmt.Errorf("reading the stored revocations: %w", err)

@@ -12,7 +12,7 @@ import (
 // that has the Principal "*" and names the role in an aws:PrincipalArn condition, for example. Only an explicit Deny
 // limits those. This file writes Deny statements for what is outside a grant, and never for anything inside it.
 
-const notSealed = "the session policy cannot deny all that is outside the grant, so a resource's own policy that names the role " +
+const incompleteDeny = "the session policy cannot deny all that is outside the grant, so a resource's own policy that names the role " +
 	"can widen it; shorten or split the grant, keep its statements from overlapping, and use only Equals, Like and IpAddress conditions"
 
 // denyOutside returns the statements, most valuable first: other actions, other resources, and failed conditions.
@@ -30,7 +30,7 @@ func denyOutside(allow []statement) (denies []statement, exact bool) {
 }
 
 // unlessKMSForService spares the calls that a service such as S3 makes to KMS for the session. The policy of a key
-// that AWS manages allows them to every session, so a grant has never needed to name that key.
+// that AWS manages allows them to every session, so a grant need not name that key.
 func unlessKMSForService() conditions { return conditions{"Null": {"kms:ViaService": {"true"}}} }
 
 // denyOtherResources denies each action on every resource that no statement with an overlapping action names.
@@ -38,26 +38,26 @@ func unlessKMSForService() conditions { return conditions{"Null": {"kms:ViaServi
 func denyOtherResources(allow []statement, actions []string) (denies []statement, exact bool) {
 	exact = true
 	for _, action := range actions {
-		var spared, granted []string
+		var excepted, granted []string
 		for _, s := range allow {
 			if overlap(s.Action, []string{action}) {
-				spared = append(spared, s.Resource...)
+				excepted = append(excepted, s.Resource...)
 			}
 			if slices.ContainsFunc(s.Action, func(a string) bool { return matchesAction(a, action) }) {
 				granted = append(granted, s.Resource...)
 			}
 		}
-		spared = sortedSet(spared)
-		exact = exact && slices.Equal(spared, sortedSet(granted))
-		if slices.Contains(spared, "*") {
+		excepted = sortedSet(excepted)
+		exact = exact && slices.Equal(excepted, sortedSet(granted))
+		if slices.Contains(excepted, "*") {
 			continue
 		}
-		deny := statement{Effect: "Deny", Action: []string{action}, NotResource: spared}
+		deny := statement{Effect: "Deny", Action: []string{action}, NotResource: excepted}
 		if strings.HasPrefix(strings.ToLower(action), "kms:") {
 			deny.Condition = unlessKMSForService()
 		}
 		same := slices.IndexFunc(denies, func(d statement) bool {
-			return slices.Equal(d.NotResource, spared) && len(d.Condition) == len(deny.Condition)
+			return slices.Equal(d.NotResource, excepted) && len(d.Condition) == len(deny.Condition)
 		})
 		if same >= 0 {
 			denies[same].Action = append(denies[same].Action, action)
@@ -91,13 +91,13 @@ func denyFailedConditions(allow []statement) (denies []statement, exact bool) {
 }
 
 var (
-	negatable     = regexp.MustCompile(`^(ForAllValues:|ForAnyValue:)?(String|Numeric|Date|Arn|)(Not)?(Equals|EqualsIgnoreCase|Like|IpAddress)$`)
-	oppositeParts = map[string]string{"ForAllValues:": "ForAnyValue:", "ForAnyValue:": "ForAllValues:"}
+	negatableOperator = regexp.MustCompile(`^(ForAllValues:|ForAnyValue:)?(String|Numeric|Date|Arn|)(Not)?(Equals|EqualsIgnoreCase|Like|IpAddress)$`)
+	oppositeSetPrefix = map[string]string{"ForAllValues:": "ForAnyValue:", "ForAnyValue:": "ForAllValues:"}
 )
 
 // negate returns the operator that holds exactly when the given one fails, also for a request that lacks the key.
 func negate(operator string) (opposite string, ok bool) {
-	parts := negatable.FindStringSubmatch(operator)
+	parts := negatableOperator.FindStringSubmatch(operator)
 	if parts == nil {
 		return "", false
 	}
@@ -105,7 +105,7 @@ func negate(operator string) (opposite string, ok bool) {
 	if parts[3] != "" {
 		not = ""
 	}
-	return oppositeParts[set] + kind + not + test, true
+	return oppositeSetPrefix[set] + kind + not + test, true
 }
 
 // overlap reports whether a pattern of each list may match the same text. When in doubt, it says yes.

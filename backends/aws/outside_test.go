@@ -124,7 +124,7 @@ func TestADenyThatDoesNotFit(t *testing.T) {
 	large, err := compile(f.config, f.role, nil, getObject(reports+"/"+long))
 	expect.OK(t, err)
 	warned := func(action backends.Action) bool {
-		return slices.ContainsFunc(f.open().Check(t.Context(), []backends.Action{action}), func(found backends.Finding) bool { return found.Message == notSealed })
+		return slices.ContainsFunc(f.open().Check(t.Context(), []backends.Action{action}), func(found backends.Finding) bool { return found.Message == incompleteDeny })
 	}
 	if !warned(large) || warned(readReport(t, f.config, f.role)) {
 		t.Error("check must warn of the large grant alone")

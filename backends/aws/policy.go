@@ -70,8 +70,8 @@ func deadlineFor(expiresAt time.Time) time.Time {
 }
 
 // sessionPolicy returns a session policy for a grant: the statements of allowUntil, and as many of denyOutside's as
-// fit. sealed says that it explicitly denies all that is outside the grant.
-func (c *Config) sessionPolicy(allow []statement, deadline time.Time) (text string, sealed bool, err error) {
+// fit. denyComplete says that it explicitly denies all that is outside the grant.
+func (c *Config) sessionPolicy(allow []statement, deadline time.Time) (text string, denyComplete bool, err error) {
 	statements, err := c.allowUntil(allow, deadline)
 	if err != nil {
 		return "", false, err
@@ -79,18 +79,18 @@ func (c *Config) sessionPolicy(allow []statement, deadline time.Time) (text stri
 	if c.Dialect == dialectMinIO {
 		return document(statements...), false, nil // MinIO has no NotAction.
 	}
-	denies, sealed := c.denies(allow)
+	denies, denyComplete := c.denies(allow)
 	for _, deny := range denies {
 		if longer := append(statements, deny); len(document(longer...)) <= maxSessionPolicy {
 			statements = longer
 		} else {
-			sealed = false
+			denyComplete = false
 		}
 	}
-	if !sealed && c.RequireDeny {
-		return "", false, errNotSealed
+	if !denyComplete && c.RequireDeny {
+		return "", false, errIncompleteDeny
 	}
-	return document(statements...), sealed, nil
+	return document(statements...), denyComplete, nil
 }
 
 // denies returns denyOutside's statements for all that a session of the grant is allowed.
@@ -111,13 +111,13 @@ func (c *Config) denyFits(allow []statement) bool {
 	return len(document(append(statements, denies...)...)) <= maxSessionPolicy
 }
 
-var errCrowdsOutDeny = errors.New("the arguments leave no room in the session policy to deny what is outside the grant; " +
+var errNoRoomForDeny = errors.New("the arguments leave no room in the session policy to deny what is outside the grant; " +
 	"shorten the arguments, or ask for fewer values at once")
 
-var errNotSealed = errors.New("the session policy cannot also deny all that is outside the grant, as require_deny demands; " +
+var errIncompleteDeny = errors.New("the session policy cannot also deny all that is outside the grant, as require_deny demands; " +
 	"ask for fewer or shorter values at once, or simplify the grant")
 
-// allowUntil returns the least policy that allows the statements until a deadline. It enforces the deadline
+// allowUntil returns the smallest policy that allows the statements until a deadline. It enforces the deadline
 // twice: each Allow has a time condition, and a Deny also stops what a resource's own policy grants to the session.
 func (c *Config) allowUntil(allow []statement, deadline time.Time) ([]statement, error) {
 	if len(allow) == 0 {

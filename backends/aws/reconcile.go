@@ -45,12 +45,6 @@ func (b *backend) startReconciling(ctx context.Context) {
 	})
 }
 
-func (b *backend) Close() error {
-	b.stop()
-	b.http.CloseIdleConnections()
-	return nil
-}
-
 func (b *backend) reconcileAll(ctx context.Context) error {
 	roles, err := b.busyRoles(ctx)
 	for _, role := range roles {
@@ -97,8 +91,8 @@ func (b *backend) reconcile(ctx context.Context, role string, periodic bool) (st
 func (s *roleState) schedule(now time.Time, failed error) {
 	if failed != nil {
 		s.Next = now.Add(min(writeInterval<<min(s.Failures, 5), longestBackoff))
-		if errors.Is(failed, errSilent) {
-			s.Next = now.Add(writeInterval) // The wait for a reply was pause enough.
+		if errors.Is(failed, errNoReply) {
+			s.Next = now.Add(writeInterval) // Waiting for the reply has already served as the back-off.
 		}
 		s.Error, s.Failures = failed.Error(), s.Failures+1
 		return

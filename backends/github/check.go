@@ -1,6 +1,7 @@
 package github
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,8 +59,8 @@ func (c *checker) run(ctx context.Context, actions []backends.Action) error {
 	if drift := c.clockDrift(); drift.Abs() > driftTolerance {
 		c.report("", false, "GitHub's clock and ours differ by %v; the backend corrects for that, but check this host's time service", drift.Abs().Round(time.Second))
 	}
-	if spare := app.Permissions.beyond(needed); len(spare) > 0 {
-		c.report("", false, "the app holds permissions that no action needs (%v); remove them, so that its key is worth less", spare)
+	if unneeded := app.Permissions.beyond(needed); len(unneeded) > 0 {
+		c.report("", false, "the app holds permissions that no action needs (%v); remove them, so that its key is worth less", unneeded)
 	}
 	installed, err := c.listInstallations(ctx)
 	if err != nil {
@@ -67,7 +68,7 @@ func (c *checker) run(ctx context.Context, actions []backends.Action) error {
 	}
 	for _, action := range actions {
 		g, _ := grantOf(action) // neededPermissions has refused any other.
-		if err := c.action(ctx, action.Name, g, app.Permissions, installed); err != nil {
+		if err := c.checkAction(ctx, action.Name, g, app.Permissions, installed); err != nil {
 			c.report(action.Name, true, "%v", err)
 		}
 	}
@@ -104,9 +105,9 @@ func (c *checker) listInstallations(ctx context.Context) ([]installation, error)
 	return all, nil
 }
 
-// action checks one action. It reports warnings as findings, and returns an error if the action could not work at
+// checkAction checks one action. It reports warnings as findings, and returns an error if the action could not work at
 // all.
-func (c *checker) action(ctx context.Context, name string, g *grant, held permissions, installed []installation) error {
+func (c *checker) checkAction(ctx context.Context, name string, g *grant, held permissions, installed []installation) error {
 	if lacking := permissions(g.Permissions).beyond(held); len(lacking) > 0 {
 		return fmt.Errorf("the app lacks %v; check the spelling, or add it on the app's settings page", lacking)
 	}
@@ -118,9 +119,10 @@ func (c *checker) action(ctx context.Context, name string, g *grant, held permis
 	if s, err := g.scope(nil); err == nil {
 		return c.mintAndRevoke(ctx, s)
 	}
+	// The repositories depend on arguments, so try one that the app is installed on.
 	owner := ""
 	for _, template := range g.templates {
-		owner = max(owner, fixedOwner(template))
+		owner = cmp.Or(owner, fixedOwner(template)) // Compile has checked that they agree.
 	}
 	var usable []installation
 	for _, i := range installed {
@@ -138,21 +140,21 @@ func (c *checker) action(ctx context.Context, name string, g *grant, held permis
 		return fmt.Errorf("no installation can serve %s; install the app there, with %v", strings.Join(g.Repositories, ", "), permissions(g.Permissions))
 	}
 	for _, i := range usable {
-		sample, err := c.sample(ctx, i.ID)
+		repository, err := c.sampleRepository(ctx, i.ID)
 		if err != nil {
 			return err
 		}
-		if sample != "" {
-			return c.mintAndRevoke(ctx, scope{Repositories: []string{sample}, Permissions: g.Permissions})
+		if repository != "" {
+			return c.mintAndRevoke(ctx, scope{Repositories: []string{repository}, Permissions: g.Permissions})
 		}
 	}
 	return errors.New("the app is installed on no repository; add some to its installation")
 }
 
-// sample returns one of an installation's repositories, if it has any. Only a
+// sampleRepository returns one of an installation's repositories, if it has any. Only a
 // token can list them, so this mints the one token that names no repository. It
 // can read nothing but metadata, never leaves the process, and is revoked at once.
-func (c *checker) sample(ctx context.Context, id int64) (name string, err error) {
+func (c *checker) sampleRepository(ctx context.Context, id int64) (name string, err error) {
 	if name, tried := c.samples[id]; tried {
 		return name, nil
 	}

@@ -63,8 +63,8 @@ func (*Config) NewGrant() backends.Grant { return &grant{} }
 
 // Open implements backends.Driver. It reads the key, and does not call GitHub.
 func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, error) {
-	settled := *c
-	if err := settled.Validate(); err != nil {
+	validated := *c
+	if err := validated.Validate(); err != nil {
 		return nil, err
 	}
 	key, err := readKey(c.PrivateKeyFile)
@@ -82,7 +82,7 @@ func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, er
 	transport.TLSHandshakeTimeout, transport.IdleConnTimeout = requestTimeout, idleTimeout
 	transport.MaxIdleConnsPerHost = 2 * concurrentMints
 	return &backend{
-		env: env, api: settled.APIURL, host: settled.site().Host, appID: c.AppID, signer: signer,
+		env: env, api: validated.APIURL, host: validated.site().Host, appID: c.AppID, signer: signer,
 		pause: sleep.For, mintSlots: make(chan struct{}, concurrentMints),
 		cooldowns: cooldowns{byClass: map[requestClass]cooldown{}},
 		// A moved repository is not the one that policy allowed.

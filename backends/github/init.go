@@ -46,7 +46,8 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 		if !initRepo.MatchString(repo) {
 			return s, fmt.Errorf("--repo %q is not a repository; write owner/name", repo)
 		}
-		if repo = strings.ToLower(repo); !slices.Contains(repos, repo) {
+		repo = strings.ToLower(repo)
+		if !slices.Contains(repos, repo) {
 			repos = append(repos, repo)
 		}
 	}
@@ -58,10 +59,10 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 		return s, err
 	}
 	// Once git has a gateway, no token that the agent holds may push.
-	limited := req.Lists["push"] != nil || slices.Contains(req.Others, initGateway)
+	gitHasGateway := req.Lists["push"] != nil || slices.Contains(req.Others, initGateway)
 	for _, action := range initjob.Actions(req, "repo") {
 		if backend.Grant(action) == nil {
-			s.Actions += initAction(action, backend.Name, repos[0], limited)
+			s.Actions += initAction(action, backend.Name, repos[0], gitHasGateway)
 		}
 	}
 	s.Policy = initPermits(initjob.Actions(req, "repo"), repos)
@@ -71,7 +72,7 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	switch {
 	case req.Lists["push"] != nil:
 		err = initPush(&s, req, backend, repos)
-	case limited:
+	case gitHasGateway:
 		s.Policy += "\n" + initPermits(initjob.Actions(req, "git"), repos)
 	default:
 		s.Tools = initjob.Tool(req, "git", "repo", `{repo: "{repo}"}`, gitWrites)

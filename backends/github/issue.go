@@ -28,8 +28,8 @@ const (
 
 func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
 	var s scope
-	unreadable := json.Unmarshal(req.Grant, &s)
-	if err := cmp.Or(unreadable, s.check()); err != nil {
+	decodeErr := json.Unmarshal(req.Grant, &s)
+	if err := cmp.Or(decodeErr, s.check()); err != nil {
 		return backends.Credential{}, refused("the grant is not one for GitHub: %v", err)
 	}
 	select {
@@ -196,7 +196,7 @@ func (b *backend) awaitReplication(ctx context.Context, h handle) error {
 	for attempt := 0; ; attempt++ {
 		r, err := b.probe(ctx, h)
 		if err != nil {
-			return ctx.Err()
+			return ctx.Err() // A failed probe says nothing against the token.
 		}
 		limited := b.cooldowns.observe(tokenUse(h.Installation), r) != nil
 		if limited || r.status != http.StatusUnauthorized && r.status != http.StatusForbidden {

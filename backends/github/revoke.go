@@ -63,9 +63,9 @@ func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 
 // revoke asks GitHub even about a token that should have lapsed, in case our clock is fast.
 func (b *backend) revoke(ctx context.Context, h handle) (backends.How, error) {
-	taken, err := b.deleteToken(ctx, h)
+	accepted, err := b.deleteToken(ctx, h)
 	switch {
-	case taken:
+	case accepted:
 		return b.confirm(ctx, h)
 	case !b.env.Now().Before(h.ValidUntil):
 		return backends.Expired, nil
@@ -80,7 +80,7 @@ func (b *backend) revoke(ctx context.Context, h handle) (backends.How, error) {
 
 // deleteToken reports whether GitHub accepted the revocation. False with no error means that the token was already
 // dead.
-func (b *backend) deleteToken(ctx context.Context, h handle) (taken bool, err error) {
+func (b *backend) deleteToken(ctx context.Context, h handle) (accepted bool, err error) {
 	if err := b.cooldowns.check(revocations(h.Installation), b.env.Now()); err != nil {
 		return false, err
 	}
@@ -97,8 +97,8 @@ func (b *backend) deleteToken(ctx context.Context, h handle) (taken bool, err er
 	case http.StatusNoContent:
 		return true, nil
 	case http.StatusUnauthorized:
-		if settled := h.Minted.Add(replicationWindow); r.date.Before(settled) {
-			return false, &backends.RetryError{At: r.local(settled), Expected: true,
+		if replicated := h.Minted.Add(replicationWindow); r.date.Before(replicated) {
+			return false, &backends.RetryError{At: r.local(replicated), Expected: true,
 				Reason: "GitHub refuses the token, but it is so new that it may yet start to work"}
 		}
 		return false, nil
@@ -115,12 +115,13 @@ func (b *backend) deleteToken(ctx context.Context, h handle) (taken bool, err er
 func (b *backend) confirm(ctx context.Context, h handle) (backends.How, error) {
 	for attempt := 0; ; attempt++ {
 		r, err := b.probe(ctx, h)
+		works := err == nil && r.status == http.StatusOK
 		switch {
 		case err == nil && r.status == http.StatusUnauthorized:
 			return backends.Verified, nil
-		case attempt == 0 && (err != nil || r.status != http.StatusOK):
+		case !works && attempt == 0:
 			return backends.Accepted, nil
-		case err != nil || r.status != http.StatusOK || attempt == confirmationPauses || b.pause(ctx, firstPause<<attempt) != nil:
+		case !works || attempt == confirmationPauses || b.pause(ctx, firstPause<<attempt) != nil:
 			return "", &backends.RetryError{At: b.env.Now().Add(time.Second), Expected: true,
 				Reason: "GitHub took the revocation, but the token still worked afterwards"}
 		}

@@ -46,9 +46,9 @@ func (r *report) addFor(action string, fatal bool, message string) {
 // arguments' examples.
 func (b *backend) Check(ctx context.Context, actions []backends.Action) []backends.Finding {
 	r := new(report)
-	err := b.ask(ctx, r, "SELECT false, * FROM ("+b.account.qualify(warningsSQL)+") AS warnings UNION ALL SELECT false, * FROM ("+pgguard.PublicWarning+") AS warning")
+	err := b.reportRows(ctx, r, "SELECT false, * FROM ("+b.account.qualify(warningsSQL)+") AS warnings UNION ALL SELECT false, * FROM ("+pgguard.PublicWarning+") AS warning")
 	if err == nil {
-		err = b.ask(ctx, r, serverSQL, ourPolicies, b.LeaseConnections, b.MaxConnections+pgguard.Connections)
+		err = b.reportRows(ctx, r, serverSQL, ourPolicies, b.LeaseConnections, b.MaxConnections+pgguard.Connections)
 	}
 	if err != nil {
 		return []backends.Finding{{Fatal: true, Message: b.explain(err).Error()}}
@@ -62,8 +62,8 @@ func (b *backend) Check(ctx context.Context, actions []backends.Action) []backen
 	return r.findings
 }
 
-// ask reports each row of a query that returns whether a finding is fatal, and its message.
-func (b *backend) ask(ctx context.Context, r *report, sql string, args ...any) error {
+// reportRows reports each row of a query that returns whether a finding is fatal, and its message.
+func (b *backend) reportRows(ctx context.Context, r *report, sql string, args ...any) error {
 	return b.withConn(ctx, silenceLimit, func(ctx context.Context, conn *pgx.Conn) error {
 		rows, _ := conn.Query(ctx, sql, args...) // pgx reports the same error through rows.
 		var fatal bool
@@ -103,17 +103,17 @@ func (b *backend) checkAction(ctx context.Context, r *report, action backends.Ac
 	if err != nil {
 		return err
 	}
-	if err := b.ask(ctx, r, reachSQL, grant.Tables, ourPolicies, string(b.account), len(grant.Settings) > 0); err != nil {
+	if err := b.reportRows(ctx, r, reachSQL, grant.Tables, ourPolicies, string(b.account), len(grant.Settings) > 0); err != nil {
 		return err
 	}
-	if err := b.withTrial(ctx, r, grant, func(t *trial) error { return t.usePrivileges(ctx) }); err != nil {
+	if err := b.withTrial(ctx, r, grant, func(t *trial) error { return t.tryPrivileges(ctx) }); err != nil {
 		return err
 	}
 	return b.checkRows(ctx, r, grant, p)
 }
 
 // checkRows looks for another's rows with a login that can also read the columns that say whose a row is.
-func (b *backend) checkRows(ctx context.Context, r *report, grant rendered, p *plan) error {
+func (b *backend) checkRows(ctx context.Context, r *report, grant rendered, p *loginPlan) error {
 	var probes []access
 	for _, a := range grant.Tables {
 		if a.Rows != (rowLimit{}) && slices.Contains(a.Privileges, "select") {

@@ -9,7 +9,6 @@ package postgres
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"net"
 	"net/url"
@@ -17,15 +16,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
-
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/internal/libpq"
-	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
 	"github.com/jitissuer/jit-issuer/internal/lazy"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
@@ -128,66 +121,5 @@ func (*Config) NewGrant() backends.Grant { return new(loginGrant) }
 
 // Deliver implements backends.Deliverer.
 func (*Config) Deliver(cred backends.Credential) backends.Delivery { return libpq.Deliver(cred) }
-
-// Open does not wait for the database, which may be down.
-func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, error) {
-	b := &backend{Config: *c, log: env.Log, now: env.Now, unwanted: env.Unwanted, leftover: make(chan struct{}, 1)}
-	if err := b.Validate(); err != nil {
-		return nil, err
-	}
-	b.minting = semaphore.NewWeighted(int64(max(1, b.MaxConnections*3/4)))
-	settings, err := b.poolConfig()
-	if err != nil {
-		return nil, err
-	}
-	if b.pool, err = pgxpool.NewWithConfig(ctx, settings); err != nil {
-		return nil, err
-	}
-	ctx, b.stop = context.WithCancel(context.WithoutCancel(ctx))
-	b.guard = pgguard.Start(ctx, pgguard.Config{
-		Connect: b.connectApart, Logins: b.account.logins(), Table: b.account.qualify("@.logins"), RoleFor: b.account.killer, Log: b.log,
-	})
-	b.sweeper.Go(func() { b.keepSweeping(ctx) })
-	if b.unwanted != nil {
-		b.sweeper.Go(func() { b.keepEndingUnwanted(ctx) })
-	}
-	return b, nil
-}
-
-func (c *Config) poolConfig() (*pgxpool.Config, error) {
-	if _, err := c.PasswordFile.Secret(); err != nil {
-		return nil, fmt.Errorf("password_file: %w", err)
-	}
-	roots, err := c.CAFile.CertPool()
-	if err != nil {
-		return nil, fmt.Errorf("ca_file: %w", err)
-	}
-	// Every part is given explicitly, so that no PG* environment variable can redirect the connection.
-	u := url.URL{Scheme: "postgres", User: url.User(string(c.account)), Host: c.address(), Path: "/" + c.database, RawQuery: "sslmode=" + c.sslMode}
-	settings, err := pgxpool.ParseConfig(u.String())
-	if err != nil {
-		return nil, fmt.Errorf("url: %w", err)
-	}
-	if roots != nil {
-		settings.ConnConfig.TLSConfig.RootCAs = roots
-	}
-	settings.MaxConns, settings.ConnConfig.ConnectTimeout = c.MaxConnections, silenceLimit
-	settings.ShouldPing = neverPing
-	// A connection that is closed for its age gives its slot to whichever login asks first.
-	settings.MaxConnLifetime = 10 * 365 * 24 * time.Hour
-	settings.ConnConfig.RuntimeParams = map[string]string{
-		"application_name": "jit-issuer", "client_encoding": "UTF8", "client_min_messages": "error",
-		"search_path": "pg_catalog", "default_transaction_isolation": "read committed",
-		"lock_timeout": "2s", "idle_in_transaction_session_timeout": "5s",
-		// Planning the catalogue queries costs several times as much as running them.
-		"plan_cache_mode": "force_generic_plan", "jit": "off",
-	}
-	settings.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
-		password, err := c.PasswordFile.Secret()
-		conn.Password = password.Reveal()
-		return err
-	}
-	return settings, nil
-}
 
 func (c *Config) address() string { return net.JoinHostPort(c.host, c.port) }

@@ -13,10 +13,10 @@ import (
 // for as long as they live, so nothing here waits long for a lock.
 
 const (
-	// quickDrop is the time that a revocation spends on a login's objects, and patientDrop the time that a sweep does.
-	quickDrop    = 500 * time.Millisecond
-	patientDrop  = 30 * time.Second
-	dropLockWait = "SET LOCAL lock_timeout = '50ms'"
+	// revokeDropTime is the time that a revocation spends on a login's objects, and sweepDropTime the time that a sweep does.
+	revokeDropTime     = 500 * time.Millisecond
+	sweepDropTime      = 30 * time.Second
+	setDropLockTimeout = "SET LOCAL lock_timeout = '50ms'"
 	// objectsAtOnce keeps us from filling the lock table ourselves: each dropped object takes a lock.
 	objectsAtOnce = 500
 
@@ -36,7 +36,7 @@ var errTooManyObjects = errors.New("it owns too many objects to drop at once")
 func (b *backend) drop(ctx context.Context, login string, limit time.Duration) error {
 	maker := b.account.maker(login)
 	dropRole := func() error {
-		return b.commit(ctx, begin().as(maker).add(dropLockWait).add("DROP ROLE "+quote(login)).add(b.account.qualify(forgetLogin), login))
+		return b.commit(ctx, begin().as(maker).add(setDropLockTimeout).add("DROP ROLE "+quote(login)).add(b.account.qualify(forgetLogin), login))
 	}
 	if err := dropRole(); sqlState(err) != dependentObjects || limit == 0 {
 		return err
@@ -46,7 +46,7 @@ func (b *backend) drop(ctx context.Context, login string, limit time.Duration) e
 	}
 	// This is committed separately, so that the login's objects in this database go even if objects in another one
 	// prevent dropping the role.
-	t := beginWithin(limit + silenceLimit).as(maker).add(dropLockWait).add(timeLimit(limit))
+	t := beginWithin(limit + silenceLimit).as(maker).add(setDropLockTimeout).add(setStatementTimeout(limit))
 	if err := b.commit(ctx, t.add("DROP OWNED BY "+quote(login))); err != nil {
 		return err
 	}
@@ -59,8 +59,8 @@ func (b *backend) unlinkLargeObjects(ctx context.Context, member, owner string, 
 	for began := time.Now(); time.Since(began) < limit; {
 		var unlinked, left int
 		batch := batchAs(member)
-		batch.Queue(dropLockWait)
-		batch.Queue(timeLimit(limit))
+		batch.Queue(setDropLockTimeout)
+		batch.Queue(setStatementTimeout(limit))
 		batch.Queue(unlinkSome, owner, objectsAtOnce).QueryRow(func(row pgx.Row) error { return row.Scan(&unlinked) })
 		batch.Queue(countOwned, owner, objectsAtOnce).QueryRow(func(row pgx.Row) error { return row.Scan(&left) })
 		err := b.withConn(ctx, limit+silenceLimit, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, batch).Close() })
@@ -74,6 +74,6 @@ func (b *backend) unlinkLargeObjects(ctx context.Context, member, owner string, 
 	return errTooManyObjects
 }
 
-func timeLimit(limit time.Duration) string {
+func setStatementTimeout(limit time.Duration) string {
 	return fmt.Sprint("SET LOCAL statement_timeout = ", limit.Milliseconds())
 }

@@ -102,7 +102,7 @@ func (g *loginGrant) Compile(action *binding.Action) ([]string, error) {
 		}
 	}
 	// An argument that only a setting places narrows nothing, as the login can change its settings.
-	if err := cmp.Or(g.linkParents(action), g.compileSession(action)); err != nil {
+	if err := cmp.Or(g.linkParents(action), g.compileSettings(action)); err != nil {
 		return nil, err
 	}
 	if len(used) == 0 {
@@ -198,9 +198,9 @@ func checkIdentifier(name string) error {
 
 // Render returns the login's tables and settings.
 func (g *loginGrant) Render(args binding.Args) (json.RawMessage, error) {
-	grant, sessionErr := g.renderSession(args)
+	grant, settingsErr := g.renderSettings(args)
 	tables, tablesErr := g.renderTables(args)
-	if err := cmp.Or(tablesErr, sessionErr); err != nil {
+	if err := cmp.Or(tablesErr, settingsErr); err != nil {
 		return nil, err
 	}
 	grant.Tables = tables

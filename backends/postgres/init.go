@@ -11,6 +11,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/internal/initjob"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 const (
@@ -43,26 +44,9 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	if err != nil {
 		return s, err
 	}
-	// The write action can read all that the other can, so that one statement can use several tables.
-	var readRules, writeRules []tableRule
-	for _, t := range tables {
-		readRules = append(readRules, read.lacking(t, "select")...)
-		if req.Write && read.limits(t) && !write.limits(t) {
-			return s, fmt.Errorf("db.read limits the rows or columns of %s, and --write would not; add that table to db.write by hand", t.Name)
-		}
-		if req.Write {
-			writeRules = append(writeRules, write.lacking(t, "select", "insert", "update")...)
-		}
-	}
-	for _, t := range read.wholeTables() {
-		if req.Write && !slices.Contains(tables, t) {
-			writeRules = append(writeRules, write.lacking(t, "select")...)
-		}
-	}
-	for _, rule := range readRules {
-		if !req.Write && write != nil {
-			writeRules = append(writeRules, write.lacking(table{rule.Schema, rule.Name}, "select")...)
-		}
+	readRules, writeRules, err := initRules(tables, read, write, req.Write)
+	if err != nil {
+		return s, err
 	}
 	addInitAction(&s, backend, "db.read", readRules)
 	addInitAction(&s, backend, "db.write", writeRules)
@@ -80,9 +64,36 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	}
 	account := address.User.Username()
 	address.User = nil
-	s.ToDo = append(s.ToDo, fmt.Sprintf("Give the issuer's account %s its rights, as the database's admin (add -U NAME, if that is not you):\n%s'%s'",
-		account, setup, strings.ReplaceAll(address.String(), "'", `'\''`)))
+	s.ToDo = append(s.ToDo, fmt.Sprintf("Give the issuer's account %s its rights, as the database's admin (add -U NAME, if that is not you):\n%s%s",
+		account, setup, shell.Quote(address.String())))
 	return s, nil
+}
+
+// initRules returns the rules that db.read and db.write still need for the tables. Either grant may be nil. db.write
+// also gets all that db.read can read, so that one statement can use several tables.
+func initRules(tables []table, read, write *loginGrant, writable bool) (readRules, writeRules []tableRule, err error) {
+	for _, t := range tables {
+		readRules = append(readRules, read.missingRule(t, "select")...)
+	}
+	switch {
+	case writable:
+		for _, t := range tables {
+			if read.restricts(t) && !write.restricts(t) {
+				return nil, nil, fmt.Errorf("db.read limits the rows or columns of %s, and --write would not; add that table to db.write by hand", t.Name)
+			}
+			writeRules = append(writeRules, write.missingRule(t, "select", "insert", "update")...)
+		}
+		for _, t := range read.wholeTables() {
+			if !slices.Contains(tables, t) {
+				writeRules = append(writeRules, write.missingRule(t, "select")...)
+			}
+		}
+	case write != nil:
+		for _, rule := range readRules {
+			writeRules = append(writeRules, write.missingRule(rule.table(), "select")...)
+		}
+	}
+	return readRules, writeRules, nil
 }
 
 // initBackend returns the backend of the database that req names, which may be a new one, and its URL.
@@ -153,32 +164,32 @@ func initTables(names []string, read *loginGrant) (tables []table, err error) {
 
 func (t tableRule) table() table { return table{cmp.Or(t.Schema, "public"), t.Name} }
 
-// limits reports whether g, which may be nil, gives only some rows or columns of t.
-func (g *loginGrant) limits(t table) bool {
+// restricts reports whether g, which may be nil, gives only some rows or columns of t.
+func (g *loginGrant) restricts(t table) bool {
 	return g != nil && slices.ContainsFunc(g.Tables, func(rule tableRule) bool {
 		return rule.table() == t && (rule.Columns != nil || rule.Rows != nil)
 	})
 }
 
-// wholeTables returns the tables of which g, which may be nil, reads all, whatever its arguments are.
+// wholeTables returns the tables whose every row and column g can read, whatever its arguments are. g may be nil.
 func (g *loginGrant) wholeTables() (tables []table) {
 	if g == nil {
 		return nil
 	}
 	for _, rule := range g.Tables {
-		if !g.limits(rule.table()) && !strings.Contains(rule.Schema+rule.Name, "{") && slices.Contains(rule.privileges, "select") {
+		if !g.restricts(rule.table()) && !strings.Contains(rule.Schema+rule.Name, "{") && slices.Contains(rule.privileges, "select") {
 			tables = append(tables, rule.table())
 		}
 	}
 	return tables
 }
 
-// lacking returns a rule with those of the privileges on t that g, which may be nil, does not give. It returns none if
+// missingRule returns a rule with those of the privileges on t that g, which may be nil, does not give. It returns none if
 // g limits the table's rows or columns, which init must not undo.
-func (g *loginGrant) lacking(t table, privileges ...string) []tableRule {
+func (g *loginGrant) missingRule(t table, privileges ...string) []tableRule {
 	for _, rule := range cmp.Or(g, &loginGrant{}).Tables {
 		if rule.table() == t {
-			privileges = slices.DeleteFunc(privileges, func(p string) bool { return g.limits(t) || slices.Contains(rule.privileges, p) })
+			privileges = slices.DeleteFunc(privileges, func(p string) bool { return g.restricts(t) || slices.Contains(rule.privileges, p) })
 		}
 	}
 	if len(privileges) == 0 {

@@ -39,15 +39,15 @@ type right struct {
 	Exists, Held, Grantable bool
 }
 
-// plan is what one login needs, according to PostgreSQL's system catalogs at this moment.
-type plan struct {
+// loginPlan is what one login needs, according to PostgreSQL's system catalogs at this moment.
+type loginPlan struct {
 	// rights is keyed by group.
 	rights map[string]right
 	// rowValues is keyed by the name of the policy that reads the value.
 	rowValues map[string]string
 	// parentKeys holds the parent's column that each child table refers to.
 	parentKeys map[table]string
-	// changed is the tables that a group must first be given a right on.
+	// changed lists the tables on which a group must be granted a right before the login can join it.
 	changed []table
 	version int
 	// identity is the id that setup gave the database.
@@ -62,8 +62,8 @@ func refuse(format string, args ...any) error {
 
 // inspect reads the system catalogs and plans a login for the tables. It runs for every mint, so that a dropped
 // policy or a new grant to PUBLIC gives a refusal instead of a wider login.
-func (b *backend) inspect(ctx context.Context, grant rendered) (*plan, error) {
-	p := &plan{rights: map[string]right{}, rowValues: map[string]string{}, parentKeys: map[table]string{}}
+func (b *backend) inspect(ctx context.Context, grant rendered) (*loginPlan, error) {
+	p := &loginPlan{rights: map[string]right{}, rowValues: map[string]string{}, parentKeys: map[table]string{}}
 	var batch pgx.Batch
 	// The first refusal is kept here, because an error from a callback would make pgx forget its prepared
 	// statements.
@@ -78,7 +78,7 @@ func (b *backend) inspect(ctx context.Context, grant rendered) (*plan, error) {
 			continue
 		}
 		batch.Queue(b.account.qualify(limitsSQL), a.Schema, a.Name, a.Rows.Column, a.Rows.policyKey(), a.Rows.Parent.Schema, a.Rows.Parent.Name).Query(func(rows pgx.Rows) error {
-			found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[limits])
+			found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[tableLimits])
 			refusal = cmp.Or(refusal, p.addLimits(grant, a, found))
 			return err
 		})
@@ -108,7 +108,7 @@ func notGrantable(a access) error {
 	return refuse("table %s does not exist, or is not the issuer's to grant; check its spelling and case, or %s", a, applySetup)
 }
 
-func (p *plan) addRights(a access, rights []right) error {
+func (p *loginPlan) addRights(a access, rights []right) error {
 	if len(rights) == 0 {
 		return notGrantable(a)
 	}
@@ -124,17 +124,17 @@ func (p *plan) addRights(a access, rights []right) error {
 	return nil
 }
 
-// limits is what decides whether a table can be narrowed to columns or rows.
-type limits struct {
+// tableLimits is what decides whether a table can be narrowed to columns or rows.
+type tableLimits struct {
 	OpenToPublic bool
 	Policy       string
 	Enforced     bool
 	ColumnType   string
-	// ParentKey is the column that a foreign key refers to, and ParentPlace is the same as the policy reads it.
-	ParentKey, ParentPlace string
+	// ParentKey is the column that a foreign key refers to. ParentKeyForPolicy names it in the form that the policy reads.
+	ParentKey, ParentKeyForPolicy string
 }
 
-func (p *plan) addLimits(grant rendered, a access, found []limits) error {
+func (p *loginPlan) addLimits(grant rendered, a access, found []tableLimits) error {
 	if len(found) == 0 {
 		return notGrantable(a)
 	}
@@ -151,18 +151,18 @@ func (p *plan) addLimits(grant rendered, a access, found []limits) error {
 	case a.Rows.hasParent() && !grant.reads(a.Rows.Parent, l.ParentKey):
 		return refuse("the rows of table %s follow column %s of table %s; grant select on that column too", a, quote(l.ParentKey), a.Rows.Parent)
 	case a.Rows.hasParent():
-		p.rowValues[l.Policy], p.parentKeys[a.table] = l.ParentPlace, l.ParentKey
+		p.rowValues[l.Policy], p.parentKeys[a.table] = l.ParentKeyForPolicy, l.ParentKey
 		return nil
-	case !canonical(a.Rows.Equals, l.ColumnType):
+	case !isCanonical(a.Rows.Equals, l.ColumnType):
 		return refuse("%.80q is not how PostgreSQL writes a value of column %s, of type %s; write it as a query returns it", a.Rows.Equals, quote(a.Rows.Column), l.ColumnType)
 	}
 	p.rowValues[l.Policy] = a.Rows.Equals
 	return nil
 }
 
-// canonical reports whether value is written as PostgreSQL prints it. Only that spelling is accepted, or "042" would
+// isCanonical reports whether value is written as PostgreSQL prints it. Only that spelling is accepted, or "042" would
 // reach the rows that the issuer's policy refuses for "42".
-func canonical(value, columnType string) bool {
+func isCanonical(value, columnType string) bool {
 	if bits, integer := map[string]int{"smallint": 16, "integer": 32, "bigint": 64}[columnType]; integer {
 		n, err := strconv.ParseInt(value, 10, bits)
 		return err == nil && strconv.FormatInt(n, 10) == value

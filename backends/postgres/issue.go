@@ -2,11 +2,7 @@ package postgres
 
 import (
 	"context"
-	"crypto/hmac"
-	"crypto/pbkdf2"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -54,10 +50,10 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	var stored []byte
 	var recordErr error
 	err = b.retry(ctx, func() error {
-		if err := b.minting.Acquire(ctx, 1); err != nil {
+		if err := b.mintSlots.Acquire(ctx, 1); err != nil {
 			return err
 		}
-		defer b.minting.Release(1)
+		defer b.mintSlots.Release(1)
 		p, err := b.inspect(ctx, grant)
 		if err != nil {
 			return err
@@ -66,7 +62,8 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 			stored = handle{Login: login, Database: p.identity}.encode()
 			recordErr = req.Record(ctx, stored)
 			if recordErr != nil {
-				return nil // The error is the issuer's store's, so it is neither retried nor explained as PostgreSQL's.
+				// The issuer's store failed, which must be neither retried nor explained as a failure of PostgreSQL.
+				return nil
 			}
 		}
 		// The database judges expiry by its own clock, which may differ from ours.
@@ -114,7 +111,7 @@ func (b *backend) checkLeaseConnections(ctx context.Context) error {
 
 // create makes, in one transaction, a login, its row in the logins table, and any groups that it is the first to
 // need.
-func (b *backend) create(ctx context.Context, login, verifier string, grant rendered, p *plan, until time.Time) error {
+func (b *backend) create(ctx context.Context, login, verifier string, grant rendered, p *loginPlan, until time.Time) error {
 	rowValues, err := json.Marshal(p.rowValues)
 	if err != nil {
 		return err
@@ -154,22 +151,4 @@ func (b *backend) create(ctx context.Context, login, verifier string, grant rend
 		t.add("GRANT " + quote(login) + " TO " + quote(killer) + " WITH INHERIT TRUE, SET FALSE")
 	}
 	return b.commit(ctx, t.add(join))
-}
-
-// scramVerifier is what PostgreSQL stores for a password (RFC 5802), so that the
-// password is in no statement or log.
-func scramVerifier(password secret.Value, iterations int) (string, error) {
-	salt := make([]byte, 16)
-	_, _ = rand.Read(salt) // It never fails.
-	salted, err := pbkdf2.Key(sha256.New, password.Reveal(), salt, iterations, sha256.Size)
-	if err != nil {
-		return "", err
-	}
-	key := func(name string) []byte {
-		mac := hmac.New(sha256.New, salted)
-		mac.Write([]byte(name))
-		return mac.Sum(nil)
-	}
-	storedKey, encode := sha256.Sum256(key("Client Key")), base64.StdEncoding.EncodeToString
-	return fmt.Sprintf("SCRAM-SHA-256$%d:%s$%s:%s", iterations, encode(salt), encode(storedKey[:]), encode(key("Server Key"))), nil
 }

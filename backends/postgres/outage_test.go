@@ -85,7 +85,7 @@ func TestSilence(t *testing.T) {
 		config.MaxConnections = 3
 		b := open(t, config)
 		b.stop()
-		b.sweeper.Wait()
+		b.background.Wait()
 		var held sync.WaitGroup
 		held.Add(3)
 		together(t, 3, 3, func(int) error {

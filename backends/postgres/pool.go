@@ -3,6 +3,8 @@ package postgres
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/url"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -24,6 +26,42 @@ const (
 	lastUsed = "last used"
 )
 
+func (c *Config) poolConfig() (*pgxpool.Config, error) {
+	if _, err := c.PasswordFile.Secret(); err != nil {
+		return nil, fmt.Errorf("password_file: %w", err)
+	}
+	roots, err := c.CAFile.CertPool()
+	if err != nil {
+		return nil, fmt.Errorf("ca_file: %w", err)
+	}
+	// Every part is given explicitly, so that no PG* environment variable can redirect the connection.
+	u := url.URL{Scheme: "postgres", User: url.User(string(c.account)), Host: c.address(), Path: "/" + c.database, RawQuery: "sslmode=" + c.sslMode}
+	settings, err := pgxpool.ParseConfig(u.String())
+	if err != nil {
+		return nil, fmt.Errorf("url: %w", err)
+	}
+	if roots != nil {
+		settings.ConnConfig.TLSConfig.RootCAs = roots
+	}
+	settings.MaxConns, settings.ConnConfig.ConnectTimeout = c.MaxConnections, silenceLimit
+	settings.ShouldPing = neverPing
+	// A connection that is closed for its age gives its slot to whichever login asks first.
+	settings.MaxConnLifetime = 10 * 365 * 24 * time.Hour
+	settings.ConnConfig.RuntimeParams = map[string]string{
+		"application_name": "jit-issuer", "client_encoding": "UTF8", "client_min_messages": "error",
+		"search_path": "pg_catalog", "default_transaction_isolation": "read committed",
+		"lock_timeout": "2s", "idle_in_transaction_session_timeout": "5s",
+		// Planning the catalogue queries costs several times as much as running them.
+		"plan_cache_mode": "force_generic_plan", "jit": "off",
+	}
+	settings.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
+		password, err := c.PasswordFile.Secret()
+		conn.Password = password.Reveal()
+		return err
+	}
+	return settings, nil
+}
+
 func neverPing(context.Context, pgxpool.ShouldPingParams) bool { return false }
 
 // withConn gives work a pooled connection, and limit to finish in.
@@ -44,8 +82,8 @@ func (b *backend) withConn(ctx context.Context, limit time.Duration, work func(c
 	return err
 }
 
-// connectApart opens a connection of the account's that is not the pool's.
-func (b *backend) connectApart(ctx context.Context) (*pgconn.PgConn, error) {
+// connectOutsidePool opens a connection of the account's that is not the pool's.
+func (b *backend) connectOutsidePool(ctx context.Context) (*pgconn.PgConn, error) {
 	settings := b.pool.Config()
 	if err := settings.BeforeConnect(ctx, settings.ConnConfig); err != nil {
 		return nil, err

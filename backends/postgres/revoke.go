@@ -63,10 +63,10 @@ func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 
 // revokeLogin ends a login, and leaves it to the sweep if it cannot be dropped at once.
 func (b *backend) revokeLogin(ctx context.Context, h handle) error {
-	undropped, err := b.endLogin(ctx, h, quickDrop)
-	if undropped != nil {
+	dropErr, err := b.endLogin(ctx, h, revokeDropTime)
+	if dropErr != nil {
 		select {
-		case b.leftover <- struct{}{}:
+		case b.wakeSweep <- struct{}{}:
 		default:
 		}
 	}
@@ -74,9 +74,9 @@ func (b *backend) revokeLogin(ctx context.Context, h handle) error {
 }
 
 // endLogin kills a login's connections, disables it, waits until it has none, and drops it. Each step is committed
-// separately, so that a later failure cannot let the login back in. If err is nil the login is dead, and undropped
-// says why it still exists, if it does.
-func (b *backend) endLogin(ctx context.Context, h handle, dropTime time.Duration) (undropped, err error) {
+// separately, so that a later failure cannot let the login back in. If err is nil the login is dead. dropErr then
+// says why it could not be dropped yet.
+func (b *backend) endLogin(ctx context.Context, h handle, dropTime time.Duration) (dropErr, err error) {
 	login := h.Login
 	err = b.retry(ctx, func() error {
 		b.guard.Kill(ctx, login)
@@ -103,13 +103,13 @@ func (b *backend) endLogin(ctx context.Context, h handle, dropTime time.Duration
 		if err := b.disconnect(ctx, login, id); err != nil {
 			return err
 		}
-		undropped = b.drop(ctx, login, dropTime)
-		if undropped == nil || lostRace(undropped) {
-			return undropped
+		dropErr = b.drop(ctx, login, dropTime)
+		if dropErr == nil || lostRace(dropErr) {
+			return dropErr
 		}
 		return b.exec(ctx, b.account.qualify(leaveToSweep), login)
 	})
-	return undropped, err
+	return dropErr, err
 }
 
 func (b *backend) disable(ctx context.Context, login string, id uint32) error {

@@ -26,7 +26,7 @@ type rowLimit struct {
 
 func (l rowLimit) hasParent() bool { return l.Parent != table{} }
 
-// policyKey tells a table's policies apart. Their names are made from it, so it must never change.
+// policyKey distinguishes the policies of one table. Their names are made from it, so it must never change.
 func (l rowLimit) policyKey() string { return policyKey(l.Column, l.hasParent()) }
 
 func policyKey(column string, hasParent bool) string {

@@ -7,8 +7,8 @@ import (
 	"github.com/jitissuer/jit-issuer/backends"
 )
 
-// ownAccountOnly stops the script before it could change the password of a person or an application.
-const ownAccountOnly = `\set ON_ERROR_STOP on
+// refuseForeignRole stops the script before it could change the password of a person or an application.
+const refuseForeignRole = `\set ON_ERROR_STOP on
 \set QUIET on
 SET jit_issuer.with_password = on;
 DO $$ BEGIN
@@ -44,6 +44,6 @@ func (c *Config) SetupWithPassword(actions []backends.Action) ([]backends.Step, 
 		return nil, err
 	}
 	steps[0].Title = fmt.Sprintf("The issuer's account, its password and its rights: run with psql in database %s, as an owner of it and its tables who has CREATEROLE", c.database)
-	steps[0].Text = fmt.Sprintf(ownAccountOnly, c.account, c.account.grantor()) + steps[0].Text + fmt.Sprintf(alterAccount, c.account, verifier)
+	steps[0].Text = fmt.Sprintf(refuseForeignRole, c.account, c.account.grantor()) + steps[0].Text + fmt.Sprintf(alterAccount, c.account, verifier)
 	return steps, nil
 }

@@ -15,7 +15,7 @@ import (
 
 const (
 	sweepEvery = time.Minute
-	// sweepPause keeps logins that cannot be dropped from keeping the sweep busy.
+	// sweepPause is the least time between two sweeps, so that a login that cannot be dropped causes no busy loop.
 	sweepPause = time.Second
 	// tablesOfGroup lists the tables and views that group $1 has a right on.
 	tablesOfGroup = `SELECT DISTINCT c.oid::regclass::text FROM pg_shdepend d JOIN pg_class c ON c.oid = d.objid AND d.classid = 'pg_class'::regclass
@@ -46,7 +46,7 @@ func (b *backend) keepSweeping(ctx context.Context) {
 			return
 		case <-due.C:
 			work = b.sweep
-		case <-b.leftover:
+		case <-b.wakeSweep:
 			work = b.sweepLogins
 		}
 	}
@@ -71,15 +71,15 @@ func (b *backend) sweepLogins(ctx context.Context) error {
 	failures := []error{err}
 	var left []string
 	for _, login := range logins {
-		if undropped, err := b.endLogin(ctx, handle{Login: login}, 0); err != nil {
+		if dropErr, err := b.endLogin(ctx, handle{Login: login}, 0); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", login, err))
-		} else if undropped != nil {
+		} else if dropErr != nil {
 			left = append(left, login)
 		}
 	}
 	for _, login := range left {
 		// A login that is locked, as by another replica that is dropping it, is dead and can wait for the next sweep.
-		if err := b.drop(ctx, login, patientDrop); err != nil && !lostRace(err) && sqlState(err) != pgguard.LockTimeout {
+		if err := b.drop(ctx, login, sweepDropTime); err != nil && !lostRace(err) && sqlState(err) != pgguard.LockTimeout {
 			failures = append(failures, fmt.Errorf("%s is disabled but not dropped; if it made objects in another database, run DROP OWNED for it there: %w", login, err))
 		}
 	}
@@ -94,7 +94,7 @@ func (b *backend) dropGroup(ctx context.Context, group string) error {
 	if err == nil && len(owner) > 0 {
 		grantor := b.account.grantor()
 		err = b.commit(ctx, begin().as(grantor).add("GRANT "+quote(group)+" TO "+quote(grantor)))
-		err = errors.Join(err, b.unlinkLargeObjects(ctx, grantor, group, patientDrop))
+		err = errors.Join(err, b.unlinkLargeObjects(ctx, grantor, group, sweepDropTime))
 	}
 	if err != nil {
 		return err

@@ -14,8 +14,8 @@ import (
 
 const (
 	unwantedEvery = 5 * time.Second
-	// leasesPerQuestion bounds one call of Env.Unwanted.
-	leasesPerQuestion = 500
+	// leasesPerLookup bounds one call of Env.Unwanted.
+	leasesPerLookup = 500
 	// unwantedAtOnce keeps one slow login from delaying the rest, and leaves connections for mints.
 	unwantedAtOnce = 4
 
@@ -24,7 +24,7 @@ const (
 		WHERE rolcanlogin OR r.oid IN (SELECT usesysid FROM pg_stat_get_activity(NULL))`
 )
 
-// keepEndingUnwanted runs apart from the sweep, which can be slow. It logs the first failure of each outage.
+// keepEndingUnwanted runs separately from the sweep, which can be slow. It logs the first failure of each outage.
 func (b *backend) keepEndingUnwanted(ctx context.Context) {
 	for failing := false; ; {
 		err := b.endUnwanted(ctx)
@@ -38,7 +38,7 @@ func (b *backend) keepEndingUnwanted(ctx context.Context) {
 	}
 }
 
-// endUnwanted ends the logins that no live lease stands behind. A failover to a lagging standby brings back logins
+// endUnwanted ends the logins that have no live lease. A failover to a lagging standby brings back logins
 // that were revoked, and the issuer's store can lose the lease of one that never was.
 func (b *backend) endUnwanted(ctx context.Context) error {
 	leases, err := b.queryStrings(ctx, b.account.qualify(usableLogins))
@@ -49,7 +49,7 @@ func (b *backend) endUnwanted(ctx context.Context) error {
 		leases[i] = strings.TrimPrefix(login, b.account.login(""))
 	}
 	var unwanted []string
-	for some := range slices.Chunk(leases, leasesPerQuestion) {
+	for some := range slices.Chunk(leases, leasesPerLookup) {
 		found, err := b.unwanted(ctx, some)
 		if err != nil {
 			return fmt.Errorf("asking the issuer's store: %w", err)

@@ -27,8 +27,8 @@ type report struct {
 	action   string
 	role     role
 	findings []backends.Finding
-	// general is about the whole backend, so other roles may find it too.
-	general []string
+	// backendWarnings are about the whole backend. Other roles may find the same, and each is shown once.
+	backendWarnings []string
 }
 
 func (r *report) warn(format string, args ...any) {
@@ -50,19 +50,19 @@ func (r *report) warnOfUse(privilege, table, cause string) {
 // warnOfExcess names what a login can reach that its grant does not list.
 func (r *report) warnOfExcess(excess []string) {
 	if len(excess) > 0 {
-		r.warn("logins of role %s have rights that the grant does not list (%s); REVOKE them, or list them", r.role.name, someOf(excess))
+		r.warn("logins of role %s have rights that the grant does not list (%s); REVOKE them, or list them", r.role.name, firstFew(excess))
 	}
 }
 
 // warnOfUnsafe names the rights that no grant should bring.
 func (r *report) warnOfUnsafe(unsafe []string) {
 	if len(unsafe) > 0 {
-		r.warn("logins of role %s have rights over the server, or whose effects can outlive a lease (%s); take them away", r.role.name, someOf(unsafe))
+		r.warn("logins of role %s have rights over the server, or whose effects can outlive a lease (%s); take them away", r.role.name, firstFew(unsafe))
 	}
 }
 
-// someOf lists the first few of the names in order, each once.
-func someOf(names []string) string {
+// firstFew lists the first few of the names in order, each once.
+func firstFew(names []string) string {
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	if len(names) > namesShown {
 		names = append(names[:namesShown], fmt.Sprintf("and %d more", len(names)-namesShown))
@@ -78,15 +78,16 @@ func (r *report) warnOfTimeout(actual time.Duration) {
 
 // Check looks at each role once, under the first action that uses it.
 func (b *backend) Check(ctx context.Context, actions []backends.Action) (findings []backends.Finding) {
-	var said []string
+	var reported []string
 	for _, r := range reportsFor(actions) {
 		if err := b.checkRole(ctx, r); err != nil {
 			r.fail("%v", err)
 		}
 		findings = append(findings, r.findings...)
-		for _, message := range r.general {
-			if !slices.Contains(said, message) {
-				said, findings = append(said, message), append(findings, backends.Finding{Message: message})
+		for _, message := range r.backendWarnings {
+			if !slices.Contains(reported, message) {
+				reported = append(reported, message)
+				findings = append(findings, backends.Finding{Message: message})
 			}
 		}
 	}

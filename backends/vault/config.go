@@ -9,7 +9,6 @@ package vault
 
 import (
 	"cmp"
-	"context"
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/backends"
@@ -70,30 +69,6 @@ var loginName = lazy.Regexp(`\b(jit|v)-[\w-]{20,59}`)
 
 // Traits implements backends.Describer.
 func (*Config) Traits() backends.Traits { return backends.Traits{NamePattern: loginName()} }
-
-// Open does not wait for Vault, which may be down or sealed.
-func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, error) {
-	if err := c.Validate(); err != nil {
-		return nil, err
-	}
-	b := &backend{config: *c, now: env.Now, ledger: env.Ledger}
-	var err error
-	if c.Database != nil {
-		if b.postgres, err = c.Database.postgresConfig(); err != nil {
-			return nil, err
-		}
-		if b.mysql, err = c.Database.mysqlConfig(); err != nil {
-			return nil, err
-		}
-	}
-	if b.vault, err = vaultclient.Open(c.client(), env.Log, env.Now); err != nil {
-		return nil, err
-	}
-	if c.Database != nil {
-		b.startGuard(env.Log)
-	}
-	return b, nil
-}
 
 func (c *Config) client() vaultclient.Config {
 	return vaultclient.Config{

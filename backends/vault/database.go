@@ -34,14 +34,14 @@ type database struct {
 	CAFile      setting.File `yaml:"ca_file" doc:"Certificates that the issuer trusts for the server instead of the system's."`
 	ToolAddress string       `yaml:"tool_address" doc:"The HOST:PORT that tools get instead, such as a pooler's."`
 
-	// usualPort says that no port was written, so that an engine learned later gets its own.
-	usualPort bool
+	// portOmitted says that the config has no port, so an engine that is learned later gets its own default.
+	portOmitted bool
 }
 
 // validate takes the engine that the config names, which may be none.
 func (d *database) validate(e engine) error {
 	if d.Port == 0 {
-		d.Port, d.usualPort = e.usualPort(), true
+		d.Port, d.portOmitted = e.defaultPort(), true
 	}
 	if d.SSLMode == "" && setting.IsLoopback(d.Host) {
 		d.SSLMode = "disable"
@@ -77,11 +77,11 @@ func isHostAndPort(text string) bool {
 	return err == nil && notPort == nil && number > 0 && isHost(host)
 }
 
-// port is empty if none was written and the engine has no usual one.
+// port is empty if none was written and the engine has no default.
 func (d *database) port(e engine) string {
 	port := d.Port
-	if d.usualPort {
-		port = e.usualPort()
+	if d.portOmitted {
+		port = e.defaultPort()
 	}
 	if port == 0 {
 		return ""

@@ -27,7 +27,7 @@ func (e engine) isPostgres() bool { return e == "" || e == enginePostgres }
 // isMySQL is true of MariaDB too. Only their setup differs.
 func (e engine) isMySQL() bool { return e == engineMySQL || e == engineMariaDB }
 
-func (e engine) usualPort() int {
+func (e engine) defaultPort() int {
 	switch {
 	case e.isPostgres():
 		return 5432
@@ -66,7 +66,7 @@ var (
 )
 
 // learnEngine goes by the plugin of the role's connection, or failing that by the role's statements. If the policy
-// shows neither, the engine is PostgreSQL. A passing fault is an error, since a guess would misname the variables.
+// shows neither, the engine is PostgreSQL. A temporary failure is an error, since a guess would misname the variables.
 func (b *backend) learnEngine(ctx context.Context, role string) (engine, error) {
 	read := func(path string) (map[string]any, error) {
 		reply, err := b.vault.Do(ctx, http.MethodGet, b.config.Mount+"/"+path, nil)

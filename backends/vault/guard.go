@@ -22,7 +22,7 @@ const (
 	firstKillWait = 500 * time.Millisecond
 )
 
-// guard is the issuer's own presence in the database. It ends a login's connections before Vault is asked, and looks
+// guard is the issuer's own login in the database, with its connections. It ends a login's connections before Vault is asked, and looks
 // for them afterwards. It exists only if the config has a database, and works only if Vault has guardRole.
 type guard struct {
 	login    guardLogin
@@ -40,17 +40,19 @@ type guard struct {
 // startGuard connects in the background, because leases from before a restart may be about to take every slot.
 func (b *backend) startGuard(log *slog.Logger) {
 	g := &guard{login: guardLogin{b: b}, log: log}
-	g.mysql, g.postgres = newGuardConn(&g.login, b.connectMySQLGuard), newGuardConn(&g.login, b.connectPostgresGuard)
+	g.mysql = newGuardConn(&g.login, b.connectMySQLGuard)
+	g.postgres = newGuardConn(&g.login, b.connectPostgresGuard)
 	b.guard = g
 	var ctx context.Context
 	ctx, g.stop = context.WithCancel(context.Background())
 	g.background.Go(func() {
 		// Once Vault has said that there is no such role, only a lease makes us ask again.
 		for wanted := true; ; {
-			if g.login.renew(ctx) || wanted {
+			hasLogin := g.login.renew(ctx)
+			if hasLogin || wanted {
 				e, err := b.engineOf(ctx, guardRole)
 				if err == nil {
-					err = b.readyGuard(ctx, e)
+					err = b.ensureGuard(ctx, e)
 				}
 				wanted = !isNoGuard(err)
 			}
@@ -61,8 +63,8 @@ func (b *backend) startGuard(log *slog.Logger) {
 	})
 }
 
-// readyGuard returns nil if the guard can end connections now.
-func (b *backend) readyGuard(ctx context.Context, e engine) error {
+// ensureGuard returns nil if the guard can end connections now.
+func (b *backend) ensureGuard(ctx context.Context, e engine) error {
 	g := b.guard
 	switch {
 	case e.isMySQL():
@@ -85,14 +87,14 @@ func (b *backend) readyGuard(ctx context.Context, e engine) error {
 	return nil
 }
 
-// kill tells the database to end a login's connections. It does what it can, and proves nothing.
+// kill tells the database to end a login's connections. It is best effort: verify checks the result.
 func (b *backend) kill(ctx context.Context, h handle) {
 	if h.Engine.isMySQL() {
 		_, _, _ = b.killMySQL(ctx, h.Username)
 		return
 	}
 	if b.guard.killer.Load() == nil {
-		_ = b.readyGuard(ctx, h.Engine)
+		_ = b.ensureGuard(ctx, h.Engine)
 	}
 	if killer := b.guard.killer.Load(); killer != nil {
 		killer.Kill(ctx, h.Username)
@@ -119,20 +121,20 @@ func (b *backend) keepKilling(ctx context.Context, h handle) (stop func()) {
 }
 
 // relieve ends the connections of the logins that caused err, if that is PostgreSQL's full lock table or a wait for
-// a lock. It reports whether another try is worth while at once.
+// a lock. It reports whether another try is worth making at once.
 func (g *guard) relieve(ctx context.Context, err error) bool {
 	killer, code := g.killer.Load(), pgguard.Code(err)
 	if killer == nil {
 		return false
 	}
 	killer.Relieve(ctx, err)
-	return code == pgguard.OutOfMemory && sleep.For(ctx, lookEvery) == nil
+	return code == pgguard.OutOfMemory && sleep.For(ctx, pollInterval) == nil
 }
 
 func (g *guard) close() {
 	g.stop()
 	g.background.Wait()
-	g.startKiller.Do(func() {})
+	g.startKiller.Do(func() {}) // Waits for a start in progress, and prevents a later one.
 	if killer := g.killer.Load(); killer != nil {
 		killer.Close()
 	}

@@ -32,8 +32,8 @@ var (
 	errNoSlot       = errors.New("the database has no free connection for the issuer")
 )
 
-// connector logs in as the guard. Its error is errGuardRefused for a wrong login, and otherwise isNoGuard unless a
-// later try may succeed.
+// connector logs in as the guard. It returns errGuardRefused if the database refuses the login, and another
+// *noGuardError for any other failure that a retry would not cure.
 type connector[C any] func(ctx context.Context, username string, password secret.Value) (C, error)
 
 // guardLogin keeps one login of guardRole alive, for all of this replica's own connections. It is never stored.
@@ -43,7 +43,7 @@ type guardLogin struct {
 	mu      sync.Mutex
 	current *vaultLogin
 	renewAt time.Time
-	// Until retryAt, failure stands for a try to connect.
+	// Until retryAt, get returns failure instead of trying again.
 	failure error
 	retryAt time.Time
 	closed  bool
@@ -73,7 +73,7 @@ func connectAsGuard[C any](ctx context.Context, g *guardLogin, connect connector
 				continue
 			}
 		}
-		// Neither a wrong database nor a silent one may slow every mint.
+		// Remember a refusal or a timeout, so that a wrong or unreachable database does not slow every mint.
 		if errors.Is(err, errGuardRefused) || isNoGuard(err) && time.Since(began) >= connectTimeout {
 			g.mu.Lock()
 			g.failure, g.retryAt = err, g.b.now().Add(cacheTTL)

@@ -8,56 +8,15 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
-
-	"github.com/go-sql-driver/mysql"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/vaultclient"
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
-const (
-	// ttlMargin is added to the TTL of a lease's token and to a role's maximum TTL, so that neither ends the lease
-	// early.
-	ttlMargin = time.Minute
-	// cacheTTL is how long we rely on what Vault last allowed or refused, before asking again.
-	cacheTTL = time.Minute
-)
-
-type backend struct {
-	config Config
-	vault  *vaultclient.Client
-	// postgres, mysql and guard are nil unless config.Database is set.
-	postgres *pgconn.Config
-	mysql    *mysql.Config
-	guard    *guard
-	now      func() time.Time
-	ledger   backends.Ledger
-	// Two caches, each mapping a role to the expiry of its entry: the roles whose leases we may revoke, and those
-	// that have no token role.
-	revocable, noTokenRole sync.Map
-	// noOID is a third such cache, of the roles whose new logins we could not connect with.
-	noOID sync.Map
-	// inspections maps a role to its *inspectionQueue.
-	inspections sync.Map
-	// engines maps a role to its learnedEngine.
-	engines sync.Map
-}
-
-func (b *backend) Close() error {
-	if b.guard != nil {
-		b.guard.close()
-	}
-	return b.vault.Close()
-}
-
-func (b *backend) isCached(cache *sync.Map, role string) bool {
-	until, ok := cache.Load(role)
-	return ok && b.now().Before(until.(time.Time))
-}
+// ttlMargin is added to the TTL of a lease's token and to a role's maximum TTL, so that neither ends the lease early.
+const ttlMargin = time.Minute
 
 func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
 	var grant rendered
@@ -72,7 +31,7 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 		return backends.Credential{}, err
 	}
 	if b.guard != nil && e.isPostgres() && b.guard.killer.Load() == nil {
-		_ = b.readyGuard(ctx, e) // It must have its locks before a login can take them all. Check warns if it cannot.
+		_ = b.ensureGuard(ctx, e) // It must have its locks before a login can take them all. Check warns if it cannot.
 	}
 	login, err := b.mint(ctx, req, grant.Role)
 	if err != nil {

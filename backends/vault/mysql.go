@@ -36,8 +36,8 @@ const (
 	errLockedMariaDB    = 4151
 )
 
-// hasNumber reports whether err is the server's, with one of the numbers or, if none is given, with any.
-func hasNumber(err error, numbers ...uint16) bool {
+// isMySQLError reports whether err is the server's, with one of the numbers or, if none is given, with any.
+func isMySQLError(err error, numbers ...uint16) bool {
 	refusal, ok := errors.AsType[*mysql.MySQLError](err)
 	return ok && (len(numbers) == 0 || slices.Contains(numbers, refusal.Number))
 }
@@ -45,14 +45,14 @@ func hasNumber(err error, numbers ...uint16) bool {
 // mysqlOutcome says what the result of a connection attempt shows of the login.
 func mysqlOutcome(err error) outcome {
 	switch {
-	case err == nil, hasNumber(err, errLoginFull, errUserFull, errDatabaseDenied): // These come after the password.
+	case err == nil, isMySQLError(err, errLoginFull, errUserFull, errDatabaseDenied): // These come after the password.
 		return works
-	case hasNumber(err, errLockedMySQL, errLockedMariaDB):
+	case isMySQLError(err, errLockedMySQL, errLockedMariaDB):
 		return locked
-	case hasNumber(err, errAccessDenied, errDeniedNoPassword, errNoPlugin):
+	case isMySQLError(err, errAccessDenied, errDeniedNoPassword, errNoPlugin):
 		return refused
 	}
-	return untried
+	return inconclusive
 }
 
 func (d *database) mysqlConfig() (*mysql.Config, error) {

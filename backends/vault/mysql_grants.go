@@ -44,7 +44,7 @@ func mysqlRights(ctx context.Context, conn mysqlConn) (rights []mysqlRight, err 
 		choices = append(choices, "SET ROLE "+backquote(row[0]))
 	}
 	for _, choice := range choices {
-		if _, err := conn.ExecContext(ctx, choice); hasNumber(err) {
+		if _, err := conn.ExecContext(ctx, choice); isMySQLError(err) {
 			continue
 		}
 		lines, err := conn.rows(ctx, "SHOW GRANTS")

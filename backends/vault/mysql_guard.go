@@ -25,24 +25,24 @@ func (b *backend) connectMySQLGuard(ctx context.Context, username string, passwo
 		return conn, nil
 	case outcome == refused, outcome == locked:
 		return conn, errGuardRefused
-	case hasNumber(err, errServerFull):
+	case isMySQLError(err, errServerFull):
 		return conn, errNoSlot
 	}
 	return conn, &noGuardError{fmt.Sprintf("the issuer cannot connect to %s; check database", b.mysql.Addr)}
 }
 
-// askMySQL runs a query as the guard. If the guard lacks a right for it, the error isNoGuard.
-func (b *backend) askMySQL(ctx context.Context, query string, args ...any) (rows [][]string, err error) {
+// queryMySQLGuard runs a query as the guard. If the guard lacks a right for it, the error is a *noGuardError.
+func (b *backend) queryMySQLGuard(ctx context.Context, query string, args ...any) (rows [][]string, err error) {
 	err = b.guard.mysql.use(ctx, func(ctx context.Context, conn mysqlConn) (err error) {
 		rows, err = conn.rows(ctx, query, args...)
 		return err
 	})
 	switch {
-	case hasNumber(err, errLockWait):
+	case isMySQLError(err, errLockWait):
 		return nil, errors.New("the issuer timed out on a lock in the database; look in the process list if this lasts")
-	case hasNumber(err, errNoSuchConnection):
+	case isMySQLError(err, errNoSuchConnection):
 		return nil, nil
-	case hasNumber(err):
+	case isMySQLError(err):
 		return nil, &noGuardError{fmt.Sprintf("logins of role %s lack a right; give them those that `issuer setup vault` prints", guardRole)}
 	}
 	return rows, err
@@ -50,7 +50,7 @@ func (b *backend) askMySQL(ctx context.Context, query string, args ...any) (rows
 
 // mysqlAccountExists also reports whether the server takes writes, which a replica does not.
 func (b *backend) mysqlAccountExists(ctx context.Context, username string) (exists, primary bool, err error) {
-	rows, err := b.askMySQL(ctx, findAccount, username)
+	rows, err := b.queryMySQLGuard(ctx, findAccount, username)
 	if err != nil || len(rows) != 1 {
 		return false, false, err
 	}
@@ -60,7 +60,7 @@ func (b *backend) mysqlAccountExists(ctx context.Context, username string) (exis
 // inspectMySQL ends what is left of a login that Vault has revoked, and returns what it then saw. An error means that
 // a later try may see more.
 func (b *backend) inspectMySQL(ctx context.Context, h handle) (loginState, error) {
-	state, err := b.watchMySQL(ctx, h.Username)
+	state, err := b.readMySQLState(ctx, h.Username)
 	if isNoGuard(err) {
 		return loginState{}, nil
 	}
@@ -68,8 +68,8 @@ func (b *backend) inspectMySQL(ctx context.Context, h handle) (loginState, error
 	return state, err
 }
 
-func (b *backend) watchMySQL(ctx context.Context, username string) (state loginState, err error) {
-	if _, err := b.askMySQL(ctx, needsProcess); err != nil {
+func (b *backend) readMySQLState(ctx context.Context, username string) (state loginState, err error) {
+	if _, err := b.queryMySQLGuard(ctx, needsProcess); err != nil {
 		return state, err
 	}
 	if state.exists, state.seen, err = b.mysqlAccountExists(ctx, username); err != nil || !state.seen {
@@ -78,16 +78,16 @@ func (b *backend) watchMySQL(ctx context.Context, username string) (state loginS
 	if err := b.awaitMySQLExit(ctx, username); err != nil {
 		return state, err
 	}
-	state.prepared, err = b.preparedTransactionLasts(ctx)
+	state.prepared, err = b.hasLastingXA(ctx)
 	return state, err
 }
 
-// preparedTransactionLasts reports whether an XA transaction stays prepared. One outlives its connection and its
+// hasLastingXA reports whether an XA transaction stays prepared. One outlives its connection and its
 // account, and the server does not say whose it is. An application's is gone in a moment.
-func (b *backend) preparedTransactionLasts(ctx context.Context) (bool, error) {
+func (b *backend) hasLastingXA(ctx context.Context) (bool, error) {
 	var suspects []string
 	for began := time.Now(); time.Since(began) < exitWait; {
-		rows, err := b.askMySQL(ctx, "XA RECOVER")
+		rows, err := b.queryMySQLGuard(ctx, "XA RECOVER")
 		if err != nil {
 			return false, err
 		}
@@ -101,7 +101,7 @@ func (b *backend) preparedTransactionLasts(ctx context.Context) (bool, error) {
 			return false, nil
 		}
 		suspects = left
-		if err := sleep.For(ctx, lookEvery); err != nil {
+		if err := sleep.For(ctx, pollInterval); err != nil {
 			return false, err
 		}
 	}

@@ -32,7 +32,7 @@ func (b *backend) tryMySQLRights(ctx context.Context, cred backends.Credential, 
 	defer conn.close(ctx)
 	if name := b.config.Database.Name; name != "" {
 		_, err := conn.ExecContext(ctx, "USE "+backquote(name))
-		if hasNumber(err, errDatabaseDenied, errNoSuchDatabase) {
+		if isMySQLError(err, errDatabaseDenied, errNoSuchDatabase) {
 			r.fail("tools start in database %s, where logins of role %s have no rights; grant a table there, or correct or remove database.name", name, r.role.name)
 		} else if err != nil {
 			return err
@@ -146,7 +146,7 @@ func tryMySQLTable(ctx context.Context, conn mysqlConn, table, column string, r 
 		case err == nil && !granted:
 			unlisted = append(unlisted, strings.ToLower(probe.privilege)+" on "+table)
 		case err == nil, !granted:
-		case hasNumber(err, errNoDatabaseChosen, errTableDenied, errColumnDenied, errNoSuchTable, errBrokenView):
+		case isMySQLError(err, errNoDatabaseChosen, errTableDenied, errColumnDenied, errNoSuchTable, errBrokenView):
 			r.failToUse(probe.privilege, table)
 		default:
 			r.warnOfUse(probe.privilege, table, fmt.Sprint("error ", refusal.Number))

@@ -84,7 +84,7 @@ func (c *Config) plan(actions []backends.Action) (plan, error) {
 			if byPolicy[policy] == nil {
 				byPolicy[policy] = &plannedRole{Name: r.name, Group: p.group(r.name), Policy: policy, TTL: action.TTL}
 			}
-			if err := cmp.Or(byPolicy[policy].add(action, r, p.group(r.name)), p.admits(byPolicy[policy])); err != nil {
+			if err := cmp.Or(byPolicy[policy].add(action, r, p.group(r.name)), p.checkRole(byPolicy[policy])); err != nil {
 				return p, fmt.Errorf("action %s: %w", action.Name, err)
 			}
 			p.LongestTTL = max(p.LongestTTL, byPolicy[policy].MaxTTL)
@@ -107,8 +107,8 @@ func (p plan) group(role string) string {
 	return name[:maxMySQLName-len(end)] + end
 }
 
-// admits returns an error if Setup cannot make the role in this engine.
-func (p plan) admits(r *plannedRole) error {
+// checkRole returns an error if Setup cannot make the role in this engine.
+func (p plan) checkRole(r *plannedRole) error {
 	switch {
 	case p.Postgres && len(r.Group) > maxIdentifier:
 		return fmt.Errorf("group %s is longer than PostgreSQL's %d bytes; shorten the role, mount or group", r.Group, maxIdentifier)

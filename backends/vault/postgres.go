@@ -35,7 +35,7 @@ func (d *database) postgresConfig() (*pgconn.Config, error) {
 	return config, nil
 }
 
-func (b *backend) connect(ctx context.Context, username string, password secret.Value) (*pgconn.PgConn, error) {
+func (b *backend) connectPostgres(ctx context.Context, username string, password secret.Value) (*pgconn.PgConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	config := b.postgres.Copy()
@@ -43,7 +43,7 @@ func (b *backend) connect(ctx context.Context, username string, password secret.
 	return pgconn.ConnectConfig(ctx, config)
 }
 
-// postgresConn is the guard's connection for looking.
+// postgresConn is a connection to PostgreSQL.
 type postgresConn struct{ *pgconn.PgConn }
 
 func (c postgresConn) ping(ctx context.Context) error { return c.Ping(ctx) }
@@ -51,25 +51,25 @@ func (c postgresConn) ping(ctx context.Context) error { return c.Ping(ctx) }
 func (c postgresConn) close(ctx context.Context) { _ = c.Close(ctx) } // It waits for no answer.
 
 func (b *backend) connectPostgresGuard(ctx context.Context, username string, password secret.Value) (postgresConn, error) {
-	conn, err := b.connect(ctx, username, password)
+	conn, err := b.connectPostgres(ctx, username, password)
 	switch {
 	case err == nil:
 		return postgresConn{conn}, nil
 	case loginRefused(err):
 		return postgresConn{}, errGuardRefused
-	case isCrowded(err):
-		return postgresConn{}, crowded(err)
+	case isExhausted(err):
+		return postgresConn{}, explainExhausted(err)
 	}
 	return postgresConn{}, &noGuardError{fmt.Sprintf("the issuer cannot connect to %s; check database and pg_hba.conf", b.config.Database.location())}
 }
 
-// isCrowded reports whether PostgreSQL lacked a connection slot or room for a lock, which passes.
-func isCrowded(err error) bool {
+// isExhausted reports whether PostgreSQL lacked a connection slot or room for a lock. Both are temporary.
+func isExhausted(err error) bool {
 	return pgguard.Code(err) == pgguard.TooManyConnections || pgguard.Code(err) == pgguard.OutOfMemory
 }
 
-// crowded puts an error that isCrowded into words that may be shown. It keeps the code.
-func crowded(err error) error {
+// explainExhausted rewords an error for which isExhausted is true, so that it may be shown. It keeps the code.
+func explainExhausted(err error) error {
 	if pgguard.Code(err) == pgguard.TooManyConnections {
 		return errNoSlot
 	}
@@ -84,9 +84,9 @@ func (b *backend) oidOf(ctx context.Context, role, username string, password sec
 	}
 	queryCtx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	conn, err := b.connect(queryCtx, username, password)
+	conn, err := b.connectPostgres(queryCtx, username, password)
 	if err != nil {
-		if ctx.Err() == nil && !isCrowded(err) {
+		if ctx.Err() == nil && !isExhausted(err) {
 			b.noOID.Store(role, b.now().Add(cacheTTL))
 		}
 		return 0
@@ -126,7 +126,7 @@ func postgresOutcome(err error) outcome {
 	case loginRefused(err):
 		return refused
 	}
-	return untried
+	return inconclusive
 }
 
 // loginRefused reports whether PostgreSQL refused the login itself. A refusal of our address by pg_hba.conf also has

@@ -67,7 +67,7 @@ func (b *backend) tryPostgresRights(ctx context.Context, cred backends.Credentia
 	if err != nil {
 		return err
 	}
-	r.general = append(r.general, open...)
+	r.backendWarnings = append(r.backendWarnings, open...)
 	if err := tryPostgresMemberships(ctx, conn, r); err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func tryPostgresMemberships(ctx context.Context, conn *pgconn.PgConn, r *report)
 	r.warnOfUnsafe(unsafe)
 	logins, err := queryColumn(ctx, conn, findLoginGroups)
 	if len(logins) > 0 {
-		r.warn("logins of role %s are members of a role that can log in (%s), so they can end its connections and read its queries; give them a NOLOGIN group", r.role.name, someOf(logins))
+		r.warn("logins of role %s are members of a role that can log in (%s), so they can end its connections and read its queries; give them a NOLOGIN group", r.role.name, firstFew(logins))
 	}
 	return err
 }

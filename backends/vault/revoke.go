@@ -78,7 +78,8 @@ func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends
 	return how, nil
 }
 
-// endLogin has the guard end the login's connections, which nothing that delays Vault can prevent, and Vault revoke it.
+// endLogin has Vault revoke the login. Meanwhile the guard ends its connections, so that a slow Vault cannot keep them
+// open.
 func (b *backend) endLogin(ctx context.Context, h handle) error {
 	if b.guard == nil || h.Username == "" {
 		return b.revokeLease(ctx, h.Lease)

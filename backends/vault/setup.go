@@ -10,6 +10,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/internal/pgguard"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 // connectionsPerLogin keeps one login from using up all of the server's connections.
@@ -67,7 +68,7 @@ func (p plan) print(steps []backends.Step) ([]backends.Step, error) {
 	// The delimiters are [[ ]], because the output holds Vault's own {{ }} templates.
 	templates := template.Must(template.New("").Delims("[[", "]]").Funcs(template.FuncMap{
 		"join":           strings.Join,
-		"shell":          func(text any) string { return "'" + strings.ReplaceAll(fmt.Sprint(text), "'", `'\''`) + "'" },
+		"shell":          func(text any) string { return shell.Quote(fmt.Sprint(text)) },
 		"table":          func(name string) string { return `"` + strings.ReplaceAll(name, ".", `"."`) + `"` },
 		"mysqlTable":     func(name string) string { return mysqlTable(p.Database.qualify(name)) },
 		"wholeSeconds":   func(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) },

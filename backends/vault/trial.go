@@ -14,18 +14,18 @@ import (
 
 const trialTTL = 30 * time.Second
 
-// tryRole mints a login, uses it, and ends it in each of the two ways.
+// tryRole mints a login, uses it, and ends it: first by Vault alone, and then as a lease is ended.
 func (b *backend) tryRole(ctx context.Context, e engine, r *report) error {
 	cred, err := b.issueTrial(ctx, r)
 	if err != nil {
 		return err
 	}
-	conn, tried := b.connectAs(ctx, e, cred.Name, cred.Fields["password"])
+	conn, attempt := b.connectAs(ctx, e, cred.Name, cred.Fields["password"])
 	if conn != nil {
 		b.tryGuard(ctx, e, cred, conn, r)
 		conn.close(ctx)
 		b.tryRights(ctx, e, cred, r)
-		conn, tried = b.connectAs(ctx, e, cred.Name, cred.Fields["password"])
+		conn, attempt = b.connectAs(ctx, e, cred.Name, cred.Fields["password"])
 	}
 	if conn != nil {
 		defer conn.close(ctx)
@@ -38,13 +38,13 @@ func (b *backend) tryRole(ctx context.Context, e engine, r *report) error {
 	if err := b.revokeLease(ctx, h.Lease); err != nil {
 		return err
 	}
-	survived := conn != nil && outlives(ctx, conn)
+	survived := conn != nil && stillWorks(ctx, conn)
 	var caveat string
 	if _, err := b.Revoke(ctx, backends.Revocation{Handle: cred.Handle, Caveat: func(sentence string) { caveat = sentence }}); err != nil {
 		return err
 	}
 	switch {
-	case tried == refused || tried == locked:
+	case attempt == refused || attempt == locked:
 		return fmt.Errorf("the database refused a new login of role %s; set database to the one that Vault makes logins in", r.role.name)
 	case conn == nil:
 		r.warn("could not tell whether role %s ends open connections, because the issuer cannot connect to %s; check engine, database, and which hosts the server admits",
@@ -81,18 +81,18 @@ func (b *backend) issueTrial(ctx context.Context, r *report) (cred backends.Cred
 // tryGuard has the guard end conn, since a kill without the right to can look like one that worked.
 func (b *backend) tryGuard(ctx context.Context, e engine, cred backends.Credential, conn connection, r *report) {
 	const delays = "so a login can delay its own end and others'"
-	if err := b.readyGuard(ctx, e); err != nil {
-		r.general = append(r.general, fmt.Sprintf("the issuer cannot end connections by itself, %s: %v", delays, err))
+	if err := b.ensureGuard(ctx, e); err != nil {
+		r.backendWarnings = append(r.backendWarnings, fmt.Sprintf("the issuer cannot end connections by itself, %s: %v", delays, err))
 		return
 	}
 	if e.isMySQL() {
-		if threads, err := b.askMySQL(ctx, listThreads, cred.Name); len(threads) == 0 && (err == nil || isNoGuard(err)) {
-			r.general = append(r.general, "a connection can hide its user, as in a trigger or a stored routine, and so keep leases revoking; "+
+		if threads, err := b.queryMySQLGuard(ctx, listThreads, cred.Name); len(threads) == 0 && (err == nil || isNoGuard(err)) {
+			r.backendWarnings = append(r.backendWarnings, "a connection can hide its user, as in a trigger or a stored routine, and so keep leases revoking; "+
 				"turn performance_schema on, with no limit on its thread instances, and apply `issuer setup vault`")
 		}
 	}
 	b.kill(ctx, handle{Engine: e, Username: cred.Name})
-	if outlives(ctx, conn) {
+	if stillWorks(ctx, conn) {
 		r.warn("role %s may not end the connections of role %s, %s; give both the statements that `issuer setup vault` prints", guardRole, r.role.name, delays)
 	}
 }
@@ -102,16 +102,16 @@ func (b *backend) tryRights(ctx context.Context, e engine, cred backends.Credent
 	if e.isMySQL() {
 		try = b.tryMySQLRights
 	}
-	err := within(ctx, trialTTL/2, func(ctx context.Context) error { return try(ctx, cred, r) })
+	err := withTimeout(ctx, trialTTL/2, func(ctx context.Context) error { return try(ctx, cred, r) })
 	if err != nil {
 		r.warn("could not try all the rights of role %s; check again when the database is less busy (%v)", r.role.name, err)
 	}
 }
 
-// outlives reports whether a connection still works, a moment after it was to end.
-func outlives(ctx context.Context, conn connection) bool {
-	for began := time.Now(); within(ctx, connectTimeout, conn.ping) == nil; {
-		if time.Since(began) > exitWait || sleep.For(ctx, lookEvery) != nil {
+// stillWorks reports whether a connection still works, a moment after it was to end.
+func stillWorks(ctx context.Context, conn connection) bool {
+	for began := time.Now(); withTimeout(ctx, connectTimeout, conn.ping) == nil; {
+		if time.Since(began) > exitWait || sleep.For(ctx, pollInterval) != nil {
 			return true
 		}
 	}

@@ -40,11 +40,11 @@ const (
 func (b *backend) verify(ctx context.Context, h handle) (how backends.How, caveat string, err error) {
 	key := survivorPrefix + h.Username + " "
 	survivor := fmt.Sprintf("login %s still works after Vault took its revocation; end its connections and drop it by hand, and correct the role's revocation_statements", h.Username)
-	conn, tried := b.connectAs(ctx, h.Engine, h.Username, secret.New(h.Password))
+	conn, attempt := b.connectAs(ctx, h.Engine, h.Username, secret.New(h.Password))
 	if conn != nil {
 		conn.close(ctx)
 	}
-	if tried == works {
+	if attempt == works {
 		_ = b.ledger.Put(ctx, key, nil, b.now().Add(survivorRetention)) // The next attempt tries again.
 		return "", "", errors.New(survivor)
 	}
@@ -58,9 +58,9 @@ func (b *backend) verify(ctx context.Context, h handle) (how backends.How, cavea
 	var state loginState
 	if h.Engine.isMySQL() {
 		state, err = b.inspectMySQL(ctx, h)
-		state.canLogIn = state.exists && tried != locked
+		state.canLogIn = state.exists && attempt != locked
 	} else {
-		state, err = b.inspectPostgres(ctx, h, tried)
+		state, err = b.inspectPostgres(ctx, h, attempt)
 	}
 	if err != nil {
 		return "", "", err
@@ -68,7 +68,7 @@ func (b *backend) verify(ctx context.Context, h handle) (how backends.How, cavea
 	if len(survived) > 0 && (!state.seen || state.exists) {
 		return "", "", &backends.RetryError{At: b.now().Add(survivorRetry), Reason: survivor}
 	}
-	if tried == untried {
+	if attempt == inconclusive {
 		return backends.Accepted, state.caveat(h), nil
 	}
 	return backends.Verified, state.caveat(h), nil
@@ -78,8 +78,8 @@ func (b *backend) verify(ctx context.Context, h handle) (how backends.How, cavea
 type outcome int
 
 const (
-	// untried means that the attempt failed before the server judged the login.
-	untried outcome = iota
+	// inconclusive means that the attempt failed before the server judged the login.
+	inconclusive outcome = iota
 	works
 	refused
 	// locked means refused whatever the password.
@@ -95,7 +95,7 @@ func (b *backend) connectAs(ctx context.Context, e engine, username string, pass
 		}
 		return conn, works
 	}
-	conn, err := b.connect(ctx, username, password)
+	conn, err := b.connectPostgres(ctx, username, password)
 	if err != nil {
 		return nil, postgresOutcome(err)
 	}

@@ -39,7 +39,7 @@ func TestEveryCatalogThatIsReadIsLocked(t *testing.T) {
 				return scans
 			}
 			query("lease", "SELECT count(pg_advisory_lock(i)) FROM generate_series(1, 500) i")
-			needed, anyway := read(refresh+fmt.Sprintf(relieve, true, "'public.logins'", "'^lease$'")+"; SELECT set_config('role', 'maker', true); "+fmt.Sprintf(kill, "'lease'")), read("SELECT")
+			needed, anyway := read(refresh+fmt.Sprintf(killBlockers, true, "'public.logins'", "'^lease$'")+"; SELECT set_config('role', 'maker', true); "+fmt.Sprintf(killLogin, "'lease'")), read("SELECT")
 			if len(needed) <= len(anyway) {
 				t.Fatalf("the statistics show %d catalogs, against %d for doing nothing", len(needed), len(anyway))
 			}
@@ -60,8 +60,8 @@ func TestALoginThatIsNewerThanTheTransactionIsKilled(t *testing.T) {
 	g := &Guard{config: Config{Log: slog.New(slog.DiscardHandler), Connect: func(ctx context.Context) (*pgconn.PgConn, error) {
 		return pgconn.Connect(ctx, server.URLFor("guard", "test", "postgres"))
 	}}}
-	g.takeTurn(t.Context(), nil)
-	defer hangUp(t.Context(), g.holder)
+	g.handOver(t.Context(), nil)
+	defer closeConn(t.Context(), g.holder)
 	for _, login := range []string{"first", "second", "third"} {
 		server.Exec(t, "postgres", "CREATE ROLE "+login+" LOGIN PASSWORD 'test' ROLE guard")
 		conn, err := pgconn.Connect(t.Context(), server.URLFor(login, "test", "postgres"))

@@ -27,11 +27,11 @@ import (
 const Connections = 2
 
 const (
-	// turn is how long one transaction lasts, and so about the longest that VACUUM FULL of a catalog waits for us.
-	turn = 500 * time.Millisecond
-	// answerLimit is how long a statement may take before its connection is given up.
-	answerLimit  = 2 * time.Second
-	connectLimit = 5 * time.Second
+	// holdTime is how long one transaction lasts, which bounds how long VACUUM FULL of a catalog waits for us.
+	holdTime = 500 * time.Millisecond
+	// statementTimeout is how long a statement may take before its connection is given up.
+	statementTimeout = 2 * time.Second
+	connectTimeout   = 5 * time.Second
 
 	// The server ends the transaction of an issuer that has frozen or lost its network.
 	begin = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '100ms'; SET LOCAL search_path = pg_catalog;
@@ -39,17 +39,17 @@ const (
 	// refresh shows a transaction the connections and roles that are newer than it. It learns of changes to roles only
 	// when it takes a new lock or names a table.
 	refresh = "SELECT pg_stat_clear_snapshot(); SELECT FROM pg_am WHERE false; "
-	// takeNewLock fails if the lock table is full. Taking a turn may not, since from PostgreSQL 18 a connection has room
+	// takeNewLock fails if the lock table is full. A hand-over may not, since from PostgreSQL 18 a connection has room
 	// for all of lockCatalogs beside the table. A catalog that all databases share is always locked in the table.
 	takeNewLock = "SELECT FROM pg_tablespace LIMIT 0"
-	// mayEnd keeps one connection that is not ours to end from failing the statement for the rest.
-	mayEnd = "(pg_has_role(usesysid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE'))"
+	// mayTerminate keeps one connection that is not ours to end from failing the statement for the rest.
+	mayTerminate = "(pg_has_role(usesysid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE'))"
 	// These use functions, not the views over them, which would need more locks.
-	kill = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_get_activity(NULL) WHERE CASE WHEN usesysid = to_regrole(quote_ident(%s)) THEN " + mayEnd + " END"
-	// relieve ends those of our logins' connections that want a strong lock on a catalog, have more than a reader's on a
-	// table of ours or, if the lock table is full, have more than their share of it. It also says whether anyone waits
-	// to have a catalog alone.
-	relieve = `WITH holders AS (
+	killLogin = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_get_activity(NULL) WHERE CASE WHEN usesysid = to_regrole(quote_ident(%s)) THEN " + mayTerminate + " END"
+	// killBlockers ends each connection of our logins that holds or wants a strong lock on a catalog, or more than a read
+	// lock on our table. If the lock table is full, it also ends those with more than their share of it. It returns
+	// their number, and whether anyone waits for an exclusive lock on a catalog.
+	killBlockers = `WITH holders AS (
 			SELECT pid, count(*) > current_setting('max_locks_per_transaction')::int AND %t AS greedy,
 				bool_or(relation < 16384 AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')
 					OR mode <> 'AccessShareLock' AND relation = to_regclass(nullif(%s, ''))) AS strong,
@@ -57,7 +57,7 @@ const (
 			FROM pg_lock_status() WHERE NOT fastpath GROUP BY pid)
 		SELECT count(pg_terminate_backend(pid)), (SELECT bool_or(waiting) FROM holders)
 		FROM holders JOIN pg_stat_get_activity(NULL) USING (pid)
-		WHERE (greedy OR strong) AND CASE WHEN pg_get_userbyid(usesysid) ~ %s THEN ` + mayEnd + " END"
+		WHERE (greedy OR strong) AND CASE WHEN pg_get_userbyid(usesysid) ~ %s THEN ` + mayTerminate + " END"
 )
 
 // lockCatalogs locks what our statements read if the server has emptied the connection's caches. Planning a query locks
@@ -80,7 +80,7 @@ type Config struct {
 	Log     *slog.Logger
 }
 
-// Guard is safe for concurrent use. It does what it can and proves nothing: a caller must still disable the login,
+// Guard is safe for concurrent use. It is best effort: a caller must still disable the login,
 // and see that its connections are gone.
 type Guard struct {
 	config  Config
@@ -99,13 +99,13 @@ func Start(ctx context.Context, config Config) *Guard {
 	g := &Guard{config: config, started: make(chan struct{})}
 	ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
 	g.running.Go(func() {
-		spare := g.takeTurn(ctx, nil)
+		spare := g.handOver(ctx, nil)
 		close(g.started)
-		for sleep.For(ctx, turn) == nil {
-			spare = g.takeTurn(ctx, spare)
+		for sleep.For(ctx, holdTime) == nil {
+			spare = g.handOver(ctx, spare)
 		}
-		hangUp(ctx, spare)
-		hangUp(ctx, g.replaceHolder(nil))
+		closeConn(ctx, spare)
+		closeConn(ctx, g.replaceHolder(nil))
 	})
 	return g
 }
@@ -116,7 +116,7 @@ func (g *Guard) Close() {
 	g.running.Wait()
 }
 
-// Started returns once the Guard has had its first try at the locks. Call it before handing out a login.
+// Started waits until the Guard has tried once to take its locks. Call it before handing out a login.
 func (g *Guard) Started(ctx context.Context) {
 	select {
 	case <-g.started:
@@ -131,13 +131,13 @@ func (g *Guard) Kill(ctx context.Context, login string) {
 	if !isOpen(g.holder) {
 		return
 	}
-	sql := fmt.Sprintf(kill, Literal(login))
+	sql := fmt.Sprintf(killLogin, Literal(login))
 	if g.config.RoleFor != nil {
 		if role := g.config.RoleFor(login, Major(g.holder)); role != "" {
 			sql = fmt.Sprintf("SELECT set_config('role', %s, true); %s", Literal(role), sql)
 		}
 	}
-	g.ask(ctx, sql)
+	g.queryHolder(ctx, sql)
 }
 
 // Relieve ends the connections of whichever logins caused err, if that is a full lock table or a wait for a lock.
@@ -154,38 +154,38 @@ func (g *Guard) relieve(ctx context.Context, full bool) {
 	if !isOpen(g.holder) {
 		return
 	}
-	switch row := g.ask(ctx, fmt.Sprintf(relieve, full, Literal(g.config.Table), Literal(g.config.Logins))); {
+	switch row := g.queryHolder(ctx, fmt.Sprintf(killBlockers, full, Literal(g.config.Table), Literal(g.config.Logins))); {
 	case row == nil:
 	case string(row[0]) != "0":
 		g.config.Log.Warn("ended connections of logins that filled the lock table or held a lock that the issuer needs", "connections", string(row[0]))
 	case string(row[1]) == "t":
-		// That is an admin's work, and all who need the catalog are queued behind it.
-		hangUp(ctx, g.holder)
+		// The waiter is not one of our logins, so it is an admin. Let go: all who need the catalog are queued behind it.
+		closeConn(ctx, g.holder)
 	}
 }
 
-// ask runs sql in the holder, and returns the row of its last statement, or nil. The holder keeps its locks either way.
-func (g *Guard) ask(ctx context.Context, sql string) [][]byte {
+// queryHolder runs sql in the holder, and returns the row of its last statement, or nil. The holder keeps its locks either way.
+func (g *Guard) queryHolder(ctx context.Context, sql string) [][]byte {
 	// A cancelled statement would cost the connection.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), statementTimeout)
 	defer cancel()
 	const reset = "ROLLBACK TO locked"
 	results, err := g.holder.Exec(ctx, refresh+sql+"; "+reset).ReadAll()
 	if err != nil {
 		g.config.Log.Debug("the connection that ends logins failed", "error", err)
 		if g.holder.Exec(ctx, reset).Close() != nil {
-			hangUp(ctx, g.holder)
+			closeConn(ctx, g.holder)
 		}
 		return nil
 	}
 	return results[len(results)-2].Rows[0]
 }
 
-// takeTurn makes spare the holder if it can get the locks. It returns the connection that is spare then, or nil.
-func (g *Guard) takeTurn(ctx context.Context, spare *pgconn.PgConn) *pgconn.PgConn {
+// handOver makes spare the holder if it can get the locks. It returns the connection that is spare then, or nil.
+func (g *Guard) handOver(ctx context.Context, spare *pgconn.PgConn) *pgconn.PgConn {
 	if !isOpen(spare) {
 		g.relieve(ctx, false) // A lock that is queued behind the holder's would stall the new connection.
-		connectCtx, cancel := context.WithTimeout(ctx, connectLimit)
+		connectCtx, cancel := context.WithTimeout(ctx, connectTimeout)
 		defer cancel()
 		var err error
 		if spare, err = g.config.Connect(connectCtx); err != nil {
@@ -202,7 +202,7 @@ func (g *Guard) takeTurn(ctx context.Context, spare *pgconn.PgConn) *pgconn.PgCo
 		}
 	}
 	if isOpen(spare) && exec(ctx, spare, "ROLLBACK") != nil {
-		hangUp(ctx, spare)
+		closeConn(ctx, spare)
 	}
 	return spare
 }
@@ -215,16 +215,16 @@ func (g *Guard) replaceHolder(next *pgconn.PgConn) (last *pgconn.PgConn) {
 }
 
 func exec(ctx context.Context, conn *pgconn.PgConn, sql string) error {
-	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
 	return conn.Exec(ctx, sql).Close()
 }
 
 func isOpen(conn *pgconn.PgConn) bool { return conn != nil && !conn.IsClosed() }
 
-func hangUp(ctx context.Context, conn *pgconn.PgConn) {
+func closeConn(ctx context.Context, conn *pgconn.PgConn) {
 	if conn != nil {
-		_ = conn.Close(context.WithoutCancel(ctx)) // It waits for no answer.
+		_ = conn.Close(context.WithoutCancel(ctx)) // Close does not wait for the server.
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// The SQLSTATE codes of what a login can cause.
+// The SQLSTATE codes of the failures that a login can cause for others.
 const (
 	// OutOfMemory is the code of a full lock table.
 	OutOfMemory        = "53200"

@@ -23,8 +23,8 @@ const (
 // settingPattern is the name of an application's own setting. PostgreSQL's have no dot.
 var settingPattern = lazy.Regexp(`^[a-z_][a-z0-9_]{0,62}(\.[a-z_][a-z0-9_]{0,62}){1,3}$`)
 
-// compileSession checks what the login's connections start with.
-func (g *loginGrant) compileSession(action *binding.Action) (err error) {
+// compileSettings checks what the login's connections start with.
+func (g *loginGrant) compileSettings(action *binding.Action) (err error) {
 	switch {
 	case g.Connections < 0 || g.Connections > maxConnections:
 		return setting.Errorf("connections", "%d is out of range; write 1 to %d", g.Connections, maxConnections)
@@ -57,8 +57,8 @@ func (g *loginGrant) compileSession(action *binding.Action) (err error) {
 	return nil
 }
 
-// renderSession returns a grant that lacks only its tables.
-func (g *loginGrant) renderSession(args binding.Args) (rendered, error) {
+// renderSettings renders all of the grant but its tables.
+func (g *loginGrant) renderSettings(args binding.Args) (rendered, error) {
 	grant := rendered{Connections: g.Connections, StatementTimeoutMS: g.StatementTimeout.Milliseconds(), Settings: map[string]string{}}
 	for _, template := range g.searchPath {
 		schemas, err := expandNames("schema", args, template)

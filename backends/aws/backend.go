@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
@@ -17,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go/logging"
 
+	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -26,6 +29,30 @@ const (
 	// silenceLimit bounds each request, so that one that was lost is soon sent again.
 	silenceLimit = 5 * time.Second
 )
+
+type backend struct {
+	config Config
+	env    backends.Env
+	sts    *sts.Client
+	iam    *iam.Client
+	http   *http.Client
+
+	// drift is how far AWS's clock was ahead of ours when it was last corrected.
+	drift atomic.Int64
+	// writing holds the roles whose policy a call of Revoke is writing now.
+	writing sync.Map
+	// decoded holds the last decodedState of each role.
+	decoded sync.Map
+	// wake makes the background loop reconcile now, without waiting for its interval.
+	wake chan struct{}
+	stop func()
+}
+
+func (b *backend) Close() error {
+	b.stop()
+	b.http.CloseIdleConnections()
+	return nil
+}
 
 func (b *backend) connect(ctx context.Context) error {
 	c := &b.config
@@ -38,14 +65,14 @@ func (b *backend) connect(ctx context.Context) error {
 	b.http = &http.Client{Transport: transport, Timeout: silenceLimit, CheckRedirect: setting.NoRedirects}
 	cfg.Logger, cfg.HTTPClient = logging.Nop{}, boundedClient{b.http}
 	b.sts = sts.NewFromConfig(cfg, func(o *sts.Options) {
-		o.BaseEndpoint = cmp.Or(optional(c.stsEndpoint()), o.BaseEndpoint)
+		o.BaseEndpoint = cmp.Or(nilIfEmpty(c.stsEndpoint()), o.BaseEndpoint)
 		o.Retryer = retry.NewStandard(func(o *retry.StandardOptions) {
 			o.MaxBackoff = 250 * time.Millisecond // A tool call is waiting.
 			o.RateLimiter = ratelimit.None
 		})
 	})
 	b.iam = iam.NewFromConfig(cfg, func(o *iam.Options) {
-		o.BaseEndpoint = cmp.Or(optional(c.iamEndpoint()), o.BaseEndpoint)
+		o.BaseEndpoint = cmp.Or(nilIfEmpty(c.iamEndpoint()), o.BaseEndpoint)
 		o.EndpointResolverV2 = globalIAM{iam.NewDefaultEndpointResolverV2()}
 		// A retried write could overwrite a newer policy with an old one. reconcile backs off and rebuilds the
 		// policy instead.
@@ -92,7 +119,7 @@ func (c boundedClient) Do(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-func optional(text string) *string {
+func nilIfEmpty(text string) *string {
 	if text == "" {
 		return nil
 	}

@@ -22,17 +22,18 @@ var (
 )
 
 const (
-	// rowsLookedAt bounds the search for another's rows in one table.
-	rowsLookedAt = 10_000
-	currentRow   = " WHERE CURRENT OF one"
-	// rowSecurityCheck is the routine of PostgreSQL's that refuses a new row. Its code is that of any missing privilege.
+	// rowsSampled bounds the search for another's rows in one table.
+	rowsSampled = 10_000
+	currentRow  = " WHERE CURRENT OF one"
+	// rowSecurityCheck is the routine that PostgreSQL names when a policy refuses a new row. The SQLSTATE alone cannot
+	// tell that from a missing privilege.
 	rowSecurityCheck = "ExecWithCheckOptions"
 )
 
-// shape is a table as a trial login sees it. Its columns are quoted.
-type shape struct {
+// tableShape is a table as a trial login sees it. Its columns are quoted.
+type tableShape struct {
 	IsTable bool
-	// Copied is the columns that an insert gives values for.
+	// Copied is the columns that a trial insert copies from an existing row.
 	Readable, Copied, Updatable []string
 	// Triggers maps insert, update and delete to a trigger that runs with the login's rights, and only for a real row.
 	Triggers    map[string]string
@@ -41,8 +42,8 @@ type shape struct {
 	Unset string
 }
 
-// usePrivileges uses each privilege of the grant, on a real row where the login can see one.
-func (t *trial) usePrivileges(ctx context.Context) error {
+// tryPrivileges uses each privilege of the grant, on a real row where the login can see one.
+func (t *trial) tryPrivileges(ctx context.Context) error {
 	granted := map[table][]string{}
 	var tables []access
 	for _, a := range t.grant.Tables {
@@ -54,11 +55,11 @@ func (t *trial) usePrivileges(ctx context.Context) error {
 	var pairs []string
 	for _, a := range tables {
 		rows, _ := t.conn.Query(ctx, shapeSQL, a.String(), a.Rows.Column, ourPolicies) // pgx reports the same error through rows.
-		s, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[shape])
+		s, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[tableShape])
 		if err != nil {
 			return err
 		}
-		if err := t.useTable(ctx, a, s, granted[a.table]); err != nil {
+		if err := t.tryTable(ctx, a, s, granted[a.table]); err != nil {
 			return err
 		}
 		for _, privilege := range granted[a.table] {
@@ -73,15 +74,15 @@ func (t *trial) usePrivileges(ctx context.Context) error {
 	return err
 }
 
-// useTable leaves truncate untried, as that would lock the table against all use.
-func (t *trial) useTable(ctx context.Context, a access, s shape, privileges []string) error {
+// tryTable leaves truncate untried, as that would lock the table against all use.
+func (t *trial) tryTable(ctx context.Context, a access, s tableShape, privileges []string) error {
 	var seen int64
 	if slices.Contains(privileges, "select") {
 		var err error
 		seen, err = t.try(ctx, fmt.Sprintf("SELECT %s FROM %s LIMIT 1", strings.Join(s.Readable, ", "), a))
 		switch {
 		case err != nil:
-			return t.failed("select", a, s, err)
+			return t.reportFailure("select", a, s, err)
 		case seen == 0 && s.Unset != "":
 			t.add(false, "the login saw no rows of table %s, whose policies read the setting %s, which it lacks; if they need it, add it to the grant's settings", a, s.Unset)
 		case seen == 0 && s.HasPolicies:
@@ -95,20 +96,20 @@ func (t *trial) useTable(ctx context.Context, a access, s shape, privileges []st
 	}
 	var errs []error
 	if slices.Contains(privileges, "insert") {
-		errs = append(errs, t.write(ctx, "insert", a, s, s.inserts(a, seen > 0)...))
+		errs = append(errs, t.tryWrite(ctx, "insert", a, s, s.inserts(a, seen > 0)...))
 	}
 	if slices.Contains(privileges, "update") {
-		errs = append(errs, t.write(ctx, "update", a, s, fmt.Sprintf(oneRow, s.update(a))))
+		errs = append(errs, t.tryWrite(ctx, "update", a, s, fmt.Sprintf(oneRow, s.update(a))))
 	}
 	if slices.Contains(privileges, "delete") {
-		errs = append(errs, t.write(ctx, "delete", a, s, fmt.Sprintf(oneRow, "DELETE FROM "+a.String())))
+		errs = append(errs, t.tryWrite(ctx, "delete", a, s, fmt.Sprintf(oneRow, "DELETE FROM "+a.String())))
 	}
 	return errors.Join(errs...)
 }
 
 // inserts returns a row of defaults, which draws on the sequences, and then a copy of a row, which can pass the
 // constraints and reach the triggers.
-func (s shape) inserts(a access, hasRow bool) []string {
+func (s tableShape) inserts(a access, hasRow bool) []string {
 	statements := []string{"INSERT INTO " + a.String() + " DEFAULT VALUES"}
 	if a.Rows.Equals != "" && slices.Contains(s.Copied, quote(a.Rows.Column)) {
 		statements[0] = fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", a, quote(a.Rows.Column), pgguard.Literal(a.Rows.Equals))
@@ -121,7 +122,7 @@ func (s shape) inserts(a access, hasRow bool) []string {
 }
 
 // update returns a statement that changes no value, if the login can read a column that it can write.
-func (s shape) update(a access) string {
+func (s tableShape) update(a access) string {
 	for _, column := range s.Updatable {
 		if slices.Contains(s.Readable, column) {
 			return fmt.Sprintf("UPDATE %s SET %s = %[2]s", a, column)
@@ -130,9 +131,9 @@ func (s shape) update(a access) string {
 	return fmt.Sprintf("UPDATE %s SET %s = DEFAULT", a, append(s.Updatable, "none")[0])
 }
 
-// write tries statements that use one privilege. The application's rules may refuse our made-up row, which says
+// tryWrite tries statements that use one privilege. The application's rules may refuse our made-up row, which says
 // nothing against the grant.
-func (t *trial) write(ctx context.Context, privilege string, a access, s shape, statements ...string) error {
+func (t *trial) tryWrite(ctx context.Context, privilege string, a access, s tableShape, statements ...string) error {
 	var written int64
 	for i, sql := range statements {
 		rows, err := t.try(ctx, sql)
@@ -145,7 +146,7 @@ func (t *trial) write(ctx context.Context, privilege string, a access, s shape, 
 			written += rows
 		case !refused:
 			return err
-		case slices.Contains([]string{"22", "23", "24", "44"}, refusal.Code[:2]): // The row's values, or the cursor.
+		case slices.Contains([]string{"22", "23", "24", "44"}, refusal.Code[:2]): // The made-up values or the cursor are at fault.
 		case refusal.Code[:2] == "P0": // Such a message can quote a row.
 			if last {
 				t.add(false, "%s on %s was not proved, as a trigger raised an error; try one yourself", privilege, a)
@@ -156,7 +157,7 @@ func (t *trial) write(ctx context.Context, privilege string, a access, s shape, 
 			}
 		case madeUp && refusal.Routine == rowSecurityCheck && !last:
 		default:
-			return t.failed(privilege, a, s, err)
+			return t.reportFailure(privilege, a, s, err)
 		}
 	}
 	if trigger := s.Triggers[privilege]; written == 0 && trigger != "" {
@@ -165,8 +166,8 @@ func (t *trial) write(ctx context.Context, privilege string, a access, s shape, 
 	return nil
 }
 
-// failed reports the server's refusal of a statement, or else returns err.
-func (t *trial) failed(privilege string, a access, s shape, err error) error {
+// reportFailure reports the server's refusal of a statement, or else returns err.
+func (t *trial) reportFailure(privilege string, a access, s tableShape, err error) error {
 	refusal, refused := errors.AsType[*pgconn.PgError](err)
 	switch {
 	case !refused:
@@ -191,7 +192,7 @@ func (t *trial) lookForOthersRows(ctx context.Context, a access, parentKey strin
 	if a.Rows.hasParent() {
 		others = fmt.Sprintf("NOT EXISTS (SELECT FROM %s parent WHERE parent.%s = seen.whose)", a.Rows.Parent, quote(parentKey))
 	}
-	found, err := t.try(ctx, fmt.Sprintf("SELECT FROM (SELECT %s FROM %s LIMIT %d) AS seen (whose) WHERE %s LIMIT 1", quote(a.Rows.Column), a, rowsLookedAt, others))
+	found, err := t.try(ctx, fmt.Sprintf("SELECT FROM (SELECT %s FROM %s LIMIT %d) AS seen (whose) WHERE %s LIMIT 1", quote(a.Rows.Column), a, rowsSampled, others))
 	if found > 0 {
 		t.add(true, "a login sees rows of table %s that are not its own, so someone has changed the issuer's policy there; drop it, and %s", a, applySetup)
 	}

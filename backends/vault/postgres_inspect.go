@@ -24,8 +24,8 @@ const (
 	// exitWait is for revocation statements that signal a connection and do not wait for its end.
 	exitWait = 250 * time.Millisecond
 	// startupWait is how long we wait to learn whose a starting connection is.
-	startupWait = 2 * time.Second
-	lookEvery   = 10 * time.Millisecond
+	startupWait  = 2 * time.Second
+	pollInterval = 10 * time.Millisecond
 
 	// findStarting returns, as an array, the connections that are past their password and have no user in
 	// pg_stat_activity yet. If $1 is not null, it looks only among those.
@@ -42,33 +42,33 @@ const (
 			WHERE usename = $1 OR usesysid = $2::oid OR $2::oid = 0 AND usesysid IS NOT NULL AND usename IS NULL)`
 )
 
-// askFunc returns the columns of a query's one row, as queryRow does.
-type askFunc func(ctx context.Context, sql string, params ...[]byte) ([]string, error)
+// queryFunc returns the columns of a query's one row, as queryRow does.
+type queryFunc func(ctx context.Context, sql string, params ...[]byte) ([]string, error)
 
 // inspectPostgres looks at a login that Vault has revoked. An error means that a later try may see more.
-func (b *backend) inspectPostgres(ctx context.Context, h handle, tried outcome) (loginState, error) {
+func (b *backend) inspectPostgres(ctx context.Context, h handle, attempt outcome) (loginState, error) {
 	// Only an oid shows that the login was on the guard's server: one mount can have several.
 	if h.OID != 0 {
-		mine := &inspection{login: h}
-		err := b.watch(ctx, b.askPostgres, h.role(), []*inspection{mine})
+		own := &inspection{login: h}
+		err := b.readLoginStates(ctx, b.queryPostgresGuard, h.role(), []*inspection{own})
 		b.guard.relieve(ctx, err)
 		if !isNoGuard(err) {
-			return mine.state, err
+			return own.state, err
 		}
 	}
-	if tried != refused {
+	if attempt != refused {
 		return loginState{}, nil
 	}
-	return b.inspect(ctx, h)
+	return b.inspectWithoutGuard(ctx, h)
 }
 
-// askPostgres runs a query as the guard.
-func (b *backend) askPostgres(ctx context.Context, sql string, params ...[]byte) (row []string, err error) {
+// queryPostgresGuard runs a query as the guard.
+func (b *backend) queryPostgresGuard(ctx context.Context, sql string, params ...[]byte) (row []string, err error) {
 	err = b.guard.postgres.use(ctx, func(ctx context.Context, conn postgresConn) (err error) {
 		row, err = queryRow(ctx, conn.PgConn, sql, params...)
 		switch {
-		case isCrowded(err):
-			return crowded(err)
+		case isExhausted(err):
+			return explainExhausted(err)
 		case pgguard.Code(err) != "":
 			return &noGuardError{fmt.Sprintf("a query of role %s failed with SQLSTATE %s; the database's log has the cause", guardRole, pgguard.Code(err))}
 		}
@@ -85,10 +85,10 @@ type inspection struct {
 	done  chan struct{}
 }
 
-// inspectionQueue holds the waiting inspections of one Vault role. Whoever takes turn serves them all with one
+// inspectionQueue holds the waiting inspections of one Vault role. Whoever takes lock serves them all with one
 // inspector, so a thousand revocations do not mint a thousand logins.
 type inspectionQueue struct {
-	turn    chan struct{}
+	lock    chan struct{}
 	mu      sync.Mutex
 	waiting []*inspection
 }
@@ -106,19 +106,18 @@ func (q *inspectionQueue) takeAll() (taken []*inspection) {
 	return taken
 }
 
-// inspect looks at a login through an inspector: another login of the same Vault role, minted for the purpose,
-// for want of a guard. An error means that a later try may see more.
-func (b *backend) inspect(ctx context.Context, h handle) (loginState, error) {
+// inspectWithoutGuard looks at a login through an inspector: another login of the same Vault role, minted for the purpose. An error means that a later try may see more.
+func (b *backend) inspectWithoutGuard(ctx context.Context, h handle) (loginState, error) {
 	role := h.role()
-	stored, _ := b.inspections.LoadOrStore(role, &inspectionQueue{turn: make(chan struct{}, 1)})
-	queue, mine := stored.(*inspectionQueue), &inspection{login: h, done: make(chan struct{})}
-	queue.add(mine)
+	stored, _ := b.inspections.LoadOrStore(role, &inspectionQueue{lock: make(chan struct{}, 1)})
+	queue, own := stored.(*inspectionQueue), &inspection{login: h, done: make(chan struct{})}
+	queue.add(own)
 	select {
-	case <-mine.done:
+	case <-own.done:
 	case <-ctx.Done():
 		return loginState{}, ctx.Err()
-	case queue.turn <- struct{}{}:
-		// The previous holder of the turn may have served ours, and left none.
+	case queue.lock <- struct{}{}:
+		// The previous holder of the lock may have served ours, and left none.
 		if batch := queue.takeAll(); len(batch) > 0 {
 			err := b.inspectAll(ctx, role, batch)
 			for _, i := range batch {
@@ -126,9 +125,9 @@ func (b *backend) inspect(ctx context.Context, h handle) (loginState, error) {
 				close(i.done)
 			}
 		}
-		<-queue.turn
+		<-queue.lock
 	}
-	return mine.state, mine.err
+	return own.state, own.err
 }
 
 // inspectAll fills in the states. It leaves them unseen if Vault or the database refuses the inspector.
@@ -147,19 +146,19 @@ func (b *backend) inspectAll(ctx context.Context, role string, batch []*inspecti
 	defer func() { _ = b.revokeLease(ctx, inspector.LeaseID) }() // Failing that, it lapses.
 	username, _ := inspector.Data["username"].(string)
 	password, _ := inspector.Data["password"].(string)
-	conn, err := b.connect(ctx, username, secret.New(password))
+	conn, err := b.connectPostgres(ctx, username, secret.New(password))
 	if err != nil {
 		return ctx.Err()
 	}
 	defer conn.Close(ctx)
-	lookCtx, cancel := context.WithTimeout(ctx, vaultclient.SilenceLimit)
+	queryCtx, cancel := context.WithTimeout(ctx, vaultclient.SilenceLimit)
 	defer cancel()
-	ask := func(ctx context.Context, sql string, params ...[]byte) ([]string, error) {
+	query := func(ctx context.Context, sql string, params ...[]byte) ([]string, error) {
 		return queryRow(ctx, conn, sql, params...)
 	}
-	err = b.watch(lookCtx, ask, role, batch)
+	err = b.readLoginStates(queryCtx, query, role, batch)
 	if _, refused := errors.AsType[*pgconn.PgError](err); err != nil && (!refused || conn.IsClosed()) {
-		return errors.Join(errors.New("the connection to the database broke while the issuer looked for the login's connections"), lookCtx.Err())
+		return errors.Join(errors.New("the connection to the database broke while the issuer looked for the login's connections"), queryCtx.Err())
 	}
 	return nil
 }
@@ -169,21 +168,21 @@ func isTransient(err error) bool {
 	return vaultclient.NoReply(err) || status == http.StatusTooManyRequests || status > http.StatusInternalServerError
 }
 
-// watch reads the logins' states, once the connections that were starting have shown whose they are.
-func (b *backend) watch(ctx context.Context, ask askFunc, role string, batch []*inspection) error {
-	starting, err := b.awaitStartups(ctx, ask, role)
+// readLoginStates reads the logins' states, once the connections that were starting have shown whose they are.
+func (b *backend) readLoginStates(ctx context.Context, query queryFunc, role string, batch []*inspection) error {
+	starting, err := b.awaitStartups(ctx, query, role)
 	if err != nil {
 		return err
 	}
 	began := time.Now()
 	for _, i := range batch {
 		for {
-			row, err := ask(ctx, findLogin, []byte(i.login.Username), []byte(strconv.FormatUint(uint64(i.login.OID), 10)))
+			row, err := query(ctx, findLogin, []byte(i.login.Username), []byte(strconv.FormatUint(uint64(i.login.OID), 10)))
 			if err != nil {
 				return err
 			}
 			state := loginState{seen: row[0] == "t", exists: row[1] == "t", canLogIn: row[2] == "t", connected: row[3] == "t", starting: starting}
-			if !state.connected || time.Since(began) > exitWait || sleep.For(ctx, lookEvery) != nil {
+			if !state.connected || time.Since(began) > exitWait || sleep.For(ctx, pollInterval) != nil {
 				i.state = state
 				break
 			}
@@ -194,10 +193,10 @@ func (b *backend) watch(ctx context.Context, ask askFunc, role string, batch []*
 
 // awaitStartups waits for the connections that are starting now, and reports whether any is left. One that starts
 // later cannot be a revoked login's.
-func (b *backend) awaitStartups(ctx context.Context, ask askFunc, role string) (left bool, err error) {
+func (b *backend) awaitStartups(ctx context.Context, query queryFunc, role string) (left bool, err error) {
 	var starting []byte
 	for began := time.Now(); time.Since(began) < startupWait; {
-		row, err := ask(ctx, findStarting, starting)
+		row, err := query(ctx, findStarting, starting)
 		if err != nil || row[0] == "{}" {
 			return false, err
 		}
@@ -205,7 +204,7 @@ func (b *backend) awaitStartups(ctx context.Context, ask askFunc, role string) (
 			return false, nil
 		}
 		starting = []byte(row[0])
-		if err := sleep.For(ctx, lookEvery); err != nil {
+		if err := sleep.For(ctx, pollInterval); err != nil {
 			return false, err
 		}
 	}

@@ -37,8 +37,8 @@ const (
 
 var portSuffix = regexp.MustCompile(`:\d+$`)
 
-// session is a connection to the server.
-type session struct {
+// mysqlThread is a connection to the server.
+type mysqlThread struct {
 	id, user, host, command string
 	// exact says that user is the one that it logged in as. The process list has instead the definer of a trigger or
 	// a routine that it runs, or whatever name it has asked to change to.
@@ -47,59 +47,59 @@ type session struct {
 
 // isLoggingIn reports whether the connection may yet become any login's: MySQL can finish a handshake after the
 // account is gone, and when a change of user fails, MariaDB gives back the old user, even a dropped one.
-func (s session) isLoggingIn() bool { return s.user == unauthenticated || s.command == changeUser }
+func (s mysqlThread) isLoggingIn() bool { return s.user == unauthenticated || s.command == changeUser }
 
-// mysqlSessions returns the login's connections, and others among which any that hides its user is. It reads the
+// mysqlThreads returns the login's connections, and each other one that may be hiding its user. It reads the
 // process list only if it must, because in MySQL that waits for any client that stalls in a change of user.
-func (b *backend) mysqlSessions(ctx context.Context, username string) (sessions []session, err error) {
-	rows, err := b.askMySQL(ctx, listThreads, username)
+func (b *backend) mysqlThreads(ctx context.Context, username string) (threads []mysqlThread, err error) {
+	rows, err := b.queryMySQLGuard(ctx, listThreads, username)
 	if err != nil && !isNoGuard(err) {
 		return nil, err
 	}
 	exact := len(rows) > 0
 	if !exact {
-		if rows, err = b.askMySQL(ctx, listProcesses, username); err != nil {
+		if rows, err = b.queryMySQLGuard(ctx, listProcesses, username); err != nil {
 			return nil, err
 		}
 	}
 	for _, row := range rows {
-		sessions = append(sessions, session{id: row[0], user: row[1], host: portSuffix.ReplaceAllString(row[2], ""), command: row[3], exact: exact})
+		threads = append(threads, mysqlThread{id: row[0], user: row[1], host: portSuffix.ReplaceAllString(row[2], ""), command: row[3], exact: exact})
 	}
-	return sessions, nil
+	return threads, nil
 }
 
-func (b *backend) killSession(ctx context.Context, s session) error {
+func (b *backend) killThread(ctx context.Context, s mysqlThread) error {
 	id, _ := strconv.ParseUint(s.id, 10, 64) // The column is such a number.
-	_, err := b.askMySQL(ctx, "KILL CONNECTION ?", id)
+	_, err := b.queryMySQLGuard(ctx, "KILL CONNECTION ?", id)
 	return err
 }
 
-// killMySQL tells the login's connections to end, and reports whether it had any. It also returns the other sessions
+// killMySQL tells the login's connections to end, and reports whether it had any. It also returns the other threads
 // that it saw.
-func (b *backend) killMySQL(ctx context.Context, username string) (found bool, others []session, err error) {
-	sessions, err := b.mysqlSessions(ctx, username)
+func (b *backend) killMySQL(ctx context.Context, username string) (found bool, others []mysqlThread, err error) {
+	threads, err := b.mysqlThreads(ctx, username)
 	if err != nil {
 		return false, nil, err
 	}
-	for _, s := range sessions {
+	for _, s := range threads {
 		if s.user != username {
 			others = append(others, s)
 			continue
 		}
 		found = true
-		if err := b.killSession(ctx, s); err != nil {
+		if err := b.killThread(ctx, s); err != nil {
 			return true, nil, err
 		}
 	}
 	return found, others, nil
 }
 
-// suspectsAmong returns the ids of the sessions that may be any login's, each with the reason. One in a trigger or
+// suspectsAmong returns the ids of the threads that may be any login's, each with the reason. One in a trigger or
 // routine shows exactly an account's user and host, whereas a client of 'app'@'%' shows its address.
-func (b *backend) suspectsAmong(ctx context.Context, sessions []session) (map[string]string, error) {
+func (b *backend) suspectsAmong(ctx context.Context, threads []mysqlThread) (map[string]string, error) {
 	var accounts [][]string
 	suspects := map[string]string{}
-	for _, s := range sessions {
+	for _, s := range threads {
 		switch {
 		case s.isLoggingIn():
 			suspects[s.id] = "seemed stalled in a handshake or a change of user, was killed, and has not ended; look in the process list"
@@ -109,7 +109,7 @@ func (b *backend) suspectsAmong(ctx context.Context, sessions []session) (map[st
 		default:
 			if accounts == nil {
 				var err error
-				if accounts, err = b.askMySQL(ctx, "SELECT User, Host FROM mysql.user"); err != nil {
+				if accounts, err = b.queryMySQLGuard(ctx, "SELECT User, Host FROM mysql.user"); err != nil {
 					return nil, err
 				}
 			}
@@ -121,12 +121,12 @@ func (b *backend) suspectsAmong(ctx context.Context, sessions []session) (map[st
 	return suspects, nil
 }
 
-// killStalled kills those of the sessions with the ids that are logging in, since a client can draw that out for
+// killStalled kills those of the threads with the ids that are logging in, since a client can draw that out for
 // ever. One that runs a statement is spared: it may be the application's.
-func (b *backend) killStalled(ctx context.Context, sessions []session, ids []string) error {
-	for _, s := range sessions {
+func (b *backend) killStalled(ctx context.Context, threads []mysqlThread, ids []string) error {
+	for _, s := range threads {
 		if s.isLoggingIn() && slices.Contains(ids, s.id) {
-			if err := b.killSession(ctx, s); err != nil {
+			if err := b.killThread(ctx, s); err != nil {
 				return err
 			}
 		}
@@ -178,7 +178,7 @@ func (b *backend) awaitMySQLExit(ctx context.Context, username string) error {
 			}
 			killedAt = time.Now()
 		}
-		if err := sleep.For(ctx, lookEvery); err != nil {
+		if err := sleep.For(ctx, pollInterval); err != nil {
 			return err
 		}
 	}
