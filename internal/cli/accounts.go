@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"os/signal"
 	"slices"
@@ -21,7 +20,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/server/console"
-	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -76,7 +74,7 @@ func connectAccount(cmd *cobra.Command, cfg *config.Config, subject, backend str
 	if err := createLaptopStore(cmd.Context(), cfg); err != nil {
 		return err
 	}
-	if err := serveIfNobodyDoes(cmd, cfg); err != nil {
+	if err := serveUnlessRunning(cmd, cfg); err != nil {
 		return err
 	}
 	keys, err := keysForLink(cfg)
@@ -88,7 +86,7 @@ func connectAccount(cmd *cobra.Command, cfg *config.Config, subject, backend str
 	if err := printLink(cmd, console.PrincipalLink(cfg.URL, keys, principal, backend, now), now); err != nil || !onLaptop(cfg) {
 		return err
 	}
-	return awaitChange(cmd, cfg, principal, backend, now)
+	return awaitAccountChange(cmd, cfg, principal, backend, now)
 }
 
 func checkTakesAccounts(cfg *config.Config, backend string) error {
@@ -103,8 +101,7 @@ func checkTakesAccounts(cfg *config.Config, backend string) error {
 
 // createLaptopStore makes the store and the keys as a first run would, since connecting may come before any.
 func createLaptopStore(ctx context.Context, cfg *config.Config) error {
-	host, _, _ := net.SplitHostPort(cfg.Listen) // The config has checked it.
-	if cfg.Store != "" || !setting.IsLoopback(host) || exists(server.SQLitePath(cfg)) {
+	if !isLaptopConfig(cfg) || exists(server.SQLitePath(cfg)) {
 		return nil
 	}
 	s, err := server.Open(ctx, cfg, server.Options{Log: slog.New(slog.DiscardHandler)})
@@ -114,9 +111,9 @@ func createLaptopStore(ctx context.Context, cfg *config.Config) error {
 	return s.Close()
 }
 
-// awaitChange keeps an issuer at the link's address until the account has been connected or disconnected, later
+// awaitAccountChange keeps an issuer at the link's address until the account has been connected or disconnected, later
 // than since. The run that serves now may end while the person is at the provider.
-func awaitChange(cmd *cobra.Command, cfg *config.Config, principal, backend string, since time.Time) (err error) {
+func awaitAccountChange(cmd *cobra.Command, cfg *config.Config, principal, backend string, since time.Time) (err error) {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, connectWait)
@@ -128,7 +125,7 @@ func awaitChange(cmd *cobra.Command, cfg *config.Config, principal, backend stri
 	defer func() { err = errors.Join(err, st.Close()) }()
 	cmd.PrintErrln("Waiting for the browser; Ctrl-C gives up.")
 	for sleep.For(ctx, connectPoll) == nil {
-		if err := serveIfNobodyDoes(cmd, cfg); err != nil {
+		if err := serveUnlessRunning(cmd, cfg); err != nil {
 			return err
 		}
 		a, err := st.Read(cmd.Context()).PersonalAccount(principal, backend)

@@ -3,11 +3,16 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/cli/adminclient"
+	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/secret"
@@ -30,11 +35,16 @@ From elsewhere, sign in with issuer login --admin, or give --url and --token-fil
 	addConfigFlag(cmd)
 	flags := cmd.PersistentFlags()
 	flags.String("url", "", "the issuer's address, when this is not its host")
-	flags.String("token-file", "", "a file with a JWT from an admin provider, for --url")
-	flags.String("ca-file", "", "the certificates to trust for --url, instead of the system's")
+	addRemoteAdminFlags(flags)
 	addLoginFlag(cmd)
 	flags.Bool("json", false, "print JSON")
 	return cmd
+}
+
+// addRemoteAdminFlags adds the flags that adminClient reads beside --url.
+func addRemoteAdminFlags(flags *pflag.FlagSet) {
+	flags.String("token-file", "", "a file with a JWT from an admin provider, for --url")
+	flags.String("ca-file", "", "the certificates to trust for --url, instead of the system's")
 }
 
 // checkNames refuses a --principal or --agent that is not written provider:subject, since it could match nothing.
@@ -71,5 +81,20 @@ func adminClient(cmd *cobra.Command) (*adminclient.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return admin, serveIfNobodyDoes(cmd, cfg)
+	return admin, serveUnlessRunning(cmd, cfg)
+}
+
+// nameAdvice asks the issuer which name the flag principal or agent may have meant. It returns a line to append to an
+// error, or "" if the issuer cannot say.
+func nameAdvice(cmd *cobra.Command, flag string) string {
+	admin, err := adminClient(cmd)
+	if err != nil {
+		return ""
+	}
+	var page api.Sessions
+	query := url.Values{flag: {cmd.Flag(flag).Value.String()}, "limit": {"1"}}
+	if admin.Do(cmd.Context(), http.MethodGet, "/v1/admin/sessions", query, nil, &page) != nil || page.Warning == "" {
+		return ""
+	}
+	return "\n" + printable.Line(page.Warning)
 }

@@ -73,18 +73,18 @@ func printApprovals(w io.Writer, approvals []api.Approval) error {
 		case a.State == "pending":
 			state += " until " + timestamp(a.ExpiresAt)
 		case a.State == "cancelled" && a.By != "":
-			state = qualified("cancelled after a yes by "+a.By, a.Cause)
+			state = withDetail("cancelled after a yes by "+a.By, a.Cause)
 		case a.State == "cancelled":
-			state = qualified(state, a.Cause)
+			state = withDetail(state, a.Cause)
 		case a.By != "":
-			state = qualified(state+" by "+a.By, a.Reason)
+			state = withDetail(state+" by "+a.By, a.Reason)
 		}
 		fmt.Fprintln(&text, printable.Line(a.ID+"  "+state))
 		for _, field := range [][2]string{
 			{"principal", a.Principal},
 			{"agent", strings.Join(append([]string{a.Agent}, a.Parents...), ", under ")},
 			{"task", a.Task},
-			{"turn", qualified(fmt.Sprintf("%d of session %s", a.Turn, a.SessionID), a.Ref)},
+			{"turn", withDetail(fmt.Sprintf("%d of session %s", a.Turn, a.SessionID), a.Ref)},
 			{"call", binding.Call{Type: a.Action, Args: a.Args}.String()},
 			{"seen", strings.Join(a.Seen, ", ")},
 			{"rules", strings.Join(a.Rules, ", ")},

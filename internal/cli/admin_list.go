@@ -2,11 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"io"
-	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,131 +11,7 @@ import (
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/api"
 	"github.com/jitissuer/jit-issuer/internal/audit"
-	"github.com/jitissuer/jit-issuer/internal/printable"
 )
-
-// largestPage is the most that the issuer lists in one reply.
-const largestPage = 1000
-
-// listing describes a command that lists items of type T from GET /v1/admin/{the command's name}, in pages of type
-// P.
-type listing[P, T any] struct {
-	// noun is what the items are called in messages, and their key in JSON output.
-	noun string
-	// filters maps the name of each flag, which is also the route's query parameter, to its help text.
-	filters map[string]string
-	items   func(P) (items []T, next, warning string)
-	show    func(io.Writer, []T) error
-}
-
-// asTable shows a listing with a row for each item.
-func asTable[T any](header string, row func(T) []string) func(io.Writer, []T) error {
-	return func(w io.Writer, items []T) error {
-		_, err := io.WriteString(w, tableText(header, items, row))
-		return err
-	}
-}
-
-const (
-	principalHelp = "only this principal's, written provider:subject"
-	agentHelp     = "only this agent's, written provider:subject"
-	sessionHelp   = "only this session's, and its sub-agents'"
-)
-
-// command adds the listing's flags and its RunE to cmd.
-func (l listing[P, T]) command(cmd *cobra.Command) *cobra.Command {
-	for name, help := range l.filters {
-		cmd.Flags().String(name, "", help)
-	}
-	limit := cmd.Flags().Int("limit", 50, "the most to list, newest first; 0 for all")
-	cursor := cmd.Flags().String("cursor", "", "go on from where an earlier listing stopped")
-	cmd.Args = cobra.NoArgs
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		items, next, err := l.fetch(cmd, *limit, *cursor)
-		switch out := cmd.OutOrStdout(); {
-		case err != nil:
-			return err
-		case wantsJSON(cmd):
-			return printJSON(out, map[string]any{l.noun: items, "next": next})
-		case len(items) == 0:
-			_, err = fmt.Fprintf(out, "No %s.\n", l.noun)
-			return err
-		default:
-			err = l.show(out, items)
-		}
-		if next != "" {
-			cmd.PrintErrf("There are more: add --cursor %s, or --limit 0 for all.\n", printable.Line(next))
-		}
-		return err
-	}
-	return cmd
-}
-
-// fetch reads pages from cursor on, until it has limit items, or all of them if limit is 0. next is "" if none are
-// left.
-func (l listing[P, T]) fetch(cmd *cobra.Command, limit int, cursor string) (all []T, next string, err error) {
-	if limit < 0 {
-		return nil, "", errors.New("--limit is negative; write how many to list, or 0 for all")
-	}
-	if err := checkNames(cmd); err != nil {
-		return nil, "", err
-	}
-	admin, err := adminClient(cmd)
-	if err != nil {
-		return nil, "", err
-	}
-	query := url.Values{}
-	for name := range l.filters {
-		if value := cmd.Flag(name).Value.String(); value != "" {
-			query.Set(name, value)
-		}
-	}
-	all = []T{} // So that JSON shows an empty list, and not null.
-	for {
-		size := largestPage
-		if limit > 0 {
-			size = min(size, limit-len(all))
-		}
-		query.Set("limit", strconv.Itoa(size))
-		if cursor != "" {
-			query.Set("cursor", cursor)
-		}
-		var page P
-		if err := admin.Do(cmd.Context(), http.MethodGet, "/v1/admin/"+cmd.Name(), query, nil, &page); err != nil {
-			return nil, "", err
-		}
-		var items []T
-		var warning string
-		items, cursor, warning = l.items(page)
-		printWarning(cmd, warning)
-		all = append(all, items...)
-		if cursor == "" || limit > 0 && len(all) >= limit {
-			return all, cursor, nil
-		}
-	}
-}
-
-// printWarning shows the issuer's warning, if there is one.
-func printWarning(cmd *cobra.Command, warning string) {
-	if warning != "" {
-		cmd.PrintErrln("Warning:", printable.Line(warning))
-	}
-}
-
-// nameAdvice asks the issuer which name the flag principal or agent may have meant. It returns a line to append to an
-// error, or "" if the issuer cannot say.
-func nameAdvice(cmd *cobra.Command, flag string) string {
-	admin, err := adminClient(cmd)
-	if err != nil {
-		return ""
-	}
-	var page api.Sessions
-	query := url.Values{flag: {cmd.Flag(flag).Value.String()}, "limit": {"1"}}
-	if admin.Do(cmd.Context(), http.MethodGet, "/v1/admin/sessions", query, nil, &page) != nil || page.Warning == "" {
-		return ""
-	}
-	return "\n" + printable.Line(page.Warning)
-}
 
 func newSessions() *cobra.Command {
 	return listing[api.Sessions, api.Session]{
@@ -148,7 +19,7 @@ func newSessions() *cobra.Command {
 		filters: map[string]string{"principal": principalHelp, "agent": agentHelp, "action": "only those with a lease of this action", "state": "active or ended"},
 		items:   func(p api.Sessions) ([]api.Session, string, string) { return p.Sessions, p.Next, p.Warning },
 		show: asTable("SESSION\tSTATE\tPRINCIPAL\tAGENT\tTURN\tOPENED\tTASK", func(s api.Session) []string {
-			return []string{s.SessionID, qualified(s.State, s.EndReason), s.Principal, s.Agent, strconv.Itoa(s.Turn), timestamp(s.CreatedAt), s.Task}
+			return []string{s.SessionID, withDetail(s.State, s.EndReason), s.Principal, s.Agent, strconv.Itoa(s.Turn), timestamp(s.CreatedAt), s.Task}
 		}),
 	}.command(&cobra.Command{
 		Use:   "sessions",
@@ -179,11 +50,11 @@ const leaseHeader = "LEASE\tSTATE\tPRINCIPAL\tAGENT\tBACKEND\tVALID UNTIL\tCALL"
 
 func leaseRow(l api.Lease) []string {
 	call := binding.Call{Type: l.Action, Args: l.Args}.String()
-	state := qualified(l.State, l.How)
+	state := withDetail(l.State, l.How)
 	if l.Caveat != "" {
-		state = qualified(l.State, "may still work")
+		state = withDetail(l.State, "may still work")
 	}
-	return []string{l.LeaseID, state, l.Principal, l.Agent, l.Backend, timestamp(l.ValidUntil), qualified(call, cmp.Or(l.Caveat, l.Error))}
+	return []string{l.LeaseID, state, l.Principal, l.Agent, l.Backend, timestamp(l.ValidUntil), withDetail(call, cmp.Or(l.Caveat, l.Error))}
 }
 
 func newBlocks() *cobra.Command {
@@ -192,7 +63,7 @@ func newBlocks() *cobra.Command {
 		filters: map[string]string{"principal": principalHelp, "agent": agentHelp},
 		items:   func(p api.Blocks) ([]api.Block, string, string) { return p.Blocks, p.Next, p.Warning },
 		show: asTable("BLOCK\tOF\tUNTIL\tBY\tREASON", func(b api.Block) []string {
-			return []string{b.ID, blocked(b), timestamp(b.ExpiresAt), b.By, b.Reason}
+			return []string{b.ID, blockTarget(b), timestamp(b.ExpiresAt), b.By, b.Reason}
 		}),
 	}.command(&cobra.Command{
 		Use:     "blocks",
@@ -201,8 +72,8 @@ func newBlocks() *cobra.Command {
 	})
 }
 
-// blocked says whom a block applies to.
-func blocked(b api.Block) string {
+// blockTarget says whom a block applies to.
+func blockTarget(b api.Block) string {
 	switch {
 	case b.Principal != "":
 		return "principal " + b.Principal
@@ -254,12 +125,4 @@ func auditDetail(r audit.Record) string {
 	}
 	parts = append(parts, r.ToolText(), r.ConsentText(), r.AgentSays.String())
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
-}
-
-// qualified appends detail in brackets, as in "ended (verified)". Without a detail it returns text.
-func qualified(text, detail string) string {
-	if detail != "" {
-		detail = " (" + detail + ")"
-	}
-	return text + detail
 }

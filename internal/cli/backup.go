@@ -59,7 +59,7 @@ For PostgreSQL, load the dump and give no FILE.`,
 				fmt.Fprintf(out, "Erased the secrets of %s, which people will be asked to connect again.\n", count(done.Accounts, "personal account"))
 			}
 			for _, b := range done.Blocks {
-				whoAndWhy := printable.Line(qualified(cmp.Or(b.Principal, b.Agent, "everyone"), b.Reason))
+				whoAndWhy := printable.Line(withDetail(cmp.Or(b.Principal, b.Agent, "everyone"), b.Reason))
 				fmt.Fprintf(out, "Block %s is in force until %s: %s\n", b.ID, timestamp(b.ExpiresAt), whoAndWhy)
 			}
 			return printf(cmd, `What happened after %s is lost:

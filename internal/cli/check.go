@@ -53,8 +53,10 @@ It is safe beside a running issuer, and before the first start. The exit status 
 
 func checkText(results []check.Result) string {
 	tally := map[check.Level]int{}
-	table := tableText("RESULT\tPART\tDETAIL", results, func(r check.Result) []string {
+	for _, r := range results {
 		tally[r.Level]++
+	}
+	table := tableText("RESULT\tPART\tDETAIL", results, func(r check.Result) []string {
 		level := string(r.Level)
 		if r.Level == check.Fatal || r.Level == check.Warning {
 			level = strings.ToUpper(level)

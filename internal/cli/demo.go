@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/jitissuer/jit-issuer/internal/cli/demo"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 func newDemo() *cobra.Command {
@@ -63,7 +64,7 @@ Three agents are now at work, and one will ask for your approval. Open the conso
 
 The link works once, within five minutes. For another: issuer admin console --config %s
 Press Ctrl-C to stop.
-`, link.Reveal(), quoteIfNeeded(servers.Config.Path))
+`, link.Reveal(), shell.Quote(servers.Config.Path))
 	return servers.RunAgents(ctx)
 }
 

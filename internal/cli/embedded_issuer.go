@@ -30,9 +30,14 @@ const (
 // onLaptop reports whether cfg is that of an issuer which lives only while a run does: one on loopback, with a SQLite
 // store that this user owns. Root would otherwise leave files in a stopped service's folder that it cannot open.
 func onLaptop(cfg *config.Config) bool {
-	host, _, _ := net.SplitHostPort(cfg.Listen) // The config has checked it.
 	info, err := os.Stat(server.SQLitePath(cfg))
-	return cfg.Store == "" && setting.IsLoopback(host) && err == nil && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
+	return isLaptopConfig(cfg) && err == nil && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
+}
+
+// isLaptopConfig reports whether cfg serves on loopback from a SQLite store, which need not exist yet.
+func isLaptopConfig(cfg *config.Config) bool {
+	host, _, _ := net.SplitHostPort(cfg.Listen) // The config has checked it.
+	return cfg.Store == "" && setting.IsLoopback(host)
 }
 
 func nobodyListens(ctx context.Context, address string) bool {
@@ -43,12 +48,12 @@ func nobodyListens(ctx context.Context, address string) bool {
 	return errors.Is(err, syscall.ECONNREFUSED)
 }
 
-// serveIfNobodyDoes serves a laptop's issuer until the command ends. It does so at the config's own address, as a run
+// serveUnlessRunning serves a laptop's issuer until the command ends. It does so at the config's own address, as a run
 // does, so that a run which starts meanwhile is served too, and then takes over.
-func serveIfNobodyDoes(cmd *cobra.Command, cfg *config.Config) error {
+func serveUnlessRunning(cmd *cobra.Command, cfg *config.Config) error {
 	ctx := cmd.Context()
 	for deadline := time.Now().Add(handOverWait); onLaptop(cfg) && nobodyListens(ctx, cfg.Listen); {
-		switch err := serveDuring(cmd, cfg); {
+		switch err := serveUntilExit(cmd, cfg); {
 		case err == nil:
 			return nil
 		case !errors.Is(err, server.ErrStoreInUse):
@@ -60,7 +65,8 @@ func serveIfNobodyDoes(cmd *cobra.Command, cfg *config.Config) error {
 	return nil
 }
 
-func serveDuring(cmd *cobra.Command, cfg *config.Config) error {
+// serveUntilExit opens the issuer, and serves it in the background until the command ends.
+func serveUntilExit(cmd *cobra.Command, cfg *config.Config) error {
 	// Serving would migrate an older store, which a listing must not do.
 	st, err := server.ReadStore(cmd.Context(), cfg)
 	if err == nil {

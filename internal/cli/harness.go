@@ -3,16 +3,13 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/confine"
 	"github.com/jitissuer/jit-issuer/internal/harness"
-	"github.com/jitissuer/jit-issuer/internal/harness/broker"
 )
 
 // harnessExit converts an error of package harness to one that carries its exit status. If the error reports a SIGINT,
@@ -52,55 +49,4 @@ func addWrapperFlags(cmd *cobra.Command, s *harness.ConfineOptions, allowPlainHT
 	}
 	flags.BoolVar(&s.Off, "unconfined", false, "do not confine the command, which can then read whatever you can")
 	flags.BoolVar(allowPlainHTTP, "allow-plain-http", false, "allow an issuer's http URL off loopback")
-}
-
-// configIfAny loads the config. It returns nil if no config file was named and the working folder has none.
-func configIfAny(cmd *cobra.Command) (*config.Config, error) {
-	if !hasConfig(cmd) {
-		return nil, nil
-	}
-	return loadConfig(cmd)
-}
-
-// hasConfig reports whether a config file was named, or is where the command looks for one.
-func hasConfig(cmd *cobra.Command) bool {
-	flag := cmd.Flag("config")
-	_, err := os.Stat(flag.Value.String())
-	return !errors.Is(err, fs.ErrNotExist) || flag.Changed || os.Getenv("ISSUER_CONFIG") != ""
-}
-
-// callFlags collects calls from flags whose order matters. Each --action (or --scope) starts a call, and the flags
-// after it, such as --arg, belong to that call.
-type callFlags struct {
-	cmd *cobra.Command
-	// actionFlag is the name of the flag that starts a new call: "action" or "scope".
-	actionFlag string
-	calls      []broker.Call
-}
-
-func addCallFlags(cmd *cobra.Command, actionFlag, usage, argUsage string) *callFlags {
-	c := &callFlags{cmd: cmd, actionFlag: actionFlag}
-	cmd.Flags().Func(actionFlag, usage, func(action string) error {
-		c.calls = append(c.calls, broker.Call{Action: action, Args: map[string][]string{}})
-		return nil
-	})
-	c.addPerCallFlag("arg", argUsage, func(i int, text string) error {
-		name, value, ok := strings.Cut(text, "=")
-		if !ok {
-			return errors.New("write name=value")
-		}
-		c.calls[i].Args[name] = append(c.calls[i].Args[name], value)
-		return nil
-	})
-	return c
-}
-
-// addPerCallFlag adds a flag that belongs to the latest call. set receives that call's index and the flag's value.
-func (c *callFlags) addPerCallFlag(name, usage string, set func(int, string) error) {
-	c.cmd.Flags().Func(name, usage, func(text string) error {
-		if len(c.calls) == 0 {
-			return fmt.Errorf("put it after the --%s that it belongs to", c.actionFlag)
-		}
-		return set(len(c.calls)-1, text)
-	})
 }

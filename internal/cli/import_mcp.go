@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -16,7 +15,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/jitissuer/jit-issuer/internal/cli/mcpimport"
-	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
 	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
@@ -71,7 +69,7 @@ func (o *importMCPOptions) run(cmd *cobra.Command, args []string) (err error) {
 	if len(o.Entries) == 0 {
 		return printResult(cmd, mcpimport.Result{}, "The issuer is the only server there, so nothing was changed.\n")
 	}
-	if o.Config, err = importConfig(cmd); err != nil {
+	if o.Config, err = importConfigPath(cmd); err != nil {
 		return err
 	}
 	for _, paths := range [][]string{o.Read, o.Write} {
@@ -79,7 +77,9 @@ func (o *importMCPOptions) run(cmd *cobra.Command, args []string) (err error) {
 			paths[i], _ = filepath.Abs(paths[i]) // Finding the config has needed the working folder.
 		}
 	}
-	o.Drivers, o.Command, o.Input = driversOf(cmd), []string{ownPath(), "mcp", "--config", o.Config}, o.inputReader(cmd)
+	o.Drivers = driversOf(cmd)
+	o.Command = []string{executablePath(), "mcp", "--config", o.Config}
+	o.Input = o.inputReader(cmd)
 	o.Starting = func(name, address string) {
 		fmt.Fprintln(cmd.ErrOrStderr(), printable.Line(fmt.Sprintf("Trying %s: %s", name, address)))
 	}
@@ -89,22 +89,24 @@ func (o *importMCPOptions) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	if tree := scaffold.GitWorkTree(filepath.Dir(o.Config)); tree != "" && slices.ContainsFunc(result.Files, func(f scaffold.File) bool { return f.Private }) {
-		result.Warnings = append(result.Warnings, fmt.Sprintf("this put secrets inside the git work tree %s, where only .gitignore keeps them out of a commit", tree))
+	if warning := secretsInGitWarning(filepath.Dir(o.Config), result.Files); warning != "" {
+		result.Warnings = append(result.Warnings, warning)
 	}
 	for _, warning := range result.Warnings {
 		printWarning(cmd, warning)
 	}
-	return printResult(cmd, result, o.text(result))
+	return printResult(cmd, result, o.reportText(result))
 }
 
 func (o *importMCPOptions) findEntries(cmd *cobra.Command, args []string) (err error) {
 	var entry mcpimport.Entry
-	isCommand, isURL := cmd.ArgsLenAtDash() == 0, strings.Contains(args[0], "://")
+	isCommand := cmd.ArgsLenAtDash() == 0
+	isURL := !isCommand && strings.Contains(args[0], "://")
+	isFile := !isCommand && !isURL
 	switch {
 	case !isCommand && len(args) > 1:
 		return errors.New("name one FILE or URL, or put -- before a command")
-	case o.headers != nil && (isCommand || !isURL), o.variables != nil && !isCommand, o.name != "" && !isCommand && !isURL, o.only != nil && (isCommand || isURL):
+	case o.headers != nil && !isURL, o.variables != nil && !isCommand, o.name != "" && isFile, o.only != nil && !isFile:
 		return errors.New("--header goes with a URL, --env with a command, --name with either, and --only with a FILE")
 	case isCommand:
 		entry, err = mcpimport.OfCommand(o.name, args, o.variables)
@@ -120,38 +122,21 @@ func (o *importMCPOptions) findEntries(cmd *cobra.Command, args []string) (err e
 	return err
 }
 
-// importConfig returns the config that other commands would load, or else where the user's own belongs.
-func importConfig(cmd *cobra.Command) (string, error) {
-	flag := cmd.Flag("config")
-	path := cmp.Or(os.Getenv("ISSUER_CONFIG"), flag.Value.String())
-	switch {
-	case flag.Changed:
-		path = flag.Value.String()
-	case os.Getenv("ISSUER_CONFIG") != "":
-	case !exists(path):
-		path = userConfig()
-	case path == scaffold.ConfigName && rivalsUserConfig("."):
-		return "", twoConfigsError("--config or ISSUER_CONFIG")
-	}
-	if path == "" {
-		return "", errors.New("there is no home folder for a config; set HOME, or name one with --config")
-	}
-	return filepath.Abs(path)
-}
-
-// ownPath returns this program's path for a client to start, whose PATH may not be the shell's. A link on PATH outlasts an
-// upgrade, which its target may not.
-func ownPath() string {
+// executablePath returns this program's path for a client to start, whose PATH may not be the shell's. It prefers a link on
+// PATH, whose target may move at an upgrade.
+func executablePath() string {
 	self, _ := os.Executable() // Without it, the name will have to do.
 	linked, _ := exec.LookPath("issuer")
-	a, _ := os.Stat(self)
-	if b, _ := os.Stat(linked); filepath.IsAbs(linked) && os.SameFile(a, b) {
+	selfInfo, _ := os.Stat(self) // SameFile is false for nil.
+	linkedInfo, _ := os.Stat(linked)
+	if filepath.IsAbs(linked) && os.SameFile(selfInfo, linkedInfo) {
 		return linked
 	}
 	return cmp.Or(self, "issuer")
 }
 
-// inputReader returns what gets the value of an input, which VS Code keeps where no other program can read it.
+// inputReader returns a function that reads the value of one of VS Code's inputs from --input or the keyboard.
+// VS Code keeps those values where no other program can read them.
 func (o *importMCPOptions) inputReader(cmd *cobra.Command) func(id string) (string, error) {
 	typed := map[string]string{}
 	return func(id string) (string, error) {
@@ -168,64 +153,10 @@ func (o *importMCPOptions) inputReader(cmd *cobra.Command) func(id string) (stri
 		fmt.Fprintf(cmd.ErrOrStderr(), "The value of the input %+.80q (it is not shown): ", id)
 		value, err := term.ReadPassword(keyboard)
 		fmt.Fprintln(cmd.ErrOrStderr())
-		if typed[id] = strings.TrimSpace(string(value)); err == nil && typed[id] == "" {
+		typed[id] = strings.TrimSpace(string(value))
+		if err == nil && typed[id] == "" {
 			err = fmt.Errorf("its input %.80q was left empty", id)
 		}
 		return typed[id], err
 	}
-}
-
-// text reports an import.
-func (o *importMCPOptions) text(result mcpimport.Result) string {
-	var text strings.Builder
-	line := func(format string, args ...any) {
-		text.WriteString(printable.Line(fmt.Sprintf(format, args...)) + "\n")
-	}
-	flag := ""
-	if o.Config != userConfig() {
-		flag = " --config " + quoteIfNeeded(o.Config)
-	}
-	text.WriteString(filesText(filepath.Dir(o.Config), result.Files))
-	for _, s := range result.Servers {
-		line("")
-		switch {
-		case s.Left != "":
-			line("%s stays as it was: %s", s.Name, s.Left)
-		case s.Known:
-			line("%s is the backend %s, which the issuer has already.", s.Name, s.Backend)
-		default:
-			line("%s is now the backend %s.", s.Name, s.Backend)
-		}
-		var reads, others []string
-		for _, tool := range s.Tools {
-			switch {
-			case tool.Suspicions != nil:
-				line("  HIDDEN: %.80s looks poisoned, as it %s. See it with: issuer review %s%s", tool.Name, strings.Join(tool.Suspicions, " and "), s.Backend, flag)
-			case tool.Read:
-				reads = append(reads, tool.Name)
-			default:
-				others = append(others, tool.Name)
-			}
-		}
-		for i, items := range [][]string{reads, others, s.Read, s.Write} {
-			if items != nil {
-				line("  %s: %s", []string{"Taken for reads, on the server's own word", "Each call waits for a yes", "It may read", "It may change"}[i], strings.Join(items, ", "))
-			}
-		}
-	}
-	line("")
-	if o.Client != nil {
-		line("%s now starts the issuer in their place. Restart its client, and any issuer that is running.", o.Client.Path)
-	} else {
-		line("Restart any issuer that is running. A client starts one with: %s mcp --config %s", quoteIfNeeded(o.Command[0]), quoteIfNeeded(o.Config))
-	}
-	fmt.Fprintf(&text, "\nWhile a call waits for a yes, see it and answer from another terminal:\n\n  issuer admin approvals%s\n  issuer admin approve ID%[1]s\n\n"+
-		"or in a browser, after: issuer admin console%[1]s\n", printable.Line(flag))
-	if result.ToDelete != nil {
-		text.WriteString("\nLeft to delete:\n\n")
-	}
-	for i, step := range result.ToDelete {
-		line("  %d. %s", i+1, step)
-	}
-	return text.String()
 }

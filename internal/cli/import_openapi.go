@@ -33,7 +33,8 @@ optional parameters. A write is allowed once, with nothing optional unless
 			if err != nil {
 				return err
 			}
-			if opts.Picks = args[1:]; len(opts.Picks) == 0 {
+			opts.Picks = args[1:]
+			if len(opts.Picks) == 0 {
 				return listOperations(cmd, description)
 			}
 			cfg, err := loadConfig(cmd)
@@ -55,7 +56,7 @@ optional parameters. A write is allowed once, with nothing optional unless
 }
 
 func listOperations(cmd *cobra.Command, description *openapi.Description) error {
-	// This is no table, since one long id or path would widen every line.
+	// This is not a table, since one long id or path would widen every line.
 	var list strings.Builder
 	for _, o := range description.Operations {
 		fmt.Fprintln(&list, printable.Line(strings.TrimSpace(o.ID+"  "+o.Request()+"  "+o.Summary)))
@@ -77,10 +78,8 @@ func importOperations(cmd *cobra.Command, path string, description *openapi.Desc
 	}
 	text := filesText(filepath.Dir(path), added.Files)
 	if plan.Actions != "" {
-		text += "\nThe new actions, which the policy now permits to everyone:\n\n" + printable.Text(plan.Actions) + "\nLeft to do:\n"
+		text += "\nThe new actions, which the policy now permits to everyone:\n\n" + printable.Text(plan.Actions)
 	}
-	for i, step := range plan.ToDo {
-		text += fmt.Sprintf("\n  %d. %s\n", i+1, strings.ReplaceAll(printable.Text(step), "\n", "\n       "))
-	}
+	text += toDoText(plan.ToDo)
 	return printResult(cmd, map[string]any{"files": added.Files, "actions": plan.Names, "to_do": plan.ToDo}, text)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/cli/ready"
 	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 // initOptions is the flags of init.
@@ -75,7 +76,7 @@ func (o *initOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	req := backends.InitRequest{Write: o.write || o.ask, Ask: o.ask, Command: "issuer init --config " + quoteIfNeeded(absolute)}
+	req := backends.InitRequest{Write: o.write || o.ask, Ask: o.ask, Command: "issuer init --config " + shell.Quote(absolute)}
 	if absolute == userConfig() {
 		req.Command = "issuer init --user"
 	}
@@ -91,9 +92,8 @@ func (o *initOptions) run(cmd *cobra.Command, args []string) error {
 	for _, part := range parts {
 		toDo = append(toDo, part.ToDo...)
 	}
-	if tree := scaffold.GitWorkTree(dir); tree != "" && slices.ContainsFunc(files, func(f scaffold.File) bool { return f.Private }) {
-		printWarning(cmd, fmt.Sprintf("this put secrets inside the git work tree %s, where only .gitignore keeps them out of a commit; "+
-			"for an agent that works there, keep the config outside it, as issuer init --user does", tree))
+	if warning := secretsInGitWarning(dir, files); warning != "" {
+		printWarning(cmd, warning+"; for an agent that works there, keep the config outside it, as issuer init --user does")
 	}
 	steps := sampleStepsText(path, o.listen)
 	if isJob {
@@ -113,7 +113,7 @@ func (o *initOptions) configPath(args []string, isJob bool) (string, error) {
 		return "", errors.New("--user needs a home folder; set HOME or XDG_CONFIG_HOME to an absolute path")
 	case o.user:
 		return userConfig(), nil
-	case o.config == "" && isJob && exists(scaffold.ConfigName) && rivalsUserConfig("."):
+	case o.config == "" && isJob && exists(scaffold.ConfigName) && conflictsWithUserConfig("."):
 		return "", twoConfigsError("--user or --config")
 	case o.config == "":
 		return scaffold.ConfigName, nil
@@ -133,7 +133,7 @@ func (o *initOptions) create(cmd *cobra.Command, path string, req backends.InitR
 		_, err := config.Load(path, config.Options{Drivers: driversOf(cmd)})
 		return err
 	}})
-	if err == nil && exists(userConfig()) && rivalsUserConfig(filepath.Dir(path)) {
+	if err == nil && exists(userConfig()) && conflictsWithUserConfig(filepath.Dir(path)) {
 		printWarning(cmd, fmt.Sprintf("this is a second config beside your own %s, so commands in its folder must name one; "+
 			"to add a job to your own, give --user", userConfig()))
 	}

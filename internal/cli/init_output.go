@@ -3,11 +3,12 @@ package cli
 import (
 	"fmt"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
-	"github.com/jitissuer/jit-issuer/internal/harness"
+	"github.com/jitissuer/jit-issuer/internal/printable"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 // sampleSteps is printed after the mail sample is written. It passes tokens through pipes, since other users can read a
@@ -48,9 +49,9 @@ func filesText(dir string, files []scaffold.File) string {
 func sampleStepsText(path, listen string) string {
 	text, dir := "\nNext, start it:\n\n", filepath.Dir(path)
 	if dir != "." {
-		text += fmt.Sprintf("  cd %s\n", quoteIfNeeded(dir))
+		text += fmt.Sprintf("  cd %s\n", shell.Quote(dir))
 	}
-	if rivalsUserConfig(dir) {
+	if conflictsWithUserConfig(dir) {
 		text += fmt.Sprintf("  export ISSUER_CONFIG=\"$PWD/%s\"\n", scaffold.ConfigName)
 	}
 	return text + strings.ReplaceAll(sampleSteps, "URL", "http://"+listen)
@@ -59,21 +60,28 @@ func sampleStepsText(path, listen string) string {
 // jobStepsText numbers the steps from the config at path, which is absolute, to an agent at work.
 func jobStepsText(path string, toDo []string) string {
 	if path != userConfig() {
-		toDo = append([]string{"Name this config, since it is not the one that --user writes:\nexport ISSUER_CONFIG=" + quoteIfNeeded(path)}, toDo...)
+		toDo = append([]string{"Name this config, since it is not the one that --user writes:\nexport ISSUER_CONFIG=" + shell.Quote(path)}, toDo...)
+	}
+	return toDoText(append(toDo, "In your project's folder, start claude, codex or any other agent:\nissuer run -- claude"))
+}
+
+// toDoText numbers the steps that are left to the user. A step's lines after the first are commands, and are indented.
+func toDoText(steps []string) string {
+	if len(steps) == 0 {
+		return ""
 	}
 	text := "\nLeft to do:\n"
-	for i, step := range append(toDo, "In your project's folder, start claude, codex or any other agent:\nissuer run -- claude") {
-		text += fmt.Sprintf("\n  %d. %s\n", i+1, strings.ReplaceAll(step, "\n", "\n       "))
+	for i, step := range steps {
+		text += fmt.Sprintf("\n  %d. %s\n", i+1, strings.ReplaceAll(printable.Text(step), "\n", "\n       "))
 	}
 	return text
 }
 
-var plainWord = regexp.MustCompile(`^[\w./][\w./-]*$`)
-
-// quoteIfNeeded quotes text, unless it is a plain word, for a command that the user will paste into a shell.
-func quoteIfNeeded(text string) string {
-	if plainWord.MatchString(text) {
-		return text
+// secretsInGitWarning returns a warning if any of the files written to dir is private and in a git work tree, or "".
+func secretsInGitWarning(dir string, files []scaffold.File) string {
+	tree := scaffold.GitWorkTree(dir)
+	if tree == "" || !slices.ContainsFunc(files, func(f scaffold.File) bool { return f.Private }) {
+		return ""
 	}
-	return harness.ShellQuote(text)
+	return "this put secrets inside the git work tree " + tree + ", where only .gitignore keeps them out of a commit"
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness"
 	"github.com/jitissuer/jit-issuer/internal/harness/login"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 func newMCP() *cobra.Command {
@@ -47,7 +48,7 @@ when the client goes. It never uses an issuer.yaml that merely lies in the worki
 				opts.SessionFlags = append(opts.SessionFlags, flag.Name)
 			}
 		})
-		findHome()
+		ensureHome()
 		named := cmp.Or(cmd.Flag("config").Value.String(), os.Getenv("ISSUER_CONFIG"))
 		for flag, path := range map[string]*string{
 			"config": &named, "tools": &opts.Session.ToolsFile,
@@ -58,7 +59,7 @@ when the client goes. It never uses an issuer.yaml that merely lies in the worki
 			}
 		}
 		if named != "" && named != userConfig() {
-			opts.ConfigFlag = " --config " + harness.ShellQuote(named)
+			opts.ConfigFlag = " --config " + shell.Quote(named)
 		}
 		opts.FindLogin = func() (*login.Login, error) {
 			return principalsLogin(cmd, named != "" || exists(userConfig()), opts.Session.URL)
@@ -69,7 +70,8 @@ when the client goes. It never uses an issuer.yaml that merely lies in the worki
 		opts.Session.Reload = func() (*config.Config, error) {
 			if named != "" || exists(userConfig()) {
 				return loadConfig(cmd)
-			} else if opts.Session.URL != "" {
+			}
+			if opts.Session.URL != "" {
 				return nil, nil
 			}
 			return nil, noOwnConfig()
@@ -80,8 +82,8 @@ when the client goes. It never uses an issuer.yaml that merely lies in the worki
 	return cmd
 }
 
-// findHome sets HOME, which some clients leave out, from the user's account.
-func findHome() {
+// ensureHome sets HOME, which some clients leave out, from the user's account.
+func ensureHome() {
 	if os.Getenv("HOME") != "" {
 		return
 	}

@@ -77,3 +77,18 @@ func count(n int, noun string) string {
 	}
 	return fmt.Sprintf("%d %s", n, noun)
 }
+
+// withDetail appends detail in brackets, as in "ended (verified)". Without a detail it returns text.
+func withDetail(text, detail string) string {
+	if detail != "" {
+		detail = " (" + detail + ")"
+	}
+	return text + detail
+}
+
+// printWarning shows the issuer's warning, if there is one.
+func printWarning(cmd *cobra.Command, warning string) {
+	if warning != "" {
+		cmd.PrintErrln("Warning:", printable.Line(warning))
+	}
+}

@@ -79,8 +79,7 @@ The status is 0 if nothing would change, 2 if something would, and 1 if the log 
 	flags := cmd.Flags()
 	flags.StringVar(&since, "since", "", "from this time (2026-01-31T09:00:00Z), or this long ago (24h)")
 	addURLFlag(cmd, &address, "the address of an issuer to read the log from")
-	flags.String("token-file", "", "a file with a JWT from an admin provider, for --url")
-	flags.String("ca-file", "", "the certificates to trust for --url, instead of the system's")
+	addRemoteAdminFlags(flags)
 	return cmd
 }
 

@@ -29,18 +29,18 @@ their codes. A code stands for exactly the definition that was shown with it.
 The status is 1 while anything is left to review.`,
 		Example: "  issuer review\n  issuer review tracker --add",
 		RunE: withConfig(func(cmd *cobra.Command, args []string, cfg *config.Config) error {
-			changes, unasked := mcpimport.Changes(cmd.Context(), cfg, args)
+			changes, listErr := mcpimport.Changes(cmd.Context(), cfg, args)
 			accepted, err := chooseChanges(cmd, changes, codes)
 			if err != nil {
-				return errors.Join(unasked, err)
+				return errors.Join(listErr, err)
 			}
 			notes, err := mcpimport.Accept(cfg, driversOf(cmd), accepted, add)
 			if err != nil {
-				return errors.Join(unasked, err)
+				return errors.Join(listErr, err)
 			}
 			if accepted != nil {
 				notes = append(notes, fmt.Sprintf("Accepted %s. A running issuer needs no restart.", count(len(accepted), "change")))
-			} else if changes == nil && unasked == nil {
+			} else if changes == nil && listErr == nil {
 				notes = append(notes, "Every tool is as it was pinned.")
 			}
 			var text string
@@ -51,7 +51,7 @@ The status is 1 while anything is left to review.`,
 			if left := len(changes) - len(accepted); left > 0 {
 				err = errors.Join(err, fmt.Errorf("left to review: %s", count(left, "change")))
 			}
-			return errors.Join(unasked, err)
+			return errors.Join(listErr, err)
 		}),
 	}
 	cmd.Flags().StringSliceVar(&codes, "accept", nil, "accept the changes that were shown with these `codes`")
@@ -69,7 +69,7 @@ func chooseChanges(cmd *cobra.Command, changes []mcpimport.Change, codes []strin
 			return nil, fmt.Errorf("no change has the code %.40q, so nothing was accepted; the server may have changed again: run issuer review", code)
 		}
 	}
-	asks := term.IsTerminal(int(os.Stdin.Fd())) //nolint:gosec // A descriptor fits an int.
+	interactive := term.IsTerminal(int(os.Stdin.Fd())) //nolint:gosec // A descriptor fits an int.
 	keyboard := bufio.NewScanner(os.Stdin)
 	for _, c := range changes {
 		if slices.Contains(codes, all) || slices.Contains(codes, c.Code) {
@@ -82,7 +82,7 @@ func chooseChanges(cmd *cobra.Command, changes []mcpimport.Change, codes []strin
 		if c.Suspicions != nil {
 			text += "WARNING: it looks poisoned, as it " + strings.Join(c.Suspicions, " and ") + ".\n"
 		}
-		if asks {
+		if interactive {
 			text += "Accept it? [y/N] "
 		} else {
 			text += "To accept it, add: --accept " + c.Code + "\n\n"
@@ -90,11 +90,11 @@ func chooseChanges(cmd *cobra.Command, changes []mcpimport.Change, codes []strin
 		if err := printf(cmd, "%s", text); err != nil {
 			return nil, err
 		}
-		if asks && keyboard.Scan() && slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(keyboard.Text()))) {
+		if interactive && keyboard.Scan() && slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(keyboard.Text()))) {
 			accepted = append(accepted, c)
 		}
 	}
-	if !asks && codes == nil && len(changes) > 1 && !wantsJSON(cmd) {
+	if !interactive && codes == nil && len(changes) > 1 && !wantsJSON(cmd) {
 		return nil, printf(cmd, "To accept all of them, add: --accept %s\n", all)
 	}
 	return accepted, nil

@@ -15,6 +15,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/cli/check"
 	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
 	"github.com/jitissuer/jit-issuer/internal/printable"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 func newSetup(all drivers) *cobra.Command {
@@ -77,10 +78,6 @@ type passwordGuide interface {
 	SetupWithPassword(actions []backends.Action) ([]backends.Step, error)
 }
 
-func actionsOf(cfg *config.Config, backend config.Backend) []backends.Action {
-	return slices.DeleteFunc(slices.Clone(cfg.Actions), func(a backends.Action) bool { return a.Backend != backend.Name })
-}
-
 func setupSteps(cfg *config.Config, nameOrType string, remove, withPassword bool) ([]backends.Step, error) {
 	backend, err := findBackend(cfg, nameOrType)
 	if err != nil {
@@ -130,8 +127,9 @@ func printSteps(cmd *cobra.Command, steps []backends.Step) error {
 	text := "#!/bin/sh\n# Run with sh, this writes the file of each step into the current folder. It is not for psql: \\q\nset -eC\n"
 	for i, step := range steps {
 		end := fmt.Sprintf("END_%.4x", sha256.Sum256([]byte(step.Text)))
-		text += fmt.Sprintf("\n# Step %d of %d: %s\n# %s\ncat >'%s' <<'%s'\n%s\n%[6]s\n", i+1, len(steps), printable.Line(step.Name), printable.Line(step.Title),
-			strings.ReplaceAll(step.Name, "'", `'\''`), end, strings.TrimSuffix(step.Text, "\n"))
+		text += fmt.Sprintf("\n# Step %d of %d: %s\n", i+1, len(steps), printable.Line(step.Name))
+		text += "# " + printable.Line(step.Title) + "\n"
+		text += fmt.Sprintf("cat >%s <<'%s'\n%s\n%[2]s\n", shell.Quote(step.Name), end, strings.TrimSuffix(step.Text, "\n"))
 	}
 	return printf(cmd, "%s", text)
 }
@@ -142,7 +140,7 @@ func findBackend(cfg *config.Config, nameOrType string) (found config.Backend, e
 		if b.Name == nameOrType {
 			return b, nil
 		}
-		all = append(all, qualified(b.Name, b.Type))
+		all = append(all, withDetail(b.Name, b.Type))
 		if b.Type == nameOrType {
 			found, ofType = b, append(ofType, b.Name)
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/pins"
 )
 
-// longestName is an action's.
-const longestName = 64
+// maxActionName is the longest name that an action may have.
+const maxActionName = 64
 
 // Tool is what became of one tool.
 type Tool struct {
@@ -29,7 +29,7 @@ type actionItem struct {
 	Grant   map[string]map[string]string `yaml:"grant,flow"`
 }
 
-// namer hands out names of actions that differ also as the names of tools, in which a dot is an underscore.
+// namer hands out action names that stay unique as MCP tool names, where each dot becomes an underscore.
 type namer map[string]bool
 
 func newNamer(cfg *config.Config) namer {
@@ -42,9 +42,9 @@ func newNamer(cfg *config.Config) namer {
 
 func (taken namer) action(backend, tool string) string {
 	for n := 1; ; n++ {
-		suffix := numbered("", n)
+		suffix := withNumber("", n)
 		name := fmt.Sprintf("%.40s.", backend)
-		name += nameFrom(tool, longestName-len(name)-len(suffix)) + suffix
+		name += nameFrom(tool, maxActionName-len(name)-len(suffix)) + suffix
 		if asTool := strings.ReplaceAll(name, ".", "_"); !taken[asTool] {
 			taken[asTool] = true
 			return name
@@ -52,7 +52,7 @@ func (taken namer) action(backend, tool string) string {
 	}
 }
 
-func numbered(name string, n int) string {
+func withNumber(name string, n int) string {
 	if n == 1 {
 		return name
 	}
@@ -66,12 +66,13 @@ func actionsFor(backend string, tools pins.Set, names namer) (part backends.Scaf
 	for _, name := range tools.Names() {
 		onlyReads, openWorld := pins.Hints(tools[name])
 		tool := Tool{Name: name, Action: names.action(backend, name), Suspicions: pins.Suspicions(tools[name])}
-		if tool.Read = onlyReads && tool.Suspicions == nil; tool.Read {
+		tool.Read = onlyReads && tool.Suspicions == nil
+		if tool.Read {
 			reads = append(reads, tool.Action)
 		} else {
 			others = append(others, tool.Action)
 		}
-		// Any result may hold what the secret guards, and that of an open world a stranger's words.
+		// Any result may hold private data. A tool with the open-world hint may also return text from strangers.
 		labels := []string{"private"}
 		if openWorld {
 			labels = append(labels, "untrusted")
@@ -79,13 +80,14 @@ func actionsFor(backend string, tools pins.Set, names namer) (part backends.Scaf
 		items = append(items, actionItem{tool.Action, backend, labels, map[string]map[string]string{"tool": {"name": name}}})
 		made = append(made, tool)
 	}
-	part.Actions = asItems(items...)
+	part.Actions = yamlListItems(items...)
 	part.Policy = permit("read", backend+" says that these only read. For one that you do not trust, add a permit with @approval.", "", reads) + "\n" +
 		permit("ask", "Each call of these waits for a yes: issuer admin approvals", " @approval", others)
 	return part, made
 }
 
-// permit returns a rule for some actions, or "" if there are none. Its id has the first one's name, and so is new.
+// permit returns a rule for some actions, or "" if there are none. Its id holds the first action's name,
+// which keeps it unique.
 func permit(kind, comment, annotation string, actions []string) string {
 	if len(actions) == 0 {
 		return ""

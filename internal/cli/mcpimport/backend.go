@@ -35,10 +35,7 @@ var notInName = lazy.Regexp(`[^A-Za-z0-9_-]+`)
 // nameFrom makes a part of a name, of at most size characters, from any text.
 func nameFrom(text string, size int) string {
 	name := strings.TrimLeft(notInName().ReplaceAllString(text, "-"), "-_")
-	if name = strings.TrimRight(name[:min(len(name), size)], "-"); name == "" {
-		return "mcp"
-	}
-	return name
+	return cmp.Or(strings.TrimRight(name[:min(len(name), size)], "-"), "mcp")
 }
 
 // section is a gateway backend in the config file.
@@ -77,13 +74,14 @@ func (u *upstream) section(name string, gaps []string, allowPlainHTTP bool) (s s
 	}
 	s.Name, s.Type, s.MCP.Pins = name, "gateway", pinsFolder+"/"+name+".json"
 	if u.command != nil {
-		s.MCP.Command, s.MCP.Env, s.MCP.SecretEnv, s.MCP.Read, s.MCP.Write, s.MCP.AcceptGaps = u.command, u.plain, files, u.read, u.write, gaps
+		s.MCP.Command, s.MCP.Env, s.MCP.SecretEnv = u.command, u.plain, files
+		s.MCP.Read, s.MCP.Write, s.MCP.AcceptGaps = u.read, u.write, gaps
 		return s, secrets
 	}
 	s.Upstream, s.AllowPlainHTTP = u.origin, allowPlainHTTP && setting.IsPlainOffLoopback(u.origin)
 	s.MCP.Path, s.MCP.Headers, s.MCP.SecretHeaders, s.SecretQuery = u.path, u.plain, files, u.secretQuery
-	if u.main != "" {
-		s.SecretFile = keep(cmp.Or(u.secretQuery, u.secretHeader), u.main)
+	if u.mainSecret != "" {
+		s.SecretFile = keep(cmp.Or(u.secretQuery, u.secretHeader), u.mainSecret)
 	}
 	if u.secretHeader != "" && u.scheme != "Bearer" {
 		s.SecretScheme = &u.scheme
@@ -110,8 +108,8 @@ func nameOfURL(text string) string {
 	return labels[max(0, len(labels)-2)]
 }
 
-// asItems returns values as items of a list in the config file.
-func asItems[T any](values ...T) string {
+// yamlListItems returns values as items of a list in the config file.
+func yamlListItems[T any](values ...T) string {
 	if len(values) == 0 {
 		return ""
 	}
@@ -122,7 +120,7 @@ func asItems[T any](values ...T) string {
 	return strings.TrimPrefix(text.String(), "list:\n")
 }
 
-// decode returns a section as it would load from the config file in dir.
+// decode fills in driver from the section, as if that were loaded from the config file in dir.
 func (s section) decode(dir string, driver backends.Driver) error {
 	s.Name, s.Type = "", ""
 	draft, err := os.CreateTemp(dir, ".issuer-import-*.tmp")
@@ -137,8 +135,11 @@ func (s section) decode(dir string, driver backends.Driver) error {
 	if err != nil {
 		return err
 	}
-	if root.Decode(driver); root.Err() != nil {
-		_, fault, _ := strings.Cut(root.Err().Error()[strings.Index(root.Err().Error(), filepath.Base(draft.Name()))+1:], ": ")
+	root.Decode(driver)
+	if err := root.Err(); err != nil {
+		// Drop the position in the draft, which the user never sees.
+		text := err.Error()
+		_, fault, _ := strings.Cut(text[strings.Index(text, filepath.Base(draft.Name()))+1:], ": ")
 		return errors.New(strings.ReplaceAll(fault, "set allow_plain_http: true beside it", "add --allow-plain-http"))
 	}
 	return nil

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// ownName is the issuer's own entry in a client's config.
-	ownName = "issuer"
+	// issuerEntryName is the issuer's own entry in a client's config.
+	issuerEntryName = "issuer"
 	// maxClientBytes leaves room for ~/.claude.json, which also keeps a history.
 	maxClientBytes = 64 << 20
 	byteOrderMark  = "\ufeff"
@@ -144,7 +144,7 @@ func (c *Client) without(remove []Entry, command []string) ([]byte, error) {
 		after, err = c.entries(edited)
 	}
 	kept := slices.DeleteFunc(now, among(remove))
-	after = slices.DeleteFunc(after, func(e Entry) bool { return e.Name == ownName && !among(kept)(e) })
+	after = slices.DeleteFunc(after, func(e Entry) bool { return e.Name == issuerEntryName && !among(kept)(e) })
 	if err == nil && (len(after) != len(kept) || len(slices.DeleteFunc(after, among(kept))) > 0) {
 		err = errors.New("its layout is unusual")
 	}

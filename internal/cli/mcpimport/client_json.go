@@ -14,8 +14,8 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/lazy"
 )
 
-// place matches the part of the parser's error that quotes nothing of the file, which may hold secrets.
-var place = lazy.Regexp(`line \d+, column \d+`)
+// errorPosition matches the part of the parser's error that quotes nothing of the file, which may hold secrets.
+var errorPosition = lazy.Regexp(`line \d+, column \d+`)
 
 // jsonFormat is JSON, in which VS Code and Cursor also allow comments and trailing commas.
 type jsonFormat struct{}
@@ -30,7 +30,7 @@ func parseLists(text []byte) (*hujson.Value, []serverList, error) {
 	// The parser wants a last comment to end its line.
 	root, err := hujson.Parse(append(slices.Clip(text), '\n'))
 	if err != nil {
-		return nil, nil, fmt.Errorf("the JSON is faulty at %s; mend it", place().FindString(err.Error()))
+		return nil, nil, fmt.Errorf("the JSON is faulty at %s; mend it", errorPosition().FindString(err.Error()))
 	}
 	var lists []serverList
 	add := func(name, project string, parent *hujson.Value, key string) {
@@ -43,7 +43,8 @@ func parseLists(text []byte) (*hujson.Value, []serverList, error) {
 		for _, member := range top.Members {
 			names = append(names, nameOf(member))
 		}
-		if slices.Sort(names); len(slices.Compact(names)) != len(top.Members) {
+		slices.Sort(names)
+		if len(slices.Compact(names)) != len(top.Members) {
 			return nil, nil, errors.New("a member is repeated at its top; keep one")
 		}
 	}
@@ -75,10 +76,12 @@ func (jsonFormat) entries(text []byte) (entries []Entry, err error) {
 		seen := map[string]bool{}
 		for _, member := range list.servers.Members {
 			e, plain := Entry{Name: nameOf(member), list: list.name, project: list.project}, member.Value.Clone()
-			if plain.Standardize(); seen[e.Name] || json.Unmarshal(plain.Pack(), &e.Keys) != nil {
+			plain.Standardize()
+			if seen[e.Name] || json.Unmarshal(plain.Pack(), &e.Keys) != nil {
 				return nil, fmt.Errorf("the server %.80q is given twice, repeats a member, or is not an object in UTF-8; mend it", e.Name)
 			}
-			seen[e.Name], entries = true, append(entries, e)
+			seen[e.Name] = true
+			entries = append(entries, e)
 		}
 	}
 	return entries, err
@@ -105,13 +108,13 @@ func (jsonFormat) replace(text []byte, remove []Entry, command []string) ([]byte
 	return bytes.TrimSuffix(root.Pack(), []byte("\n")), nil
 }
 
-// replace puts own in the place of the first server that goes, and keeps the comments between the servers.
-func (l serverList) replace(own hujson.Literal, newline string, goes func(name string) bool) {
+// replace puts own in the place of the first server that is removed, and keeps the comments between the servers.
+func (l serverList) replace(own hujson.Literal, newline string, isRemoved func(name string) bool) {
 	old := l.servers.Members
 	if len(old) == 0 {
 		return
 	}
-	hasOwn := slices.ContainsFunc(old, func(member hujson.ObjectMember) bool { return nameOf(member) == ownName })
+	hasOwn := slices.ContainsFunc(old, func(member hujson.ObjectMember) bool { return nameOf(member) == issuerEntryName })
 	trailingComma := old[len(old)-1].Value.AfterExtra != nil
 	var kept []hujson.ObjectMember
 	var comments hujson.Extra
@@ -125,9 +128,9 @@ func (l serverList) replace(own hujson.Literal, newline string, goes func(name s
 	}
 	for _, member := range old {
 		switch {
-		case !goes(nameOf(member)):
+		case !isRemoved(nameOf(member)):
 		case !hasOwn:
-			member.Name.Value, member.Value.Value, hasOwn = hujson.String(ownName), own, true
+			member.Name.Value, member.Value.Value, hasOwn = hujson.String(issuerEntryName), own, true
 		default:
 			if strings.TrimSpace(string(member.Name.BeforeExtra)) != "" {
 				comments = bytes.TrimRight(after(member.Name.BeforeExtra), " \t\r\n")

@@ -64,7 +64,7 @@ func FuzzEdit(f *testing.F) {
 	f.Add(sampleTOML, true, uint8(5))
 	f.Fuzz(func(t *testing.T, text string, isTOML bool, bits uint8) {
 		edited, err := edit(t, map[bool]string{true: "a.toml", false: "a.json"}[isTOML], text, bits)
-		if err == nil && edited != text && !strings.Contains(edited, ownName) && !strings.Contains(text, `\`) {
+		if err == nil && edited != text && !strings.Contains(edited, issuerEntryName) && !strings.Contains(text, `\`) {
 			t.Errorf("the issuer is missing from %q", edited)
 		}
 	})

@@ -50,29 +50,30 @@ func (tomlFormat) replace(text []byte, remove []Entry, command []string) ([]byte
 	}
 	var out []byte
 	all := expressions(text)
-	goes := func(i int) bool {
+	isRemoved := func(i int) bool {
 		return i < len(all) && len(all[i].key) > 1 && all[i].key[0] == codexList &&
 			slices.ContainsFunc(remove, func(e Entry) bool { return e.Name == all[i].key[1] })
 	}
 	for i, e := range all {
 		switch {
-		case !goes(i):
+		case !isRemoved(i):
 			out = append(out, e.text...)
-		case !goes(i+1) || all[i+1].key[1] != e.key[1]:
+		case !isRemoved(i+1) || all[i+1].key[1] != e.key[1]:
 			out = append(out, trailingComments(e.text)...)
 		}
 	}
-	if servers, _ := before[codexList].(map[string]any); servers[ownName] == nil {
-		// These strings are TOML's too.
+	if servers, _ := before[codexList].(map[string]any); servers[issuerEntryName] == nil {
+		// A JSON string, or a list of them, is valid TOML too.
 		program, _ := json.Marshal(command[0])
 		args, _ := json.Marshal(command[1:], jsontext.SpaceAfterComma(true))
 		// Codex would give up after a minute on a call that waits for a yes.
-		own := fmt.Sprintf("\n\n[%s.%s]\ncommand = %s\nargs = %s\ntool_timeout_sec = 900\n", codexList, ownName, program, args)
+		own := fmt.Sprintf("\n\n[%s.%s]\ncommand = %s\nargs = %s\ntool_timeout_sec = 900\n", codexList, issuerEntryName, program, args)
 		out = bytes.TrimLeft(append(bytes.TrimRight(out, "\r\n"), strings.ReplaceAll(own, "\n", lineEnd(text))...), "\r\n")
 	}
 	after, err := decodeTOML(out)
 	delete(before, codexList)
-	if delete(after, codexList); err != nil || !reflect.DeepEqual(before, after) {
+	delete(after, codexList)
+	if err != nil || !reflect.DeepEqual(before, after) {
 		return nil, errors.New("its layout is unusual; give each server a [mcp_servers.NAME] table")
 	}
 	return out, nil
@@ -94,7 +95,8 @@ func expressions(text []byte) []expression {
 		node, next := parser.Expression(), -1
 		var key []string
 		for parts := node.Key(); parts.Next(); {
-			if key = append(key, string(parts.Node().Data)); next < 0 {
+			key = append(key, string(parts.Node().Data))
+			if next < 0 {
 				next = bytes.LastIndexByte(text[:parts.Node().Raw.Offset], '\n') + 1
 			}
 		}

@@ -34,7 +34,7 @@ func (u *upstream) fromCommand(x *expander) error {
 		}
 	}
 	if i := slices.IndexFunc(words, func(word string) bool { return strings.Split(filepath.Base(word), "@")[0] == "mcp-remote" }); i >= 0 {
-		return u.fromBridge(x, words[i+1:])
+		return u.fromMCPRemote(x, words[i+1:])
 	}
 	if err := u.findProgram(x, dir, words); err != nil {
 		return err
@@ -43,10 +43,14 @@ func (u *upstream) fromCommand(x *expander) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
-		if value := env[name]; x.isSecret(name, value) {
-			u.secrets[name] = value
-		} else if u.plain[name] = x.path(dir, value); name != "PATH" && name != "HOME" && !slices.Contains(confine.CodeVariables, name) {
-			u.give(u.plain[name], strings.Contains(name, "CRED") || strings.Contains(name, "KEY") || strings.Contains(name, "CERT"))
+		if x.isSecret(name, env[name]) {
+			u.secrets[name] = env[name]
+			continue
+		}
+		u.plain[name] = x.path(dir, env[name])
+		if name != "PATH" && name != "HOME" && !slices.Contains(confine.CodeVariables, name) {
+			readOnly := strings.Contains(name, "CRED") || strings.Contains(name, "KEY") || strings.Contains(name, "CERT")
+			u.allowPath(u.plain[name], readOnly)
 		}
 	}
 	delete(u.plain, "HOME")
@@ -71,8 +75,8 @@ func (u *upstream) environment(x *expander, dir string) (env map[string]string, 
 	return env, nil
 }
 
-// fromBridge reads the arguments of mcp-remote, which only carries stdio to a URL. The issuer goes there itself.
-func (u *upstream) fromBridge(x *expander, args []string) error {
+// fromMCPRemote reads the arguments of mcp-remote, which only carries stdio to a URL. The issuer goes there itself.
+func (u *upstream) fromMCPRemote(x *expander, args []string) error {
 	var address string
 	headers := map[string]string{}
 	for i, arg := range args {
@@ -128,7 +132,7 @@ func (u *upstream) takeArguments(x *expander, dir string, args []string) error {
 			path := x.path(dir, value)
 			u.command = append(u.command, strings.TrimSuffix(arg, value)+path)
 			if !confine.IsCode(flag, path) {
-				u.give(path, false)
+				u.allowPath(path, false)
 			}
 		case variable == "" || u.secrets[variable] != "":
 			return fmt.Errorf("it has a secret among its arguments, where every process can read it; find the variable in which the server takes that, "+
@@ -143,8 +147,8 @@ func (u *upstream) takeArguments(x *expander, dir string, args []string) error {
 	return nil
 }
 
-// give lets the server reach a path that its config names, if there is such a file.
-func (u *upstream) give(path string, readOnly bool) {
+// allowPath lets the server reach a path that its config names, if there is such a file.
+func (u *upstream) allowPath(path string, readOnly bool) {
 	switch {
 	case !filepath.IsAbs(path):
 	case !exists(path):

@@ -31,9 +31,10 @@ func OfCommand(name string, command, variables []string) (Entry, error) {
 	env, args := map[string]any{}, []any{}
 	for _, variable := range variables {
 		name, value, hasValue := strings.Cut(variable, "=")
-		if env[name] = value; !hasValue {
-			env[name] = "${" + name + "}"
+		if !hasValue {
+			value = "${" + name + "}"
 		}
+		env[name] = value
 	}
 	for _, arg := range command[1:] {
 		args = append(args, arg)
@@ -50,12 +51,12 @@ func (c *Client) Choose(names []string) ([]Entry, error) {
 	for _, e := range c.Entries {
 		command, _ := e.Keys["command"].(string)
 		args, _ := e.Keys["args"].([]any)
-		isIssuer := len(args) > 0 && args[0] == "mcp" && (e.Name == ownName || filepath.Base(command) == ownName)
+		isIssuer := len(args) > 0 && args[0] == "mcp" && (e.Name == issuerEntryName || filepath.Base(command) == issuerEntryName)
 		switch {
 		case isIssuer:
 			continue
-		case e.Name == ownName:
-			return nil, fmt.Errorf("%s has a server named %s that does not run issuer mcp; rename it", c.Path, ownName)
+		case e.Name == issuerEntryName:
+			return nil, fmt.Errorf("%s has a server named %s that does not run issuer mcp; rename it", c.Path, issuerEntryName)
 		case len(names) == 0 || slices.Contains(names, e.Name):
 			chosen = append(chosen, e)
 		}
@@ -71,7 +72,7 @@ func (c *Client) Choose(names []string) ([]Entry, error) {
 func (c *Client) checkOwnEntry(config string) error {
 	for _, e := range c.Entries {
 		args, _ := e.Keys["args"].([]any)
-		if i := slices.Index(args, any("--config")); e.Name == ownName && i >= 0 && i+1 < len(args) && args[i+1] != config {
+		if i := slices.Index(args, any("--config")); e.Name == issuerEntryName && i >= 0 && i+1 < len(args) && args[i+1] != config {
 			return fmt.Errorf("the issuer in %s has the config %v, and would not offer these servers; name that with --config", c.Path, args[i+1])
 		}
 	}

@@ -82,7 +82,8 @@ func (x *expander) scalar(key string, value any) string {
 func (x *expander) resolve(name string) string {
 	if id, ok := strings.CutPrefix(name, "input:"); ok {
 		value, err := x.opts.Input(id)
-		x.err, x.inputs = cmp.Or(x.err, err), append(x.inputs, value)
+		x.err = cmp.Or(x.err, err)
+		x.inputs = append(x.inputs, value)
 		return value
 	}
 	switch name {
@@ -136,7 +137,8 @@ func readEnvFile(path string) (map[string]string, error) {
 			continue
 		}
 		name, value, ok := strings.Cut(line, "=")
-		if value = strings.TrimSpace(value); strings.HasPrefix(value, `"`) || strings.HasPrefix(value, "'") {
+		value = strings.TrimSpace(value)
+		if strings.HasPrefix(value, `"`) || strings.HasPrefix(value, "'") {
 			value, _, ok = strings.Cut(value[1:], value[:1])
 		} else {
 			value, _, _ = strings.Cut(value, " #")

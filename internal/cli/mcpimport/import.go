@@ -63,9 +63,9 @@ type Server struct {
 	section  section
 	driver   backends.Driver
 	secrets  []scaffold.File
-	listed   pins.Set
-	// twin is an earlier entry for the same server.
-	twin *Server
+	offered  pins.Set
+	// duplicateOf is an earlier entry for the same server.
+	duplicateOf *Server
 }
 
 // Result is what Import did.
@@ -83,12 +83,12 @@ type importer struct {
 	Result
 	dir string
 	cfg *config.Config
-	// made is removed if nothing comes of the import.
+	// made lists what to remove again if the import fails.
 	made newPaths
 }
 
-// Import takes over the servers that it can reach. It changes the client's config last, and in one step: after a failure
-// that is as it was, and has every secret still.
+// Import takes over the servers that it can reach. It changes the client's config last, and in one step, so after
+// a failure that file is unchanged and still has every secret.
 func Import(ctx context.Context, opts Options) (_ Result, err error) {
 	im := &importer{Options: &opts, dir: filepath.Dir(opts.Config)}
 	if opts.Client != nil {
@@ -115,7 +115,7 @@ func Import(ctx context.Context, opts Options) (_ Result, err error) {
 	if err := im.tryServers(ctx); err != nil {
 		return Result{}, err
 	}
-	if len(im.taken()) == 0 {
+	if len(im.imported()) == 0 {
 		var reasons string
 		for _, s := range im.Servers {
 			reasons += fmt.Sprintf("\n  %.80q: %s", s.Name, s.Left)
@@ -144,8 +144,8 @@ func (im *importer) openConfig() (err error) {
 		if filepath.Base(im.Config) != scaffold.ConfigName {
 			return fmt.Errorf("there is no config file %s, and a new one is named %s", im.Config, scaffold.ConfigName)
 		}
-		im.made.expect(filepath.Join(im.dir, "identities"))
-		im.made.expect(filepath.Join(im.dir, ".gitignore"))
+		im.made.track(filepath.Join(im.dir, "identities"))
+		im.made.track(filepath.Join(im.dir, ".gitignore"))
 		if im.Files, err = scaffold.Write(im.dir, scaffold.Options{Listen: im.Listen}); err != nil {
 			return err
 		}
@@ -158,14 +158,14 @@ func (im *importer) openConfig() (err error) {
 	return err
 }
 
-func (im *importer) taken() []*Server {
+func (im *importer) imported() []*Server {
 	return slices.DeleteFunc(slices.Clone(im.Servers), func(s *Server) bool { return s.Left != "" })
 }
 
-// clientText returns the client's config without the servers that are taken, or nil if there is nothing to change.
+// clientText returns the client's config without the servers that are imported, or nil if there is nothing to change.
 func (im *importer) clientText() ([]byte, error) {
 	var entries []Entry
-	for _, s := range im.taken() {
+	for _, s := range im.imported() {
 		entries = append(entries, s.entry)
 	}
 	if im.Client == nil || entries == nil {
@@ -186,7 +186,7 @@ func (im *importer) tryServers(ctx context.Context) error {
 	if im.Client != nil {
 		sandbox.Hide = append(sandbox.Hide, im.Client.Path)
 	}
-	trying := slices.DeleteFunc(im.taken(), func(s *Server) bool { return s.twin != nil })
+	trying := slices.DeleteFunc(im.imported(), func(s *Server) bool { return s.duplicateOf != nil })
 	own := map[*Server]*newPaths{}
 	for _, s := range trying {
 		own[s] = &newPaths{}
@@ -196,8 +196,8 @@ func (im *importer) tryServers(ctx context.Context) error {
 			paths = append(paths, filepath.Join(im.dir, file.Name))
 		}
 		for _, path := range paths {
-			im.made.expect(path)
-			own[s].expect(path)
+			im.made.track(path)
+			own[s].track(path)
 		}
 		if err := scaffold.Create(im.dir, absent); err != nil {
 			return err
@@ -208,9 +208,9 @@ func (im *importer) tryServers(ctx context.Context) error {
 	for _, s := range trying {
 		im.Starting(s.Name, s.upstream.address())
 		group.Go(func() (err error) {
-			if s.listed, err = listTools(ctx, s.Backend, s.driver, sandbox); err != nil {
+			if s.offered, err = listTools(ctx, s.Backend, s.driver, sandbox); err != nil {
 				s.Left = "its tools could not be listed: " + err.Error()
-			} else if len(s.listed) == 0 {
+			} else if len(s.offered) == 0 {
 				s.Left = "it has no tools, and the issuer passes on no resources or prompts"
 			}
 			return nil
@@ -218,8 +218,8 @@ func (im *importer) tryServers(ctx context.Context) error {
 	}
 	_ = group.Wait() // Each server keeps its own error.
 	for _, s := range im.Servers {
-		if s.twin != nil {
-			s.Left = s.twin.Left
+		if s.duplicateOf != nil {
+			s.Left = s.duplicateOf.Left
 		} else if s.Left != "" && own[s] != nil {
 			own[s].remove()
 		}
@@ -237,11 +237,11 @@ func (im *importer) tryServers(ctx context.Context) error {
 func (im *importer) addToConfig() error {
 	var parts []backends.Scaffold
 	names := newNamer(im.cfg)
-	for _, s := range slices.DeleteFunc(im.taken(), func(s *Server) bool { return s.Known }) {
+	for _, s := range slices.DeleteFunc(im.imported(), func(s *Server) bool { return s.Known }) {
 		// Those that the client had turned off are pinned too, so that they are not new at each start, and get no action.
-		wanted, pinned := maps.Clone(s.listed), maps.Clone(s.listed)
-		for name, definition := range s.listed {
-			if u := s.upstream; slices.Contains(u.without, name) || u.only != nil && !slices.Contains(u.only, name) {
+		wanted, pinned := maps.Clone(s.offered), maps.Clone(s.offered)
+		for name, definition := range s.offered {
+			if u := s.upstream; slices.Contains(u.disabledTools, name) || u.enabledTools != nil && !slices.Contains(u.enabledTools, name) {
 				delete(wanted, name)
 			}
 			if pins.Suspicions(definition) != nil {
@@ -252,14 +252,15 @@ func (im *importer) addToConfig() error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.Name, err)
 		}
-		im.made.expect(filepath.Join(im.dir, s.section.MCP.Pins))
+		im.made.track(filepath.Join(im.dir, s.section.MCP.Pins))
 		if err := scaffold.Replace(filepath.Join(im.dir, s.section.MCP.Pins), text); err != nil {
 			return err
 		}
 		var part backends.Scaffold
 		part, s.Tools = actionsFor(s.Backend, wanted, names)
-		part.Backends, part.UserSecrets = asItems(s.section), []string{secretsFolder + "/"}
-		parts, s.Read, s.Write = append(parts, part), s.upstream.read, s.upstream.write
+		part.Backends, part.UserSecrets = yamlListItems(s.section), []string{secretsFolder + "/"}
+		parts = append(parts, part)
+		s.Read, s.Write = s.upstream.read, s.upstream.write
 		im.Files = append(append(im.Files, s.secrets...), scaffold.File{Name: s.section.MCP.Pins, About: "the pinned tools of " + s.Backend})
 	}
 	added, err := scaffold.Add(im.Config, im.Drivers, func(*config.Config) ([]backends.Scaffold, error) { return parts, nil })

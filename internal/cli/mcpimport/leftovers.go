@@ -16,10 +16,10 @@ import (
 
 var shellProfiles = []string{".profile", ".bashrc", ".bash_profile", ".zshenv", ".zprofile", ".zshrc", ".config/fish/config.fish"}
 
-// warn adds what the user should know of the servers that were taken.
+// warn adds what the user should know of the servers that were imported.
 func (im *importer) warn() {
 	add := func(format string, args ...any) { im.Warnings = append(im.Warnings, fmt.Sprintf(format, args...)) }
-	if slices.ContainsFunc(im.taken(), func(s *Server) bool { return s.upstream.command != nil }) {
+	if slices.ContainsFunc(im.imported(), func(s *Server) bool { return s.upstream.command != nil }) {
 		for _, gap := range systemGaps() {
 			add("servers on stdio cannot be fully confined here: %s; this was accepted for you, as %s in mcp.accept_gaps", gap.Text, gap.Name)
 		}
@@ -29,7 +29,7 @@ func (im *importer) warn() {
 		return // It has just loaded.
 	}
 	installed, _ := server.Code(cfg)
-	for _, s := range im.taken() {
+	for _, s := range im.imported() {
 		if strings.HasPrefix(s.entry.list, "projects ") {
 			add("%s was only for the project %s, and is now offered wherever the issuer is", s.Name, s.entry.project)
 		}
@@ -60,8 +60,10 @@ func (im *importer) hardLinks() []string {
 // leftovers says where the secrets that have moved are still to be found.
 func (im *importer) leftovers() (steps []string) {
 	var secrets, variables, files []string
-	for _, s := range im.taken() {
-		secrets, variables, files = append(secrets, s.upstream.spellings()...), append(variables, s.upstream.variables...), append(files, s.upstream.files...)
+	for _, s := range im.imported() {
+		secrets = append(secrets, s.upstream.secretTexts()...)
+		variables = append(variables, s.upstream.variables...)
+		files = append(files, s.upstream.files...)
 	}
 	if secrets == nil {
 		return nil

@@ -12,10 +12,10 @@ import (
 // newPaths lists the files and folders that an import has made, the oldest first.
 type newPaths []string
 
-// expect adds path and the folders above it, as far as they do not exist yet.
-func (n *newPaths) expect(path string) {
+// track adds path and the folders above it, as far as they do not exist yet.
+func (n *newPaths) track(path string) {
 	if _, err := os.Lstat(path); errors.Is(err, os.ErrNotExist) && !slices.Contains(*n, path) {
-		n.expect(filepath.Dir(path))
+		n.track(filepath.Dir(path))
 		*n = append(*n, path)
 	}
 }

@@ -21,7 +21,7 @@ func systemGaps() []confine.Gap {
 	return plan.Gaps
 }
 
-// plan finds a server's backend: one that is the same already, or else a free name.
+// plan chooses a server's backend: an identical one that exists already, or else a new one with a free name.
 func (im *importer) plan(s *Server, gaps []confine.Gap) (err error) {
 	if s.upstream, err = upstreamOf(s.entry, im.Options); err != nil {
 		return err
@@ -31,7 +31,7 @@ func (im *importer) plan(s *Server, gaps []confine.Gap) (err error) {
 		gapNames = append(gapNames, gap.Name)
 	}
 	for n := 1; ; n++ {
-		s.Backend, s.driver = numbered(nameFrom(s.Name, 24), n), im.Drivers["gateway"]()
+		s.Backend, s.driver = withNumber(nameFrom(s.Name, 24), n), im.Drivers["gateway"]()
 		s.section, s.secrets = s.upstream.section(s.Backend, gapNames, im.AllowPlainHTTP)
 		if err := s.section.decode(im.dir, s.driver); err != nil {
 			return err
@@ -42,9 +42,9 @@ func (im *importer) plan(s *Server, gaps []confine.Gap) (err error) {
 		absent, differing := im.compareFiles(s.secrets)
 		switch {
 		case earlier >= 0 && reflect.DeepEqual(im.Servers[earlier].section, s.section) && reflect.DeepEqual(im.Servers[earlier].upstream, s.upstream):
-			s.twin, s.Known = im.Servers[earlier], true
+			s.duplicateOf, s.Known = im.Servers[earlier], true
 			return nil
-		case earlier >= 0 || differing > 0:
+		case earlier >= 0 || differing > 0: // The name or its secret files are taken, so try the next number.
 		case existing < 0 && im.hasPinsIn(s.section.MCP.Pins):
 		case existing < 0:
 			return nil

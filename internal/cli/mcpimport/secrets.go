@@ -10,7 +10,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/lazy"
 )
 
-// shortestSecret is the gateway's: it cannot redact a shorter one.
+// shortestSecret is the length of the shortest secret that the gateway can redact.
 const shortestSecret = 8
 
 var (
@@ -20,17 +20,17 @@ var (
 	secretText = lazy.Regexp(`\b(gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|[sr]k_(live|test)_|lin_api_|ntn_|sbp_|figd_|AKIA|AIza|eyJ)[\w.-]{12,}|-----BEGIN|(?i:\bbearer \S{8}|\b(password|pwd)=[^;& ])|` +
 		`(?i:(token|secret|password|(api|access|private)[_-]?key)["']?\s*[:=]\s*["']?[^\s"',;&]{8})`)
 	longWord = lazy.Regexp(`[A-Za-z0-9+_]{24,}|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
-	// choice matches a value that is a choice, whatever its name says.
-	choice = lazy.Regexp(`(?i)^(true|false|yes|no|on|off|none|basic|bearer|oauth2?|\d{0,5})$`)
+	// notASecret matches a switch, a scheme or a small number, which is no secret whatever its name says.
+	notASecret = lazy.Regexp(`(?i)^(true|false|yes|no|on|off|none|basic|bearer|oauth2?|\d{0,5})$`)
 )
 
-// isSecret reports whether a named value should be kept as a secret. It errs that way: a value that is none is only
-// masked in results.
+// isSecret reports whether a named value should be kept as a secret. When in doubt it says yes: the only cost
+// is that the value is masked in results.
 func (x *expander) isSecret(name, value string) bool {
 	switch {
 	case slices.ContainsFunc(x.opts.Secrets, func(given string) bool { return strings.EqualFold(given, name) }):
 		return true
-	case choice().MatchString(value), filepath.IsAbs(value) && exists(filepath.Dir(value)) && (exists(value) || filepath.Dir(value) != "/"):
+	case notASecret().MatchString(value), filepath.IsAbs(value) && exists(filepath.Dir(value)) && (exists(value) || filepath.Dir(value) != "/"):
 		return false
 	case secretName().MatchString(name) || holdsSecret(value):
 		return true
@@ -51,10 +51,10 @@ func (x *expander) refersToSecret(text string) bool {
 	return slices.ContainsFunc(values, func(value string) bool { return len(value) >= shortestSecret && strings.Contains(text, value) })
 }
 
-// dropped names a secret that is written in the entry and that u does not have, or returns "". The import keeps no backup.
-func (x *expander) dropped(u *upstream) string {
+// lostSecret names a secret that is written in the entry and that u does not have, or returns "". The import keeps no backup, so such a secret would be gone.
+func (x *expander) lostSecret(u *upstream) string {
 	isKept := func(text string) bool {
-		return reference().MatchString(text) || slices.ContainsFunc(u.spellings(), func(moved string) bool {
+		return reference().MatchString(text) || slices.ContainsFunc(u.secretTexts(), func(moved string) bool {
 			return strings.Contains(text, moved) || strings.Contains(moved, text)
 		})
 	}

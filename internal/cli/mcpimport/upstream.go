@@ -11,8 +11,8 @@ import (
 	"strings"
 )
 
-// understood lists the keys of an entry that are read, or that mean nothing behind the issuer.
-var understood = []string{
+// knownKeys lists the keys of an entry that are read, or that mean nothing behind the issuer.
+var knownKeys = []string{
 	"type", "transport", "url", "serverUrl", "headers", "command", "args", "env", "envFile", "cwd", "disabled", "enabled",
 	"http_headers", "env_http_headers", "bearer_token_env_var", "bearer_token", "env_vars", "enabled_tools", "disabled_tools", "disabledTools",
 	"description", "name", "version", "gallery", "dev", "timeout", "autoApprove", "alwaysAllow", "alwaysLoad", "required",
@@ -21,9 +21,9 @@ var understood = []string{
 
 // upstream is a server as the issuer will reach it, with its secrets apart from the rest.
 type upstream struct {
-	// Over HTTP. main is the secret for secretHeader, after scheme, or for secretQuery.
-	origin, path                            string
-	main, secretHeader, scheme, secretQuery string
+	// Over HTTP. mainSecret goes in the header secretHeader, after scheme, or in the parameter secretQuery.
+	origin, path                                  string
+	mainSecret, secretHeader, scheme, secretQuery string
 	// On stdio.
 	command, read, write []string
 	// absent holds the paths that the command names, and that cannot be given to it since they do not exist.
@@ -31,9 +31,9 @@ type upstream struct {
 	// plain and secrets are the further headers, or the variables.
 	plain, secrets map[string]string
 
-	// only, unless it is nil, lists the tools that the client had on. without lists those that it had off.
-	only, without []string
-	// variables names those of the user's environment that held a secret. files had secrets too.
+	// These are the client's choice of tools. A nil enabledTools means all.
+	enabledTools, disabledTools []string
+	// variables and files are where the user's copies of the secrets were found.
 	variables, files []string
 	// inURL holds the secrets as the URL had them.
 	inURL []string
@@ -41,16 +41,16 @@ type upstream struct {
 
 // allSecrets returns the values that have moved.
 func (u *upstream) allSecrets() []string {
-	return slices.DeleteFunc(append(slices.Collect(maps.Values(u.secrets)), u.main), func(text string) bool { return text == "" })
+	return slices.DeleteFunc(append(slices.Collect(maps.Values(u.secrets)), u.mainSecret), func(text string) bool { return text == "" })
 }
 
-// spellings returns the texts by which the secrets can be found.
-func (u *upstream) spellings() []string { return append(u.allSecrets(), u.inURL...) }
+// secretTexts returns the texts by which the secrets can be found.
+func (u *upstream) secretTexts() []string { return append(u.allSecrets(), u.inURL...) }
 
 // upstreamOf reads an entry. Its error says why the entry must stay where it is, and holds no secret.
 func upstreamOf(entry Entry, opts *Options) (*upstream, error) {
 	for _, key := range slices.Sorted(maps.Keys(entry.Keys)) {
-		if !slices.Contains(understood, key) {
+		if !slices.Contains(knownKeys, key) {
 			return nil, fmt.Errorf("the issuer has nothing like its key %.80q", key)
 		}
 	}
@@ -67,16 +67,17 @@ func upstreamOf(entry Entry, opts *Options) (*upstream, error) {
 	default:
 		err = u.fromURL(x, x.text("url", "serverUrl"), x.headers())
 	}
-	if u.without = append(x.list("disabled_tools"), x.list("disabledTools")...); entry.Keys["enabled_tools"] != nil {
-		u.only = append([]string{}, x.list("enabled_tools")...)
+	u.disabledTools = append(x.list("disabled_tools"), x.list("disabledTools")...)
+	if entry.Keys["enabled_tools"] != nil {
+		u.enabledTools = append([]string{}, x.list("enabled_tools")...)
 	}
-	if err = cmp.Or(x.err, err); err != nil {
+	if err := cmp.Or(x.err, err); err != nil {
 		return nil, err
 	}
 	if slices.ContainsFunc(u.allSecrets(), func(text string) bool { return len(strings.TrimSpace(text)) < shortestSecret }) {
 		return nil, fmt.Errorf("one of its secrets is shorter than %d characters, and so cannot be redacted; give it a longer one", shortestSecret)
 	}
-	if name := x.dropped(u); name != "" {
+	if name := x.lostSecret(u); name != "" {
 		return nil, fmt.Errorf("the secret in its %.80q is not sent to the server, and would be lost; remove it, or keep it elsewhere", name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(x.variables)) {
@@ -122,10 +123,10 @@ func (u *upstream) fromURL(x *expander, text string, headers map[string]string) 
 		case pair == "":
 		case !x.isSecret(name, value):
 			query = append(query, pair)
-		case u.main != "":
+		case u.mainSecret != "":
 			return errors.New("its URL has several secrets, and the issuer can send one")
 		default:
-			u.secretQuery, u.main, u.inURL = name, value, append(u.inURL, pair)
+			u.secretQuery, u.mainSecret, u.inURL = name, value, append(u.inURL, pair)
 		}
 	}
 	if query != nil {
@@ -134,12 +135,12 @@ func (u *upstream) fromURL(x *expander, text string, headers map[string]string) 
 	for _, name := range slices.Sorted(maps.Keys(headers)) {
 		switch value := strings.TrimSpace(headers[name]); {
 		case strings.EqualFold(name, "Accept") || strings.EqualFold(name, "Content-Type"): // The protocol sets these.
-		case strings.EqualFold(name, "Authorization") && u.main != "":
+		case strings.EqualFold(name, "Authorization") && u.mainSecret != "":
 			return errors.New("it has a secret in both its URL and Authorization; remove one")
 		case strings.EqualFold(name, "Authorization"):
-			u.secretHeader, u.main = "Authorization", value
+			u.secretHeader, u.mainSecret = "Authorization", value
 			if scheme, token, ok := strings.Cut(value, " "); ok {
-				u.scheme, u.main = scheme, strings.TrimSpace(token)
+				u.scheme, u.mainSecret = scheme, strings.TrimSpace(token)
 			}
 		case x.isSecret(name, value):
 			u.secrets[name] = value

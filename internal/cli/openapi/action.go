@@ -11,57 +11,9 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/lazy"
 )
 
-// These types are the config's keys, in the order in which a reader wants them.
-type (
-	action struct {
-		Name        string `yaml:"name"`
-		Description string `yaml:"description,omitempty"`
-		Backend     string `yaml:"backend"`
-		Args        []arg  `yaml:"args,omitempty"`
-		Grant       grant  `yaml:"grant"`
-	}
-	arg struct {
-		Name        string          `yaml:"name"`
-		Type        binding.ArgType `yaml:"type"`
-		List        bool            `yaml:"list,omitempty"`
-		Values      []string        `yaml:"values,omitempty,flow"`
-		Pattern     string          `yaml:"pattern,omitempty"`
-		Description string          `yaml:"description,omitempty"`
-	}
-	grant struct {
-		request  `yaml:",inline"`
-		Requests []request    `yaml:"requests,omitempty"`
-		GitHub   *gitHubGrant `yaml:"github,omitempty,flow"`
-	}
-	gitHubGrant struct {
-		Repositories []string          `yaml:"repositories"`
-		Permissions  map[string]string `yaml:"permissions"`
-	}
-	request struct {
-		Method      string            `yaml:"method,omitempty"`
-		Path        string            `yaml:"path,omitempty"`
-		Query       map[string]string `yaml:"query,omitempty,flow"`
-		Body        map[string]string `yaml:"body,omitempty,flow"`
-		Form        map[string]string `yaml:"form,omitempty,flow"`
-		Files       map[string]string `yaml:"files,omitempty,flow"`
-		Headers     map[string]string `yaml:"headers,omitempty,flow"`
-		Free        []string          `yaml:"free,omitempty,flow"`
-		Repeat      []string          `yaml:"repeat,omitempty,flow"`
-		IgnoreEmpty []string          `yaml:"ignore_empty,omitempty,flow"`
-		AnyCase     []string          `yaml:"any_case,omitempty,flow"`
-		PathEscapes string            `yaml:"path_escapes,omitempty"`
-		Follow      *follow           `yaml:"follow,omitempty,flow"`
-		MaxUses     int               `yaml:"max_uses,omitempty"`
-	}
-	follow struct {
-		Paths []string `yaml:"paths,omitempty"`
-		Query []string `yaml:"query,omitempty"`
-	}
-)
-
 const (
-	// repoPlaces is how GitHub and Gitea name a repository in a path. The two become one argument.
-	repoPlaces = "/{owner}/{repo}"
+	// repoPlaceholders is how GitHub and Gitea name a repository in a path. The two become one argument.
+	repoPlaceholders = "/{owner}/{repo}"
 	// wordPattern is for an argument that shares its segment of the path, as in {base}...{head}.
 	wordPattern = `[A-Za-z0-9_-]+`
 )
@@ -89,7 +41,7 @@ type builder struct {
 	warnings []string
 }
 
-// choices is the options that name inputs, and which of those names an operation has had.
+// choices holds the names given to --bind and --free. seen has those that matched an input, so that a typo is reported.
 type choices struct {
 	bind, free []string
 	// basePath goes before each of the description's paths.
@@ -97,7 +49,8 @@ type choices struct {
 	seen     map[string]bool
 }
 
-func (c *choices) names(list []string, in input) bool {
+// use reports whether list names the input, and if so marks that name as seen.
+func (c *choices) use(list []string, in input) bool {
 	i := slices.IndexFunc(list, func(name string) bool { return name == in.name || name == in.kind+"."+in.name })
 	if i >= 0 {
 		c.seen[list[i]] = true
@@ -140,7 +93,7 @@ func (b *builder) placePath(inputs []input) {
 	for _, match := range placeholder().FindAllStringSubmatch(b.op.Path, -1) {
 		b.inPath = append(b.inPath, match[1])
 	}
-	before, after, hasRepo := strings.Cut(b.op.Path+"/", repoPlaces+"/")
+	before, after, hasRepo := strings.Cut(b.op.Path+"/", repoPlaceholders+"/")
 	fill := func(path string) string {
 		return placeholder().ReplaceAllStringFunc(path, func(place string) string {
 			in := input{kind: "path", name: strings.Trim(place, "{}")}
@@ -163,7 +116,7 @@ func (b *builder) placePath(inputs []input) {
 func (b *builder) pathArg(in input, alone bool) arg {
 	a, ok := b.argFor(in)
 	if !ok || a.List {
-		a = arg{Name: in.name, Type: binding.String, Description: sentence(in.description)}
+		a = arg{Name: in.name, Type: binding.String, Description: firstSentence(in.description)}
 	}
 	switch {
 	case a.Type != binding.String:
@@ -177,7 +130,7 @@ func (b *builder) pathArg(in input, alone bool) arg {
 
 // argFor returns an argument for an input, if some type of argument fits its values.
 func (b *builder) argFor(in input) (a arg, ok bool) {
-	a = arg{Name: in.name, Description: sentence(in.description)}
+	a = arg{Name: in.name, Description: firstSentence(in.description)}
 	s := in.schema
 	if s.is("array") && in.kind != "file" {
 		item, err := b.d.schemaOf(s.items)
@@ -189,7 +142,7 @@ func (b *builder) argFor(in input) (a arg, ok bool) {
 		a.List, s = true, item
 	}
 	for _, value := range s.enum {
-		if text, _ := value.(string); text != "" && text == sentence(text) {
+		if text, _ := value.(string); text != "" && text == firstSentence(text) {
 			a.Values = append(a.Values, text)
 		}
 	}
@@ -231,9 +184,9 @@ func (b *builder) place(in input) error {
 	part := in.kind + "." + in.name
 	bound := map[string]map[string]string{"query": b.Query, "body": b.Body, "form": b.Form, "file": b.Files}[in.kind]
 	if bound == nil {
-		return b.placeOther(in)
+		return b.placeHeaderOrCookie(in)
 	}
-	wantsBound, wantsFree := b.opts.names(b.opts.bind, in), b.opts.names(b.opts.free, in)
+	wantsBound, wantsFree := b.opts.use(b.opts.bind, in), b.opts.use(b.opts.free, in)
 	a, fits := b.argFor(in)
 	// In a grant, a dot leads into a member.
 	canName := in.name != "" && (in.kind != "body" || !strings.Contains(in.name, "."))
@@ -277,12 +230,12 @@ func looseName(name string) string {
 	return strings.ToLower(notInLooseName().ReplaceAllString(name, ""))
 }
 
-func (b *builder) placeOther(in input) error {
+func (b *builder) placeHeaderOrCookie(in input) error {
 	isOwn := slices.Contains([]string{"accept", "authorization", "content-type", "content-length"}, strings.ToLower(in.name)) || b.d.carriesSecret(in)
 	switch {
 	case in.kind == "cookie" && in.required:
 		return errors.New("it needs a cookie, and the gateway sends none")
-	case in.kind == "header" && !isOwn && (b.opts.names(b.opts.free, in) || in.required):
+	case in.kind == "header" && !isOwn && (b.opts.use(b.opts.free, in) || in.required):
 		b.Free = append(b.Free, "header."+in.name)
 		if in.required {
 			b.warnings = append(b.warnings, fmt.Sprintf("the agent chooses its required header %s; to fix that, move it from free to headers", in.name))

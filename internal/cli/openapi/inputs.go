@@ -141,7 +141,10 @@ func (d *Description) parameter(p object) (in input, err error) {
 		in.repeats = slices.Contains(in.schema.types, "array") && p["explode"] != false
 	}
 	if in.kind == "formData" {
-		in.kind = map[bool]string{true: "file", false: "form"}[in.schema.isFile]
+		in.kind = "form"
+		if in.schema.isFile {
+			in.kind = "file"
+		}
 	}
 	return in, err
 }
@@ -165,7 +168,8 @@ func (d *Description) swaggerMediaType(o *Operation) string {
 
 // bodyKind returns the kind of a body's inputs, or "" if the gateway cannot take such a body apart.
 func bodyKind(mediaType string) string {
-	switch mediaType, _, _ = strings.Cut(strings.ToLower(mediaType), ";"); {
+	mediaType, _, _ = strings.Cut(strings.ToLower(mediaType), ";")
+	switch {
 	case mediaType == "application/json" || strings.HasSuffix(mediaType, "+json") || mediaType == "*/*":
 		return "body"
 	case mediaType == "multipart/form-data" || mediaType == "application/x-www-form-urlencoded":

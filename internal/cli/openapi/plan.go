@@ -73,7 +73,7 @@ func (d *Description) Plan(cfg *config.Config, opts Options) (p Plan, err error)
 			continue
 		}
 		p.Names, p.Warnings = append(p.Names, a.Name), append(p.Warnings, warnings...)
-		p.Actions += item(a)
+		p.Actions += yamlListItem(a)
 		p.Policy += fmt.Sprintf("@id(%q)\npermit (principal, action == Action::%q, resource);\n\n", "use-"+a.Name, a.Name)
 	}
 	for _, name := range slices.Concat(opts.Bind, opts.Free) {
@@ -82,7 +82,7 @@ func (d *Description) Plan(cfg *config.Config, opts Options) (p Plan, err error)
 		}
 	}
 	if b.isNew {
-		p.Backends, p.UserSecrets = item(b), []string{b.SecretFile}
+		p.Backends, p.UserSecrets = yamlListItem(b), []string{b.SecretFile}
 		if b.SecretQuery != "" {
 			p.Warnings = append(p.Warnings, fmt.Sprintf("the file has the secret sent in the query parameter %.80q; check that the API takes its key there", b.SecretQuery))
 		} else if b.SecretHeader != "" {
@@ -123,7 +123,7 @@ func (d *Description) actionFor(pick string, chosen *choices, extra []request, o
 		name = strings.Trim(notInName().ReplaceAllString(cmp.Or(op.ID, strings.ToLower(op.Request())), "."), "._-")
 		name = fmt.Sprintf("%.64s", name)
 	}
-	if err = cmp.Or(err, binding.CheckName(name)); err != nil {
+	if err := cmp.Or(err, binding.CheckName(name)); err != nil {
 		return a, nil, err
 	}
 	b, err := d.build(op, chosen)
@@ -149,8 +149,8 @@ func (d *Description) actionFor(pick string, chosen *choices, extra []request, o
 	return a, warnings, nil
 }
 
-// item returns value as an item of one of the config's lists, with each argument on one line.
-func item(value any) string {
+// yamlListItem returns value as an item of one of the config's lists, with each argument on one line.
+func yamlListItem(value any) string {
 	var node yaml.Node
 	_ = node.Encode([]any{value}) // These types always encode.
 	for pair := range slices.Chunk(node.Content[0].Content, 2) {

@@ -73,7 +73,8 @@ func Explain(ctx context.Context, cfg *config.Config, req Request) (e Explanatio
 		return e, err
 	}
 	// If the claims refuse the call, the dry run says so too.
-	switch e.Call.Args, err = claim.Canonical(action, asked, req.Claims); {
+	e.Call.Args, err = claim.Canonical(action, asked, req.Claims)
+	switch {
 	case refusal.Of(err) != nil:
 		e.Call.Args = asked
 	case err != nil:

@@ -128,7 +128,7 @@ func (r *Replay) AddExport(name string, export io.Reader) error {
 	var n, unreadable, first int
 	for lines.Scan() {
 		n++
-		text := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\xef\xbb\xbf")))
+		text := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
 		if len(text) == 0 {
 			continue
 		}

@@ -1,7 +1,6 @@
 package ready
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -120,7 +119,7 @@ func readGoogleClient(path string) (googleClient, error) {
 		return googleClient{}, err
 	}
 	var file struct{ Web, Installed *googleClient }
-	err = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &file)
+	err = json.Unmarshal(text, &file)
 	client := *cmp.Or(file.Web, file.Installed, &googleClient{})
 	if err != nil || !plainWord().MatchString(client.ID) || !plainWord().MatchString(client.Secret) {
 		return client, fmt.Errorf("%s is not an OAuth client with its id and secret; "+

@@ -11,7 +11,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/lazy"
 )
 
-// BackendType is that of the backends which the jobs write.
+// BackendType is the type of the backends that the jobs write.
 const BackendType = "gateway"
 
 // plainWord keeps a client's id or secret to what is the same text in YAML, a file and a header.
@@ -71,8 +71,8 @@ forbid (principal, action == Action::%q, resource)
 when { context.seen.containsAll(["untrusted", "private"]) };
 `
 
-// permit asks in the policy, and not in the tool map, so that it also holds in an editor. A permit that asks has an id
-// of its own, and so is added beside an earlier one that does not, and wins.
+// permit returns the action's rule. With --ask, the approval is required by the policy and not by the tool map, so that
+// it also applies in an editor. Such a rule has its own id, so it is added beside an earlier plain permit, and wins.
 func (a action) permit(req backends.InitRequest, id, condition string) string {
 	annotations := fmt.Sprintf("@id(%q)", id)
 	if a.sends && req.Ask {

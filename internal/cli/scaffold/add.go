@@ -77,7 +77,7 @@ func Add(path string, drivers map[string]func() backends.Driver, partsFor func(*
 	return added, nil
 }
 
-// documents is in the order of writing, in which each file needs only those before it.
+// documents returns the files in the order in which they are written. Each depends only on those before it.
 func (a *addition) documents() []*document { return []*document{a.ignore, a.config, a.policy, a.tools} }
 
 func (a *addition) changed() []*document {
@@ -131,7 +131,8 @@ func (a *addition) check() (_ *config.Config, err error) {
 			return nil, err
 		}
 		defer os.Remove(draft) //nolint:errcheck // Nothing reads a draft that stays.
-		drafts, renames = append(drafts, draft), append(renames, filepath.Base(draft), filepath.Base(d.path))
+		drafts = append(drafts, draft)
+		renames = append(renames, filepath.Base(draft), filepath.Base(d.path)) // Errors name the real files.
 	}
 	cfg, err := config.Load(drafts[0], config.Options{Drivers: a.drivers, Overrides: map[string]string{"policy": drafts[1]}})
 	if err == nil {
@@ -159,7 +160,7 @@ func (a *addition) commit() error {
 			for _, done := range slices.Backward(changed[:i]) {
 				err = errors.Join(err, done.restore())
 			}
-			return errors.Join(fmt.Errorf("the job was not added: %w", err), remove(dir, a.secrets))
+			return errors.Join(fmt.Errorf("the job was not added: %w", err), removeFiles(dir, a.secrets))
 		}
 	}
 	return nil

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/jitissuer/jit-issuer/internal/setting"
 )
 
@@ -69,8 +71,7 @@ func (d *document) replace(content []byte) error {
 		return err
 	}
 	// A rename would replace even a read-only file.
-	const mayWrite = 2
-	if err := syscall.Access(path, mayWrite); err != nil {
+	if err := unix.Access(path, unix.W_OK); err != nil {
 		return &fs.PathError{Op: "write", Path: path, Err: err}
 	}
 	temp, err := writeTemp(filepath.Dir(path), content)

@@ -48,15 +48,15 @@ func choices(entry *yaml.Node) []*yaml.Node {
 
 // toolPatch returns the part of entry to merge into old.
 func toolPatch(old, entry *yaml.Node) *yaml.Node {
-	patch, also := only(entry), &yaml.Node{Kind: yaml.SequenceNode}
+	patch, also := withKeys(entry), &yaml.Node{Kind: yaml.SequenceNode}
 	for _, choice := range choices(entry)[1:] {
 		switch itemWith(choices(old), "action", choice) {
 		case nil:
 			also.Content = append(also.Content, choice)
 		case old:
-			patch = only(choice, "ask")
+			patch = withKeys(choice, "ask")
 		default:
-			also.Content = append(also.Content, only(choice, "action", "ask"))
+			also.Content = append(also.Content, withKeys(choice, "action", "ask"))
 		}
 	}
 	if len(also.Content) > 0 {
@@ -65,8 +65,8 @@ func toolPatch(old, entry *yaml.Node) *yaml.Node {
 	return patch
 }
 
-// only returns a mapping with no other keys of n than these.
-func only(n *yaml.Node, keys ...string) *yaml.Node {
+// withKeys returns a mapping that has only those keys of n.
+func withKeys(n *yaml.Node, keys ...string) *yaml.Node {
 	part := &yaml.Node{Kind: yaml.MappingNode}
 	for pair := range slices.Chunk(n.Content, 2) {
 		if slices.Contains(keys, pair[0].Value) {

@@ -38,7 +38,8 @@ func findClues(text string, drivers map[string]func() backends.Driver) (c clues,
 	seen := map[string]bool{}
 	add := func(list *[]string, clue string) {
 		if !seen[clue] {
-			seen[clue], *list = true, append(*list, clue)
+			seen[clue] = true
+			*list = append(*list, clue)
 		}
 	}
 	text = unescape.Replace(text)
