@@ -63,7 +63,8 @@ func (r InitRequest) Backend(name, action string) (InitBackend, error) {
 		}
 	}
 	if len(r.Existing) > 0 {
-		return InitBackend{}, fmt.Errorf("the config has several backends for this job, such as %s and %s; add the action %s to one by hand, and run this again",
+		return InitBackend{}, fmt.Errorf("the config has several backends for this job, such as %s and %s; "+
+			"add the action %s to one by hand, and run this again",
 			r.Existing[0].Name, r.Existing[1].Name, action)
 	}
 	return InitBackend{Name: name}, nil

@@ -96,7 +96,8 @@ func (c *Config) sdkConfig(ctx context.Context) (sdk.Config, error) {
 		_, err := keys.Retrieve(ctx)
 		return sdk.Config{Region: c.Region, HTTPClient: client, Credentials: keys}, err
 	}
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(c.Region), config.WithHTTPClient(client), config.WithSharedConfigProfile(c.Profile))
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(c.Region), config.WithHTTPClient(client),
+		config.WithSharedConfigProfile(c.Profile))
 	if err != nil {
 		return sdk.Config{}, fmt.Errorf("reading the AWS SDK's settings: %w", err)
 	}

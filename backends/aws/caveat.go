@@ -29,5 +29,6 @@ func lastingAction(allow []statement) string {
 }
 
 func lastingCaveat(action string) string {
-	return fmt.Sprintf("A connection or credential that the session got through %s may still work: AWS does not end those with the session.", action)
+	return fmt.Sprintf("A connection or credential that the session got through %s may still work: "+
+		"AWS does not end those with the session.", action)
 }

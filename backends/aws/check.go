@@ -50,7 +50,8 @@ func (b *backend) Check(ctx context.Context, actions []backends.Action) []backen
 		}
 	}
 	if drift := time.Duration(b.drift.Load()); drift != 0 {
-		warn("AWS's clock and this host's differ by %v; deadlines allow for it, but synchronise the host's clock", drift.Abs())
+		warn("AWS's clock and this host's differ by %v; deadlines allow for it, but synchronise the host's clock",
+			drift.Abs())
 	}
 	return findings
 }
@@ -62,7 +63,8 @@ func (b *backend) checkGrant(action string, grant *roleGrant) (findings []backen
 		findings = append(findings, backends.Finding{Action: action, Message: incompleteDeny})
 	}
 	if lasting := lastingAction(allow); lasting != "" {
-		findings = append(findings, backends.Finding{Action: action, Message: "its receipts will have a caveat: " + lastingCaveat(lasting)})
+		findings = append(findings,
+			backends.Finding{Action: action, Message: "its receipts will have a caveat: " + lastingCaveat(lasting)})
 	}
 	return findings
 }
@@ -83,9 +85,13 @@ func grantsByRole(actions []backends.Action) (map[string][]*roleGrant, error) {
 // can do nothing.
 func (b *backend) checkTrust(ctx context.Context, role string) error {
 	name := "check" + strings.ToLower(rand.Text()[:15])
-	req := backends.Request{Lease: name, Session: name, Principal: "issuer:check", Agents: []string{"issuer:check"}, Call: binding.Call{Type: "check"}}
+	req := backends.Request{
+		Lease: name, Session: name, Principal: "issuer:check", Agents: []string{"issuer:check"},
+		Call: binding.Call{Type: "check"},
+	}
 	partition := strings.Split(role, ":")[1]
-	grant := rendered{role, []statement{{Effect: "Allow", Action: []string{"s3:GetObject"}, Resource: []string{"arn:" + partition + ":s3:::" + name + "/nothing"}}}}
+	object := "arn:" + partition + ":s3:::" + name + "/nothing"
+	grant := rendered{role, []statement{{Effect: "Allow", Action: []string{"s3:GetObject"}, Resource: []string{object}}}}
 	_, err := b.assume(ctx, req, grant, b.env.Now().Add(-time.Hour))
 	return err
 }
@@ -97,7 +103,8 @@ func (b *backend) checkWritable(ctx context.Context, role string, warn func(stri
 		return err
 	}
 	if found.PermissionsBoundary == nil {
-		warn("%s has no permissions boundary, so whoever holds the issuer's keys can give it any right; attach the one from `issuer setup aws`", role)
+		warn("%s has no permissions boundary, so whoever holds the issuer's keys can give it any right; "+
+			"attach the one from `issuer setup aws`", role)
 	}
 	_, room, err := b.readPolicies(ctx, role, probe)
 	if err != nil {
@@ -105,7 +112,8 @@ func (b *backend) checkWritable(ctx context.Context, role string, warn func(stri
 	}
 	nobody := denyRequest{Lease: strings.Repeat("-", 20)}.terms()[leaseLevel]
 	if room < maxInlinePolicies/2 {
-		warn("the inline policies of %s leave room for only %d more revocations at a time; move its permissions to managed policies", role, max(room-emptyPolicySize(), 0)/nobody.size())
+		warn("the inline policies of %s leave room for only %d more revocations at a time; "+
+			"move its permissions to managed policies", role, max(room-emptyPolicySize(), 0)/nobody.size())
 	}
 	// Unlike reconcile, a check makes no later attempt, and its policy cannot become outdated, so the SDK may retry.
 	withRetries := func(o *iam.Options) { o.Retryer = retry.NewStandard() }

@@ -40,7 +40,8 @@ func (c *compiler) statement(at string, s grantStatement) (compiledStatement, er
 	for _, operator := range slices.Sorted(maps.Keys(s.Conditions)) {
 		at := at + ".conditions." + operator
 		if !operatorPattern.MatchString(operator) || len(s.Conditions[operator]) == 0 {
-			return compiled, setting.Errorf(at, "must be an IAM condition operator, such as StringEquals, with at least one key")
+			return compiled, setting.Errorf(at,
+				"must be an IAM condition operator, such as StringEquals, with at least one key")
 		}
 		for _, key := range slices.Sorted(maps.Keys(s.Conditions[operator])) {
 			condition, err := c.condition(at+"."+key, s.Conditions, operator, key)
@@ -62,7 +63,8 @@ func (c *compiler) checkAction(name string) error {
 	case c.minio && service != "s3":
 		return fmt.Errorf("MinIO has no %s; use s3 actions", name)
 	case (service == "sts" || service == "iam") && !harmlessIdentityAction.MatchString(lower):
-		return fmt.Errorf("%s could give the holder rights that outlive the lease; of sts and iam, a grant may have only sts:GetCallerIdentity, iam:Get… and iam:List…", name)
+		return fmt.Errorf("%s could give the holder rights that outlive the lease; "+
+			"of sts and iam, a grant may have only sts:GetCallerIdentity, iam:Get… and iam:List…", name)
 	}
 	return nil
 }
@@ -94,7 +96,8 @@ func (c *compiler) condition(at string, all conditions, operator, key string) (c
 		}
 		plain, forAll := strings.CutPrefix(operator, "ForAllValues:")
 		if forAll && !slices.Equal(all["Null"][key], []string{"false"}) {
-			return fmt.Errorf(`ForAllValues passes a request without the key, whatever the argument; add Null: {%q: "false"}`, key)
+			return fmt.Errorf(
+				`ForAllValues passes a request without the key, whatever the argument; add Null: {%q: "false"}`, key)
 		}
 		return p.asValueOf(plain)
 	})
@@ -120,7 +123,8 @@ func (c *compiler) patterns(at string, texts []string, check func(*pattern) erro
 		names := p.template.Names()
 		for j, name := range names {
 			if c.action.Arg(name).List && (slices.Index(names, name) < j || cmp.Or(c.lists[name], at) != at) {
-				return nil, setting.Errorf(item, "places the list {%s} a second time, which would mix its items; use a statement for each place, or a single value", name)
+				return nil, setting.Errorf(item, "places the list {%s} a second time, which would mix its items; "+
+					"use a statement for each place, or a single value", name)
 			}
 			c.lists[name] = at
 		}

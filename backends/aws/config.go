@@ -83,7 +83,8 @@ func (c *Config) Validate() error {
 		return err
 	}
 	for _, address := range []struct{ key, url string }{
-		{"endpoint", c.Endpoint}, {"sts_endpoint", c.STSEndpoint}, {"iam_endpoint", c.IAMEndpoint}, {"s3_endpoint", c.S3Endpoint},
+		{"endpoint", c.Endpoint}, {"sts_endpoint", c.STSEndpoint}, {"iam_endpoint", c.IAMEndpoint},
+		{"s3_endpoint", c.S3Endpoint},
 	} {
 		if err := setting.CheckURL(address.key, address.url, c.AllowPlainHTTP); address.url != "" && err != nil {
 			return err

@@ -125,9 +125,13 @@ func plan(old denied, requests []denyRequest, room int, now time.Time) (next den
 			p.free -= t.size()
 		}
 	}
-	requests = slices.DeleteFunc(slices.Clone(requests), func(req denyRequest) bool { return prunable(req.Dead.UnixMilli(), now) })
+	requests = slices.DeleteFunc(slices.Clone(requests), func(req denyRequest) bool {
+		return prunable(req.Dead.UnixMilli(), now)
+	})
 	// If not all fit, deny first the credentials that would otherwise live longest.
-	slices.SortFunc(requests, func(a, b denyRequest) int { return cmp.Or(b.Dead.Compare(a.Dead), cmp.Compare(a.Lease, b.Lease)) })
+	slices.SortFunc(requests, func(a, b denyRequest) int {
+		return cmp.Or(b.Dead.Compare(a.Dead), cmp.Compare(a.Lease, b.Lease))
+	})
 	if p.assignTerms(requests) {
 		return p.denied, false
 	}

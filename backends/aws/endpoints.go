@@ -11,7 +11,8 @@ import (
 )
 
 // stsHost matches AWS's own addresses of STS: regional, FIPS, dual-stack, and those of VPC endpoints.
-var stsHost = regexp.MustCompile(`(?i)(^|\.)sts(-fips)?\.([\w-]+\.)*(amazonaws\.com(\.cn)?|api\.aws|amazonwebservices\.com\.cn)\.?$`)
+var stsHost = regexp.MustCompile(
+	`(?i)(^|\.)sts(-fips)?\.([\w-]+\.)*(amazonaws\.com(\.cn)?|api\.aws|amazonwebservices\.com\.cn)\.?$`)
 
 // sharedEndpoint returns the address of every service that has none of its own, as with MinIO or an emulator, or "".
 // An endpoint that is one of STS's own addresses serves nothing else.

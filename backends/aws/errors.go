@@ -46,12 +46,14 @@ func causeOf(call string, err error) string {
 	case throttled(err):
 		return code + ": AWS is limiting the rate of calls"
 	case code == "AccessDenied" && call == "sts:AssumeRole":
-		return code + ": the role must exist, and trust the issuer for sts:AssumeRole, sts:TagSession and sts:SetSourceIdentity with the right external_id; see `issuer setup aws`"
+		return code + ": the role must exist, and trust the issuer for sts:AssumeRole, " +
+			"sts:TagSession and sts:SetSourceIdentity with the right external_id; see `issuer setup aws`"
 	case code == "AccessDenied":
 		return code + ": that permission is missing, or the role is in another account; see `issuer setup aws`"
 	case code == "NoSuchEntity":
 		return code + ": the issuer's own account has no such role; check role_arn"
-	case code == "InvalidClientTokenId", code == "InvalidAccessKeyId", code == "SignatureDoesNotMatch", strings.HasPrefix(code, "ExpiredToken"):
+	case code == "InvalidClientTokenId", code == "InvalidAccessKeyId", code == "SignatureDoesNotMatch",
+		strings.HasPrefix(code, "ExpiredToken"):
 		return code + ": the issuer's own keys are wrong or have expired; renew them, and check profile and credentials_file"
 	case code == "RegionDisabledException":
 		return code + ": activate STS for this region in the account's settings"

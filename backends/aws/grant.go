@@ -65,7 +65,8 @@ func (g *roleGrant) Compile(action *binding.Action) ([]string, error) {
 		g.RoleARN = cmp.Or(g.RoleARN, minioRole)
 	}
 	if !rolePattern().MatchString(g.RoleARN) {
-		return nil, setting.Errorf("role_arn", "%q is not a role; write one such as arn:aws:iam::111122223333:role/agent, with no argument in it", g.RoleARN)
+		return nil, setting.Errorf("role_arn", "%q is not a role; "+
+			"write one such as arn:aws:iam::111122223333:role/agent, with no argument in it", g.RoleARN)
 	}
 	if len(g.Allow) == 0 {
 		return nil, setting.Errorf("allow", "is empty; list the actions and resources that the credential needs")
@@ -81,7 +82,8 @@ func (g *roleGrant) Compile(action *binding.Action) ([]string, error) {
 	if _, _, err := g.config.sessionPolicy(shortest(compiled), time.Time{}); errors.Is(err, errIncompleteDeny) {
 		return nil, setting.Errorf("allow", "cannot meet require_deny: %s", incompleteDeny)
 	} else if err != nil {
-		return nil, setting.Errorf("allow", "is over STS's limit of %d bytes for any arguments; split the action", maxSessionPolicy)
+		return nil, setting.Errorf("allow", "is over STS's limit of %d bytes for any arguments; split the action",
+			maxSessionPolicy)
 	}
 	g.compiled = compiled
 	slices.Sort(c.used)

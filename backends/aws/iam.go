@@ -20,7 +20,8 @@ func (b *backend) getRole(ctx context.Context, role string) (*types.Role, error)
 		return nil, explain("iam:GetRole", role, err)
 	}
 	if out.Role == nil || !strings.HasPrefix(sdk.ToString(out.Role.Arn), accountPrefix(role)) {
-		return nil, fmt.Errorf("%s is not in the issuer's own account, so its policy cannot be written; give this backend a profile in the role's account", role)
+		return nil, fmt.Errorf("%s is not in the issuer's own account, so its policy cannot be written; "+
+			"give this backend a profile in the role's account", role)
 	}
 	return out.Role, nil
 }
@@ -37,7 +38,8 @@ func accountPrefix(role string) string {
 // policies leave for it.
 func (b *backend) readPolicies(ctx context.Context, role, name string) (named string, room int, err error) {
 	room = maxInlinePolicies
-	for pages := iam.NewListRolePoliciesPaginator(b.iam, &iam.ListRolePoliciesInput{RoleName: roleName(role)}); pages.HasMorePages(); {
+	pages := iam.NewListRolePoliciesPaginator(b.iam, &iam.ListRolePoliciesInput{RoleName: roleName(role)})
+	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return "", 0, explain("iam:ListRolePolicies", role, err)
@@ -76,13 +78,15 @@ func (b *backend) readPolicy(ctx context.Context, role, name string) (string, er
 // writePolicy deletes the policy when given "", because IAM refuses one without statements.
 func (b *backend) writePolicy(ctx context.Context, role, name, policy string, options ...func(*iam.Options)) error {
 	if policy == "" {
-		_, err := b.iam.DeleteRolePolicy(ctx, &iam.DeleteRolePolicyInput{RoleName: roleName(role), PolicyName: &name}, options...)
+		in := &iam.DeleteRolePolicyInput{RoleName: roleName(role), PolicyName: &name}
+		_, err := b.iam.DeleteRolePolicy(ctx, in, options...)
 		if err != nil && errorCode(err) != "NoSuchEntity" {
 			return explain("iam:DeleteRolePolicy", role, err)
 		}
 		return nil
 	}
-	if _, err := b.iam.PutRolePolicy(ctx, &iam.PutRolePolicyInput{RoleName: roleName(role), PolicyName: &name, PolicyDocument: &policy}, options...); err != nil {
+	in := &iam.PutRolePolicyInput{RoleName: roleName(role), PolicyName: &name, PolicyDocument: &policy}
+	if _, err := b.iam.PutRolePolicy(ctx, in, options...); err != nil {
 		return explain("iam:PutRolePolicy", role, err)
 	}
 	return nil

@@ -48,7 +48,8 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	}
 	key := initKey.FindStringSubmatch(req.Values["kms-key"])
 	if key == nil && req.Values["kms-key"] != "" {
-		return s, fmt.Errorf("--kms-key %q is not a key's ARN; write arn:aws:kms:REGION:ACCOUNT:key/ID, since IAM takes no alias", req.Values["kms-key"])
+		return s, fmt.Errorf("--kms-key %q is not a key's ARN; "+
+			"write arn:aws:kms:REGION:ACCOUNT:key/ID, since IAM takes no alias", req.Values["kms-key"])
 	}
 	backend, err := req.Backend("aws", "bucket.read")
 	if err != nil {
@@ -81,16 +82,22 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 		actions.add("bucket.write", writeVerbs, reads)
 	}
 	if key == nil && !hasRead {
-		s.Actions = "  # If the bucket is encrypted with your own KMS key, its actions also need that key: see --kms-key of issuer init.\n"
+		s.Actions = "  # If the bucket is encrypted with your own KMS key, its actions also need that key: " +
+			"see --kms-key of issuer init.\n"
 	}
 	s.Actions += actions.yaml
 	s.Policy = strings.Join(actions.permits, "\n")
 	s.Tools = initjob.Tool(req, "aws", "bucket", "", awsWrites)
 
 	if role == initRole {
-		s.ToDo = []string{fmt.Sprintf("Name a role for agents in your own account, which need not exist yet:\n%s --bucket %s --role-arn ARN --region REGION", req.Command, location)}
+		s.ToDo = []string{
+			fmt.Sprintf("Name a role for agents in your own account, which need not exist yet:\n"+
+				"%s --bucket %s --role-arn ARN --region REGION", req.Command, location),
+		}
 	}
-	s.ToDo = append(s.ToDo, fmt.Sprintf("Give the role, and the AWS identity that the issuer runs as, the policies that this prints:\nissuer setup %s", backend.Name))
+	s.ToDo = append(s.ToDo,
+		fmt.Sprintf("Give the role, and the AWS identity that the issuer runs as, the policies that this prints:\n"+
+			"issuer setup %s", backend.Name))
 	return s, nil
 }
 
@@ -150,7 +157,8 @@ func bucketStatements(location string, key []string, read, write *roleGrant) (re
 		reads = []string{list.yaml(), grantStatement{Actions: []string{"s3:GetObject"}, Resources: objects}.yaml()}
 	}
 	if !write.hasStatement("s3:PutObject", objects[0]) {
-		writes = []string{grantStatement{Actions: []string{"s3:PutObject", "s3:AbortMultipartUpload"}, Resources: objects}.yaml()}
+		put := grantStatement{Actions: []string{"s3:PutObject", "s3:AbortMultipartUpload"}, Resources: objects}
+		writes = []string{put.yaml()}
 	}
 	// S3 uses the key in the caller's name. The condition keeps the caller from using it directly.
 	useKey := func(g *roleGrant, action string) []string {
@@ -193,6 +201,7 @@ func (s grantStatement) yaml() string {
 }
 
 func spacedJSON(value any) string {
-	text, _ := json.Marshal(value, json.Deterministic(true), jsontext.SpaceAfterColon(true), jsontext.SpaceAfterComma(true)) // Parsed strings always encode.
+	// Parsed strings always encode.
+	text, _ := json.Marshal(value, json.Deterministic(true), jsontext.SpaceAfterColon(true), jsontext.SpaceAfterComma(true))
 	return string(text)
 }

@@ -55,7 +55,8 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 		return backends.Credential{}, fmt.Errorf("reading the grant: %w", err)
 	}
 	if req.ExpiresAt.Sub(b.env.Now()) > longestSession+clockSlack {
-		return backends.Credential{}, &backends.RefusedError{Reason: "an AWS lease lasts 1h at most, which is STS's limit when one role assumes another; ask for a shorter ttl"}
+		return backends.Credential{}, &backends.RefusedError{Reason: "an AWS lease lasts 1h at most, " +
+			"which is STS's limit when one role assumes another; ask for a shorter ttl"}
 	}
 	deadline := deadlineFor(req.ExpiresAt)
 	s, err := b.assume(ctx, req, grant, deadline)
@@ -72,7 +73,9 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	if s.clockMismatch {
 		validUntil = s.dead
 	}
-	encoded, err := json.Marshal(handle{Role: grant.RoleARN, Deadline: validUntil, Dead: s.dead, Lasting: lastingAction(grant.Statements)})
+	encoded, err := json.Marshal(handle{
+		Role: grant.RoleARN, Deadline: validUntil, Dead: s.dead, Lasting: lastingAction(grant.Statements),
+	})
 	return backends.Credential{
 		Fields: map[string]secret.Value{
 			"access_key_id":     secret.New(*s.keys.AccessKeyId),
@@ -130,14 +133,17 @@ func (b *backend) assume(ctx context.Context, req backends.Request, grant render
 		s.clockMismatch = drift < least-clockSlack || drift > most+clockSlack
 		if s.clockMismatch {
 			b.drift.Store(int64(least.Round(time.Second)))
-			b.env.Log.Warn("AWS's clock differs from this host's; deadlines are adjusted", "ahead_by", least.Round(time.Second))
+			b.env.Log.Warn("AWS's clock differs from this host's; deadlines are adjusted",
+				"ahead_by", least.Round(time.Second))
 		}
 	}
 	return s, checkKeys(s.keys)
 }
 
 // shorten exchanges a session's keys for ones that STS itself expires at the deadline.
-func (b *backend) shorten(ctx context.Context, lease, role string, keys *types.Credentials, deadline time.Time) (*types.Credentials, error) {
+func (b *backend) shorten(
+	ctx context.Context, lease, role string, keys *types.Credentials, deadline time.Time,
+) (*types.Credentials, error) {
 	life := deadline.Sub(b.env.Now())
 	if life > shortestSession-time.Minute {
 		return keys, nil // STS refuses a duration beyond what the session has left.
@@ -145,7 +151,8 @@ func (b *backend) shorten(ctx context.Context, lease, role string, keys *types.C
 	out, err := b.sts.GetScopedCredentials(ctx,
 		&sts.GetScopedCredentialsInput{DurationSeconds: seconds(life), ScopedSessionDescription: new("lease " + lease)},
 		func(o *sts.Options) {
-			o.Credentials = credentials.NewStaticCredentialsProvider(*keys.AccessKeyId, *keys.SecretAccessKey, *keys.SessionToken)
+			o.Credentials = credentials.NewStaticCredentialsProvider(*keys.AccessKeyId, *keys.SecretAccessKey,
+				*keys.SessionToken)
 		})
 	if err != nil {
 		return nil, b.mintError("sts:GetScopedCredentials", role, err)
@@ -159,7 +166,8 @@ func seconds(life time.Duration) *int32 {
 }
 
 func checkKeys(keys *types.Credentials) error {
-	if keys == nil || sdk.ToString(keys.AccessKeyId) == "" || sdk.ToString(keys.SecretAccessKey) == "" || sdk.ToString(keys.SessionToken) == "" {
+	if keys == nil || sdk.ToString(keys.AccessKeyId) == "" || sdk.ToString(keys.SecretAccessKey) == "" ||
+		sdk.ToString(keys.SessionToken) == "" {
 		return errors.New("STS's reply holds no credentials; check the endpoint")
 	}
 	return nil
@@ -172,9 +180,11 @@ func (b *backend) mintError(call, role string, err error) error {
 	}
 	switch errorCode(err) {
 	case "PackedPolicyTooLarge":
-		return &backends.RefusedError{Reason: "the session policy and tags together are too large for an STS token; ask for fewer or shorter values at once"}
+		return &backends.RefusedError{Reason: "the session policy and tags together are too large for an STS token; " +
+			"ask for fewer or shorter values at once"}
 	case "MalformedPolicyDocument", "InvalidParameterValue", "ValidationError":
-		return &backends.RefusedError{Reason: explained.Error() + ": STS does not accept this grant; its actions, resources or condition keys need correcting"}
+		return &backends.RefusedError{Reason: explained.Error() + ": STS does not accept this grant; " +
+			"its actions, resources or condition keys need correcting"}
 	}
 	return explained
 }

@@ -25,7 +25,8 @@ type defaultChain struct{ chain sdk.CredentialsProvider }
 func (d defaultChain) Retrieve(ctx context.Context) (sdk.Credentials, error) {
 	keys, err := d.chain.Retrieve(ctx)
 	if err != nil {
-		return keys, keysError("the AWS SDK's default chain gave the issuer no credentials; try `aws sts get-caller-identity` as the issuer's user, or set profile or credentials_file")
+		return keys, keysError("the AWS SDK's default chain gave the issuer no credentials; " +
+			"try `aws sts get-caller-identity` as the issuer's user, or set profile or credentials_file")
 	}
 	return keys, nil
 }
@@ -43,9 +44,13 @@ func (k keyFile) Retrieve(context.Context) (sdk.Credentials, error) {
 		return sdk.Credentials{}, keysError("credentials_file: " + err.Error())
 	}
 	values := readProfile(string(data), k.profile)
-	keys := sdk.Credentials{AccessKeyID: values["aws_access_key_id"], SecretAccessKey: values["aws_secret_access_key"], SessionToken: values["aws_session_token"]}
+	keys := sdk.Credentials{
+		AccessKeyID: values["aws_access_key_id"], SecretAccessKey: values["aws_secret_access_key"],
+		SessionToken: values["aws_session_token"],
+	}
 	if !keys.HasKeys() {
-		return sdk.Credentials{}, keysError(fmt.Sprintf("credentials_file: %s needs aws_access_key_id and aws_secret_access_key under [%s]", k.file, k.profile))
+		return sdk.Credentials{}, keysError(fmt.Sprintf("credentials_file: "+
+			"%s needs aws_access_key_id and aws_secret_access_key under [%s]", k.file, k.profile))
 	}
 	return keys, nil
 }

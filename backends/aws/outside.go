@@ -12,8 +12,9 @@ import (
 // that has the Principal "*" and names the role in an aws:PrincipalArn condition, for example. Only an explicit Deny
 // limits those. This file writes Deny statements for what is outside a grant, and never for anything inside it.
 
-const incompleteDeny = "the session policy cannot deny all that is outside the grant, so a resource's own policy that names the role " +
-	"can widen it; shorten or split the grant, keep its statements from overlapping, and use only Equals, Like and IpAddress conditions"
+const incompleteDeny = "the session policy cannot deny all that is outside the grant, " +
+	"so a resource's own policy that names the role can widen it; shorten or split the grant, " +
+	"keep its statements from overlapping, and use only Equals, Like and IpAddress conditions"
 
 // denyOutside returns the statements, most valuable first: other actions, other resources, and failed conditions.
 // exact is false if they leave something outside the grant undenied.
@@ -74,7 +75,9 @@ func denyFailedConditions(allow []statement) (denies []statement, exact bool) {
 	exact = true
 	for i, s := range allow {
 		others := slices.Delete(slices.Clone(allow), i, i+1)
-		shared := slices.ContainsFunc(others, func(o statement) bool { return overlap(s.Action, o.Action) && overlap(s.Resource, o.Resource) })
+		shared := slices.ContainsFunc(others, func(o statement) bool {
+			return overlap(s.Action, o.Action) && overlap(s.Resource, o.Resource)
+		})
 		for _, operator := range slices.Sorted(maps.Keys(s.Condition)) {
 			opposite, ok := negate(operator)
 			if shared || !ok {
@@ -91,7 +94,8 @@ func denyFailedConditions(allow []statement) (denies []statement, exact bool) {
 }
 
 var (
-	negatableOperator = regexp.MustCompile(`^(ForAllValues:|ForAnyValue:)?(String|Numeric|Date|Arn|)(Not)?(Equals|EqualsIgnoreCase|Like|IpAddress)$`)
+	negatableOperator = regexp.MustCompile(
+		`^(ForAllValues:|ForAnyValue:)?(String|Numeric|Date|Arn|)(Not)?(Equals|EqualsIgnoreCase|Like|IpAddress)$`)
 	oppositeSetPrefix = map[string]string{"ForAllValues:": "ForAnyValue:", "ForAnyValue:": "ForAllValues:"}
 )
 

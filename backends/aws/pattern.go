@@ -37,7 +37,8 @@ func parsePattern(text string, action *binding.Action) (pattern, error) {
 		return pattern{}, errors.New("must be one line of text")
 	}
 	if strings.Contains(text, "${") {
-		return pattern{}, errors.New("holds ${, which starts an IAM variable; grants have none, and an argument is written {name}")
+		return pattern{}, errors.New("holds ${, which starts an IAM variable; " +
+			"grants have none, and an argument is written {name}")
 	}
 	template, err := binding.ParseTemplate(text, action)
 	p := pattern{template: template}
@@ -89,17 +90,20 @@ func (p *pattern) asValueOf(operator string) error {
 		p.placeholders[0].address = true
 		return nil
 	}
-	return fmt.Errorf("under %s an argument could widen the grant; place it under StringEquals, StringLike, ArnEquals, ArnLike, NumericEquals or IpAddress", operator)
+	return fmt.Errorf("under %s an argument could widen the grant; "+
+		"place it under StringEquals, StringLike, ArnEquals, ArnLike, NumericEquals or IpAddress", operator)
 }
 
 // asARN prepares p as an ARN, whose arguments may be only in the resource part.
 func (p *pattern) asARN() error {
 	fields := strings.SplitN(p.outline(), ":", 6)
 	if len(fields) < 6 || fields[0] != "arn" || fields[5] == "" {
-		return errors.New("is not an ARN; write arn:partition:service:region:account:resource, with arguments in the last part only")
+		return errors.New("is not an ARN; " +
+			"write arn:partition:service:region:account:resource, with arguments in the last part only")
 	}
 	if strings.Contains(strings.Join(fields[:5], ":"), placeholderMark) {
-		return errors.New("lets an argument choose the partition, service, region or account; place arguments after the fifth colon")
+		return errors.New("lets an argument choose the partition, service, region or account; " +
+			"place arguments after the fifth colon")
 	}
 	return p.asWildcard(func(before string) string {
 		if fields[2] == "s3" && strings.Contains(before, "/") {
@@ -124,7 +128,8 @@ func (p *pattern) asWildcard(separators func(before string) string) error {
 		}
 		placeholder.folder = placeholder.arg.Type == binding.Path && strings.HasPrefix(after, "*")
 		if strings.ContainsAny(before, "*?") || strings.ContainsAny(after, "*?") && !placeholder.folder {
-			return fmt.Errorf("has a wildcard beside {%[1]s}, so one value would cover others, as team* covers team2; write {%[1]s}/*, or {%[1]s}* with an argument of type path", placeholder.arg.Name)
+			return fmt.Errorf("has a wildcard beside {%[1]s}, so one value would cover others, as team* covers team2; "+
+				"write {%[1]s}/*, or {%[1]s}* with an argument of type path", placeholder.arg.Name)
 		}
 		if t := placeholder.arg.Type; t == binding.Path || t == binding.Repo || t == binding.Enum {
 			placeholder.separators = strings.TrimPrefix(placeholder.separators, "/")

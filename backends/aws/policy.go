@@ -61,7 +61,9 @@ func document(statements ...statement) string {
 }
 
 func denyAllWhen(operator, key string, values ...string) statement {
-	return statement{Effect: "Deny", Action: []string{"*"}, Resource: []string{"*"}, Condition: conditions{operator: {key: values}}}
+	return statement{
+		Effect: "Deny", Action: []string{"*"}, Resource: []string{"*"}, Condition: conditions{operator: {key: values}},
+	}
 }
 
 // deadlineFor rounds a lease's expiry up to a second, which is all that a policy can say.
@@ -114,8 +116,8 @@ func (c *Config) denyFits(allow []statement) bool {
 var errNoRoomForDeny = errors.New("the arguments leave no room in the session policy to deny what is outside the grant; " +
 	"shorten the arguments, or ask for fewer values at once")
 
-var errIncompleteDeny = errors.New("the session policy cannot also deny all that is outside the grant, as require_deny demands; " +
-	"ask for fewer or shorter values at once, or simplify the grant")
+var errIncompleteDeny = errors.New("the session policy cannot also deny all that is outside the grant, " +
+	"as require_deny demands; ask for fewer or shorter values at once, or simplify the grant")
 
 // allowUntil returns the smallest policy that allows the statements until a deadline. It enforces the deadline
 // twice: each Allow has a time condition, and a Deny also stops what a resource's own policy grants to the session.
@@ -142,7 +144,8 @@ func (c *Config) allowUntil(allow []statement, deadline time.Time) ([]statement,
 	}
 	statements = append(statements, deny)
 	if size := len(document(statements...)); size > maxSessionPolicy {
-		return nil, fmt.Errorf("the session policy would take %d bytes, and STS accepts %d; ask for fewer or shorter values at once", size, maxSessionPolicy)
+		return nil, fmt.Errorf("the session policy would take %d bytes, and STS accepts %d; "+
+			"ask for fewer or shorter values at once", size, maxSessionPolicy)
 	}
 	return statements, nil
 }

@@ -119,7 +119,8 @@ func (b *backend) rewrite(ctx context.Context, role string, state *roleState, re
 		return err
 	}
 	if !sameJSON(current, state.Denied.document()) {
-		b.env.Log.Warn("the role's deny policy is not the one last recorded; rebuilding it", "role", role, "policy", state.Policy)
+		b.env.Log.Warn("the role's deny policy is not the one last recorded; rebuilding it",
+			"role", role, "policy", state.Policy)
 		state.Denied = state.Denied.recoverFrom(current, requests, b.env.Now())
 	}
 	next, full := plan(state.Denied, requests, room, b.env.Now())

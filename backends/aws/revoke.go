@@ -84,9 +84,11 @@ func (b *backend) report(h handle, req denyRequest, state roleState) (backends.H
 	}
 	switch {
 	case state.Error != "":
-		return "", h.retryAt(next, false, state.Error+"; unless a retry succeeds, the credential works until "+h.deadlineText())
+		return "", h.retryAt(next, false,
+			state.Error+"; unless a retry succeeds, the credential works until "+h.deadlineText())
 	case state.Full:
-		return "", h.retryAt(next, false, fmt.Sprintf("the inline policies of %s are at IAM's limit of %d characters; unless room is freed, the credential works until %s", h.Role, maxInlinePolicies, h.deadlineText()))
+		return "", h.retryAt(next, false, fmt.Sprintf("the inline policies of %s are at IAM's limit of %d characters; "+
+			"unless room is freed, the credential works until %s", h.Role, maxInlinePolicies, h.deadlineText()))
 	}
 	return "", h.retryAt(next, true, "the Deny is queued for the role's next write")
 }

@@ -3,7 +3,6 @@ package aws
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -24,16 +23,22 @@ func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 		for _, role := range roles {
 			all = append(all, grants[role]...)
 		}
-		return []backends.Step{step("minio-policy.json", "The policy of the MinIO user whose keys the issuer holds: mc admin policy create, then mc admin policy attach", coveringStatements(all)...)}, nil
+		return []backends.Step{
+			step("minio-policy.json", "The policy of the MinIO user whose keys the issuer holds: "+
+				"mc admin policy create, then mc admin policy attach", coveringStatements(all)...),
+		}, nil
 	}
 
 	assume := []string{"sts:AssumeRole", "sts:SetSourceIdentity", "sts:TagSession"}
 	own := []statement{{Effect: "Allow", Action: assume, Resource: roles}}
 	if c.Revocation != revokeByDeadline {
-		own = append(own, statement{Effect: "Allow", Resource: roles,
-			Action: []string{"iam:DeleteRolePolicy", "iam:GetRole", "iam:GetRolePolicy", "iam:ListRolePolicies", "iam:PutRolePolicy"}})
+		own = append(own, statement{Effect: "Allow", Resource: roles, Action: []string{
+			"iam:DeleteRolePolicy", "iam:GetRole", "iam:GetRolePolicy", "iam:ListRolePolicies", "iam:PutRolePolicy",
+		}})
 	}
-	steps := []backends.Step{step("issuer-policy.json", "The issuer's permissions: attach them to the role or user that it runs as", own...)}
+	steps := []backends.Step{
+		step("issuer-policy.json", "The issuer's permissions: attach them to the role or user that it runs as", own...),
+	}
 	for _, role := range roles {
 		file := strings.Split(role, ":")[4] + "-" + *roleName(role)
 		issuer := accountPrefix(role) + "role/jit-issuer"
@@ -49,10 +54,15 @@ func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 			allow = append(allow, allowScopedCredentials())
 		}
 		noChaining := statement{Effect: "Deny", Action: []string{"sts:AssumeRole"}, Resource: []string{"*"}}
+		trustTitle := "The trust policy of " + role + ": replace " + issuer + " with the ARN that the issuer runs as"
+		policyTitle := "The permissions of " + role + ": " +
+			"attach them as a managed policy, which leaves the inline room for revocations"
+		boundaryTitle := "The permissions boundary of " + role + ": " +
+			"it caps whatever the issuer's keys could write into the role"
 		steps = append(steps,
-			step(file+"-trust.json", fmt.Sprintf("The trust policy of %s: replace %s with the ARN that the issuer runs as", role, issuer), trust...),
-			step(file+"-policy.json", fmt.Sprintf("The permissions of %s: attach them as a managed policy, which leaves the inline room for revocations", role), allow...),
-			step(file+"-boundary.json", fmt.Sprintf("The permissions boundary of %s: it caps whatever the issuer's keys could write into the role", role), append(allow, noChaining)...))
+			step(file+"-trust.json", trustTitle, trust...),
+			step(file+"-policy.json", policyTitle, allow...),
+			step(file+"-boundary.json", boundaryTitle, append(allow, noChaining)...))
 	}
 	return steps, nil
 }

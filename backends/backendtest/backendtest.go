@@ -203,7 +203,9 @@ func (s Subject) Revoke(t testing.TB, b backends.Backend, req backends.Request, 
 }
 
 // revoke is Revoke, and also returns the caveat of the attempt that succeeded.
-func (s Subject) revoke(t testing.TB, b backends.Backend, req backends.Request, cred backends.Credential) (backends.How, string) {
+func (s Subject) revoke(
+	t testing.TB, b backends.Backend, req backends.Request, cred backends.Credential,
+) (backends.How, string) {
 	t.Helper()
 	if isLocal(b) {
 		s.LeaseEnded(req.Lease)
@@ -225,7 +227,9 @@ func (s Subject) revoke(t testing.TB, b backends.Backend, req backends.Request, 
 	}
 }
 
-func (s Subject) revokeOnce(ctx context.Context, b backends.Backend, req backends.Request, cred backends.Credential) (how backends.How, caveat string, err error) {
+func (s Subject) revokeOnce(
+	ctx context.Context, b backends.Backend, req backends.Request, cred backends.Credential,
+) (how backends.How, caveat string, err error) {
 	how, err = b.Revoke(ctx, backends.Revocation{
 		Lease: req.Lease, Session: req.Session, Turn: req.Turn, Handle: cred.Handle,
 		Caveat: func(sentence string) { caveat = sentence },

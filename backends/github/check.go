@@ -57,10 +57,12 @@ func (c *checker) run(ctx context.Context, actions []backends.Action) error {
 		return err
 	}
 	if drift := c.clockDrift(); drift.Abs() > driftTolerance {
-		c.report("", false, "GitHub's clock and ours differ by %v; the backend corrects for that, but check this host's time service", drift.Abs().Round(time.Second))
+		c.report("", false, "GitHub's clock and ours differ by %v; "+
+			"the backend corrects for that, but check this host's time service", drift.Abs().Round(time.Second))
 	}
 	if unneeded := app.Permissions.beyond(needed); len(unneeded) > 0 {
-		c.report("", false, "the app holds permissions that no action needs (%v); remove them, so that its key is worth less", unneeded)
+		c.report("", false, "the app holds permissions that no action needs (%v); "+
+			"remove them, so that its key is worth less", unneeded)
 	}
 	installed, err := c.listInstallations(ctx)
 	if err != nil {
@@ -81,7 +83,8 @@ func (c *checker) read(ctx context.Context, path string, into any) error {
 		return err
 	}
 	if r.status != http.StatusOK {
-		return fmt.Errorf("%w; check app_id, and that api_url ends in /api/v3 for Enterprise Server", r.unexpected("show "+path))
+		return fmt.Errorf("%w; check app_id, and that api_url ends in /api/v3 for Enterprise Server",
+			r.unexpected("show "+path))
 	}
 	return r.decode(into)
 }
@@ -90,12 +93,14 @@ func (c *checker) listInstallations(ctx context.Context) ([]installation, error)
 	var all []installation
 	for n := 1; n <= maxInstallationPages; n++ {
 		var page []installation
-		if err := c.read(ctx, fmt.Sprintf("/app/installations?per_page=%d&page=%d", installationsPerPage, n), &page); err != nil {
+		path := fmt.Sprintf("/app/installations?per_page=%d&page=%d", installationsPerPage, n)
+		if err := c.read(ctx, path, &page); err != nil {
 			return nil, err
 		}
 		all = append(all, page...)
 		if len(all) == 0 {
-			return nil, errors.New("the app is not installed anywhere; install it from its settings page, on the repositories that agents may reach")
+			return nil, errors.New("the app is not installed anywhere; " +
+				"install it from its settings page, on the repositories that agents may reach")
 		}
 		if len(page) < installationsPerPage {
 			return all, nil
@@ -112,7 +117,8 @@ func (c *checker) checkAction(ctx context.Context, name string, g *grant, held p
 		return fmt.Errorf("the app lacks %v; check the spelling, or add it on the app's settings page", lacking)
 	}
 	for _, permission := range slices.Sorted(maps.Keys(g.Permissions)) {
-		if permission == "members" || strings.Contains(permission, "organization") || strings.HasPrefix(permission, "enterprise_") {
+		if permission == "members" || strings.Contains(permission, "organization") ||
+			strings.HasPrefix(permission, "enterprise_") {
 			c.report(name, false, "%s covers the whole account, so the grant's repositories do not narrow it", permission)
 		}
 	}
@@ -137,7 +143,8 @@ func (c *checker) checkAction(ctx context.Context, name string, g *grant, held p
 		}
 	}
 	if len(usable) == 0 {
-		return fmt.Errorf("no installation can serve %s; install the app there, with %v", strings.Join(g.Repositories, ", "), permissions(g.Permissions))
+		return fmt.Errorf("no installation can serve %s; install the app there, with %v",
+			strings.Join(g.Repositories, ", "), permissions(g.Permissions))
 	}
 	for _, i := range usable {
 		repository, err := c.sampleRepository(ctx, i.ID)
@@ -216,7 +223,8 @@ func (c *checker) discard(ctx context.Context, h handle) error {
 		}
 		retry, later := errors.AsType[*backends.RetryError](err)
 		if !later || !retry.Expected || attempt == checkRevokeAttempts || c.pause(ctx, retry.At.Sub(c.env.Now())) != nil {
-			return fmt.Errorf("the check's token, which nobody holds, was not revoked and lapses at %s: %w", h.ValidUntil.UTC().Format(time.RFC3339), err)
+			return fmt.Errorf("the check's token, which nobody holds, was not revoked and lapses at %s: %w",
+				h.ValidUntil.UTC().Format(time.RFC3339), err)
 		}
 	}
 }

@@ -73,7 +73,8 @@ type reply struct {
 
 func (r *reply) decode(into any) error {
 	if json.Unmarshal(r.body, into) != nil {
-		return fmt.Errorf("GitHub's reply (%d) is cut short or is not the JSON expected; check api_url and any proxy", r.status)
+		return fmt.Errorf("GitHub's reply (%d) is cut short or is not the JSON expected; check api_url and any proxy",
+			r.status)
 	}
 	return nil
 }
@@ -126,7 +127,8 @@ func (b *backend) send(ctx context.Context, method, url string, bearer secret.Va
 func unreachable(err error) error {
 	cause := cmp.Or(printable.NetworkCause(err), errors.New("the connection closed, timed out, or did not carry HTTP"))
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](cause); untrusted {
-		return fmt.Errorf("cannot reach GitHub: %w; check api_url, and set ca_file if the server has a private authority", cause)
+		return fmt.Errorf("cannot reach GitHub: %w; check api_url, and set ca_file if the server has a private authority",
+			cause)
 	}
 	return fmt.Errorf("cannot reach GitHub: %w; check api_url and any proxy", cause)
 }
@@ -149,7 +151,8 @@ func (b *backend) asApp(ctx context.Context, method, path string, body []byte) (
 		return nil, err
 	}
 	if r.status == http.StatusUnauthorized {
-		return nil, refused("GitHub refused the app's JWT; check that private_key_file is a current key of app %s, and check for clock drift (GitHub's clock minus ours is %v)",
+		return nil, refused("GitHub refused the app's JWT; check that private_key_file is a current key of app %s, "+
+			"and check for clock drift (GitHub's clock minus ours is %v)",
 			b.appID, b.clockDrift().Round(time.Second))
 	}
 	if limit := b.cooldowns.observe(appCalls, r); limit != nil {

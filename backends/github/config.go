@@ -42,7 +42,8 @@ func (c *Config) Validate() error {
 		return setting.Errorf("app_id", "is missing or malformed; copy the App ID or Client ID from the app's settings page")
 	}
 	if c.PrivateKeyFile == "" {
-		return setting.Errorf("private_key_file", "is missing; generate a private key on the app's settings page and name the file")
+		return setting.Errorf("private_key_file",
+			"is missing; generate a private key on the app's settings page and name the file")
 	}
 	c.APIURL = cmp.Or(c.APIURL, publicAPI)
 	if err := setting.CheckURL("api_url", c.APIURL, c.AllowPlainHTTP); err != nil {

@@ -29,5 +29,7 @@ func (*Config) Deliver(cred backends.Credential) backends.Delivery {
 
 // Traits implements backends.Describer.
 func (c *Config) Traits() backends.Traits {
-	return backends.Traits{TokenPattern: installationToken, GitOrigin: c.site().String(), Account: "GitHub App " + c.AppID + " at " + c.APIURL}
+	return backends.Traits{
+		TokenPattern: installationToken, GitOrigin: c.site().String(), Account: "GitHub App " + c.AppID + " at " + c.APIURL,
+	}
 }

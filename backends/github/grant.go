@@ -58,7 +58,8 @@ type grant struct {
 
 func (g *grant) Compile(action *binding.Action) ([]string, error) {
 	if len(g.Repositories) == 0 {
-		return nil, setting.Errorf("repositories", `is empty, which GitHub reads as every repository; write ["{repo}"] or ["owner/name"]`)
+		return nil, setting.Errorf("repositories",
+			`is empty, which GitHub reads as every repository; write ["{repo}"] or ["owner/name"]`)
 	}
 	if err := checkPermissions(g.Permissions); err != nil {
 		return nil, err
@@ -77,7 +78,8 @@ func (g *grant) Compile(action *binding.Action) ([]string, error) {
 		}
 		if fixed := fixedOwner(template); fixed != "" {
 			if owner != "" && fixed != owner {
-				return nil, setting.Errorf(key, "belongs to %s, and a token has one owner, here %s; make it another action", fixed, owner)
+				return nil, setting.Errorf(key, "belongs to %s, and a token has one owner, here %s; "+
+					"make it another action", fixed, owner)
 			}
 			owner = fixed
 		}
@@ -90,12 +92,14 @@ func (g *grant) Compile(action *binding.Action) ([]string, error) {
 
 func checkPermissions(p permissions) error {
 	if len(p) == 0 {
-		return setting.Errorf("permissions", "is empty, which GitHub reads as every permission; write some, such as {issues: read}")
+		return setting.Errorf("permissions", "is empty, which GitHub reads as every permission; "+
+			"write some, such as {issues: read}")
 	}
 	for _, name := range slices.Sorted(maps.Keys(p)) {
 		switch {
 		case !permissionPattern().MatchString(name):
-			return setting.Errorf("permissions", "%q is not a permission name; write it in lower case with underscores, such as pull_requests", name)
+			return setting.Errorf("permissions", "%q is not a permission name; "+
+				"write it in lower case with underscores, such as pull_requests", name)
 		case rank(p[name]) == 0:
 			return setting.Errorf("permissions."+name, "%q is not a level; write read, write or admin", p[name])
 		case name == "metadata" && p[name] != "read":
@@ -196,7 +200,8 @@ func (s scope) check() error {
 			return err
 		}
 		if !strings.HasPrefix(name, s.owner()+"/") {
-			return fmt.Errorf("%s and %s have different owners, and a token has one; ask for each owner in a call of its own", s.Repositories[0], name)
+			return fmt.Errorf("%s and %s have different owners, and a token has one; "+
+				"ask for each owner in a call of its own", s.Repositories[0], name)
 		}
 	}
 	return checkPermissions(s.Permissions)

@@ -33,7 +33,10 @@ var initRepo = regexp.MustCompile(`^[\w-]+/[\w.-]+$`)
 func (*Config) InitFlags() []backends.InitFlag {
 	return []backends.InitFlag{
 		{Name: "repo", Usage: "let git and gh use this GitHub repository, `owner/name`; repeat it for more", Repeats: true},
-		{Name: "push", Usage: "let git push only to this `branch`, such as 'agent/*', and never by force; repeat it for more", Repeats: true},
+		{
+			Name:  "push",
+			Usage: "let git push only to this `branch`, such as 'agent/*', and never by force; repeat it for more", Repeats: true,
+		},
 		{Name: "app-id", Usage: "the GitHub App's `id`, if you have one", Alone: true},
 		{Name: "app-key", Usage: "the `file` of the GitHub App's private key, which is copied", Alone: true},
 	}
@@ -67,7 +70,10 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	}
 	s.Policy = initPermits(initjob.Actions(req, "repo"), repos)
 	if s.ToDo == nil {
-		s.ToDo = []string{fmt.Sprintf("Install the GitHub App on %s. If it lacks a permission that the actions need, this names it:\nissuer check", strings.Join(repos, ", "))}
+		s.ToDo = []string{
+			fmt.Sprintf("Install the GitHub App on %s. If it lacks a permission that the actions need, this names it:\n"+
+				"issuer check", strings.Join(repos, ", ")),
+		}
 	}
 	switch {
 	case req.Lists["push"] != nil:
@@ -77,7 +83,8 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	default:
 		s.Tools = initjob.Tool(req, "git", "repo", `{repo: "{repo}"}`, gitWrites)
 		if req.Write {
-			s.ToDo = append(s.ToDo, "The agent can push to any branch, also by force. To allow only some, remove the entry for git from tools.yaml, and run:\n"+
+			s.ToDo = append(s.ToDo, "The agent can push to any branch, also by force. "+
+				"To allow only some, remove the entry for git from tools.yaml, and run:\n"+
 				req.Command+" --repo "+repos[0]+" --push 'agent/*'")
 		}
 	}
@@ -89,7 +96,8 @@ func initPermits(actions, repos []string) string {
 	var rules []string
 	for _, action := range actions {
 		for _, repo := range repos {
-			rules = append(rules, initjob.Permit(action+" "+repo, action, fmt.Sprintf("\nwhen { context.args.repo == %q }", repo)))
+			rules = append(rules,
+				initjob.Permit(action+" "+repo, action, fmt.Sprintf("\nwhen { context.args.repo == %q }", repo)))
 		}
 	}
 	return strings.Join(rules, "\n")
@@ -102,7 +110,8 @@ func initApp(req backends.InitRequest, backend backends.InitBackend) (s backends
 	switch {
 	case !exists:
 		old = &Config{AppID: initAppID, PrivateKeyFile: initKeyFile}
-		s.Backends = fmt.Sprintf("  - name: github\n    type: github\n    app_id: %q\n    private_key_file: %s\n", cmp.Or(id, initAppID), initKeyFile)
+		s.Backends = fmt.Sprintf("  - name: github\n    type: github\n    app_id: %q\n    private_key_file: %s\n",
+			cmp.Or(id, initAppID), initKeyFile)
 	case id != "":
 		s.Backends, s.Replaces = fmt.Sprintf("  - {name: %q, app_id: %q}\n", backend.Name, id), []string{initAppID}
 		if slices.Contains(req.Others, initGateway) {
@@ -115,7 +124,8 @@ func initApp(req backends.InitRequest, backend backends.InitBackend) (s backends
 	}
 	if keyFile != "" {
 		if filepath.Base(string(old.PrivateKeyFile)) != initKeyFile {
-			return s, fmt.Errorf("backend %s keeps its key in %s; copy it there, and leave --app-key out", backend.Name, old.PrivateKeyFile)
+			return s, fmt.Errorf("backend %s keeps its key in %s; copy it there, and leave --app-key out",
+				backend.Name, old.PrivateKeyFile)
 		}
 		if _, err := readKey(keyFile); err != nil {
 			return s, fmt.Errorf("--app-key: %w", err)
@@ -131,11 +141,13 @@ func initApp(req backends.InitRequest, backend backends.InitBackend) (s backends
 		missing += " --app-key FILE"
 	}
 	if strings.Contains(missing, "--app-id") {
-		s.ToDo = []string{"Register a GitHub App by the link that this prints, generate its key, and install it on the repositories:\n" +
+		s.ToDo = []string{"Register a GitHub App by the link that this prints, generate its key, " +
+			"and install it on the repositories:\n" +
 			"issuer setup " + backend.Name + " --step register.txt"}
 	}
 	if missing != "" {
-		s.ToDo = append(s.ToDo, "Name the app, without whose key the issuer does not start, and then delete the downloaded key:\n"+req.Command+missing)
+		s.ToDo = append(s.ToDo, "Name the app, without whose key the issuer does not start, "+
+			"and then delete the downloaded key:\n"+req.Command+missing)
 	}
 	return s, nil
 }

@@ -48,7 +48,8 @@ func initPush(s *backends.Scaffold, req backends.InitRequest, backend backends.I
 	s.Policy += "\n" + initPermits(initjob.Actions(req, "git"), repos)
 	s.Tools += initjob.Tool(req, "git", "git", `{repo: "{repo}"}`, gitWrites)
 	if old, ok := backend.Grant("repo.write").(*grant); ok && old.Permissions["contents"] == "write" {
-		s.ToDo = append(s.ToDo, "In the action repo.write, change contents to read. Until then, its token can still push to any branch.")
+		s.ToDo = append(s.ToDo, "In the action repo.write, change contents to read. "+
+			"Until then, its token can still push to any branch.")
 	}
 	return nil
 }

@@ -24,7 +24,8 @@ func (i installation) allows(wanted permissions) error {
 		return refused("the GitHub App is suspended on %s; an owner of that account can unsuspend it", i.owner())
 	}
 	if lacking := wanted.beyond(i.Permissions); len(lacking) > 0 {
-		return refused("the GitHub App lacks a requested permission on %s (%v; requested %v); add it to the app, and have an owner of %[1]s accept the change",
+		return refused("the GitHub App lacks a requested permission on %s (%v; requested %v); "+
+			"add it to the app, and have an owner of %[1]s accept the change",
 			i.owner(), lacking, wanted)
 	}
 	return nil
@@ -38,7 +39,8 @@ func (b *backend) findInstallation(ctx context.Context, s scope) (int64, error) 
 	case err != nil:
 		return 0, err
 	case r.status == http.StatusNotFound:
-		return 0, refused("%s does not exist, or the GitHub App is not installed on it; check the name, or add it to the app's installation", repository)
+		return 0, refused("%s does not exist, or the GitHub App is not installed on it; "+
+			"check the name, or add it to the app's installation", repository)
 	case r.status == http.StatusMovedPermanently:
 		return 0, refused("GitHub says that %s has moved; ask for it by its new name", repository)
 	case r.status != http.StatusOK:

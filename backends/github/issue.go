@@ -36,7 +36,8 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	case b.mintSlots <- struct{}{}:
 		defer func() { <-b.mintSlots }()
 	case <-ctx.Done():
-		return backends.Credential{}, fmt.Errorf("waiting behind %d other requests to GitHub: %w", concurrentMints, ctx.Err())
+		return backends.Credential{}, fmt.Errorf("waiting behind %d other requests to GitHub: %w",
+			concurrentMints, ctx.Err())
 	}
 	r, id, err := b.mint(ctx, s)
 	if err != nil {
@@ -95,10 +96,12 @@ func (b *backend) mint(ctx context.Context, s scope) (*reply, int64, error) {
 	case http.StatusCreated:
 		return r, id, nil
 	case http.StatusUnprocessableEntity:
-		return nil, 0, refused("GitHub refused a token for %.500s with %v; check that each repository has that name and is in the app's installation",
+		return nil, 0, refused("GitHub refused a token for %.500s with %v; "+
+			"check that each repository has that name and is in the app's installation",
 			strings.Join(s.Repositories, ", "), s.Permissions)
 	case http.StatusForbidden:
-		return nil, 0, refused("GitHub forbids the app a token on %s; check that account's IP allow list, and that the app is not suspended", s.owner())
+		return nil, 0, refused("GitHub forbids the app a token on %s; "+
+			"check that account's IP allow list, and that the app is not suspended", s.owner())
 	default:
 		return nil, 0, r.unexpected("mint a token")
 	}
@@ -140,7 +143,8 @@ func (b *backend) record(ctx context.Context, req backends.Request, h handle) ([
 	ctx, cancel = context.WithTimeout(detached, cleanupTimeout)
 	defer cancel()
 	if _, err := b.revoke(ctx, h); err != nil {
-		b.env.Log.Warn("a GitHub token that nobody holds is left to lapse", "lease", req.Lease, "valid_until", h.ValidUntil, "error", err)
+		b.env.Log.Warn("a GitHub token that nobody holds is left to lapse",
+			"lease", req.Lease, "valid_until", h.ValidUntil, "error", err)
 	}
 	return nil, fmt.Errorf("recording the token: %w", err)
 }
@@ -186,7 +190,8 @@ func (b *backend) verifyScope(r *reply, s scope, lease string) error {
 		return nil
 	}
 	b.env.Log.Warn("GitHub's token differs from the request", "lease", lease, "selection", got.Selection,
-		"repositories", fmt.Sprintf("%.1000s", strings.Join(got.names(), ", ")), "permissions", fmt.Sprintf("%.1000s", got.Permissions))
+		"repositories", fmt.Sprintf("%.1000s", strings.Join(got.names(), ", ")),
+		"permissions", fmt.Sprintf("%.1000s", got.Permissions))
 	return refused("GitHub minted a token %s, so it is withheld and revoked", fault)
 }
 

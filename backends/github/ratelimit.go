@@ -46,7 +46,9 @@ type cooldown struct {
 }
 
 func (class requestClass) limited(until time.Time) *backends.RetryError {
-	return &backends.RetryError{At: until, Reason: "GitHub's rate limit holds back " + class.kind + " until " + until.UTC().Format(time.RFC3339)}
+	return &backends.RetryError{
+		At: until, Reason: "GitHub's rate limit holds back " + class.kind + " until " + until.UTC().Format(time.RFC3339),
+	}
 }
 
 // check returns a RetryError while the class is in a cooldown.
@@ -60,7 +62,10 @@ func (c *cooldowns) check(class requestClass, now time.Time) error {
 // checkMint refuses to mint a token that could not be used or revoked just now.
 func (c *cooldowns) checkMint(installation int64, now time.Time) error {
 	if until := c.until(revocations(installation)).Add(revocationHeadStart); now.Before(until) {
-		return &backends.RetryError{At: until, Reason: "GitHub's rate limit has held back revocations, which go before new tokens; ask again at " + until.UTC().Format(time.RFC3339)}
+		return &backends.RetryError{
+			At:     until,
+			Reason: "GitHub's rate limit has held back revocations, which go before new tokens; ask again at " + until.UTC().Format(time.RFC3339),
+		}
 	}
 	return c.check(tokenUse(installation), now)
 }

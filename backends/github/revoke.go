@@ -50,7 +50,9 @@ func (b *backend) newHandle(r *reply, installation int64) (handle, error) {
 	if err != nil || !expires.After(r.date) {
 		expires = r.date.Add(tokenLife)
 	}
-	return handle{Token: minted.Token, API: b.api, Installation: installation, Minted: r.date, ValidUntil: r.local(expires)}, nil
+	return handle{
+		Token: minted.Token, API: b.api, Installation: installation, Minted: r.date, ValidUntil: r.local(expires),
+	}, nil
 }
 
 func (b *backend) Revoke(ctx context.Context, rev backends.Revocation) (backends.How, error) {
@@ -104,7 +106,8 @@ func (b *backend) deleteToken(ctx context.Context, h handle) (accepted bool, err
 		return false, nil
 	case http.StatusForbidden:
 		// Not dead: lifting a suspension may bring the token back.
-		return false, errors.New("GitHub forbids the revocation (403); check that the app is not suspended, and the account's IP allow list")
+		return false, errors.New("GitHub forbids the revocation (403); " +
+			"check that the app is not suspended, and the account's IP allow list")
 	default:
 		return false, r.unexpected("revoke a token")
 	}

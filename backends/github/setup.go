@@ -59,9 +59,18 @@ func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 		query.Set(permission, level)
 	}
 	return []backends.Step{
-		{Name: "app-manifest.json", Title: "The GitHub App's manifest: private, with no webhook", Text: string(manifest) + "\n"},
-		{Name: "register.txt", Title: "Register and install the app, as an owner of the organization", Text: fmt.Sprintf(registration, site, query.Encode(), c.site().Host)},
-		{Name: "register.html", Title: "A form that gives GitHub the manifest, if you do not use the link", Text: fmt.Sprintf(manifestForm, site, html.EscapeString(string(manifest)))},
+		{
+			Name: "app-manifest.json", Title: "The GitHub App's manifest: private, with no webhook",
+			Text: string(manifest) + "\n",
+		},
+		{
+			Name: "register.txt", Title: "Register and install the app, as an owner of the organization",
+			Text: fmt.Sprintf(registration, site, query.Encode(), c.site().Host),
+		},
+		{
+			Name: "register.html", Title: "A form that gives GitHub the manifest, if you do not use the link",
+			Text: fmt.Sprintf(manifestForm, site, html.EscapeString(string(manifest))),
+		},
 	}, nil
 }
 

@@ -44,7 +44,8 @@ func (c *Config) Open(ctx context.Context, env backends.Env) (backends.Backend, 
 	}
 	ctx, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	b.guard = pgguard.Start(ctx, pgguard.Config{
-		Connect: b.connectOutsidePool, Logins: b.account.logins(), Table: b.account.qualify("@.logins"), RoleFor: b.account.killer, Log: b.log,
+		Connect: b.connectOutsidePool, Logins: b.account.logins(), Table: b.account.qualify("@.logins"),
+		RoleFor: b.account.killer, Log: b.log,
 	})
 	b.background.Go(func() { b.keepSweeping(ctx) })
 	if b.unwanted != nil {

@@ -46,7 +46,9 @@ func (r *report) addFor(action string, fatal bool, message string) {
 // arguments' examples.
 func (b *backend) Check(ctx context.Context, actions []backends.Action) []backends.Finding {
 	r := new(report)
-	err := b.reportRows(ctx, r, "SELECT false, * FROM ("+b.account.qualify(warningsSQL)+") AS warnings UNION ALL SELECT false, * FROM ("+pgguard.PublicWarning+") AS warning")
+	warnings := "SELECT false, * FROM (" + b.account.qualify(warningsSQL) + ") AS warnings " +
+		"UNION ALL SELECT false, * FROM (" + pgguard.PublicWarning + ") AS warning"
+	err := b.reportRows(ctx, r, warnings)
 	if err == nil {
 		err = b.reportRows(ctx, r, serverSQL, ourPolicies, b.LeaseConnections, b.MaxConnections+pgguard.Connections)
 	}
@@ -103,7 +105,8 @@ func (b *backend) checkAction(ctx context.Context, r *report, action backends.Ac
 	if err != nil {
 		return err
 	}
-	if err := b.reportRows(ctx, r, reachSQL, grant.Tables, ourPolicies, string(b.account), len(grant.Settings) > 0); err != nil {
+	hasSettings := len(grant.Settings) > 0
+	if err := b.reportRows(ctx, r, reachSQL, grant.Tables, ourPolicies, string(b.account), hasSettings); err != nil {
 		return err
 	}
 	if err := b.withTrial(ctx, r, grant, func(t *trial) error { return t.tryPrivileges(ctx) }); err != nil {
@@ -117,7 +120,8 @@ func (b *backend) checkRows(ctx context.Context, r *report, grant rendered, p *l
 	var probes []access
 	for _, a := range grant.Tables {
 		if a.Rows != (rowLimit{}) && slices.Contains(a.Privileges, "select") {
-			probes = append(probes, access{table: a.table, Columns: []string{a.Rows.Column}, Privileges: []string{"select"}, Rows: a.Rows})
+			probes = append(probes,
+				access{table: a.table, Columns: []string{a.Rows.Column}, Privileges: []string{"select"}, Rows: a.Rows})
 		}
 	}
 	if len(probes) == 0 {

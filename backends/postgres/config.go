@@ -60,9 +60,11 @@ func (c *Config) Validate() error {
 	case addressErr != nil || !isAddress(c.toolHost, c.toolPort):
 		return setting.Errorf("tool_address", "is not an address; write HOST:PORT, with no scheme, user or database")
 	case !setting.IsLoopback(c.toolHost) && c.sslMode == "disable" && !strings.Contains(c.URL, "sslmode="):
-		return setting.Errorf("tool_address", "is off loopback, and tools get the sslmode of url, which is disable by default there; add ?sslmode=MODE to url")
+		return setting.Errorf("tool_address",
+			"is off loopback, and tools get the sslmode of url, which is disable by default there; add ?sslmode=MODE to url")
 	case c.LeaseConnections < 0:
-		return setting.Errorf("lease_connections", "%d is out of range; write a number of connections, or leave it out", c.LeaseConnections)
+		return setting.Errorf("lease_connections", "%d is out of range; write a number of connections, or leave it out",
+			c.LeaseConnections)
 	case c.PasswordFile == "":
 		return setting.Errorf("password_file", "is missing; name a file that holds the password of %s", c.account)
 	case c.CAFile != "" && !strings.HasPrefix(c.sslMode, "verify-"):

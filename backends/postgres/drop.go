@@ -13,7 +13,7 @@ import (
 // for as long as they live, so nothing here waits long for a lock.
 
 const (
-	// revokeDropTime is the time that a revocation spends on a login's objects, and sweepDropTime the time that a sweep does.
+	// These are how long a revocation and a sweep may spend on a login's objects.
 	revokeDropTime     = 500 * time.Millisecond
 	sweepDropTime      = 30 * time.Second
 	setDropLockTimeout = "SET LOCAL lock_timeout = '50ms'"
@@ -23,7 +23,8 @@ const (
 	// ownedObjects lists what role $1 owns in this database.
 	ownedObjects = `SELECT classid, objid FROM pg_shdepend WHERE refclassid = 'pg_authid'::regclass AND refobjid = to_regrole(quote_ident($1))
 		AND deptype = 'o' AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database())`
-	unlinkSome = "SELECT count(lo_unlink(objid)) FROM (" + ownedObjects + " AND classid = 'pg_largeobject'::regclass LIMIT $2) batch"
+	unlinkSome = "SELECT count(lo_unlink(objid)) FROM (" + ownedObjects +
+		" AND classid = 'pg_largeobject'::regclass LIMIT $2) batch"
 	countOwned = "SELECT count(*) FROM (" + ownedObjects + " LIMIT $2 + 1) batch"
 
 	forgetLogin  = "DELETE FROM @.logins WHERE name = $1"
@@ -36,7 +37,8 @@ var errTooManyObjects = errors.New("it owns too many objects to drop at once")
 func (b *backend) drop(ctx context.Context, login string, limit time.Duration) error {
 	maker := b.account.maker(login)
 	dropRole := func() error {
-		return b.commit(ctx, begin().as(maker).add(setDropLockTimeout).add("DROP ROLE "+quote(login)).add(b.account.qualify(forgetLogin), login))
+		t := begin().as(maker).add(setDropLockTimeout).add("DROP ROLE " + quote(login))
+		return b.commit(ctx, t.add(b.account.qualify(forgetLogin), login))
 	}
 	if err := dropRole(); sqlState(err) != dependentObjects || limit == 0 {
 		return err
@@ -63,7 +65,9 @@ func (b *backend) unlinkLargeObjects(ctx context.Context, member, owner string, 
 		batch.Queue(setStatementTimeout(limit))
 		batch.Queue(unlinkSome, owner, objectsAtOnce).QueryRow(func(row pgx.Row) error { return row.Scan(&unlinked) })
 		batch.Queue(countOwned, owner, objectsAtOnce).QueryRow(func(row pgx.Row) error { return row.Scan(&left) })
-		err := b.withConn(ctx, limit+silenceLimit, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, batch).Close() })
+		err := b.withConn(ctx, limit+silenceLimit, func(ctx context.Context, conn *pgx.Conn) error {
+			return conn.SendBatch(ctx, batch).Close()
+		})
 		if err != nil || left <= objectsAtOnce {
 			return err
 		}

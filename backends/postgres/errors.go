@@ -52,7 +52,8 @@ func sqlState(err error) string { return pgguard.Code(err) }
 // explain returns an error that an agent may see. The server's own words go to the log.
 func (b *backend) explain(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("PostgreSQL at %s did not answer in time; check its load and the network to it (%w)", b.address(), context.DeadlineExceeded)
+		return fmt.Errorf("PostgreSQL at %s did not answer in time; check its load and the network to it (%w)",
+			b.address(), context.DeadlineExceeded)
 	}
 	state := sqlState(err)
 	if _, unreachable := errors.AsType[*pgconn.ConnectError](err); state == "" && !unreachable {
@@ -69,7 +70,8 @@ func (b *backend) explain(err error) error {
 	case unknownSchema, unknownTable, unknownFunction, unknownObject, insufficientPrivilege:
 		return fmt.Errorf("the database is not prepared for %s (SQLSTATE %s); %s", b.account, state, applySetup)
 	case pgguard.TooManyConnections:
-		return fmt.Errorf("PostgreSQL at %s has no free connection; `issuer check` says how to keep one for the issuer", b.address())
+		return fmt.Errorf("PostgreSQL at %s has no free connection; `issuer check` says how to keep one for the issuer",
+			b.address())
 	case pgguard.OutOfMemory:
 		return errors.New("PostgreSQL is out of memory, or its lock table is full; look in pg_locks for who fills it")
 	case pgguard.LockTimeout:

@@ -82,7 +82,8 @@ type access struct {
 // reads reports whether the grant may select a column of a table.
 func (g rendered) reads(t table, column string) bool {
 	return slices.ContainsFunc(g.Tables, func(a access) bool {
-		return a.table == t && slices.Contains(a.Privileges, "select") && (a.Columns == nil || slices.Contains(a.Columns, column))
+		return a.table == t && slices.Contains(a.Privileges, "select") &&
+			(a.Columns == nil || slices.Contains(a.Columns, column))
 	})
 }
 
@@ -140,7 +141,8 @@ func (t *tableRule) compileNames(at string, action *binding.Action) error {
 		}
 		for _, list := range listsIn(t.columns[i], action) {
 			if slices.Contains(t.name.Names(), list) {
-				return setting.Errorf(at+key, "would give each table of the list {%s} the columns of the others; use two arguments", list)
+				return setting.Errorf(at+key, "would give each table of the list {%s} the columns of the others; "+
+					"use two arguments", list)
 			}
 		}
 	}
@@ -224,7 +226,8 @@ func (g *loginGrant) renderTables(args binding.Args) ([]access, error) {
 			limits[a.table] = a.Rows
 			rights += len(a.Privileges) * max(len(a.Columns), 1)
 			if rights > maxRights {
-				return nil, fmt.Errorf("that is more than %d privileges on tables and columns; ask for fewer at once", maxRights)
+				return nil, fmt.Errorf("that is more than %d privileges on tables and columns; ask for fewer at once",
+					maxRights)
 			}
 		}
 		tables = append(tables, selected...)

@@ -64,8 +64,8 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	}
 	account := address.User.Username()
 	address.User = nil
-	s.ToDo = append(s.ToDo, fmt.Sprintf("Give the issuer's account %s its rights, as the database's admin (add -U NAME, if that is not you):\n%s%s",
-		account, setup, shell.Quote(address.String())))
+	s.ToDo = append(s.ToDo, "Give the issuer's account "+account+" its rights, "+
+		"as the database's admin (add -U NAME, if that is not you):\n"+setup+shell.Quote(address.String()))
 	return s, nil
 }
 
@@ -79,7 +79,8 @@ func initRules(tables []table, read, write *loginGrant, writable bool) (readRule
 	case writable:
 		for _, t := range tables {
 			if read.restricts(t) && !write.restricts(t) {
-				return nil, nil, fmt.Errorf("db.read limits the rows or columns of %s, and --write would not; add that table to db.write by hand", t.Name)
+				return nil, nil, fmt.Errorf("db.read limits the rows or columns of %s, and --write would not; "+
+					"add that table to db.write by hand", t.Name)
 			}
 			writeRules = append(writeRules, write.missingRule(t, "select", "insert", "update")...)
 		}
@@ -109,7 +110,8 @@ func initBackend(req backends.InitRequest) (backend backends.InitBackend, addres
 				same = append(same, other)
 			} else if other.Name == "db" || other.Grant("db.read") != nil {
 				return backend, nil, fmt.Errorf("backend %s is for %s, and psql has one database in a tool map; "+
-					"to add a table there, leave --database out, and for another database, name a folder for a config of its own", other.Name, c.URL)
+					"to add a table there, leave --database out, and for another database, "+
+					"name a folder for a config of its own", other.Name, c.URL)
 			}
 		}
 		req.Existing = same
@@ -132,7 +134,8 @@ func initURL(text string) (*url.URL, error) {
 	}
 	// People paste the URL that they use themselves, and the superuser is never meant as the issuer's account.
 	if u.User == nil || u.User.Username() == "postgres" {
-		u.User = url.User(fmt.Sprintf("jit_%.28s", regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(u.Path[1:]), "_")))
+		u.User = url.User(fmt.Sprintf("jit_%.28s",
+			regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(u.Path[1:]), "_")))
 	}
 	return u, nil
 }
@@ -141,7 +144,8 @@ func initURL(text string) (*url.URL, error) {
 func initTables(names []string, read *loginGrant) (tables []table, err error) {
 	for _, text := range names {
 		if !initTable.MatchString(text) {
-			return nil, fmt.Errorf("--table %q is not a plain name; write NAME or SCHEMA.NAME, or add it to issuer.yaml afterwards", text)
+			return nil, fmt.Errorf("--table %q is not a plain name; "+
+				"write NAME or SCHEMA.NAME, or add it to issuer.yaml afterwards", text)
 		}
 		t := table{"public", text}
 		if schema, name, qualified := strings.Cut(text, "."); qualified {
@@ -177,19 +181,22 @@ func (g *loginGrant) wholeTables() (tables []table) {
 		return nil
 	}
 	for _, rule := range g.Tables {
-		if !g.restricts(rule.table()) && !strings.Contains(rule.Schema+rule.Name, "{") && slices.Contains(rule.privileges, "select") {
+		if !g.restricts(rule.table()) && !strings.Contains(rule.Schema+rule.Name, "{") &&
+			slices.Contains(rule.privileges, "select") {
 			tables = append(tables, rule.table())
 		}
 	}
 	return tables
 }
 
-// missingRule returns a rule with those of the privileges on t that g, which may be nil, does not give. It returns none if
-// g limits the table's rows or columns, which init must not undo.
+// missingRule returns a rule with those of the privileges on t that g, which may be nil, does not give. It returns none
+// if g limits the table's rows or columns, which init must not undo.
 func (g *loginGrant) missingRule(t table, privileges ...string) []tableRule {
 	for _, rule := range cmp.Or(g, &loginGrant{}).Tables {
 		if rule.table() == t {
-			privileges = slices.DeleteFunc(privileges, func(p string) bool { return g.restricts(t) || slices.Contains(rule.privileges, p) })
+			privileges = slices.DeleteFunc(privileges, func(p string) bool {
+				return g.restricts(t) || slices.Contains(rule.privileges, p)
+			})
 		}
 	}
 	if len(privileges) == 0 {
@@ -205,7 +212,8 @@ func addInitAction(s *backends.Scaffold, backend backends.InitBackend, name stri
 	}
 	s.Actions += "  - name: " + name + "\n"
 	if i := slices.IndexFunc(backend.Actions, func(a backends.Action) bool { return a.Name == name }); i < 0 {
-		s.Actions += fmt.Sprintf("    description: %q\n    backend: %s\n    labels: [private]\n    grant:\n      connections: 4\n", initDescription(rules), backend.Name)
+		s.Actions += fmt.Sprintf("    description: %q\n    backend: %s\n    labels: [private]\n    grant:\n"+
+			"      connections: 4\n", initDescription(rules), backend.Name)
 		s.Policy = strings.TrimPrefix(s.Policy+"\n"+initjob.Permit(name, name, ""), "\n")
 	} else if old := backend.Actions[i].Grant.(*loginGrant).Tables; backend.Actions[i].Description == initDescription(old) {
 		s.Actions += fmt.Sprintf("    description: %q\n    grant:\n", initDescription(slices.Concat(old, rules)))
@@ -215,7 +223,8 @@ func addInitAction(s *backends.Scaffold, backend backends.InitBackend, name stri
 	}
 	s.Actions += "      tables:\n"
 	for _, rule := range rules {
-		s.Actions += fmt.Sprintf("        - {schema: %q, name: %q, privileges: [%s]}\n", rule.Schema, rule.Name, strings.Join(rule.Privileges, ", "))
+		s.Actions += fmt.Sprintf("        - {schema: %q, name: %q, privileges: [%s]}\n",
+			rule.Schema, rule.Name, strings.Join(rule.Privileges, ", "))
 	}
 }
 

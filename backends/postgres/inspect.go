@@ -69,7 +69,8 @@ func (b *backend) inspect(ctx context.Context, grant rendered) (*loginPlan, erro
 	// statements.
 	var refusal error
 	for _, a := range grant.Tables {
-		batch.Queue(rightsSQL, a.Schema, a.Name, a.Privileges, a.Columns, b.account.grantor(), string(b.account)).Query(func(rows pgx.Rows) error {
+		query := batch.Queue(rightsSQL, a.Schema, a.Name, a.Privileges, a.Columns, b.account.grantor(), string(b.account))
+		query.Query(func(rows pgx.Rows) error {
 			rights, err := pgx.CollectRows(rows, pgx.RowToStructByPos[right])
 			refusal = cmp.Or(refusal, p.addRights(a, rights))
 			return err
@@ -77,7 +78,9 @@ func (b *backend) inspect(ctx context.Context, grant rendered) (*loginPlan, erro
 		if a.Columns == nil && a.Rows == (rowLimit{}) {
 			continue
 		}
-		batch.Queue(b.account.qualify(limitsSQL), a.Schema, a.Name, a.Rows.Column, a.Rows.policyKey(), a.Rows.Parent.Schema, a.Rows.Parent.Name).Query(func(rows pgx.Rows) error {
+		query = batch.Queue(b.account.qualify(limitsSQL),
+			a.Schema, a.Name, a.Rows.Column, a.Rows.policyKey(), a.Rows.Parent.Schema, a.Rows.Parent.Name)
+		query.Query(func(rows pgx.Rows) error {
 			found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[tableLimits])
 			refusal = cmp.Or(refusal, p.addLimits(grant, a, found))
 			return err
@@ -105,7 +108,8 @@ func (b *backend) inspect(ctx context.Context, grant rendered) (*loginPlan, erro
 // notGrantable gives the same error for a missing table and a forbidden one, so that a caller cannot find out which
 // tables exist.
 func notGrantable(a access) error {
-	return refuse("table %s does not exist, or is not the issuer's to grant; check its spelling and case, or %s", a, applySetup)
+	return refuse("table %s does not exist, or is not the issuer's to grant; check its spelling and case, or %s",
+		a, applySetup)
 }
 
 func (p *loginPlan) addRights(a access, rights []right) error {
@@ -130,7 +134,8 @@ type tableLimits struct {
 	Policy       string
 	Enforced     bool
 	ColumnType   string
-	// ParentKey is the column that a foreign key refers to. ParentKeyForPolicy names it in the form that the policy reads.
+	// ParentKey is the column that a foreign key refers to. ParentKeyForPolicy names it in the form that the policy
+	// reads.
 	ParentKey, ParentKeyForPolicy string
 }
 
@@ -141,20 +146,25 @@ func (p *loginPlan) addLimits(grant rendered, a access, found []tableLimits) err
 	l := found[0]
 	switch {
 	case l.OpenToPublic:
-		return refuse("PUBLIC has rights on table %s, which every login would share; revoke them, and grant them to the roles that need them", a)
+		return refuse("PUBLIC has rights on table %s, which every login would share; "+
+			"revoke them, and grant them to the roles that need them", a)
 	case a.Rows == (rowLimit{}):
 		return nil
 	case !l.Enforced:
 		return refuse("row-level security does not limit table %s by column %s; %s", a, quote(a.Rows.Column), applySetup)
 	case a.Rows.hasParent() && l.ParentKey == "":
-		return refuse("column %s of table %s has no validated foreign key of its own to a column of the same type in table %s, without which a row could have another's parent; add one, or limit the rows by equals", quote(a.Rows.Column), a, a.Rows.Parent)
+		return refuse("column %s of table %s has no validated foreign key of its own to a column of the same type "+
+			"in table %s, without which a row could have another's parent; add one, or limit the rows by equals",
+			quote(a.Rows.Column), a, a.Rows.Parent)
 	case a.Rows.hasParent() && !grant.reads(a.Rows.Parent, l.ParentKey):
-		return refuse("the rows of table %s follow column %s of table %s; grant select on that column too", a, quote(l.ParentKey), a.Rows.Parent)
+		return refuse("the rows of table %s follow column %s of table %s; grant select on that column too",
+			a, quote(l.ParentKey), a.Rows.Parent)
 	case a.Rows.hasParent():
 		p.rowValues[l.Policy], p.parentKeys[a.table] = l.ParentKeyForPolicy, l.ParentKey
 		return nil
 	case !isCanonical(a.Rows.Equals, l.ColumnType):
-		return refuse("%.80q is not how PostgreSQL writes a value of column %s, of type %s; write it as a query returns it", a.Rows.Equals, quote(a.Rows.Column), l.ColumnType)
+		return refuse("%.80q is not how PostgreSQL writes a value of column %s, of type %s; "+
+			"write it as a query returns it", a.Rows.Equals, quote(a.Rows.Column), l.ColumnType)
 	}
 	p.rowValues[l.Policy] = a.Rows.Equals
 	return nil

@@ -20,7 +20,8 @@ import (
 
 const (
 	// liveConnections is how many connections the live logins may hold between them.
-	liveConnections = "SELECT coalesce(sum(rolconnlimit), 0) FROM @.logins JOIN pg_roles ON rolname = name WHERE rolcanlogin AND valid_until > now()"
+	liveConnections = "SELECT coalesce(sum(rolconnlimit), 0) FROM @.logins JOIN pg_roles ON rolname = name " +
+		"WHERE rolcanlogin AND valid_until > now()"
 	// lockGroups is the lock for creating or dropping a group. It waits for the mints in progress, each of which
 	// writes to this table before it joins a group. An advisory lock would not do, because any login could take it
 	// and block us.
@@ -32,11 +33,13 @@ var leasePattern = regexp.MustCompile(`^[a-z0-9]{20}$`)
 
 func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
 	var grant rendered
-	if err := json.Unmarshal(req.Grant, &grant); err != nil || len(grant.Tables) == 0 || !leasePattern.MatchString(req.Lease) {
+	err := json.Unmarshal(req.Grant, &grant)
+	if err != nil || len(grant.Tables) == 0 || !leasePattern.MatchString(req.Lease) {
 		return backends.Credential{}, errors.New("the request has no tables, or no lease id")
 	}
 	if b.LeaseConnections > 0 && grant.connectionLimit() > b.LeaseConnections {
-		return backends.Credential{}, refuse("the grant allows %d connections and lease_connections is %d; lower the grant's connections", grant.connectionLimit(), b.LeaseConnections)
+		return backends.Credential{}, refuse("the grant allows %d connections and lease_connections is %d; "+
+			"lower the grant's connections", grant.connectionLimit(), b.LeaseConnections)
 	}
 	login, password := b.account.login(req.Lease), secret.New(rand.Text()+rand.Text())
 	verifier, err := scramVerifier(password, b.SCRAMIterations)
@@ -70,7 +73,8 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 		return b.create(ctx, login, verifier, grant, p, p.serverTime.Add(req.ExpiresAt.Sub(b.now())))
 	})
 	if sqlState(err) == internalError && !lostRace(err) && !b.PlainPasswords {
-		return backends.Credential{}, fmt.Errorf("%w; if the service takes no hashed passwords, as with Neon, set plain_passwords: true", b.explain(err))
+		return backends.Credential{}, fmt.Errorf("%w; if the service takes no hashed passwords, as with Neon, "+
+			"set plain_passwords: true", b.explain(err))
 	}
 	if err != nil {
 		return backends.Credential{}, b.explain(err)
@@ -104,7 +108,8 @@ func (b *backend) checkLeaseConnections(ctx context.Context) error {
 		return b.explain(err)
 	}
 	if live > b.LeaseConnections {
-		return fmt.Errorf("live leases have taken the %d connections of lease_connections; release one, or wait for one to end", b.LeaseConnections)
+		return fmt.Errorf("live leases have taken the %d connections of lease_connections; "+
+			"release one, or wait for one to end", b.LeaseConnections)
 	}
 	return nil
 }
@@ -129,7 +134,8 @@ func (b *backend) create(ctx context.Context, login, verifier string, grant rend
 			}
 		}
 		t.add(b.account.qualify(lockGroups))
-		t.add(b.account.qualify("INSERT INTO @.groups SELECT string_to_table($1, ',') ON CONFLICT DO NOTHING"), strings.Join(missing, ","))
+		t.add(b.account.qualify("INSERT INTO @.groups SELECT string_to_table($1, ',') ON CONFLICT DO NOTHING"),
+			strings.Join(missing, ","))
 	}
 	for _, group := range missing {
 		if !p.rights[group].Exists {
@@ -138,11 +144,13 @@ func (b *backend) create(ctx context.Context, login, verifier string, grant rend
 		t.add("GRANT " + p.rights[group].SQL + " TO " + group)
 	}
 	t.as(b.account.maker(login))
-	t.add(fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s' VALID UNTIL '%s' CONNECTION LIMIT %d", quote(login), verifier, expiry, grant.connectionLimit()))
+	t.add(fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s' VALID UNTIL '%s' CONNECTION LIMIT %d",
+		quote(login), verifier, expiry, grant.connectionLimit()))
 	for _, setting := range grant.setClauses() {
 		t.add("ALTER ROLE " + quote(login) + " SET " + setting)
 	}
-	t.add(b.account.qualify("INSERT INTO @.logins VALUES ($1::text, $1::text::regrole, $2, $3)"), login, expiry, string(rowValues))
+	t.add(b.account.qualify("INSERT INTO @.logins VALUES ($1::text, $1::text::regrole, $2, $3)"), login, expiry,
+		string(rowValues))
 	join := "GRANT " + strings.Join(groups, ", ") + " TO " + quote(login)
 	if p.version >= 16 {
 		join += " WITH SET FALSE"

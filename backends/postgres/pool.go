@@ -35,7 +35,10 @@ func (c *Config) poolConfig() (*pgxpool.Config, error) {
 		return nil, fmt.Errorf("ca_file: %w", err)
 	}
 	// Every part is given explicitly, so that no PG* environment variable can redirect the connection.
-	u := url.URL{Scheme: "postgres", User: url.User(string(c.account)), Host: c.address(), Path: "/" + c.database, RawQuery: "sslmode=" + c.sslMode}
+	u := url.URL{
+		Scheme: "postgres", User: url.User(string(c.account)), Host: c.address(), Path: "/" + c.database,
+		RawQuery: "sslmode=" + c.sslMode,
+	}
 	settings, err := pgxpool.ParseConfig(u.String())
 	if err != nil {
 		return nil, fmt.Errorf("url: %w", err)

@@ -79,8 +79,13 @@ func (b *backend) exec(ctx context.Context, sql string, args ...any) error {
 }
 
 func (b *backend) sendBatch(ctx context.Context, batch *pgx.Batch) error {
-	return b.withConn(ctx, silenceLimit, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, batch).Close() })
+	return b.withConn(ctx, silenceLimit, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.SendBatch(ctx, batch).Close()
+	})
 }
+
+// blockedStates are the failures that a login can cause for the issuer.
+var blockedStates = []string{pgguard.LockTimeout, pgguard.OutOfMemory, pgguard.TooManyConnections}
 
 // retry repeats attempt while it conflicts with a concurrent transaction, or a login is in its way.
 func (b *backend) retry(ctx context.Context, attempt func() error) error {
@@ -88,8 +93,11 @@ func (b *backend) retry(ctx context.Context, attempt func() error) error {
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		err := attempt()
 		b.guard.Relieve(ctx, err)
-		blocked := slices.Contains([]string{pgguard.LockTimeout, pgguard.OutOfMemory, pgguard.TooManyConnections}, sqlState(err))
-		if !blocked && !lostRace(err) || time.Since(began) > retryTimeout || sleep.For(ctx, rand.N(pause)) != nil { //nolint:gosec // Jitter.
+		blocked := slices.Contains(blockedStates, sqlState(err))
+		if !blocked && !lostRace(err) || time.Since(began) > retryTimeout {
+			return err
+		}
+		if sleep.For(ctx, rand.N(pause)) != nil { //nolint:gosec // Jitter.
 			return err
 		}
 	}

@@ -89,9 +89,11 @@ func (b *backend) endLogin(ctx context.Context, h handle, dropTime time.Duration
 		case err != nil:
 			return err
 		case otherDatabase:
-			return fmt.Errorf("login %s was made in another database, whose id is %s; put the backend's url back until its leases have ended", login, h.Database)
+			return fmt.Errorf("login %s was made in another database, whose id is %s; "+
+				"put the backend's url back until its leases have ended", login, h.Database)
 		case orphaned:
-			return fmt.Errorf("someone dropped login %s and left its connections open; end those that have no usename in pg_stat_activity", login)
+			return fmt.Errorf("someone dropped login %s and left its connections open; "+
+				"end those that have no usename in pg_stat_activity", login)
 		case id == 0:
 			// The login does not exist, but an interrupted mint may still commit it. Its row is then kept, so that
 			// sweep finds it.

@@ -45,7 +45,8 @@ func (t *tableRule) compileRows(at string, action *binding.Action) error {
 	case err != nil:
 		return setting.Errorf(at+"rows.column", "%v", err)
 	case strings.ContainsAny(t.Rows.Column, "{}"):
-		return setting.Errorf(at+"rows.column", "cannot place an argument, or the caller would choose its own limit; name one column")
+		return setting.Errorf(at+"rows.column",
+			"cannot place an argument, or the caller would choose its own limit; name one column")
 	case t.Rows.Parent != "" && t.Rows.Equals != "":
 		return setting.Errorf(at+"rows.parent", "cannot go with equals; give one or the other")
 	case t.Rows.Parent != "":
@@ -81,7 +82,8 @@ func (g *loginGrant) linkParents(action *binding.Action) error {
 		child.parent = g.findParent(child)
 		switch {
 		case child.parent == nil:
-			return setting.Errorf(key, "%.80q is not among the grant's tables; list it with rows, and write SCHEMA.NAME here if its schema is another", child.Rows.Parent)
+			return setting.Errorf(key, "%.80q is not among the grant's tables; "+
+				"list it with rows, and write SCHEMA.NAME here if its schema is another", child.Rows.Parent)
 		case child.parent.Rows == nil:
 			return setting.Errorf(key, "%.80q has no rows, so it would limit nothing; give it rows", child.Rows.Parent)
 		case len(listsIn(child.parent.name, action)) > 0:
@@ -91,7 +93,8 @@ func (g *loginGrant) linkParents(action *binding.Action) error {
 	for i := range g.Tables {
 		for t, steps := &g.Tables[i], 0; t != nil; t, steps = t.parent, steps+1 {
 			if steps == len(g.Tables) {
-				return setting.Errorf(tableKey(i)+"rows.parent", "leads in a circle; end the chain at a table whose rows has equals")
+				return setting.Errorf(tableKey(i)+"rows.parent",
+					"leads in a circle; end the chain at a table whose rows has equals")
 			}
 		}
 	}
@@ -101,7 +104,8 @@ func (g *loginGrant) linkParents(action *binding.Action) error {
 func (g *loginGrant) findParent(child *tableRule) *tableRule {
 	i := slices.IndexFunc(g.Tables, func(t tableRule) bool {
 		schema := cmp.Or(t.Schema, "public")
-		return schema == cmp.Or(child.Schema, "public") && t.Name == child.Rows.Parent || schema+"."+t.Name == child.Rows.Parent
+		return schema == cmp.Or(child.Schema, "public") && t.Name == child.Rows.Parent ||
+			schema+"."+t.Name == child.Rows.Parent
 	})
 	if i < 0 {
 		return nil

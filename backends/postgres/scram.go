@@ -26,5 +26,6 @@ func scramVerifier(password secret.Value, iterations int) (string, error) {
 		return mac.Sum(nil)
 	}
 	storedKey, encode := sha256.Sum256(key("Client Key")), base64.StdEncoding.EncodeToString
-	return fmt.Sprintf("SCRAM-SHA-256$%d:%s$%s:%s", iterations, encode(salt), encode(storedKey[:]), encode(key("Server Key"))), nil
+	return fmt.Sprintf("SCRAM-SHA-256$%d:%s$%s:%s", iterations, encode(salt), encode(storedKey[:]),
+		encode(key("Server Key"))), nil
 }

@@ -48,7 +48,8 @@ func (g *loginGrant) compileSettings(action *binding.Action) (err error) {
 	g.settings = map[string]binding.Template{}
 	for _, name := range slices.Sorted(maps.Keys(g.Settings)) {
 		if !settingPattern().MatchString(name) {
-			return setting.Errorf("settings", "%.80q is not an application's setting; write it in lower case with a dot, as in app.tenant", name)
+			return setting.Errorf("settings", "%.80q is not an application's setting; "+
+				"write it in lower case with a dot, as in app.tenant", name)
 		}
 		if g.settings[name], err = parseValue("settings."+name, g.Settings[name], action); err != nil {
 			return err
@@ -59,7 +60,9 @@ func (g *loginGrant) compileSettings(action *binding.Action) (err error) {
 
 // renderSettings renders all of the grant but its tables.
 func (g *loginGrant) renderSettings(args binding.Args) (rendered, error) {
-	grant := rendered{Connections: g.Connections, StatementTimeoutMS: g.StatementTimeout.Milliseconds(), Settings: map[string]string{}}
+	grant := rendered{
+		Connections: g.Connections, StatementTimeoutMS: g.StatementTimeout.Milliseconds(), Settings: map[string]string{},
+	}
 	for _, template := range g.searchPath {
 		schemas, err := expandNames("schema", args, template)
 		if err != nil {

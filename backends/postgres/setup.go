@@ -64,7 +64,8 @@ func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 	}
 	return []backends.Step{{
 		Name: "database.sql", Text: text,
-		Title: fmt.Sprintf(`The issuer's account, its rights and the row policies: run in database %s as an owner of it and its tables who has CREATEROLE, `+
+		Title: fmt.Sprintf("The issuer's account, its rights and the row policies: "+
+			"run in database %s as an owner of it and its tables who has CREATEROLE, "+
 			`then give the account the password in password_file with psql's \password %s`, c.database, c.account),
 	}}, nil
 }
@@ -77,7 +78,8 @@ func (c *Config) Remove([]backends.Action) ([]backends.Step, error) {
 	}
 	return []backends.Step{{
 		Name: "remove.sql", Text: text,
-		Title: fmt.Sprintf("Undoes setup: end the backend's leases and stop the issuer, then run in database %s as the role that ran setup", c.database),
+		Title: fmt.Sprintf("Undoes setup: end the backend's leases and stop the issuer, "+
+			"then run in database %s as the role that ran setup", c.database),
 	}}, nil
 }
 
@@ -85,7 +87,8 @@ func (c *Config) print(name string, s script) (string, error) {
 	if err := c.Validate(); err != nil {
 		return "", err
 	}
-	s.Account, s.Grantor, s.Database, s.LastMaker = string(c.account), c.account.grantor(), pgguard.Literal(c.database), makers-1
+	s.Account, s.Grantor = string(c.account), c.account.grantor()
+	s.Database, s.LastMaker = pgguard.Literal(c.database), makers-1
 	templates := template.Must(template.New("").Funcs(template.FuncMap{
 		"join": strings.Join, "quoteSetting": quoteSetting,
 		"ourPolicies":    func() string { return ourPolicies },
@@ -125,7 +128,8 @@ func (s *script) add(t tableRule, action *binding.Action) error {
 			s.Limited = append(s.Limited, strings.NewReplacer("\n", ".", wildcardMark, "*").Replace(pattern))
 		}
 		schema, name, _ := strings.Cut(likeEscaper.Replace(pattern), "\n")
-		s.Wanted = append(s.Wanted, fmt.Sprintf("(%s, %s, '{%s}', %s, %s)", pgguard.Literal(schema), pgguard.Literal(name), strings.Join(t.privileges, ","), column, key))
+		s.Wanted = append(s.Wanted, fmt.Sprintf("(%s, %s, '{%s}', %s, %s)", pgguard.Literal(schema),
+			pgguard.Literal(name), strings.Join(t.privileges, ","), column, key))
 	}
 	return err
 }

@@ -37,13 +37,16 @@ func (c *Config) SetupWithPassword(actions []backends.Action) ([]backends.Step, 
 	}
 	// Clients normalize any other password before they hash it.
 	if c.PlainPasswords || strings.ContainsFunc(password.Reveal(), func(r rune) bool { return r > '~' }) {
-		return nil, fmt.Errorf("--with-password needs a password in ASCII, and a server that takes its hash; leave it out, and set that of %s yourself", c.account)
+		return nil, fmt.Errorf("--with-password needs a password in ASCII, and a server that takes its hash; "+
+			"leave it out, and set that of %s yourself", c.account)
 	}
 	verifier, err := scramVerifier(password, 4096)
 	if err != nil {
 		return nil, err
 	}
-	steps[0].Title = fmt.Sprintf("The issuer's account, its password and its rights: run with psql in database %s, as an owner of it and its tables who has CREATEROLE", c.database)
-	steps[0].Text = fmt.Sprintf(refuseForeignRole, c.account, c.account.grantor()) + steps[0].Text + fmt.Sprintf(alterAccount, c.account, verifier)
+	steps[0].Title = fmt.Sprintf("The issuer's account, its password and its rights: "+
+		"run with psql in database %s, as an owner of it and its tables who has CREATEROLE", c.database)
+	steps[0].Text = fmt.Sprintf(refuseForeignRole, c.account, c.account.grantor()) + steps[0].Text +
+		fmt.Sprintf(alterAccount, c.account, verifier)
 	return steps, nil
 }

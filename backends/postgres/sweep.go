@@ -80,7 +80,8 @@ func (b *backend) sweepLogins(ctx context.Context) error {
 	for _, login := range left {
 		// A login that is locked, as by another replica that is dropping it, is dead and can wait for the next sweep.
 		if err := b.drop(ctx, login, sweepDropTime); err != nil && !lostRace(err) && sqlState(err) != pgguard.LockTimeout {
-			failures = append(failures, fmt.Errorf("%s is disabled but not dropped; if it made objects in another database, run DROP OWNED for it there: %w", login, err))
+			failures = append(failures, fmt.Errorf("%s is disabled but not dropped; "+
+				"if it made objects in another database, run DROP OWNED for it there: %w", login, err))
 		}
 	}
 	return errors.Join(failures...)
@@ -119,7 +120,8 @@ func (b *backend) dropGroupIn(ctx context.Context, tx pgx.Tx, group string) erro
 		return err
 	}
 	var exists bool
-	forget := "DELETE FROM @.groups WHERE name = $2 AND name IN (" + unusedGroups + ") RETURNING to_regrole(name) IS NOT NULL"
+	forget := "DELETE FROM @.groups WHERE name = $2 AND name IN (" + unusedGroups +
+		") RETURNING to_regrole(name) IS NOT NULL"
 	err = tx.QueryRow(ctx, b.account.qualify(forget), b.account.grantor(), group).Scan(&exists)
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return err

@@ -19,7 +19,8 @@ import (
 const (
 	trialTTL = time.Minute
 	// trialLimits keep a trial out of the application's way. Deferred checks run at once, as nothing is committed.
-	trialLimits = "BEGIN; SET LOCAL lock_timeout = '500ms'; SET LOCAL statement_timeout = '3s'; SET CONSTRAINTS ALL IMMEDIATE; SAVEPOINT trial"
+	trialLimits = "BEGIN; SET LOCAL lock_timeout = '500ms'; SET LOCAL statement_timeout = '3s'; " +
+		"SET CONSTRAINTS ALL IMMEDIATE; SAVEPOINT trial"
 )
 
 // trial is a connection of a login that a check has minted, in a transaction that is never committed.
@@ -70,7 +71,8 @@ func (b *backend) connectTrial(ctx context.Context, r *report, cred backends.Cre
 		}
 		if wrong, err := b.dialAs(ctx, at, cred.Name, rand.Text()); err == nil {
 			_ = wrong.Close(ctx) // What matters is that it opened.
-			r.addFor("", true, at+" admits a login with the wrong password; change trust to scram-sha-256 in pg_hba.conf, or in the pooler")
+			r.addFor("", true, at+" admits a login with the wrong password; "+
+				"change trust to scram-sha-256 in pg_hba.conf, or in the pooler")
 		}
 	}
 	r.triedWrongPassword = true
@@ -80,7 +82,8 @@ func (b *backend) connectTrial(ctx context.Context, r *report, cred backends.Cre
 			return conn
 		}
 		// This is only a warning, as agents may be admitted where this host is not.
-		r.addFor("", false, "a new login could not connect to "+at+" from this host; see that pg_hba.conf, and any pooler, admit users named "+
+		r.addFor("", false, "a new login could not connect to "+at+" from this host; "+
+			"see that pg_hba.conf, and any pooler, admit users named "+
 			b.account.login("*")+" by scram-sha-256 from where agents run")
 	}
 	return nil

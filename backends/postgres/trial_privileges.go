@@ -54,7 +54,8 @@ func (t *trial) tryPrivileges(ctx context.Context) error {
 	}
 	var pairs []string
 	for _, a := range tables {
-		rows, _ := t.conn.Query(ctx, shapeSQL, a.String(), a.Rows.Column, ourPolicies) // pgx reports the same error through rows.
+		// pgx reports the same error through rows.
+		rows, _ := t.conn.Query(ctx, shapeSQL, a.String(), a.Rows.Column, ourPolicies)
 		s, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[tableShape])
 		if err != nil {
 			return err
@@ -69,7 +70,8 @@ func (t *trial) tryPrivileges(ctx context.Context) error {
 	rows, _ := t.conn.Query(ctx, extraSQL, pairs)
 	extra, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	for _, right := range extra {
-		t.add(true, "its logins can also %s, through one of the issuer's groups; revoke what was granted to that group by hand", right)
+		t.add(true, "its logins can also %s, through one of the issuer's groups; "+
+			"revoke what was granted to that group by hand", right)
 	}
 	return err
 }
@@ -84,15 +86,18 @@ func (t *trial) tryTable(ctx context.Context, a access, s tableShape, privileges
 		case err != nil:
 			return t.reportFailure("select", a, s, err)
 		case seen == 0 && s.Unset != "":
-			t.add(false, "the login saw no rows of table %s, whose policies read the setting %s, which it lacks; if they need it, add it to the grant's settings", a, s.Unset)
+			t.add(false, "the login saw no rows of table %s, whose policies read the setting %s, which it lacks; "+
+				"if they need it, add it to the grant's settings", a, s.Unset)
 		case seen == 0 && s.HasPolicies:
-			t.add(false, "the login saw no rows of table %s, which has policies of its own; give the arguments examples that have rows, or see that the policies admit the logins", a)
+			t.add(false, "the login saw no rows of table %s, which has policies of its own; "+
+				"give the arguments examples that have rows, or see that the policies admit the logins", a)
 		}
 	}
 	// A cursor picks one row without knowing the table's key. It cannot do so in a view.
 	oneRow := "%s WHERE false"
 	if seen > 0 && s.IsTable {
-		oneRow = "DECLARE one CURSOR FOR SELECT FROM " + strings.ReplaceAll(a.String(), "%", "%%") + "; FETCH one; %s" + currentRow
+		oneRow = "DECLARE one CURSOR FOR SELECT FROM " + strings.ReplaceAll(a.String(), "%", "%%") +
+			"; FETCH one; %s" + currentRow
 	}
 	var errs []error
 	if slices.Contains(privileges, "insert") {
@@ -112,11 +117,15 @@ func (t *trial) tryTable(ctx context.Context, a access, s tableShape, privileges
 func (s tableShape) inserts(a access, hasRow bool) []string {
 	statements := []string{"INSERT INTO " + a.String() + " DEFAULT VALUES"}
 	if a.Rows.Equals != "" && slices.Contains(s.Copied, quote(a.Rows.Column)) {
-		statements[0] = fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", a, quote(a.Rows.Column), pgguard.Literal(a.Rows.Equals))
+		statements[0] = fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)",
+			a, quote(a.Rows.Column), pgguard.Literal(a.Rows.Equals))
 	}
-	copied := slices.DeleteFunc(slices.Clone(s.Copied), func(column string) bool { return !slices.Contains(s.Readable, column) })
+	copied := slices.DeleteFunc(slices.Clone(s.Copied), func(column string) bool {
+		return !slices.Contains(s.Readable, column)
+	})
 	if hasRow && len(copied) > 0 {
-		statements = append(statements, fmt.Sprintf("INSERT INTO %[1]s (%[2]s) SELECT %[2]s FROM %[1]s LIMIT 1", a, strings.Join(copied, ", ")))
+		statements = append(statements,
+			fmt.Sprintf("INSERT INTO %[1]s (%[2]s) SELECT %[2]s FROM %[1]s LIMIT 1", a, strings.Join(copied, ", ")))
 	}
 	return statements
 }
@@ -141,19 +150,23 @@ func (t *trial) tryWrite(ctx context.Context, privilege string, a access, s tabl
 		madeUp, last := privilege == "insert" && i == 0, i == len(statements)-1
 		switch {
 		case err == nil && rows == 0 && strings.HasSuffix(sql, currentRow):
-			t.add(false, "%s on %s left alone a row that the login can read; see that the table's policies and triggers admit the logins", privilege, a)
+			t.add(false, "%s on %s left alone a row that the login can read; "+
+				"see that the table's policies and triggers admit the logins", privilege, a)
 		case err == nil:
 			written += rows
 		case !refused:
 			return err
-		case slices.Contains([]string{"22", "23", "24", "44"}, refusal.Code[:2]): // The made-up values or the cursor are at fault.
+		case slices.Contains([]string{"22", "23", "24", "44"}, refusal.Code[:2]):
+			// The made-up values or the cursor are at fault.
 		case refusal.Code[:2] == "P0": // Such a message can quote a row.
 			if last {
 				t.add(false, "%s on %s was not proved, as a trigger raised an error; try one yourself", privilege, a)
 			}
-		case madeUp && refusal.Routine == rowSecurityCheck && s.Unset == "" && (s.HasPolicies || !s.IsTable || a.Rows.hasParent()):
+		case madeUp && refusal.Routine == rowSecurityCheck && s.Unset == "" &&
+			(s.HasPolicies || !s.IsTable || a.Rows.hasParent()):
 			if last && s.HasPolicies {
-				t.add(false, "insert on %s was not proved, as its policies refused a row of defaults and there was none to copy; try one yourself", a)
+				t.add(false, "insert on %s was not proved, "+
+					"as its policies refused a row of defaults and there was none to copy; try one yourself", a)
 			}
 		case madeUp && refusal.Routine == rowSecurityCheck && !last:
 		default:
@@ -161,7 +174,8 @@ func (t *trial) tryWrite(ctx context.Context, privilege string, a access, s tabl
 		}
 	}
 	if trigger := s.Triggers[privilege]; written == 0 && trigger != "" {
-		t.add(false, "trigger %s on %s runs with the login's rights, and the trial had no row that reached it; try one %s yourself", trigger, a, privilege)
+		t.add(false, "trigger %s on %s runs with the login's rights, and the trial had no row that reached it; "+
+			"try one %s yourself", trigger, a, privilege)
 	}
 	return nil
 }
@@ -175,13 +189,17 @@ func (t *trial) reportFailure(privilege string, a access, s tableShape, err erro
 	case refusal.Code == pgguard.LockTimeout || refusal.Code == queryCanceled || refusal.Code == deadlock:
 		t.add(false, "%s on %s was not proved, as it was slow or had to wait for a lock; check again", privilege, a)
 	case s.Unset != "" && (refusal.Code == unknownObject || refusal.Code[:2] == "22" || refusal.Routine == rowSecurityCheck):
-		t.add(true, "the policies of table %s read the setting %s, which the logins lack; add it to the grant's settings", a, s.Unset)
+		t.add(true, "the policies of table %s read the setting %s, which the logins lack; add it to the grant's settings",
+			a, s.Unset)
 	case refusal.Code[:2] == "22": // Such a message can quote a row.
-		t.add(true, "%s on %s fails with SQLSTATE %s; see that the grant's settings are what the policies and views expect", privilege, a, refusal.Code)
+		t.add(true, "%s on %s fails with SQLSTATE %s; "+
+			"see that the grant's settings are what the policies and views expect", privilege, a, refusal.Code)
 	case refusal.Routine == "aclcheck_error" && !s.IsTable:
-		t.add(true, "%s on %s fails: %s; a view with security_invoker needs its tables in the grant, and an insert needs their sequences", privilege, a, refusal.Message)
+		t.add(true, "%s on %s fails: %s; a view with security_invoker needs its tables in the grant, "+
+			"and an insert needs their sequences", privilege, a, refusal.Message)
 	default:
-		t.add(true, "%s on %s fails: %s; add what its triggers, defaults and policies need to the grant", privilege, a, refusal.Message)
+		t.add(true, "%s on %s fails: %s; add what its triggers, defaults and policies need to the grant",
+			privilege, a, refusal.Message)
 	}
 	return nil
 }
@@ -190,11 +208,14 @@ func (t *trial) reportFailure(privilege string, a access, s tableShape, err erro
 func (t *trial) lookForOthersRows(ctx context.Context, a access, parentKey string) error {
 	others := "whose::text IS DISTINCT FROM " + pgguard.Literal(a.Rows.Equals)
 	if a.Rows.hasParent() {
-		others = fmt.Sprintf("NOT EXISTS (SELECT FROM %s parent WHERE parent.%s = seen.whose)", a.Rows.Parent, quote(parentKey))
+		others = fmt.Sprintf("NOT EXISTS (SELECT FROM %s parent WHERE parent.%s = seen.whose)",
+			a.Rows.Parent, quote(parentKey))
 	}
-	found, err := t.try(ctx, fmt.Sprintf("SELECT FROM (SELECT %s FROM %s LIMIT %d) AS seen (whose) WHERE %s LIMIT 1", quote(a.Rows.Column), a, rowsSampled, others))
+	found, err := t.try(ctx, fmt.Sprintf("SELECT FROM (SELECT %s FROM %s LIMIT %d) AS seen (whose) WHERE %s LIMIT 1",
+		quote(a.Rows.Column), a, rowsSampled, others))
 	if found > 0 {
-		t.add(true, "a login sees rows of table %s that are not its own, so someone has changed the issuer's policy there; drop it, and %s", a, applySetup)
+		t.add(true, "a login sees rows of table %s that are not its own, "+
+			"so someone has changed the issuer's policy there; drop it, and %s", a, applySetup)
 	}
 	if code := sqlState(err); code == queryCanceled || code == pgguard.LockTimeout {
 		t.add(false, "the rows of table %s were not looked at, as that was slow; index column %s", a, quote(a.Rows.Column))

@@ -44,7 +44,8 @@ var jwtPattern = regexp.MustCompile(`\beyJ[\w.-]{20,}`)
 func (c *Config) Traits() backends.Traits {
 	traits := backends.Traits{TokenPattern: jwtPattern}
 	if c.IntrospectionSecretFile == "" {
-		traits.Caveat = "The token works until valid_until, because without introspection_secret_file its service cannot learn of a revocation."
+		traits.Caveat = "The token works until valid_until, " +
+			"because without introspection_secret_file its service cannot learn of a revocation."
 	}
 	return traits
 }
@@ -115,7 +116,8 @@ func (b *backend) Issue(_ context.Context, req backends.Request) (backends.Crede
 	c := claims{
 		Issuer: b.env.URL, Subject: req.Principal, Audience: b.audience,
 		ExpiresAt: validUntil.Unix(), IssuedAt: b.env.Now().Unix(), Lease: req.Lease,
-		ClientID: req.Agents[0], Actor: api.NestActors(req.Agents), Session: req.Session, Turn: req.Turn, Details: []binding.Call{req.Call},
+		ClientID: req.Agents[0], Actor: api.NestActors(req.Agents), Session: req.Session, Turn: req.Turn,
+		Details: []binding.Call{req.Call},
 	}
 	token, err := b.env.Sign("at+jwt", c)
 	if err != nil {

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	leavesConnection = "role %s leaves connections open after a revocation by Vault alone; give it the revocation statements that `issuer setup vault` prints"
+	leavesConnection = "role %s leaves connections open after a revocation by Vault alone; " +
+		"give it the revocation statements that `issuer setup vault` prints"
 	// namesShown bounds a list of rights in a finding.
 	namesShown = 5
 )
@@ -40,24 +41,28 @@ func (r *report) fail(format string, args ...any) {
 }
 
 func (r *report) failToUse(privilege, object string) {
-	r.fail("logins of role %s cannot use %s on %s; check its spelling and what it depends on, and apply `issuer setup vault`", r.role.name, strings.ToLower(privilege), object)
+	r.fail("logins of role %s cannot use %s on %s; check its spelling and what it depends on, "+
+		"and apply `issuer setup vault`", r.role.name, strings.ToLower(privilege), object)
 }
 
 func (r *report) warnOfUse(privilege, table, cause string) {
-	r.warn("a trial %s on %s by role %s failed with %s; if that is no passing lock, tools will fail too", strings.ToLower(privilege), table, r.role.name, cause)
+	r.warn("a trial %s on %s by role %s failed with %s; if that is no passing lock, tools will fail too",
+		strings.ToLower(privilege), table, r.role.name, cause)
 }
 
 // warnOfExcess names what a login can reach that its grant does not list.
 func (r *report) warnOfExcess(excess []string) {
 	if len(excess) > 0 {
-		r.warn("logins of role %s have rights that the grant does not list (%s); REVOKE them, or list them", r.role.name, firstFew(excess))
+		r.warn("logins of role %s have rights that the grant does not list (%s); REVOKE them, or list them",
+			r.role.name, firstFew(excess))
 	}
 }
 
 // warnOfUnsafe names the rights that no grant should bring.
 func (r *report) warnOfUnsafe(unsafe []string) {
 	if len(unsafe) > 0 {
-		r.warn("logins of role %s have rights over the server, or whose effects can outlive a lease (%s); take them away", r.role.name, firstFew(unsafe))
+		r.warn("logins of role %s have rights over the server, or whose effects can outlive a lease (%s); take them away",
+			r.role.name, firstFew(unsafe))
 	}
 }
 
@@ -122,7 +127,8 @@ func (b *backend) checkRole(ctx context.Context, r *report) error {
 	case err != nil:
 		return err
 	case e == engineOther:
-		r.warn("could not tell whether role %s ends open connections, because the issuer does not know its engine; test its revocation statements yourself", r.role.name)
+		r.warn("could not tell whether role %s ends open connections, because the issuer does not know its engine; "+
+			"test its revocation statements yourself", r.role.name)
 		return nil
 	case b.guard != nil:
 		return b.tryRole(ctx, e, r)
@@ -131,7 +137,8 @@ func (b *backend) checkRole(ctx context.Context, r *report) error {
 	reply, err := b.vault.Do(ctx, http.MethodGet, path, nil)
 	switch {
 	case err != nil:
-		r.warn("could not tell whether role %s ends open connections; set database on the backend, or let the issuer read %s (%v)", r.role.name, path, err)
+		r.warn("could not tell whether role %s ends open connections; "+
+			"set database on the backend, or let the issuer read %s (%v)", r.role.name, path, err)
 	case !endsConnections.MatchString(fmt.Sprint(reply.Data["revocation_statements"])):
 		r.warn(leavesConnection, r.role.name)
 	}

@@ -57,7 +57,8 @@ func (d *database) validate(e engine) error {
 	case e.isMySQL() && !mysqlNamePattern().MatchString(d.Name):
 		return setting.Errorf("database.name", "%.80q is not a name; use up to 64 letters, digits, '_', '$' and '-'", d.Name)
 	case !slices.Contains(sslModes, d.SSLMode):
-		return setting.Errorf("database.sslmode", "%.80q is not a mode; write one of %s", d.SSLMode, strings.Join(sslModes, ", "))
+		return setting.Errorf("database.sslmode", "%.80q is not a mode; write one of %s",
+			d.SSLMode, strings.Join(sslModes, ", "))
 	case d.CAFile != "" && !strings.HasPrefix(d.SSLMode, "verify-"):
 		return setting.Errorf("database.ca_file", "has no effect with sslmode %s; set sslmode to verify-full", d.SSLMode)
 	case d.ToolAddress != "" && !isHostAndPort(d.ToolAddress):

@@ -61,7 +61,8 @@ func (b *backend) engineOf(ctx context.Context, role string) (engine, error) {
 var (
 	mysqlAccount = regexp.MustCompile("(?i)CREATE USER (IF NOT EXISTS )?['\"`]?{{(user)?name}}['\"`]?@")
 	// otherPlugin matches the plugins that are known not to speak PostgreSQL's protocol.
-	otherPlugin    = regexp.MustCompile(`(^|[^a-z])(cassandra|couchbase|elasticsearch|hana|influxdb|mongodb(atlas)?|mssql|oracle|redis|snowflake|valkey)([^a-z]|$)`)
+	otherPlugin = regexp.MustCompile(
+		`(^|[^a-z])(cassandra|couchbase|elasticsearch|hana|influxdb|mongodb(atlas)?|mssql|oracle|redis|snowflake|valkey)([^a-z]|$)`)
 	jsonStatements = regexp.MustCompile(`^\[\s*[{\[]`)
 )
 

@@ -29,20 +29,27 @@ var databaseFaults = []struct{ phrase, sentence string }{
 	{"SQLSTATE 53200", fullLockTable},
 	{"SQLSTATE 53300", noSlotForVault},
 	{"failed to connect", "the database cannot be reached from Vault; check that it is running"},
-	{"SQLSTATE 2BP01", "the login owns objects or holds grants, so it was not dropped and may still work; use the revocation statements that `issuer setup vault` prints"},
-	{"SQLSTATE 42501", "the database account of Vault lacks a right that the role's statements need; apply the SQL that `issuer setup vault` prints"},
-	{"SQLSTATE 42704", "the role's statements name a database role that does not exist; apply the SQL that `issuer setup vault` prints"},
-	{"SQLSTATE 42710", "the login already exists; stop any proxy from repeating requests to Vault, and check the username_template"},
+	{"SQLSTATE 2BP01", "the login owns objects or holds grants, so it was not dropped and may still work; " +
+		"use the revocation statements that `issuer setup vault` prints"},
+	{"SQLSTATE 42501", "the database account of Vault lacks a right that the role's statements need; " +
+		"apply the SQL that `issuer setup vault` prints"},
+	{"SQLSTATE 42704", "the role's statements name a database role that does not exist; " +
+		"apply the SQL that `issuer setup vault` prints"},
+	{"SQLSTATE 42710", "the login already exists; " +
+		"stop any proxy from repeating requests to Vault, and check the username_template"},
 	{"SQLSTATE 55P03", "the role's statements timed out on a lock in the database; look in pg_locks if this lasts"},
 	{"SQLSTATE 55006", "the login is disabled and has no connection, and its large objects are still being removed"},
 	{"SQLSTATE", "the role's statements failed in the database; its log has the cause"},
 	{"Error 1040", noSlotForVault},
-	{"Error 1045", "the database refused Vault's account, or a right to it; apply what `issuer setup vault` prints, with a new password"},
+	{"Error 1045", "the database refused Vault's account, or a right to it; " +
+		"apply what `issuer setup vault` prints, with a new password"},
 	{"Error 1205", mysqlLockWait},
 	{"Error 1969", mysqlLockWait},
-	{"Error 1227", "the database account of Vault lacks a right that the role's statements need; apply what `issuer setup vault` prints"},
+	{"Error 1227", "the database account of Vault lacks a right that the role's statements need; " +
+		"apply what `issuer setup vault` prints"},
 	{"Error 1305", "the role's statements call a procedure that does not exist; apply what `issuer setup vault` prints"},
-	{"Error 1396", "the database would not make or drop the login; check that the role's statements name it alike, and the username_template"},
+	{"Error 1396", "the database would not make or drop the login; " +
+		"check that the role's statements name it alike, and the username_template"},
 	{"Error 1470", "the login's name is longer than the database allows; shorten the connection's username_template"},
 	{"dial tcp", "the database cannot be reached from Vault; check that it is running"},
 }
@@ -59,9 +66,15 @@ func explainDatabase(err error) error {
 func explainMint(err error, role string) error {
 	switch {
 	case vaultclient.Mentions(err, "unknown role"):
-		return &backends.RefusedError{Reason: fmt.Sprintf("Vault has no database role %s; an operator must make it, as `issuer setup vault` shows", role)}
+		return refuse("Vault has no database role %s; an operator must make it, as `issuer setup vault` shows",
+			role)
 	case vaultclient.Mentions(err, "not an allowed role"):
-		return &backends.RefusedError{Reason: fmt.Sprintf("Vault's database connection does not allow role %s; an operator must add it to allowed_roles", role)}
+		return refuse("Vault's database connection does not allow role %s; "+
+			"an operator must add it to allowed_roles", role)
 	}
 	return explainDatabase(err)
+}
+
+func refuse(format string, args ...any) error {
+	return &backends.RefusedError{Reason: fmt.Sprintf(format, args...)}
 }

@@ -115,7 +115,8 @@ func (g *roleGrant) roleFor(action *binding.Action, args binding.Args) (r role, 
 			return "", setting.Errorf(key, "places an argument that role does not; place it in role too")
 		}
 		if !pattern.MatchString(name) {
-			return "", setting.Errorf(key, "%.80q is not a name; use letters and digits, with '.', '_' or '-' between them", name)
+			return "", setting.Errorf(key, "%.80q is not a name; "+
+				"use letters and digits, with '.', '_' or '-' between them", name)
 		}
 		return name, nil
 	}
@@ -139,7 +140,8 @@ func (g *roleGrant) roleFor(action *binding.Action, args binding.Args) (r role, 
 	for i, privilege := range g.Privileges {
 		r.privileges = append(r.privileges, strings.ToUpper(privilege))
 		if !slices.Contains(privileges, r.privileges[i]) {
-			return r, setting.Errorf(fmt.Sprintf("privileges[%d]", i), "%.80q is not one of %s; for other rights, name a group", privilege, strings.Join(privileges, ", "))
+			return r, setting.Errorf(fmt.Sprintf("privileges[%d]", i), "%.80q is not one of %s; "+
+				"for other rights, name a group", privilege, strings.Join(privileges, ", "))
 		}
 	}
 	if len(r.tables) > 0 && len(r.privileges) == 0 {

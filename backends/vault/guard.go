@@ -22,8 +22,9 @@ const (
 	firstKillWait = 500 * time.Millisecond
 )
 
-// guard is the issuer's own login in the database, with its connections. It ends a login's connections before Vault is asked, and looks
-// for them afterwards. It exists only if the config has a database, and works only if Vault has guardRole.
+// guard is the issuer's own login in the database, with its connections. It ends a login's connections before Vault is
+// asked, and looks for them afterwards. It exists only if the config has a database, and works only if Vault has
+// guardRole.
 type guard struct {
 	login    guardLogin
 	mysql    *guardConn[mysqlConn]
@@ -76,10 +77,11 @@ func (b *backend) ensureGuard(ctx context.Context, e engine) error {
 		return err
 	}
 	g.startKiller.Do(func() {
-		g.killer.Store(pgguard.Start(ctx, pgguard.Config{Logins: "^jit-", Log: g.log, Connect: func(ctx context.Context) (*pgconn.PgConn, error) {
+		connect := func(ctx context.Context) (*pgconn.PgConn, error) {
 			conn, err := connectAsGuard(ctx, &g.login, b.connectPostgresGuard)
 			return conn.PgConn, err
-		}}))
+		}
+		g.killer.Store(pgguard.Start(ctx, pgguard.Config{Connect: connect, Logins: "^jit-", Log: g.log}))
 	})
 	if killer := g.killer.Load(); killer != nil {
 		killer.Started(ctx)

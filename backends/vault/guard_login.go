@@ -20,16 +20,19 @@ type noGuardError struct{ reason string }
 
 func (e *noGuardError) Error() string { return e.reason }
 
+func noGuard(format string, args ...any) error { return &noGuardError{fmt.Sprintf(format, args...)} }
+
 func isNoGuard(err error) bool {
 	_, ok := errors.AsType[*noGuardError](err)
 	return ok
 }
 
 var (
-	errNoGuardRole  = &noGuardError{fmt.Sprintf("Vault gives the issuer no login of role %s; apply `issuer setup vault`", guardRole)}
-	errGuardRefused = &noGuardError{fmt.Sprintf("the database refused a login of role %s; set database to the one that Vault makes logins in", guardRole)}
-	errGuardClosed  = errors.New("the issuer is stopping")
-	errNoSlot       = errors.New("the database has no free connection for the issuer")
+	errNoGuardRole  = noGuard("Vault gives the issuer no login of role %s; apply `issuer setup vault`", guardRole)
+	errGuardRefused = noGuard("the database refused a login of role %s; set database to the one that Vault makes logins in",
+		guardRole)
+	errGuardClosed = errors.New("the issuer is stopping")
+	errNoSlot      = errors.New("the database has no free connection for the issuer")
 )
 
 // connector logs in as the guard. It returns errGuardRefused if the database refuses the login, and another
@@ -108,7 +111,8 @@ func (g *guardLogin) get(ctx context.Context) (login *vaultLogin, isNew bool, er
 	}
 	username, _ := reply.Data["username"].(string)
 	password, _ := reply.Data["password"].(string)
-	g.current, g.renewAt = &vaultLogin{reply.LeaseID, username, secret.New(password)}, g.b.now().Add(seconds(reply.LeaseDuration)/4)
+	g.current = &vaultLogin{reply.LeaseID, username, secret.New(password)}
+	g.renewAt = g.b.now().Add(seconds(reply.LeaseDuration) / 4)
 	return g.current, true, nil
 }
 

@@ -20,7 +20,8 @@ const ttlMargin = time.Minute
 
 func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
 	var grant rendered
-	if err := json.Unmarshal(req.Grant, &grant); err != nil || !namePattern().MatchString(grant.Role) || grant.Role == guardRole {
+	err := json.Unmarshal(req.Grant, &grant)
+	if err != nil || !namePattern().MatchString(grant.Role) || grant.Role == guardRole {
 		return backends.Credential{}, errors.New("the grant names no Vault role")
 	}
 	if err := b.mayRevoke(ctx, grant.Role); err != nil {
@@ -40,14 +41,16 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	username, _ := login.Data["username"].(string)
 	password, _ := login.Data["password"].(string)
 	if login.LeaseID == "" {
-		return backends.Credential{}, fmt.Errorf("%s gave no lease, so nothing could be revoked; set mount to a database engine", b.config.credsPath(grant.Role))
+		return backends.Credential{}, fmt.Errorf("%s gave no lease, so nothing could be revoked; "+
+			"set mount to a database engine", b.config.credsPath(grant.Role))
 	}
 	h := handle{Lease: login.LeaseID}
 	if !e.isPostgres() {
 		h.Engine = e
 	}
 	if username == "" || password == "" {
-		return backends.Credential{}, b.abandon(ctx, req, h, fmt.Errorf("role %s gave no password; set its credential_type to password", grant.Role))
+		err := fmt.Errorf("role %s gave no password; set its credential_type to password", grant.Role)
+		return backends.Credential{}, b.abandon(ctx, req, h, err)
 	}
 	validUntil, err := b.setLeaseTTL(ctx, login, req.ExpiresAt)
 	if err != nil {
@@ -98,7 +101,8 @@ func (b *backend) mint(ctx context.Context, req backends.Request, role string) (
 		}
 		return login, explainMint(err, role)
 	case missing, err == nil && made.Auth == nil:
-		return made, fmt.Errorf("token role %s gave no token with policy %s; apply `issuer setup vault`, or remove token_role", b.config.tokenRole(), b.config.leasePolicy(role))
+		return made, fmt.Errorf("token role %s gave no token with policy %s; "+
+			"apply `issuer setup vault`, or remove token_role", b.config.tokenRole(), b.config.leasePolicy(role))
 	case err != nil:
 		return made, err
 	}
@@ -122,7 +126,8 @@ func (b *backend) setLeaseTTL(ctx context.Context, login vaultclient.Reply, expi
 		ttl = min(ttl, login.TokenExpires.Sub(now).Truncate(time.Second))
 	}
 	if ttl < time.Second {
-		return now, errors.New("the Vault token is about to expire, and would take the login with it; give the issuer a renewable token")
+		return now, errors.New("the Vault token is about to expire, and would take the login with it; " +
+			"give the issuer a renewable token")
 	}
 	ends := now.Add(seconds(login.LeaseDuration))
 	if seconds(login.LeaseDuration) != ttl && login.Renewable {

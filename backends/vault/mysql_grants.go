@@ -12,10 +12,14 @@ const quotedName = "`(?:[^`]|``)*`"
 var (
 	// grantLine splits a line of SHOW GRANTS into its privileges, their object and the rest. The rest can hold the
 	// hash of a password, so never show it.
-	grantLine  = regexp.MustCompile("(?s)^GRANT ((?:" + quotedName + "|[^`])+?)(?: ON ((?:" + quotedName + "|[^`])+?))? TO (.*)$")
+	grantLine = regexp.MustCompile("(?s)^GRANT ((?:" + quotedName + "|[^`])+?)(?: ON ((?:" + quotedName +
+		"|[^`])+?))? TO (.*)$")
 	columnList = regexp.MustCompile(`\s*\((?:` + quotedName + "|[^`)])*\\)")
 	// lastingPrivileges make or change things that stay when the login is dropped, or act as another account.
-	lastingPrivileges = []string{"ALL PRIVILEGES", "ALTER", "ALTER ROUTINE", "CREATE", "CREATE ROUTINE", "CREATE VIEW", "EVENT", "INDEX", "PROXY", "TRIGGER"}
+	lastingPrivileges = []string{
+		"ALL PRIVILEGES", "ALTER", "ALTER ROUTINE", "CREATE", "CREATE ROUTINE", "CREATE VIEW", "EVENT", "INDEX",
+		"PROXY", "TRIGGER",
+	}
 )
 
 // mysqlRight is a privilege on an object such as shop.orders, shop.* or *.*.
@@ -25,7 +29,8 @@ func (r mysqlRight) String() string { return strings.ToLower(r.privilege) + " on
 
 // isUnsafe reports whether the right reaches beyond a lease, whatever its grant lists.
 func (r mysqlRight) isUnsafe() bool {
-	return r.object == "*.*" || strings.HasPrefix(r.object, "mysql.") || strings.HasSuffix(r.privilege, " OPTION") || slices.Contains(lastingPrivileges, r.privilege)
+	return r.object == "*.*" || strings.HasPrefix(r.object, "mysql.") || strings.HasSuffix(r.privilege, " OPTION") ||
+		slices.Contains(lastingPrivileges, r.privilege)
 }
 
 // mysqlRights returns the login's rights, with those of every role that it may take. It changes conn's active role.

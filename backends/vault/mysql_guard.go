@@ -3,7 +3,6 @@ package vault
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -28,7 +27,7 @@ func (b *backend) connectMySQLGuard(ctx context.Context, username string, passwo
 	case isMySQLError(err, errServerFull):
 		return conn, errNoSlot
 	}
-	return conn, &noGuardError{fmt.Sprintf("the issuer cannot connect to %s; check database", b.mysql.Addr)}
+	return conn, noGuard("the issuer cannot connect to %s; check database", b.mysql.Addr)
 }
 
 // queryMySQLGuard runs a query as the guard. If the guard lacks a right for it, the error is a *noGuardError.
@@ -43,7 +42,7 @@ func (b *backend) queryMySQLGuard(ctx context.Context, query string, args ...any
 	case isMySQLError(err, errNoSuchConnection):
 		return nil, nil
 	case isMySQLError(err):
-		return nil, &noGuardError{fmt.Sprintf("logins of role %s lack a right; give them those that `issuer setup vault` prints", guardRole)}
+		return nil, noGuard("logins of role %s lack a right; give them those that `issuer setup vault` prints", guardRole)
 	}
 	return rows, err
 }

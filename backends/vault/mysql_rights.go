@@ -33,7 +33,8 @@ func (b *backend) tryMySQLRights(ctx context.Context, cred backends.Credential, 
 	if name := b.config.Database.Name; name != "" {
 		_, err := conn.ExecContext(ctx, "USE "+backquote(name))
 		if isMySQLError(err, errDatabaseDenied, errNoSuchDatabase) {
-			r.fail("tools start in database %s, where logins of role %s have no rights; grant a table there, or correct or remove database.name", name, r.role.name)
+			r.fail("tools start in database %s, where logins of role %s have no rights; "+
+				"grant a table there, or correct or remove database.name", name, r.role.name)
 		} else if err != nil {
 			return err
 		}

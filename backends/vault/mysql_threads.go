@@ -63,7 +63,9 @@ func (b *backend) mysqlThreads(ctx context.Context, username string) (threads []
 		}
 	}
 	for _, row := range rows {
-		threads = append(threads, mysqlThread{id: row[0], user: row[1], host: portSuffix.ReplaceAllString(row[2], ""), command: row[3], exact: exact})
+		threads = append(threads, mysqlThread{
+			id: row[0], user: row[1], host: portSuffix.ReplaceAllString(row[2], ""), command: row[3], exact: exact,
+		})
 	}
 	return threads, nil
 }
@@ -102,7 +104,8 @@ func (b *backend) suspectsAmong(ctx context.Context, threads []mysqlThread) (map
 	for _, s := range threads {
 		switch {
 		case s.isLoggingIn():
-			suspects[s.id] = "seemed stalled in a handshake or a change of user, was killed, and has not ended; look in the process list"
+			suspects[s.id] = "seemed stalled in a handshake or a change of user, was killed, and has not ended; " +
+				"look in the process list"
 		case s.exact:
 		case s.command == "Busy": // MariaDB could not read its command just then.
 			suspects[s.id] = "does not show what it is doing; turn performance_schema on"
@@ -113,8 +116,10 @@ func (b *backend) suspectsAmong(ctx context.Context, threads []mysqlThread) (map
 					return nil, err
 				}
 			}
-			if slices.ContainsFunc(accounts, func(row []string) bool { return row[0] == s.user && strings.EqualFold(row[1], s.host) }) {
-				suspects[s.id] = "may be in a trigger or routine, which hides its user; kill it if it is, and turn performance_schema on"
+			isAccount := func(row []string) bool { return row[0] == s.user && strings.EqualFold(row[1], s.host) }
+			if slices.ContainsFunc(accounts, isAccount) {
+				suspects[s.id] = "may be in a trigger or routine, which hides its user; " +
+					"kill it if it is, and turn performance_schema on"
 			}
 		}
 	}
@@ -167,9 +172,11 @@ func (b *backend) awaitMySQLExit(ctx context.Context, username string) error {
 		case !found && len(waiting) == 0:
 			return nil
 		case late && found:
-			return fmt.Errorf("a connection of login %s was killed and has not ended; a long rollback can do that, so look in the process list", username)
+			return fmt.Errorf("a connection of login %s was killed and has not ended; "+
+				"a long rollback can do that, so look in the process list", username)
 		case late:
-			_ = b.ledger.Put(ctx, key, []byte(strings.Join(waiting, " ")), b.now().Add(suspectsRetention)) // Else we wait for more.
+			// If this fails, the next attempt also waits for newer suspects.
+			_ = b.ledger.Put(ctx, key, []byte(strings.Join(waiting, " ")), b.now().Add(suspectsRetention))
 			reason := fmt.Sprintf("connection %s, perhaps of login %s, %s", waiting[0], username, suspects[waiting[0]])
 			return &backends.RetryError{At: b.now().Add(time.Second), Reason: reason}
 		case killedAt.IsZero() && time.Since(began) > startupWait:

@@ -23,7 +23,8 @@ const (
 
 // mysqlTLS has the Vault plugin's word for each sslmode. It cannot check a certificate without its name.
 var mysqlTLS = map[string]string{
-	"disable": "false", "allow": "preferred", "prefer": "preferred", "require": "skip-verify", "verify-ca": "true", "verify-full": "true",
+	"disable": "false", "allow": "preferred", "prefer": "preferred", "require": "skip-verify", "verify-ca": "true",
+	"verify-full": "true",
 }
 
 // plan is what the templates print.
@@ -64,12 +65,14 @@ func (c *Config) plan(actions []backends.Action) (plan, error) {
 		GroupPrefix: "jit:" + c.Mount + ":", PolicyPrefix: c.leasePolicy(""),
 	}
 	if p.MySQL && len(c.Mount) > maxMySQLMount {
-		return p, fmt.Errorf("mount %s leaves no room in MySQL's names of %d characters; use one of up to %d", c.Mount, maxMySQLName, maxMySQLMount)
+		return p, fmt.Errorf("mount %s leaves no room in MySQL's names of %d characters; use one of up to %d",
+			c.Mount, maxMySQLName, maxMySQLMount)
 	}
 	// The guard's login outlasts an outage of Vault as long as the longest lease. Its maximum TTL is the mount's.
 	p.Guard = &plannedRole{Name: guardRole, Group: p.group(guardRole), TTL: 2 * time.Hour}
 	if p.Postgres && len(p.Guard.Group) > maxIdentifier {
-		return p, fmt.Errorf("group %s is longer than PostgreSQL's %d bytes; shorten the mount", p.Guard.Group, maxIdentifier)
+		return p, fmt.Errorf("group %s is longer than PostgreSQL's %d bytes; shorten the mount",
+			p.Guard.Group, maxIdentifier)
 	}
 	if d := c.Database; d != nil && p.MySQL {
 		p.Location = "tcp(" + d.address(e) + ")/?tls=" + mysqlTLS[d.SSLMode]
@@ -111,11 +114,14 @@ func (p plan) group(role string) string {
 func (p plan) checkRole(r *plannedRole) error {
 	switch {
 	case p.Postgres && len(r.Group) > maxIdentifier:
-		return fmt.Errorf("group %s is longer than PostgreSQL's %d bytes; shorten the role, mount or group", r.Group, maxIdentifier)
+		return fmt.Errorf("group %s is longer than PostgreSQL's %d bytes; shorten the role, mount or group",
+			r.Group, maxIdentifier)
 	case p.MySQL && slices.Contains(r.Privileges, "TRUNCATE"):
-		return fmt.Errorf("role %s could truncate only with the right to drop the table; grant delete instead, or name a group", r.Name)
+		return fmt.Errorf("role %s could truncate only with the right to drop the table; "+
+			"grant delete instead, or name a group", r.Name)
 	case !p.Postgres && !p.MySQL && (r.Existing || len(r.Tables) > 0 || r.StatementTimeout != 0):
-		return fmt.Errorf("setup cannot make role %s in this engine; make it yourself, and leave only role in the grant", r.Name)
+		return fmt.Errorf("setup cannot make role %s in this engine; make it yourself, and leave only role in the grant",
+			r.Name)
 	}
 	return nil
 }
@@ -137,13 +143,15 @@ func (p plan) HasTimeouts() bool {
 // them would widen both actions.
 func (p *plannedRole) add(action backends.Action, r role, ownGroup string) error {
 	if r.name != p.Name {
-		return fmt.Errorf("roles %s and %s differ only in case, which Vault's policy names ignore; rename one", p.Name, r.name)
+		return fmt.Errorf("roles %s and %s differ only in case, which Vault's policy names ignore; rename one",
+			p.Name, r.name)
 	}
 	if r.group != "" || len(r.tables) > 0 {
 		group := cmp.Or(r.group, ownGroup)
 		same := group == p.Group && slices.Equal(r.tables, p.Tables) && slices.Equal(r.privileges, p.Privileges)
 		if (p.Existing || len(p.Tables) > 0) && !same {
-			return fmt.Errorf("role %s has other rights elsewhere in the catalogue; use one role for each set of rights", r.name)
+			return fmt.Errorf("role %s has other rights elsewhere in the catalogue; use one role for each set of rights",
+				r.name)
 		}
 		p.Group, p.Existing, p.Tables, p.Privileges = group, r.group != "", r.tables, r.privileges
 	}

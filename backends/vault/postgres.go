@@ -60,7 +60,8 @@ func (b *backend) connectPostgresGuard(ctx context.Context, username string, pas
 	case isExhausted(err):
 		return postgresConn{}, explainExhausted(err)
 	}
-	return postgresConn{}, &noGuardError{fmt.Sprintf("the issuer cannot connect to %s; check database and pg_hba.conf", b.config.Database.location())}
+	return postgresConn{}, noGuard("the issuer cannot connect to %s; check database and pg_hba.conf",
+		b.config.Database.location())
 }
 
 // isExhausted reports whether PostgreSQL lacked a connection slot or room for a lock. Both are temporary.
@@ -121,7 +122,8 @@ func postgresOutcome(err error) outcome {
 	refusal, _ := errors.AsType[*pgconn.PgError](err)
 	switch {
 	// PostgreSQL says that a login has too many connections only after it has accepted the password.
-	case err == nil, refusal != nil && refusal.Code == pgguard.TooManyConnections && refusal.Routine == "InitializeSessionUserId":
+	case err == nil,
+		refusal != nil && refusal.Code == pgguard.TooManyConnections && refusal.Routine == "InitializeSessionUserId":
 		return works
 	case loginRefused(err):
 		return refused

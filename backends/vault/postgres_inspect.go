@@ -70,7 +70,8 @@ func (b *backend) queryPostgresGuard(ctx context.Context, sql string, params ...
 		case isExhausted(err):
 			return explainExhausted(err)
 		case pgguard.Code(err) != "":
-			return &noGuardError{fmt.Sprintf("a query of role %s failed with SQLSTATE %s; the database's log has the cause", guardRole, pgguard.Code(err))}
+			return noGuard("a query of role %s failed with SQLSTATE %s; the database's log has the cause",
+				guardRole, pgguard.Code(err))
 		}
 		return err
 	})
@@ -106,7 +107,8 @@ func (q *inspectionQueue) takeAll() (taken []*inspection) {
 	return taken
 }
 
-// inspectWithoutGuard looks at a login through an inspector: another login of the same Vault role, minted for the purpose. An error means that a later try may see more.
+// inspectWithoutGuard looks at a login through an inspector: another login of the same Vault role, minted for the
+// purpose. An error means that a later try may see more.
 func (b *backend) inspectWithoutGuard(ctx context.Context, h handle) (loginState, error) {
 	role := h.role()
 	stored, _ := b.inspections.LoadOrStore(role, &inspectionQueue{lock: make(chan struct{}, 1)})
@@ -158,7 +160,8 @@ func (b *backend) inspectAll(ctx context.Context, role string, batch []*inspecti
 	}
 	err = b.readLoginStates(queryCtx, query, role, batch)
 	if _, refused := errors.AsType[*pgconn.PgError](err); err != nil && (!refused || conn.IsClosed()) {
-		return errors.Join(errors.New("the connection to the database broke while the issuer looked for the login's connections"), queryCtx.Err())
+		broke := errors.New("the connection to the database broke while the issuer looked for the login's connections")
+		return errors.Join(broke, queryCtx.Err())
 	}
 	return nil
 }
@@ -181,7 +184,10 @@ func (b *backend) readLoginStates(ctx context.Context, query queryFunc, role str
 			if err != nil {
 				return err
 			}
-			state := loginState{seen: row[0] == "t", exists: row[1] == "t", canLogIn: row[2] == "t", connected: row[3] == "t", starting: starting}
+			state := loginState{
+				seen: row[0] == "t", exists: row[1] == "t", canLogIn: row[2] == "t", connected: row[3] == "t",
+				starting: starting,
+			}
 			if !state.connected || time.Since(began) > exitWait || sleep.For(ctx, pollInterval) != nil {
 				i.state = state
 				break
@@ -219,5 +225,6 @@ func (b *backend) endsStartups(ctx context.Context, role string) bool {
 	_, work, _ := strings.Cut(string(ours), "IF login IS NULL THEN RETURN; END IF;")
 	work, _, _ = strings.Cut(work, "END $disconnect$")
 	reply, err := b.vault.Do(ctx, http.MethodGet, b.config.Mount+"/roles/"+role, nil)
-	return err == nil && work != "" && strings.Contains(fmt.Sprint(reply.Data["revocation_statements"]), strings.TrimSpace(work))
+	return err == nil && work != "" &&
+		strings.Contains(fmt.Sprint(reply.Data["revocation_statements"]), strings.TrimSpace(work))
 }

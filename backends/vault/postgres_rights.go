@@ -41,7 +41,8 @@ const (
 			(rolreplication, 'replication'), (rolbypassrls, 'bypassrls'), (rolname ~ '^pg_', rolname::text)) AS held (has, what)
 		WHERE has AND pg_has_role(r.oid, 'MEMBER')
 		UNION SELECT 'admin option on ' || roleid::regrole FROM pg_auth_members WHERE admin_option AND pg_has_role(member, 'MEMBER')`
-	findLoginGroups = "SELECT rolname FROM pg_roles WHERE rolcanlogin AND rolname <> session_user AND pg_has_role(oid, 'MEMBER')"
+	findLoginGroups = "SELECT rolname FROM pg_roles WHERE rolcanlogin AND rolname <> session_user " +
+		"AND pg_has_role(oid, 'MEMBER')"
 )
 
 // tryPostgresRights uses each granted privilege in a way that changes nothing, and looks for further ones.
@@ -97,7 +98,8 @@ func tryPostgresMemberships(ctx context.Context, conn *pgconn.PgConn, r *report)
 	r.warnOfUnsafe(unsafe)
 	logins, err := queryColumn(ctx, conn, findLoginGroups)
 	if len(logins) > 0 {
-		r.warn("logins of role %s are members of a role that can log in (%s), so they can end its connections and read its queries; give them a NOLOGIN group", r.role.name, firstFew(logins))
+		r.warn("logins of role %s are members of a role that can log in (%s), "+
+			"so they can end its connections and read its queries; give them a NOLOGIN group", r.role.name, firstFew(logins))
 	}
 	return err
 }
@@ -107,7 +109,8 @@ func tryPostgresTable(ctx context.Context, conn *pgconn.PgConn, table string, r 
 	name := pgx.Identifier(strings.Split(table, ".")).Sanitize()
 	row, err := queryRow(ctx, conn, describeTable, []byte(name))
 	if slices.Contains([]string{"42501", "42P01", "3F000"}, pgguard.Code(err)) {
-		r.fail("logins of role %s cannot find table %s; spell it as PostgreSQL stores it, with its schema, and apply `issuer setup vault`", r.role.name, table)
+		r.fail("logins of role %s cannot find table %s; "+
+			"spell it as PostgreSQL stores it, with its schema, and apply `issuer setup vault`", r.role.name, table)
 		return "0", nil
 	}
 	if err != nil {
@@ -115,7 +118,8 @@ func tryPostgresTable(ctx context.Context, conn *pgconn.PgConn, table string, r 
 	}
 	oid, column, mayTruncate, sequence := row[0], row[1], row[2] == "t", row[3]
 	if row[4] == "t" {
-		r.warn("row security on %s applies to logins of role %s, so a call may see no rows or fail; make sure that a policy admits their group", table, r.role.name)
+		r.warn("row security on %s applies to logins of role %s, so a call may see no rows or fail; "+
+			"make sure that a policy admits their group", table, r.role.name)
 	}
 	// EXPLAIN checks the rights, and fires no trigger. TRUNCATE is never tried: even rolled back, it stops all others.
 	statements := map[string]string{

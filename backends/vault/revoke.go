@@ -102,7 +102,8 @@ func (b *backend) revokeLease(ctx context.Context, id string) error {
 	_, err := b.vault.Do(ctx, http.MethodPut, "sys/leases/revoke/"+id, map[string]any{"sync": true})
 	if vaultclient.Denied(err) {
 		b.revocable.Clear()
-		return fmt.Errorf("the issuer may not revoke these logins; allow update on sys/leases/revoke/%s/* in its Vault policy, as `issuer setup vault` prints it", path.Dir(id))
+		return fmt.Errorf("the issuer may not revoke these logins; "+
+			"allow update on sys/leases/revoke/%s/* in its Vault policy, as `issuer setup vault` prints it", path.Dir(id))
 	}
 	return explainDatabase(err)
 }

@@ -34,12 +34,22 @@ func (c *Config) Setup(actions []backends.Action) ([]backends.Step, error) {
 	const password = "; the first time, put a new password in JIT_VAULT_PASSWORD"
 	steps := []backends.Step{
 		{Name: "database.sql", Title: "Groups and Vault's account: run with psql in the database as a superuser" + password},
-		{Name: "vault.sh", Title: "The database engine, roles and policies: run with sh as a Vault admin, with the same JIT_VAULT_PASSWORD"},
-		{Name: "login.sh", Title: "The issuer's own login: run with sh as a Vault admin, unless it has one that can be given policy " + p.IssuerPolicy},
+		{
+			Name: "vault.sh",
+			Title: "The database engine, roles and policies: run with sh as a Vault admin, " +
+				"with the same JIT_VAULT_PASSWORD",
+		},
+		{
+			Name:  "login.sh",
+			Title: "The issuer's own login: run with sh as a Vault admin, unless it has one that can be given policy " + p.IssuerPolicy,
+		},
 	}
 	switch {
 	case p.MySQL:
-		steps[0] = backends.Step{Name: "database.sh", Title: "Roles and Vault's account: run with sh, followed by an admin's options for " + c.Engine + password}
+		steps[0] = backends.Step{
+			Name:  "database.sh",
+			Title: "Roles and Vault's account: run with sh, followed by an admin's options for " + c.Engine + password,
+		}
 	case !p.Postgres:
 		steps = steps[1:]
 		steps[0].Title = "Policies for the roles that you have made: run with sh as a Vault admin"
@@ -53,12 +63,21 @@ func (c *Config) Remove([]backends.Action) ([]backends.Step, error) {
 	if err != nil {
 		return nil, err
 	}
-	steps := []backends.Step{{Name: "remove-vault.sh", Title: "Remove what setup made in Vault, with its logins: stop the issuer, and run with sh as a Vault admin"}}
+	steps := []backends.Step{{
+		Name:  "remove-vault.sh",
+		Title: "Remove what setup made in Vault, with its logins: stop the issuer, and run with sh as a Vault admin",
+	}}
 	switch {
 	case p.MySQL:
-		steps = append(steps, backends.Step{Name: "remove-database.sh", Title: "Then drop the roles and Vault's account: run with sh, followed by an admin's options for " + c.Engine})
+		steps = append(steps, backends.Step{
+			Name:  "remove-database.sh",
+			Title: "Then drop the roles and Vault's account: run with sh, followed by an admin's options for " + c.Engine,
+		})
 	case p.Postgres:
-		steps = append(steps, backends.Step{Name: "remove-database.sql", Title: "Then drop the groups and Vault's account: run with psql in the database as a superuser"})
+		steps = append(steps, backends.Step{
+			Name:  "remove-database.sql",
+			Title: "Then drop the groups and Vault's account: run with psql in the database as a superuser",
+		})
 	}
 	return p.print(steps)
 }

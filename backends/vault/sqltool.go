@@ -22,7 +22,8 @@ func (b *backend) Access(grant backends.Grant) (sqldb.Access, bool) {
 	}
 	access := sqldb.Access{Engine: b.config.Engine}
 	for _, table := range g.Tables {
-		access.Tables = append(access.Tables, table+" ("+strings.ToLower(cmp.Or(strings.Join(g.Privileges, ", "), "select"))+")")
+		access.Tables = append(access.Tables,
+			table+" ("+strings.ToLower(cmp.Or(strings.Join(g.Privileges, ", "), "select"))+")")
 	}
 	return access, true
 }

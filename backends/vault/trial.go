@@ -40,14 +40,17 @@ func (b *backend) tryRole(ctx context.Context, e engine, r *report) error {
 	}
 	survived := conn != nil && stillWorks(ctx, conn)
 	var caveat string
-	if _, err := b.Revoke(ctx, backends.Revocation{Handle: cred.Handle, Caveat: func(sentence string) { caveat = sentence }}); err != nil {
+	rev := backends.Revocation{Handle: cred.Handle, Caveat: func(sentence string) { caveat = sentence }}
+	if _, err := b.Revoke(ctx, rev); err != nil {
 		return err
 	}
 	switch {
 	case attempt == refused || attempt == locked:
-		return fmt.Errorf("the database refused a new login of role %s; set database to the one that Vault makes logins in", r.role.name)
+		return fmt.Errorf("the database refused a new login of role %s; "+
+			"set database to the one that Vault makes logins in", r.role.name)
 	case conn == nil:
-		r.warn("could not tell whether role %s ends open connections, because the issuer cannot connect to %s; check engine, database, and which hosts the server admits",
+		r.warn("could not tell whether role %s ends open connections, because the issuer cannot connect to %s; "+
+			"check engine, database, and which hosts the server admits",
 			r.role.name, b.config.Database.address(e))
 	case survived:
 		r.warn(leavesConnection, r.role.name)
@@ -70,10 +73,12 @@ func (b *backend) issueTrial(ctx context.Context, r *report) (cred backends.Cred
 	}
 	cred, err = b.Issue(ctx, req)
 	if err != nil && recorded != nil {
-		_, _ = b.Revoke(ctx, backends.Revocation{Handle: recorded}) // Failing that, nobody has the password, and the login lapses.
+		// Failing that, nobody has the password, and the login lapses.
+		_, _ = b.Revoke(ctx, backends.Revocation{Handle: recorded})
 	}
 	if cred.ValidUntil.After(b.now().Add(2 * trialTTL)) {
-		r.warn("logins of role %s keep Vault's default TTL if the issuer stops; allow update on sys/leases/renew/%s/* in its policy", r.role.name, b.config.credsPath(r.role.name))
+		r.warn("logins of role %s keep Vault's default TTL if the issuer stops; "+
+			"allow update on sys/leases/renew/%s/* in its policy", r.role.name, b.config.credsPath(r.role.name))
 	}
 	return cred, err
 }
@@ -82,18 +87,22 @@ func (b *backend) issueTrial(ctx context.Context, r *report) (cred backends.Cred
 func (b *backend) tryGuard(ctx context.Context, e engine, cred backends.Credential, conn connection, r *report) {
 	const delays = "so a login can delay its own end and others'"
 	if err := b.ensureGuard(ctx, e); err != nil {
-		r.backendWarnings = append(r.backendWarnings, fmt.Sprintf("the issuer cannot end connections by itself, %s: %v", delays, err))
+		r.backendWarnings = append(r.backendWarnings,
+			fmt.Sprintf("the issuer cannot end connections by itself, %s: %v", delays, err))
 		return
 	}
 	if e.isMySQL() {
-		if threads, err := b.queryMySQLGuard(ctx, listThreads, cred.Name); len(threads) == 0 && (err == nil || isNoGuard(err)) {
-			r.backendWarnings = append(r.backendWarnings, "a connection can hide its user, as in a trigger or a stored routine, and so keep leases revoking; "+
-				"turn performance_schema on, with no limit on its thread instances, and apply `issuer setup vault`")
+		threads, err := b.queryMySQLGuard(ctx, listThreads, cred.Name)
+		if len(threads) == 0 && (err == nil || isNoGuard(err)) {
+			r.backendWarnings = append(r.backendWarnings,
+				"a connection can hide its user, as in a trigger or a stored routine, and so keep leases revoking; "+
+					"turn performance_schema on, with no limit on its thread instances, and apply `issuer setup vault`")
 		}
 	}
 	b.kill(ctx, handle{Engine: e, Username: cred.Name})
 	if stillWorks(ctx, conn) {
-		r.warn("role %s may not end the connections of role %s, %s; give both the statements that `issuer setup vault` prints", guardRole, r.role.name, delays)
+		r.warn("role %s may not end the connections of role %s, %s; "+
+			"give both the statements that `issuer setup vault` prints", guardRole, r.role.name, delays)
 	}
 }
 

@@ -21,15 +21,23 @@ const (
 
 // The caveats of a revocation. Each holds the login's name, except the first two.
 const (
-	caveatNoDatabase  = "Connections that the login had open may still work: the issuer can look for them only in PostgreSQL, MySQL and MariaDB, with database set on the backend."
+	caveatNoDatabase = "Connections that the login had open may still work: " +
+		"the issuer can look for them only in PostgreSQL, MySQL and MariaDB, with database set on the backend."
 	caveatOtherEngine = "Connections that the login had open may still work: the issuer cannot look for them in this engine."
-	caveatNoGuard     = "Connections of login %s may still work: the issuer could not look for them, so check that it has role " + guardRole + " and can log in to the primary that database names."
-	caveatPrepared    = "A prepared XA transaction, perhaps of login %s, holds its locks and can still be committed: find it with XA RECOVER, and roll it back."
-	caveatUnreachable = "Connections of login %s may still work: the issuer could not look for them, so check that it can log in to the primary that database names."
-	caveatConnected   = "A connection of login %s outlived its revocation and may still work: end it, and give the role the revocation statements that `issuer setup vault` prints."
-	caveatOrphan      = "A connection of a dropped login, perhaps %s, is open and may still work: end those that have no usename in pg_stat_activity."
-	caveatStarting    = "A connection that may be of login %s was still starting after the revocation: look for it in pg_stat_activity."
-	caveatEnabled     = "Login %s can still log in under another password: drop it, and give the role the revocation statements that `issuer setup vault` prints."
+	caveatNoGuard     = "Connections of login %s may still work: the issuer could not look for them, " +
+		"so check that it has role " + guardRole + " and can log in to the primary that database names."
+	caveatPrepared = "A prepared XA transaction, perhaps of login %s, holds its locks and can still be committed: " +
+		"find it with XA RECOVER, and roll it back."
+	caveatUnreachable = "Connections of login %s may still work: the issuer could not look for them, " +
+		"so check that it can log in to the primary that database names."
+	caveatConnected = "A connection of login %s outlived its revocation and may still work: " +
+		"end it, and give the role the revocation statements that `issuer setup vault` prints."
+	caveatOrphan = "A connection of a dropped login, perhaps %s, is open and may still work: " +
+		"end those that have no usename in pg_stat_activity."
+	caveatStarting = "A connection that may be of login %s was still starting after the revocation: " +
+		"look for it in pg_stat_activity."
+	caveatEnabled = "Login %s can still log in under another password: " +
+		"drop it, and give the role the revocation statements that `issuer setup vault` prints."
 )
 
 // verify tries the revoked login, because Vault also reports success for a lease that it does not know, and then
@@ -39,7 +47,8 @@ const (
 // is proof, since the password may merely have expired: the login must be seen to be dropped.
 func (b *backend) verify(ctx context.Context, h handle) (how backends.How, caveat string, err error) {
 	key := survivorPrefix + h.Username + " "
-	survivor := fmt.Sprintf("login %s still works after Vault took its revocation; end its connections and drop it by hand, and correct the role's revocation_statements", h.Username)
+	survivor := fmt.Sprintf("login %s still works after Vault took its revocation; "+
+		"end its connections and drop it by hand, and correct the role's revocation_statements", h.Username)
 	conn, attempt := b.connectAs(ctx, h.Engine, h.Username, secret.New(h.Password))
 	if conn != nil {
 		conn.close(ctx)

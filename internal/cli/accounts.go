@@ -53,7 +53,8 @@ issuer whenever no run does.`,
 			return connectAccount(cmd, cfg, cmp.Or(subject, localid.User()), args[0])
 		}),
 	}
-	connect.Flags().StringVar(&subject, "principal", "", "the local principal's `name`, as for run; your user name by default")
+	connect.Flags().StringVar(&subject, "principal", "",
+		"the local principal's `name`, as for run; your user name by default")
 	addJSONFlag(connect)
 	cmd := commandGroup("accounts", "Connect your own account for a gateway", connect)
 	addConfigFlag(cmd)
@@ -83,7 +84,8 @@ func connectAccount(cmd *cobra.Command, cfg *config.Config, subject, backend str
 	}
 	now := time.Now()
 	cmd.PrintErrf("This link is for the account of %s for %s.\n", printable.Line(principal), backend)
-	if err := printLink(cmd, console.PrincipalLink(cfg.URL, keys, principal, backend, now), now); err != nil || !onLaptop(cfg) {
+	link := console.PrincipalLink(cfg.URL, keys, principal, backend, now)
+	if err := printLink(cmd, link, now); err != nil || !onLaptop(cfg) {
 		return err
 	}
 	return awaitAccountChange(cmd, cfg, principal, backend, now)
@@ -94,7 +96,8 @@ func checkTakesAccounts(cfg *config.Config, backend string) error {
 	case len(backends) == 0:
 		return fmt.Errorf("no backend in %s uses people's own accounts; give a gateway an account section", cfg.Path)
 	case !slices.Contains(backends, backend):
-		return fmt.Errorf("%q is not a backend that takes an account; name one of: %s", backend, strings.Join(backends, ", "))
+		return fmt.Errorf("%q is not a backend that takes an account; name one of: %s",
+			backend, strings.Join(backends, ", "))
 	}
 	return nil
 }

@@ -20,7 +20,8 @@ import (
 
 func newAdmin() *cobra.Command {
 	cmd := commandGroup("admin", "See what agents hold, and revoke it",
-		newSessions(), newLeases(), newRevoke(), newBlocks(), newUnblock(), newAdminAccounts(), newDisconnect(), newAudit(), newConsole(), newApprovals(),
+		newSessions(), newLeases(), newRevoke(), newBlocks(), newUnblock(), newAdminAccounts(), newDisconnect(),
+		newAudit(), newConsole(), newApprovals(),
 		newDecision("approve", "Let one waiting call have its credential", "checked with alice"),
 		newDecision("deny", "Refuse one waiting call; the agent is told the reason", "not to outside addresses"),
 	)
@@ -51,7 +52,8 @@ func addRemoteAdminFlags(flags *pflag.FlagSet) {
 func checkNames(cmd *cobra.Command) error {
 	for _, name := range []string{"principal", "agent"} {
 		if flag := cmd.Flag(name); flag != nil && flag.Value.String() != "" && !strings.Contains(flag.Value.String(), ":") {
-			return fmt.Errorf("--%s %q lacks its provider; write provider:subject, as listed by: issuer admin sessions%s", name, flag.Value, nameAdvice(cmd, name))
+			return fmt.Errorf("--%s %q lacks its provider; write provider:subject, as listed by: issuer admin sessions%s",
+				name, flag.Value, nameAdvice(cmd, name))
 		}
 	}
 	return nil
@@ -67,7 +69,9 @@ func adminClient(cmd *cobra.Command) (*adminclient.Client, error) {
 	case err != nil:
 		return nil, err
 	case signedIn != nil:
-		return adminclient.SignedIn(signedIn.URL, setting.File(caFile), func() (secret.Value, error) { return signedIn.Token(cmd.Context()) })
+		return adminclient.SignedIn(signedIn.URL, setting.File(caFile), func() (secret.Value, error) {
+			return signedIn.Token(cmd.Context())
+		})
 	case url != "" && tokenFile != "":
 		return adminclient.Remote(url, setting.File(tokenFile), setting.File(caFile))
 	case url != "" || tokenFile != "" || caFile != "":

@@ -17,7 +17,8 @@ func newAdminAccounts() *cobra.Command {
 	cmd := listing[api.Accounts, api.Account]{
 		noun: "accounts",
 		filters: map[string]string{
-			"principal": principalHelp, "backend": "only this backend's", "state": "connected, lost, disconnecting or disconnected",
+			"principal": principalHelp, "backend": "only this backend's",
+			"state": "connected, lost, disconnecting or disconnected",
 		},
 		items: func(p api.Accounts) ([]api.Account, string, string) { return p.Accounts, p.Next, p.Warning },
 		show: asTable("PRINCIPAL\tBACKEND\tSTATE\tSINCE\tDETAIL", func(a api.Account) []string {

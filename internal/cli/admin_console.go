@@ -33,8 +33,10 @@ provider.`,
 }
 
 func printConsoleLink(cmd *cobra.Command, _ []string) error {
-	if cmd.Flag("url").Changed || cmd.Flag("token-file").Changed || wantsLogin(cmd) || !hasConfig(cmd) && login.UsersStore().Has(tokens.Admin) {
-		return errors.New("a link is made on the issuer's host, without --url and --token-file; from elsewhere, open /console and sign in there")
+	if cmd.Flag("url").Changed || cmd.Flag("token-file").Changed || wantsLogin(cmd) ||
+		!hasConfig(cmd) && login.UsersStore().Has(tokens.Admin) {
+		return errors.New("a link is made on the issuer's host, without --url and --token-file; " +
+			"from elsewhere, open /console and sign in there")
 	}
 	cfg, err := loadConfig(cmd)
 	if err != nil {
@@ -58,7 +60,8 @@ func keysForLink(cfg *config.Config) (*tokens.Keyring, error) {
 	}
 	keys, err := tokens.OpenKeyring(server.KeysDir(cfg), time.Now)
 	if errors.Is(err, tokens.ErrNoKeys) {
-		return nil, fmt.Errorf("there are no keys in %s, so the issuer has never run here; start it first", server.KeysDir(cfg))
+		return nil, fmt.Errorf("there are no keys in %s, so the issuer has never run here; start it first",
+			server.KeysDir(cfg))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w; run this as the issuer's user", err)

@@ -66,7 +66,8 @@ func disconnect(cmd *cobra.Command, order api.Disconnect, wait time.Duration) er
 		return err
 	}
 	var reply api.Disconnections
-	err = admin.Do(cmd.Context(), http.MethodPost, "/v1/admin/disconnections", url.Values{"wait": {wait.String()}}, order, &reply)
+	err = admin.Do(cmd.Context(), http.MethodPost, "/v1/admin/disconnections",
+		url.Values{"wait": {wait.String()}}, order, &reply)
 	if refused, ok := errors.AsType[*adminclient.Refusal](err); ok && refused.Status == http.StatusNotFound {
 		return fmt.Errorf("%w\nTo list the names: issuer admin accounts", err)
 	}
@@ -126,10 +127,12 @@ func disconnectionsText(principal string, all []api.Disconnection) string {
 	accounts := count(len(all), "account")
 	switch pending, unsure := tallyDisconnections(all); {
 	case pending > 0:
-		fmt.Fprintf(w, "STILL DISCONNECTING: %d of %s.\nThe issuer keeps trying. Repeat this for a newer answer, or watch: issuer admin accounts --state disconnecting\n",
+		fmt.Fprintf(w, "STILL DISCONNECTING: %d of %s.\nThe issuer keeps trying. "+
+			"Repeat this for a newer answer, or watch: issuer admin accounts --state disconnecting\n",
 			pending, accounts)
 	case unsure > 0:
-		fmt.Fprintf(w, "NOT KNOWN DEAD: %d of %s may still work outside the issuer.\nThe issuer has done all that it can, so repeating this will not help.\n",
+		fmt.Fprintf(w, "NOT KNOWN DEAD: %d of %s may still work outside the issuer.\n"+
+			"The issuer has done all that it can, so repeating this will not help.\n",
 			unsure, accounts)
 	default:
 		fmt.Fprintf(w, "All disconnected: %s revoked at the provider.\n", accounts)

@@ -15,11 +15,17 @@ import (
 
 func newSessions() *cobra.Command {
 	return listing[api.Sessions, api.Session]{
-		noun:    "sessions",
-		filters: map[string]string{"principal": principalHelp, "agent": agentHelp, "action": "only those with a lease of this action", "state": "active or ended"},
-		items:   func(p api.Sessions) ([]api.Session, string, string) { return p.Sessions, p.Next, p.Warning },
+		noun: "sessions",
+		filters: map[string]string{
+			"principal": principalHelp, "agent": agentHelp, "action": "only those with a lease of this action",
+			"state": "active or ended",
+		},
+		items: func(p api.Sessions) ([]api.Session, string, string) { return p.Sessions, p.Next, p.Warning },
 		show: asTable("SESSION\tSTATE\tPRINCIPAL\tAGENT\tTURN\tOPENED\tTASK", func(s api.Session) []string {
-			return []string{s.SessionID, withDetail(s.State, s.EndReason), s.Principal, s.Agent, strconv.Itoa(s.Turn), timestamp(s.CreatedAt), s.Task}
+			return []string{
+				s.SessionID, withDetail(s.State, s.EndReason), s.Principal, s.Agent, strconv.Itoa(s.Turn),
+				timestamp(s.CreatedAt), s.Task,
+			}
 		}),
 	}.command(&cobra.Command{
 		Use:   "sessions",
@@ -33,8 +39,9 @@ func newLeases() *cobra.Command {
 	return listing[api.Leases, api.Lease]{
 		noun: "leases",
 		filters: map[string]string{
-			"session": sessionHelp, "principal": principalHelp, "agent": agentHelp, "action": "only this action's", "backend": "only this backend's",
-			"state": "pending, active, revoking or ended, or several with commas between",
+			"session": sessionHelp, "principal": principalHelp, "agent": agentHelp, "action": "only this action's",
+			"backend": "only this backend's",
+			"state":   "pending, active, revoking or ended, or several with commas between",
 		},
 		items: func(p api.Leases) ([]api.Lease, string, string) { return p.Leases, p.Next, p.Warning },
 		show:  asTable(leaseHeader, leaseRow),
@@ -54,7 +61,10 @@ func leaseRow(l api.Lease) []string {
 	if l.Caveat != "" {
 		state = withDetail(l.State, "may still work")
 	}
-	return []string{l.LeaseID, state, l.Principal, l.Agent, l.Backend, timestamp(l.ValidUntil), withDetail(call, cmp.Or(l.Caveat, l.Error))}
+	return []string{
+		l.LeaseID, state, l.Principal, l.Agent, l.Backend, timestamp(l.ValidUntil),
+		withDetail(call, cmp.Or(l.Caveat, l.Error)),
+	}
 }
 
 func newBlocks() *cobra.Command {
@@ -87,8 +97,10 @@ func newAudit() *cobra.Command {
 	return listing[api.Audit, audit.Entry]{
 		noun: "records",
 		filters: map[string]string{
-			"session": sessionHelp, "lease": "only this lease's", "principal": principalHelp, "agent": agentHelp, "action": "only this action's",
-			"event": "only this event, such as lease.issued; or refused, for all that the issuer, a person or a backend refused",
+			"session": sessionHelp, "lease": "only this lease's", "principal": principalHelp, "agent": agentHelp,
+			"action": "only this action's",
+			"event": "only this event, such as lease.issued; " +
+				"or refused, for all that the issuer, a person or a backend refused",
 			"since": "from this date or time in UTC (2026-01-31, 2026-01-31T09:00:00Z), or this long ago (15m, 7d)",
 			"until": "up to this time, or this long ago; a date takes in its whole day",
 		},
@@ -119,7 +131,9 @@ func auditDetail(r audit.Record) string {
 	if r.TargetText() != "" {
 		lease = "" // The target names it.
 	}
-	parts := []string{r.TargetText(), summary, r.Task, r.Ref, call, lease, block, r.Block, r.How, r.Caveat, r.Reason, r.Detail}
+	parts := []string{
+		r.TargetText(), summary, r.Task, r.Ref, call, lease, block, r.Block, r.How, r.Caveat, r.Reason, r.Detail,
+	}
 	if r.By != "" {
 		parts = append(parts, "by "+r.By)
 	}

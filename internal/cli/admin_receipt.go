@@ -32,15 +32,17 @@ func receiptText(receipt api.Receipt) string {
 		}
 	}
 	if receipt.LeasesOmitted > 0 {
-		fmt.Fprintf(w, "The receipt leaves out %s. To list them: issuer admin leases\n", count(receipt.LeasesOmitted, "more lease"))
+		fmt.Fprintf(w, "The receipt leaves out %s. To list them: issuer admin leases\n",
+			count(receipt.LeasesOmitted, "more lease"))
 	}
 	if w.Len() > 0 {
 		fmt.Fprintln(w)
 	}
 	fmt.Fprintf(w, "Ended %s.\n", count(*receipt.Sessions, "session"))
 	if b := receipt.Block; b != nil {
-		fmt.Fprintln(w, printable.Line(fmt.Sprintf("Blocked %s until %s. To lift it: issuer admin unblock %s", blockTarget(*b),
-			timestamp(b.ExpiresAt), b.ID)))
+		line := fmt.Sprintf("Blocked %s until %s. To lift it: issuer admin unblock %s",
+			blockTarget(*b), timestamp(b.ExpiresAt), b.ID)
+		fmt.Fprintln(w, printable.Line(line))
 	}
 	for _, line := range harness.Caveats(receipt) {
 		fmt.Fprintln(w, printable.Line("Caveat "+line))
@@ -70,6 +72,7 @@ func verdictOf(receipt api.Receipt, alive int) string {
 	if receipt.AllDeadBy != nil {
 		outlook = fmt.Sprintf("At worst, all lapse by %s.", timestamp(*receipt.AllDeadBy))
 	}
-	return fmt.Sprintf("STILL REVOKING: %s %s\nThe issuer keeps trying. Repeat this for a newer receipt, or watch: issuer admin leases --state revoking",
+	return fmt.Sprintf("STILL REVOKING: %s %s\nThe issuer keeps trying. "+
+		"Repeat this for a newer receipt, or watch: issuer admin leases --state revoking",
 		which, outlook)
 }

@@ -64,7 +64,8 @@ Exit status:
 				noteConnectedAccounts(cmd, admin, order.Principal)
 			}
 			if !receipt.Settled && cmd.Annotations[servesIssuer] != "" {
-				cmd.PrintErrln("No issuer is running, so revocation goes on at the next `issuer run`, or now with: issuer serve")
+				cmd.PrintErrln("No issuer is running, so revocation goes on at the next `issuer run`, " +
+					"or now with: issuer serve")
 			}
 			if !receipt.AllDead() {
 				return &harness.ExitError{Status: statusStillRevoking, Err: err}
@@ -79,7 +80,8 @@ Exit status:
 	flags.StringVar(&order.Agent, "agent", "", "every session of this agent, written provider:subject")
 	flags.BoolVar(&order.All, "all", false, "every session")
 	flags.StringVar(&order.Reason, "reason", "", "why, for the audit log (required)")
-	flags.DurationVar(&block, "block", 0, "refuse new sessions for this long: 1h by default for a principal or an agent, 0s for no block")
+	flags.DurationVar(&block, "block", 0,
+		"refuse new sessions for this long: 1h by default for a principal or an agent, 0s for no block")
 	flags.BoolVar(&order.Force, "force", false, "block a principal or an agent that has never had a session")
 	flags.DurationVar(&wait, "wait", 5*time.Second, "how long to wait for the credentials to die")
 	targets := []string{"session", "lease", "principal", "agent", "all"}
@@ -100,7 +102,8 @@ func newUnblock() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := admin.Do(cmd.Context(), http.MethodDelete, "/v1/admin/blocks/"+url.PathEscape(args[0]), nil, nil, nil); err != nil {
+			path := "/v1/admin/blocks/" + url.PathEscape(args[0])
+			if err := admin.Do(cmd.Context(), http.MethodDelete, path, nil, nil, nil); err != nil {
 				return err
 			}
 			return printResult(cmd, map[string]string{"lifted": args[0]}, "Lifted block "+args[0]+".\n")

@@ -30,7 +30,8 @@ import (
 const statusDamaged = 2
 
 func newAuditLog() *cobra.Command {
-	return commandGroup("audit", "Verify, sign and export the audit log", newAuditVerify(), newAuditCheckpoint(), newAuditExport(), newAuditAccept())
+	return commandGroup("audit", "Verify, sign and export the audit log",
+		newAuditVerify(), newAuditCheckpoint(), newAuditExport(), newAuditAccept())
 }
 
 func newAuditVerify() *cobra.Command {
@@ -71,7 +72,8 @@ func newAuditVerify() *cobra.Command {
 			return err
 		}),
 	}
-	cmd.Flags().StringVar(&checkpoints, "checkpoint", "", "a file of checkpoints that were kept elsewhere, or a copy of the stream")
+	cmd.Flags().StringVar(&checkpoints, "checkpoint", "",
+		"a file of checkpoints that were kept elsewhere, or a copy of the stream")
 	cmd.Flags().StringVar(&jwks, "jwks", "", "the public keys from issuer keys list --jwks, in place of the key files")
 	addJSONFlag(cmd)
 	return cmd
@@ -109,14 +111,16 @@ func printAuditReport(w io.Writer, r audit.Report) {
 	if len(r.Faults) > 0 {
 		return
 	}
-	fmt.Fprintf(w, "Intact: %s and %s. Not yet signed: %d.\n", count(int(r.Records), "record"), count(int(r.Checkpoints), "checkpoint"), r.Unsigned)
+	fmt.Fprintf(w, "Intact: %s and %s. Not yet signed: %d.\n",
+		count(int(r.Records), "record"), count(int(r.Checkpoints), "checkpoint"), r.Unsigned)
 	if !r.PrunedAt.IsZero() {
 		fmt.Fprintf(w, "Retention last deleted records at %s.\n", timestamp(r.PrunedAt))
 	}
 	if r.Given == 0 {
 		fmt.Fprintln(w, "Only --checkpoint can show that the end was not cut off.")
 	} else {
-		fmt.Fprintf(w, "It agrees with %s from elsewhere. Too old to prove anything: %d.\n", count(int(r.Given), "checkpoint"), r.Outdated)
+		fmt.Fprintf(w, "It agrees with %s from elsewhere. Too old to prove anything: %d.\n",
+			count(int(r.Given), "checkpoint"), r.Outdated)
 	}
 }
 

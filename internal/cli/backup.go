@@ -54,9 +54,11 @@ For PostgreSQL, load the dump and give no FILE.`,
 			if err != nil {
 				return err
 			}
-			fmt.Fprintf(out, "Ended %s. A running replica, or the next start, revokes %s.\n", count(done.Sessions, "session"), count(done.Leases, "lease"))
+			fmt.Fprintf(out, "Ended %s. A running replica, or the next start, revokes %s.\n",
+				count(done.Sessions, "session"), count(done.Leases, "lease"))
 			if done.Accounts > 0 {
-				fmt.Fprintf(out, "Erased the secrets of %s, which people will be asked to connect again.\n", count(done.Accounts, "personal account"))
+				fmt.Fprintf(out, "Erased the secrets of %s, which people will be asked to connect again.\n",
+					count(done.Accounts, "personal account"))
 			}
 			for _, b := range done.Blocks {
 				whoAndWhy := printable.Line(withDetail(cmp.Or(b.Principal, b.Agent, "everyone"), b.Reason))
@@ -68,7 +70,8 @@ For PostgreSQL, load the dump and give no FILE.`,
 `, cmp.Or(timestamp(done.LastRecord), "the backup"))
 		}),
 	}
-	cmd.Flags().DurationVar(&opts.Block, "block", 0, "refuse all new sessions for this long, while lost blocks are set again")
+	cmd.Flags().DurationVar(&opts.Block, "block", 0,
+		"refuse all new sessions for this long, while lost blocks are set again")
 	cmd.Flags().BoolVar(&opts.Force, "force", false, "go on though the store does not look like a copy, as after a snapshot")
 	return cmd
 }

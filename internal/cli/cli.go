@@ -71,7 +71,8 @@ func newRoot(version string, all drivers) *cobra.Command {
 	root.AddCommand(
 		newDemo(), newInit(all), newCheck(), newSetup(all), newServe(), newToken(), newAdmin(), newVersion(),
 		newLogin(), newLogout(), newAccounts(),
-		newExec(), newRun(), newMCP(), newHook(), newActions(), newProfile(), newHelper(), newPolicy(), newSchema(), newImport(), newReview(),
+		newExec(), newRun(), newMCP(), newHook(), newActions(), newProfile(), newHelper(), newPolicy(), newSchema(),
+		newImport(), newReview(),
 	)
 	// These work on the store and the key files, and need no running server.
 	for _, cmd := range []*cobra.Command{newAuditLog(), newTrace(), newKeys(), newBackup(), newRestore()} {
@@ -126,7 +127,10 @@ func explainBadArgs(cmd *cobra.Command, args []string, err error) error {
 // commandGroup returns a command that only holds subcommands, and shows their examples as its own. It prints its help
 // if it is run alone, and fails on a mistyped subcommand.
 func commandGroup(use, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd := &cobra.Command{
+		Use: use, Short: short, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
 	for _, sub := range commands {
 		cmd.AddCommand(sub)
 		cmd.Example += sub.Example + "\n"

@@ -73,6 +73,11 @@ func loadConfig(cmd *cobra.Command) (*config.Config, error) {
 	return config.Load(path, config.Options{Drivers: driversOf(cmd), Overrides: overrides})
 }
 
+// configReloader returns a function that loads the config again, with the same flags and variables.
+func configReloader(cmd *cobra.Command) func() (*config.Config, error) {
+	return func() (*config.Config, error) { return loadConfig(cmd) }
+}
+
 // runFunc is the type of a cobra command's RunE.
 type runFunc = func(cmd *cobra.Command, args []string) error
 

@@ -45,8 +45,9 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// conflictsWithUserConfig reports whether the user has a config of their own, or a login in its place, in a folder other than
-// dir. It compares folders and not files: a link to the user's config would take its policy and tool map from dir.
+// conflictsWithUserConfig reports whether the user has a config of their own, or a login in its place, in a folder
+// other than dir. It compares folders and not files: a link to the user's config would take its policy and tool map
+// from dir.
 func conflictsWithUserConfig(dir string) bool {
 	here, _ := os.Stat(dir) // SameFile is false for nil.
 	there, _ := os.Stat(filepath.Dir(userConfig()))
@@ -61,7 +62,8 @@ func twoConfigsError(ways string) error {
 		return fmt.Errorf("you are signed in, and an agent may have written ./%s; remove it, or name a config with %s; "+
 			"run, exec and admin use your login with --login", scaffold.ConfigName, ways)
 	}
-	return fmt.Errorf("there are two configs, ./%s and your own %s, and an agent may have written the first; remove it, or name one with %s",
+	return fmt.Errorf("there are two configs, ./%s and your own %s, and an agent may have written the first; "+
+		"remove it, or name one with %s",
 		scaffold.ConfigName, userConfig(), ways)
 }
 

@@ -59,7 +59,8 @@ func serveUnlessRunning(cmd *cobra.Command, cfg *config.Config) error {
 		case !errors.Is(err, server.ErrStoreInUse):
 			return fmt.Errorf("no answer from the issuer at %s, and it cannot be started: %w", cfg.Listen, err)
 		case time.Now().After(deadline) || sleep.For(ctx, retryEvery) != nil:
-			return fmt.Errorf("no answer from the issuer at %s, though it has the store open; if it was given --listen, set ISSUER_LISTEN to the same", cfg.Listen)
+			return fmt.Errorf("no answer from the issuer at %s, though it has the store open; "+
+				"if it was given --listen, set ISSUER_LISTEN to the same", cfg.Listen)
 		}
 	}
 	return nil
@@ -76,7 +77,7 @@ func serveUntilExit(cmd *cobra.Command, cfg *config.Config) error {
 		return err
 	}
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelError}))
-	s, err := server.Open(cmd.Context(), cfg, server.Options{Log: log, Reload: func() (*config.Config, error) { return loadConfig(cmd) }})
+	s, err := server.Open(cmd.Context(), cfg, server.Options{Log: log, Reload: configReloader(cmd)})
 	if err != nil {
 		return err
 	}

@@ -31,17 +31,19 @@ The exit status is the command's; or, if that did not start: 120 unavailable, 12
 	addWrapperFlags(cmd, &opts.Confine, &opts.AllowPlainHTTP)
 	actions := addCallFlags(cmd, "action", "ask for this `action`; several are all granted or all released",
 		"`name=value`, for the action before it; repeat it for a list")
-	actions.addPerCallFlag("ttl", "the `duration` of the lease for the action before it", func(i int, text string) (err error) {
-		actions.calls[i].TTL, err = time.ParseDuration(text)
-		if err != nil || actions.calls[i].TTL < time.Second {
-			return errors.New("write 1s or more, with its unit")
-		}
-		return nil
-	})
-	actions.addPerCallFlag("call-id", "the tool call's `id`, for the action before it; random by default", func(i int, text string) error {
-		actions.calls[i].ID = text
-		return nil
-	})
+	actions.addPerCallFlag("ttl", "the `duration` of the lease for the action before it",
+		func(i int, text string) (err error) {
+			actions.calls[i].TTL, err = time.ParseDuration(text)
+			if err != nil || actions.calls[i].TTL < time.Second {
+				return errors.New("write 1s or more, with its unit")
+			}
+			return nil
+		})
+	actions.addPerCallFlag("call-id", "the tool call's `id`, for the action before it; random by default",
+		func(i int, text string) error {
+			actions.calls[i].ID = text
+			return nil
+		})
 	fds := map[int]int{}
 	const fdUsage = "hand the secret of the action before it over on this `descriptor`, and not in a variable"
 	actions.addPerCallFlag("fd", fdUsage, func(i int, text string) (err error) {

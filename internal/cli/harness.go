@@ -43,7 +43,9 @@ func addWrapperFlags(cmd *cobra.Command, s *harness.ConfineOptions, allowPlainHT
 	flags.StringArrayVar(&s.AllowHosts, "allow-host", nil,
 		"limit the network to granted backends and this `host[:port]`, such as *.example.com; without a port, 80 and 443")
 	flags.StringSliceVar(&s.Env, "env", nil, "pass on the variables with these `names`")
-	flags.StringSliceVar(&s.AcceptGaps, "accept-gap", nil, fmt.Sprintf("go ahead without these `parts` of confinement: %s (%s)", strings.Join(confine.GapNames, ", "), harness.GapsVar))
+	flags.StringSliceVar(&s.AcceptGaps, "accept-gap", nil,
+		fmt.Sprintf("go ahead without these `parts` of confinement: %s (%s)",
+			strings.Join(confine.GapNames, ", "), harness.GapsVar))
 	cmd.PreRun = func(*cobra.Command, []string) {
 		s.AcceptGaps = append(s.AcceptGaps, strings.Fields(strings.ReplaceAll(os.Getenv(harness.GapsVar), ",", " "))...)
 	}

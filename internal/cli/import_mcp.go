@@ -47,9 +47,12 @@ the servers. If there is no issuer config, one is made in ~/.config/jit-issuer.`
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&o.only, "only", nil, "take only the servers of FILE that have these `names`")
-	flags.StringToStringVar(&o.inputFiles, "input", nil, "read one of VS Code's inputs from a file, and not from the keyboard: `ID=FILE`")
-	flags.StringToStringVar(&o.TokenVariables, "token-variable", nil, "move the secret among a server's arguments into this variable: `SERVER=VARIABLE`")
-	flags.StringSliceVar(&o.Secrets, "secret", nil, "keep the variables, headers and parameters with these `names` as secrets, whatever they look like")
+	flags.StringToStringVar(&o.inputFiles, "input", nil,
+		"read one of VS Code's inputs from a file, and not from the keyboard: `ID=FILE`")
+	flags.StringToStringVar(&o.TokenVariables, "token-variable", nil,
+		"move the secret among a server's arguments into this variable: `SERVER=VARIABLE`")
+	flags.StringSliceVar(&o.Secrets, "secret", nil,
+		"keep the variables, headers and parameters with these `names` as secrets, whatever they look like")
 	flags.StringSliceVar(&o.Public, "public", nil, "say that the path and the arguments of these `servers` hold no secret")
 	flags.StringVar(&o.name, "name", "", "the `name` of the server at URL, or of COMMAND")
 	flags.StringArrayVar(&o.headers, "header", nil, "send URL this `header`, with ${VARIABLE} for a secret")
@@ -122,8 +125,8 @@ func (o *importMCPOptions) findEntries(cmd *cobra.Command, args []string) (err e
 	return err
 }
 
-// executablePath returns this program's path for a client to start, whose PATH may not be the shell's. It prefers a link on
-// PATH, whose target may move at an upgrade.
+// executablePath returns this program's path for a client to start, whose PATH may not be the shell's. It prefers a
+// link on PATH, whose target may move at an upgrade.
 func executablePath() string {
 	self, _ := os.Executable() // Without it, the name will have to do.
 	linked, _ := exec.LookPath("issuer")

@@ -40,7 +40,8 @@ func (o *importMCPOptions) reportText(result mcpimport.Result) string {
 		for _, tool := range s.Tools {
 			switch {
 			case tool.Suspicions != nil:
-				line("  HIDDEN: %.80s looks poisoned, as it %s. See it with: issuer review %s%s", tool.Name, strings.Join(tool.Suspicions, " and "), s.Backend, flag)
+				line("  HIDDEN: %.80s looks poisoned, as it %s. See it with: issuer review %s%s",
+					tool.Name, strings.Join(tool.Suspicions, " and "), s.Backend, flag)
 			case tool.Read:
 				reads = append(reads, tool.Name)
 			default:
@@ -56,9 +57,11 @@ func (o *importMCPOptions) reportText(result mcpimport.Result) string {
 	if o.Client != nil {
 		line("%s now starts the issuer in their place. Restart its client, and any issuer that is running.", o.Client.Path)
 	} else {
-		line("Restart any issuer that is running. A client starts one with: %s mcp --config %s", shell.Quote(o.Command[0]), shell.Quote(o.Config))
+		line("Restart any issuer that is running. A client starts one with: %s mcp --config %s",
+			shell.Quote(o.Command[0]), shell.Quote(o.Config))
 	}
-	fmt.Fprintf(&text, "\nWhile a call waits for a yes, see it and answer from another terminal:\n\n  issuer admin approvals%s\n  issuer admin approve ID%[1]s\n\n"+
+	fmt.Fprintf(&text, "\nWhile a call waits for a yes, see it and answer from another terminal:\n"+
+		"\n  issuer admin approvals%s\n  issuer admin approve ID%[1]s\n\n"+
 		"or in a browser, after: issuer admin console%[1]s\n", printable.Line(flag))
 	if result.ToDelete != nil {
 		text.WriteString("\nLeft to delete:\n\n")

@@ -46,11 +46,14 @@ optional parameters. A write is allowed once, with nothing optional unless
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Backend, "backend", "", "the gateway backend's `name`, which is added if the config lacks it")
-	flags.StringVar(&opts.Upstream, "upstream", "", "a new backend's base `URL`, as you would give it to the SDK; by default the file's")
+	flags.StringVar(&opts.Upstream, "upstream", "",
+		"a new backend's base `URL`, as you would give it to the SDK; by default the file's")
 	flags.StringSliceVar(&opts.Bind, "bind", nil, "make this optional `parameter` or member an argument")
 	flags.StringSliceVar(&opts.Free, "free", nil, "let the agent choose this `parameter` or member")
-	flags.StringSliceVar(&opts.With, "with", nil, "also allow this `operation` in each action, such as an SDK's request for the version")
-	flags.StringToStringVar(&opts.Permissions, "permission", nil, "for a backend with github, what each lease's token may do: `issues=write`")
+	flags.StringSliceVar(&opts.With, "with", nil,
+		"also allow this `operation` in each action, such as an SDK's request for the version")
+	flags.StringToStringVar(&opts.Permissions, "permission", nil,
+		"for a backend with github, what each lease's token may do: `issues=write`")
 	addJSONFlag(cmd)
 	return cmd
 }
@@ -61,7 +64,8 @@ func listOperations(cmd *cobra.Command, description *openapi.Description) error 
 	for _, o := range description.Operations {
 		fmt.Fprintln(&list, printable.Line(strings.TrimSpace(o.ID+"  "+o.Request()+"  "+o.Summary)))
 	}
-	return printResult(cmd, map[string]any{"operations": description.Operations}, list.String()+"\nName the operations to import after the file.\n")
+	return printResult(cmd, map[string]any{"operations": description.Operations},
+		list.String()+"\nName the operations to import after the file.\n")
 }
 
 func importOperations(cmd *cobra.Command, path string, description *openapi.Description, opts openapi.Options) error {

@@ -76,7 +76,9 @@ func (o *initOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	req := backends.InitRequest{Write: o.write || o.ask, Ask: o.ask, Command: "issuer init --config " + shell.Quote(absolute)}
+	req := backends.InitRequest{
+		Write: o.write || o.ask, Ask: o.ask, Command: "issuer init --config " + shell.Quote(absolute),
+	}
 	if absolute == userConfig() {
 		req.Command = "issuer init --user"
 	}
@@ -118,29 +120,36 @@ func (o *initOptions) configPath(args []string, isJob bool) (string, error) {
 	case o.config == "":
 		return scaffold.ConfigName, nil
 	case !isJob || !exists(o.config):
-		return "", errors.New("--config adds a job, such as --repo, to a file that exists; for a new config, name its folder or give --user")
+		return "", errors.New("--config adds a job, such as --repo, to a file that exists; " +
+			"for a new config, name its folder or give --user")
 	}
 	return o.config, nil
 }
 
-func (o *initOptions) create(cmd *cobra.Command, path string, req backends.InitRequest) ([]backends.Scaffold, []scaffold.File, error) {
+func (o *initOptions) create(
+	cmd *cobra.Command, path string, req backends.InitRequest,
+) ([]backends.Scaffold, []scaffold.File, error) {
 	req.URL = "http://" + o.listen
 	parts, err := scaffoldsOf(o.backends, req, nil)
 	if err != nil {
 		return nil, nil, err
 	}
-	files, err := scaffold.Write(filepath.Dir(path), scaffold.Options{Listen: o.listen, Parts: parts, Check: func(path string) error {
+	check := func(path string) error {
 		_, err := config.Load(path, config.Options{Drivers: driversOf(cmd)})
 		return err
-	}})
+	}
+	files, err := scaffold.Write(filepath.Dir(path), scaffold.Options{Listen: o.listen, Parts: parts, Check: check})
 	if err == nil && exists(userConfig()) && conflictsWithUserConfig(filepath.Dir(path)) {
-		printWarning(cmd, fmt.Sprintf("this is a second config beside your own %s, so commands in its folder must name one; "+
-			"to add a job to your own, give --user", userConfig()))
+		printWarning(cmd,
+			fmt.Sprintf("this is a second config beside your own %s, so commands in its folder must name one; "+
+				"to add a job to your own, give --user", userConfig()))
 	}
 	return parts, files, err
 }
 
-func (o *initOptions) add(cmd *cobra.Command, path string, req backends.InitRequest) (parts []backends.Scaffold, _ []scaffold.File, _ error) {
+func (o *initOptions) add(
+	cmd *cobra.Command, path string, req backends.InitRequest,
+) (parts []backends.Scaffold, _ []scaffold.File, _ error) {
 	added, err := scaffold.Add(path, driversOf(cmd), func(cfg *config.Config) (_ []backends.Scaffold, err error) {
 		if cmd.Flag("listen").Changed && o.listen != cfg.Listen {
 			return nil, fmt.Errorf("--listen is for a new config; leave it out, or change listen and url in %s", path)

@@ -41,7 +41,8 @@ func (b *initBackend) existing(cfg *config.Config) (found []backends.InitBackend
 	}
 	for _, backend := range cfg.Backends {
 		if backend.Type == b.kind {
-			found = append(found, backends.InitBackend{Name: backend.Name, Driver: backend.Driver, Actions: actionsOf(cfg, backend)})
+			found = append(found,
+				backends.InitBackend{Name: backend.Name, Driver: backend.Driver, Actions: actionsOf(cfg, backend)})
 		}
 	}
 	return found
@@ -80,7 +81,9 @@ func (b *initBackend) scaffolds(req backends.InitRequest, cfg *config.Config) ([
 
 // scaffoldsOf returns what to write for the backends that the flags select, or the mail sample if they select none.
 // cfg is the config to add to, or nil.
-func scaffoldsOf(initBackends []*initBackend, req backends.InitRequest, cfg *config.Config) (parts []backends.Scaffold, err error) {
+func scaffoldsOf(
+	initBackends []*initBackend, req backends.InitRequest, cfg *config.Config,
+) (parts []backends.Scaffold, err error) {
 	var selectingFlags []string
 	for _, backend := range initBackends {
 		selectingFlags = append(selectingFlags, "--"+backend.flags[0].Name)

@@ -60,7 +60,8 @@ func sampleStepsText(path, listen string) string {
 // jobStepsText numbers the steps from the config at path, which is absolute, to an agent at work.
 func jobStepsText(path string, toDo []string) string {
 	if path != userConfig() {
-		toDo = append([]string{"Name this config, since it is not the one that --user writes:\nexport ISSUER_CONFIG=" + shell.Quote(path)}, toDo...)
+		toDo = append([]string{"Name this config, since it is not the one that --user writes:\n" +
+			"export ISSUER_CONFIG=" + shell.Quote(path)}, toDo...)
 	}
 	return toDoText(append(toDo, "In your project's folder, start claude, codex or any other agent:\nissuer run -- claude"))
 }

@@ -13,7 +13,8 @@ import (
 )
 
 func newKeys() *cobra.Command {
-	return commandGroup("keys", "Make, list, rotate and retire the issuer's own keys", newKeysInit(), newKeysList(), newKeysRotate(), newKeysRetire())
+	return commandGroup("keys", "Make, list, rotate and retire the issuer's own keys",
+		newKeysInit(), newKeysList(), newKeysRotate(), newKeysRetire())
 }
 
 // withKeyring is like withStore, and also opens the issuer's keys.
@@ -44,7 +45,8 @@ func newKeysInit() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printf(cmd, "Made key %s in %s. Give the folder to every replica, and back it up.\n", keys.ActiveID(), dir)
+			return printf(cmd, "Made key %s in %s. Give the folder to every replica, and back it up.\n",
+				keys.ActiveID(), dir)
 		}),
 	}
 }
@@ -84,9 +86,10 @@ func newKeysList() *cobra.Command {
 				}
 				listed = append(listed, key)
 			}
-			return printResult(cmd, listed, tableText("KEY\tSTATE\tACTIVE FROM\tNEEDED UNTIL", listed, func(k listedKey) []string {
+			table := tableText("KEY\tSTATE\tACTIVE FROM\tNEEDED UNTIL", listed, func(k listedKey) []string {
 				return []string{k.ID, k.State, timestamp(k.ActiveFrom), timestamp(k.Until)}
-			}))
+			})
+			return printResult(cmd, listed, table)
 		}),
 	}
 	cmd.Flags().BoolVar(&jwks, "jwks", false, "print every public key, retired ones too, for audit verify")
@@ -111,7 +114,8 @@ func newKeysRotate() *cobra.Command {
 				key.ID, timestamp(key.ActiveFrom)))
 		}),
 	}
-	cmd.Flags().DurationVar(&after, "after", 10*time.Minute, "the time that replicas, and services that cache the JWKS, get to learn of the key")
+	cmd.Flags().DurationVar(&after, "after", 10*time.Minute,
+		"the time that replicas, and services that cache the JWKS, get to learn of the key")
 	addJSONFlag(cmd)
 	return cmd
 }

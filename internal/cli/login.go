@@ -26,11 +26,14 @@ Whoever runs the issuer at URL gets proof of who you are, so take the address fr
   issuer login --admin --device https://issuer.example.com`,
 		Args: cobra.ExactArgs(1),
 	}
-	cmd.Flags().BoolVar(&device, "device", false, "sign in on another device, with a code; the default where there is no browser")
-	cmd.Flags().BoolVar(&admin, "admin", false, "sign in as an admin or approver, for issuer admin; no agent's session uses this login")
+	cmd.Flags().BoolVar(&device, "device", false,
+		"sign in on another device, with a code; the default where there is no browser")
+	cmd.Flags().BoolVar(&admin, "admin", false,
+		"sign in as an admin or approver, for issuer admin; no agent's session uses this login")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if os.Getenv(harness.BrokerVar) != "" {
-			return errors.New("this is inside an `issuer run`, whose tools get credentials by themselves; the person signs in outside it")
+			return errors.New("this is inside an `issuer run`, whose tools get credentials by themselves; " +
+				"the person signs in outside it")
 		}
 		opts := login.Options{URL: args[0], Role: tokens.Principal, Device: device, Browse: login.UsersBrowser()}
 		opts.Say = func(format string, args ...any) { cmd.PrintErrln(printable.Line(fmt.Sprintf(format, args...))) }
@@ -42,7 +45,8 @@ Whoever runs the issuer at URL gets proof of who you are, so take the address fr
 			return err
 		}
 		if signedIn.RefreshToken.IsZero() {
-			opts.Say("The provider gave no refresh token, so this login ends at %s. The client must be allowed offline_access.", timestamp(signedIn.Expiry))
+			opts.Say("The provider gave no refresh token, so this login ends at %s. "+
+				"The client must be allowed offline_access.", timestamp(signedIn.Expiry))
 		}
 		if exists(userConfig()) {
 			opts.Say("Your own config, %s, goes before this login; add --login to a command to use the login.", userConfig())

@@ -38,12 +38,15 @@ func adminsLogin(cmd *cobra.Command, url string) (*login.Login, error) {
 		return signedIn, err
 	}
 	if principal, _ := login.UsersStore().Load(tokens.Principal); principal != nil { // It only makes the error better.
-		return nil, fmt.Errorf("your login is for agents, and is never an admin's; run: issuer login --admin %s", principal.URL)
+		return nil, fmt.Errorf("your login is for agents, and is never an admin's; run: issuer login --admin %s",
+			principal.URL)
 	}
 	return nil, nil
 }
 
-func chooseLogin(cmd *cobra.Command, role tokens.Role, hasConfig bool, url string, identityFlags ...string) (*login.Login, error) {
+func chooseLogin(
+	cmd *cobra.Command, role tokens.Role, hasConfig bool, url string, identityFlags ...string,
+) (*login.Login, error) {
 	wanted := wantsLogin(cmd)
 	for _, name := range identityFlags {
 		if !cmd.Flags().Changed(name) {
@@ -66,7 +69,8 @@ func chooseLogin(cmd *cobra.Command, role tokens.Role, hasConfig bool, url strin
 	case signedIn == nil && wanted:
 		return nil, errors.New("you are not signed in; run: issuer login URL")
 	case signedIn != nil && url != "" && strings.TrimRight(url, "/") != signedIn.URL:
-		return nil, fmt.Errorf("your login is for %s, and is not sent to %s; name that issuer, or give --%s", signedIn.URL, url, identityFlags[0])
+		return nil, fmt.Errorf("your login is for %s, and is not sent to %s; name that issuer, or give --%s",
+			signedIn.URL, url, identityFlags[0])
 	}
 	return signedIn, nil
 }

@@ -38,7 +38,8 @@ when the client goes. It never uses an issuer.yaml that merely lies in the worki
 	flags.BoolVar(&opts.Session.AllowPlainHTTP, "allow-plain-http", false, "allow an issuer's http URL off loopback")
 	addLoginFlag(cmd)
 	finishFlags := addSessionFlags(cmd, &opts.Session)
-	flags.Lookup("scope").Usage = "offer this `action`; by default, all that the policy allows and the tool map does not ask about"
+	flags.Lookup("scope").Usage = "offer this `action`; " +
+		"by default, all that the policy allows and the tool map does not ask about"
 	flags.Lookup("agent").Usage = "the `name` of your own or the local agent; mcp by default"
 	flags.Lookup("ask").Hidden = true // It is refused, with what to do instead.
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -106,7 +107,9 @@ func requireFullPath(flag string, path *string) error {
 func noOwnConfig() error {
 	missing := "there is no config at " + cmp.Or(userConfig(), "~/.config/jit-issuer")
 	if here, err := filepath.Abs(scaffold.ConfigName); err == nil && exists(here) {
-		return fmt.Errorf("%s, and an agent may have written the one in the working folder; if you trust that, add: --config %s", missing, here)
+		return fmt.Errorf("%s, and an agent may have written the one in the working folder; "+
+			"if you trust that, add: --config %s", missing, here)
 	}
-	return fmt.Errorf("%s; name one with --config in the client's entry for this server, or make one with: issuer init --user; for a team's issuer: issuer login URL", missing)
+	return fmt.Errorf("%s; name one with --config in the client's entry for this server, or make one with: "+
+		"issuer init --user; for a team's issuer: issuer login URL", missing)
 }

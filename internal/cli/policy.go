@@ -99,7 +99,8 @@ func newPolicyExplain() *cobra.Command {
 	flags.StringArrayVar(&req.Parents, "parent", nil, "an agent above a sub-agent, nearest first; may be repeated")
 	flags.StringSliceVar(&req.Seen, "seen", nil, "the labels that the session has seen, with commas between")
 	flags.IntVar(&req.Turn, "turn", 1, "the turn's number")
-	flags.TimeVar(&req.Time, "time", time.Time{}, []string{time.RFC3339}, "when it asks, such as 2026-01-31T09:00:00Z; now by default")
+	flags.TimeVar(&req.Time, "time", time.Time{},
+		[]string{time.RFC3339}, "when it asks, such as 2026-01-31T09:00:00Z; now by default")
 	flags.DurationVar(&req.TTL, "ttl", 0, "the life that it asks for; the action's own by default")
 	return cmd
 }

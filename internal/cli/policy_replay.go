@@ -37,8 +37,9 @@ The log is the config's store, or an issuer's at --url, or a FILE from issuer au
 The status is 0 if nothing would change, 2 if something would, and 1 if the log could not be read whole.
 
 ` + replayCaveat,
-		Example: "  issuer policy replay --policy new.cedar --since 168h\n  issuer policy replay --policy new.cedar audit.jsonl --json",
-		Args:    cobra.MaximumNArgs(1),
+		Example: "  issuer policy replay --policy new.cedar --since 168h\n" +
+			"  issuer policy replay --policy new.cedar audit.jsonl --json",
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			out, asJSON := cmd.OutOrStdout(), wantsJSON(cmd)
 			replay := &policytool.Replay{Report: func(c policytool.Change) error { return printChange(out, c, asJSON) }}
@@ -67,7 +68,8 @@ The status is 0 if nothing would change, 2 if something would, and 1 if the log 
 			if asJSON {
 				err = json.NewEncoder(out).Encode(map[string]any{"summary": replay.Summary})
 			} else {
-				_, err = fmt.Fprintf(out, "%d of %s would change. Refused before the policy was asked, and so not replayed: %d.\n%s",
+				_, err = fmt.Fprintf(out, "%d of %s would change. "+
+					"Refused before the policy was asked, and so not replayed: %d.\n%s",
 					replay.Changed, count(replay.Calls, "call"), replay.Unasked, replayCaveat)
 			}
 			if replay.Changed > 0 {
@@ -88,7 +90,8 @@ func printChange(w io.Writer, c policytool.Change, asJSON bool) error {
 		return json.NewEncoder(escapedJSONLines{w}).Encode(map[string]any{"change": c})
 	}
 	heading := fmt.Sprintf("%s %s for %s in %s: %s", timestamp(c.Time), c.Agent, c.Principal, c.Session, c.Call)
-	_, err := fmt.Fprintf(w, "%s\n    was %s\n    now %s\n", printable.Line(heading), printable.Line(c.Was.String()), printable.Line(c.Now.String()))
+	_, err := fmt.Fprintf(w, "%s\n    was %s\n    now %s\n", printable.Line(heading), printable.Line(c.Was.String()),
+		printable.Line(c.Now.String()))
 	return err
 }
 

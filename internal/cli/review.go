@@ -39,7 +39,8 @@ The status is 1 while anything is left to review.`,
 				return errors.Join(listErr, err)
 			}
 			if accepted != nil {
-				notes = append(notes, fmt.Sprintf("Accepted %s. A running issuer needs no restart.", count(len(accepted), "change")))
+				notes = append(notes,
+					fmt.Sprintf("Accepted %s. A running issuer needs no restart.", count(len(accepted), "change")))
 			} else if changes == nil && listErr == nil {
 				notes = append(notes, "Every tool is as it was pinned.")
 			}
@@ -66,7 +67,8 @@ func chooseChanges(cmd *cobra.Command, changes []mcpimport.Change, codes []strin
 	all := mcpimport.CodeOfAll(changes)
 	for _, code := range codes {
 		if code != all && !slices.ContainsFunc(changes, func(c mcpimport.Change) bool { return c.Code == code }) {
-			return nil, fmt.Errorf("no change has the code %.40q, so nothing was accepted; the server may have changed again: run issuer review", code)
+			return nil, fmt.Errorf("no change has the code %.40q, so nothing was accepted; "+
+				"the server may have changed again: run issuer review", code)
 		}
 	}
 	interactive := term.IsTerminal(int(os.Stdin.Fd())) //nolint:gosec // A descriptor fits an int.
@@ -90,7 +92,7 @@ func chooseChanges(cmd *cobra.Command, changes []mcpimport.Change, codes []strin
 		if err := printf(cmd, "%s", text); err != nil {
 			return nil, err
 		}
-		if interactive && keyboard.Scan() && slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(keyboard.Text()))) {
+		if interactive && readYes(keyboard) {
 			accepted = append(accepted, c)
 		}
 	}
@@ -98,4 +100,13 @@ func chooseChanges(cmd *cobra.Command, changes []mcpimport.Change, codes []strin
 		return nil, printf(cmd, "To accept all of them, add: --accept %s\n", all)
 	}
 	return accepted, nil
+}
+
+// readYes reads one line, and reports whether it says yes.
+func readYes(keyboard *bufio.Scanner) bool {
+	if !keyboard.Scan() {
+		return false
+	}
+	answer := strings.ToLower(strings.TrimSpace(keyboard.Text()))
+	return answer == "y" || answer == "yes"
 }

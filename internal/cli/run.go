@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jitissuer/jit-issuer/client"
-	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/harness"
 )
 
@@ -31,7 +30,8 @@ With no config file, it uses the issuer that you have signed in to with issuer l
 	addWrapperFlags(cmd, &opts.Confine, &opts.AllowPlainHTTP)
 	finishFlags := addSessionFlags(cmd, &opts)
 	flags := cmd.Flags()
-	flags.StringVar(&opts.Profile, "profile", "", "use the agent's profile of this `name`, or none; by default it goes by the program")
+	flags.StringVar(&opts.Profile, "profile", "",
+		"use the agent's profile of this `name`, or none; by default it goes by the program")
 	flags.BoolVar(&opts.OmitCommands, "omit-commands", false, "keep the agent's commands out of the audit log")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		finishFlags()
@@ -46,7 +46,7 @@ With no config file, it uses the issuer that you have signed in to with issuer l
 		}
 		named := cmd.Flag("config")
 		opts.ConfigFoundHere = !named.Changed && os.Getenv("ISSUER_CONFIG") == "" && !filepath.IsAbs(named.DefValue)
-		opts.Reload = func() (*config.Config, error) { return loadConfig(cmd) }
+		opts.Reload = configReloader(cmd)
 		opts.Command = args
 		err = harness.Run(cmd.Context(), opts)
 		if opts.URL != "" && errors.Is(err, client.ErrUnreachable) {

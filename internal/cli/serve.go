@@ -42,7 +42,7 @@ SIGTERM finishes the work in progress and exits; a second one exits at once.`,
 			defer signal.Stop(hangups)
 			stopping, release := watchStopSignals(cmd.Context(), log)
 			defer release()
-			s, err := server.Open(stopping, cfg, server.Options{Log: log, Reload: func() (*config.Config, error) { return loadConfig(cmd) }})
+			s, err := server.Open(stopping, cfg, server.Options{Log: log, Reload: configReloader(cmd)})
 			if err != nil {
 				return err
 			}

@@ -93,14 +93,16 @@ func setupSteps(cfg *config.Config, nameOrType string, remove, withPassword bool
 	case !isGuide:
 		return nil, fmt.Errorf("backend %s is of type %s, which needs no setup", backend.Name, backend.Type)
 	case remove:
-		return nil, fmt.Errorf("backend %s is of type %s, which has no steps for --remove; delete by hand what its setup had you make",
+		return nil, fmt.Errorf("backend %s is of type %s, which has no steps for --remove; "+
+			"delete by hand what its setup had you make",
 			backend.Name, backend.Type)
 	case len(actions) == 0:
 		return nil, fmt.Errorf("no action uses backend %s, so it needs no rights; add one to actions", backend.Name)
 	case withPassword && setsPassword:
 		return setter.SetupWithPassword(actions)
 	case withPassword:
-		return nil, fmt.Errorf("backend %s is of type %s, whose setup sets no password; leave --with-password out", backend.Name, backend.Type)
+		return nil, fmt.Errorf("backend %s is of type %s, whose setup sets no password; leave --with-password out",
+			backend.Name, backend.Type)
 	}
 	return guide.Setup(actions)
 }
@@ -124,7 +126,8 @@ func printSteps(cmd *cobra.Command, steps []backends.Step) error {
 		return printf(cmd, "%s", steps[0].Text)
 	}
 	// psql runs on past lines that it cannot read, and would apply the SQL among them out of its context.
-	text := "#!/bin/sh\n# Run with sh, this writes the file of each step into the current folder. It is not for psql: \\q\nset -eC\n"
+	text := "#!/bin/sh\n# Run with sh, this writes the file of each step into the current folder. " +
+		"It is not for psql: \\q\nset -eC\n"
 	for i, step := range steps {
 		end := fmt.Sprintf("END_%.4x", sha256.Sum256([]byte(step.Text)))
 		text += fmt.Sprintf("\n# Step %d of %d: %s\n", i+1, len(steps), printable.Line(step.Name))
@@ -147,7 +150,8 @@ func findBackend(cfg *config.Config, nameOrType string) (found config.Backend, e
 	}
 	switch len(ofType) {
 	case 0:
-		err = fmt.Errorf("no backend has the name or type %q; add one to %s, which has: %s", nameOrType, cfg.Path, strings.Join(all, ", "))
+		err = fmt.Errorf("no backend has the name or type %q; add one to %s, which has: %s",
+			nameOrType, cfg.Path, strings.Join(all, ", "))
 	case 1:
 	default:
 		err = fmt.Errorf("several backends are of type %s; name one of: %s", nameOrType, strings.Join(ofType, ", "))

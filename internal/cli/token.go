@@ -31,9 +31,11 @@ func newToken() *cobra.Command {
 		}),
 	}
 	addConfigFlag(cmd)
-	cmd.Flags().StringVar(&subject, "subject", "", "whom to vouch for, without the provider's name; your user name by default")
+	cmd.Flags().StringVar(&subject, "subject", "",
+		"whom to vouch for, without the provider's name; your user name by default")
 	cmd.Flags().StringArrayVar(&groups, "group", nil, "a group that the subject is in; may be repeated")
-	cmd.Flags().StringArrayVar(&claims, "claim", nil, "a claim that the provider lists, as `name=value`; repeat it for a list")
+	cmd.Flags().StringArrayVar(&claims, "claim", nil,
+		"a claim that the provider lists, as `name=value`; repeat it for a list")
 	cmd.Flags().StringVar(&key, "key", "", "the private key; identities/ROLE.pem beside the config file by default")
 	addJSONFlag(cmd)
 	return cmd

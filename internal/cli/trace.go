@@ -67,8 +67,9 @@ func printTraceResult(w io.Writer, s trace.Result) {
 	}
 	for _, line := range [][2]string{
 		{"Person", s.Principal}, {"Agent", s.Agent}, {"Under", strings.Join(s.Parents, ", ")}, {"Task", s.Task},
-		{"Session", s.Session}, {"Turn", turn}, {"Ref", s.Ref}, {"Lease", s.Lease}, {"Action", s.Action}, {"Arguments", string(args)},
-		{"Rules", strings.Join(s.Rules, ", ")}, {"Backend", s.Backend}, {"Grant", string(s.Grant)}, {"Credential", s.Credential},
+		{"Session", s.Session}, {"Turn", turn}, {"Ref", s.Ref},
+		{"Lease", s.Lease}, {"Action", s.Action}, {"Arguments", string(args)}, {"Rules", strings.Join(s.Rules, ", ")},
+		{"Backend", s.Backend}, {"Grant", string(s.Grant)}, {"Credential", s.Credential},
 		{"Started", timestamp(s.StartedAt)}, {"State", s.State}, {"Ended", timestamp(s.EndedAt)}, {"Why", s.Reason},
 		{"How", s.How}, {"Detail", s.Detail},
 	} {

@@ -147,7 +147,10 @@ func (c *Client) DoAs(ctx context.Context, token secret.Value, method, path stri
 	}
 	parsed, err := api.ParseSecret(resp.Body)
 	if err != nil || parsed == nil || resp.StatusCode != http.StatusOK {
-		return Reply{}, &failure{sentence: fmt.Sprintf("the reply (status %d) is cut short or is not Vault's; check address, and any proxy before Vault", resp.StatusCode)}
+		return Reply{}, &failure{
+			sentence: fmt.Sprintf("the reply (status %d) is cut short or is not Vault's; "+
+				"check address, and any proxy before Vault", resp.StatusCode),
+		}
 	}
 	return Reply{Secret: *parsed}, nil
 }

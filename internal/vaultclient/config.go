@@ -70,7 +70,8 @@ func (c *Config) Validate() error {
 func CleanPath(key string, path *string, fallback string) error {
 	*path = cmp.Or(strings.Trim(*path, "/"), fallback)
 	if !pathPattern.MatchString(*path) {
-		return setting.Errorf(key, "%.80q is not a Vault path; use letters, digits, '.', '_' and '-', with '/' between parts", *path)
+		return setting.Errorf(key, "%.80q is not a Vault path; "+
+			"use letters, digits, '.', '_' and '-', with '/' between parts", *path)
 	}
 	return nil
 }

@@ -92,7 +92,8 @@ func explainTransport(err error) error {
 	op, _ := errors.AsType[*net.OpError](cause)
 	switch {
 	case untrusted:
-		return &failure{sentence: "Vault's certificate is not trusted for this address; set ca_file, and check the host name"}
+		return &failure{sentence: "Vault's certificate is not trusted for this address; " +
+			"set ca_file, and check the host name"}
 	case op != nil && op.Op == "dial":
 		return &failure{sentence: "Vault cannot be reached; check address, and that Vault is running", cause: op}
 	case errors.Is(cause, context.Canceled), errors.Is(cause, context.DeadlineExceeded):

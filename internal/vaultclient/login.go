@@ -154,7 +154,8 @@ func (c *Client) renewOrLogin(ctx context.Context, old *token) (*token, error) {
 	reply, err := c.DoAs(ctx, secret.Value{}, http.MethodPut, "auth/"+mount+"/login", body)
 	switch {
 	case refused(err), err == nil && (reply.Auth == nil || reply.Auth.ClientToken == ""):
-		return nil, fmt.Errorf("the login at auth/%s was refused by Vault; check the mount, the role, and the secret id or service account", mount)
+		return nil, fmt.Errorf("the login at auth/%s was refused by Vault; "+
+			"check the mount, the role, and the secret id or service account", mount)
 	case err != nil:
 		return nil, err
 	}

@@ -33,7 +33,8 @@ func Tool(req backends.InitRequest, program, job, args, writes string) string {
 	}
 	text := "  " + program + ":\n    " + choice(job+".read", "    ") + "    lease: command\n"
 	if req.Write {
-		text += "    also:\n      - " + choice(job+".write", "        ") + "        when: '" + strings.ReplaceAll(writes, "'", "''") + "'\n"
+		text += "    also:\n      - " + choice(job+".write", "        ")
+		text += "        when: '" + strings.ReplaceAll(writes, "'", "''") + "'\n"
 	}
 	if req.Ask {
 		text += "        ask: true\n"

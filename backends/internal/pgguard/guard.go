@@ -45,7 +45,8 @@ const (
 	// mayTerminate keeps one connection that is not ours to end from failing the statement for the rest.
 	mayTerminate = "(pg_has_role(usesysid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE'))"
 	// These use functions, not the views over them, which would need more locks.
-	killLogin = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_get_activity(NULL) WHERE CASE WHEN usesysid = to_regrole(quote_ident(%s)) THEN " + mayTerminate + " END"
+	killLogin = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_get_activity(NULL) " +
+		"WHERE CASE WHEN usesysid = to_regrole(quote_ident(%s)) THEN " + mayTerminate + " END"
 	// killBlockers ends each connection of our logins that holds or wants a strong lock on a catalog, or more than a read
 	// lock on our table. If the lock table is full, it also ends those with more than their share of it. It returns
 	// their number, and whether anyone waits for an exclusive lock on a catalog.
@@ -62,10 +63,11 @@ const (
 
 // lockCatalogs locks what our statements read if the server has emptied the connection's caches. Planning a query locks
 // its table's indexes too.
-var lockCatalogs = "SELECT FROM " + strings.Join(strings.Fields(`pg_roles pg_auth_members pg_database pg_class pg_attribute pg_index
-	pg_am pg_amop pg_amproc pg_opclass pg_opfamily pg_proc pg_aggregate pg_operator pg_type pg_cast pg_namespace pg_collation
-	pg_statistic_ext`),
-	" UNION ALL SELECT FROM ") + " LIMIT 0"
+var lockCatalogs = "SELECT FROM " + strings.Join([]string{
+	"pg_roles", "pg_auth_members", "pg_database", "pg_class", "pg_attribute", "pg_index", "pg_am", "pg_amop",
+	"pg_amproc", "pg_opclass", "pg_opfamily", "pg_proc", "pg_aggregate", "pg_operator", "pg_type", "pg_cast",
+	"pg_namespace", "pg_collation", "pg_statistic_ext",
+}, " UNION ALL SELECT FROM ") + " LIMIT 0"
 
 // Config says whose connections a Guard ends, and how it connects.
 type Config struct {
@@ -157,14 +159,16 @@ func (g *Guard) relieve(ctx context.Context, full bool) {
 	switch row := g.queryHolder(ctx, fmt.Sprintf(killBlockers, full, Literal(g.config.Table), Literal(g.config.Logins))); {
 	case row == nil:
 	case string(row[0]) != "0":
-		g.config.Log.Warn("ended connections of logins that filled the lock table or held a lock that the issuer needs", "connections", string(row[0]))
+		g.config.Log.Warn("ended connections of logins that filled the lock table or held a lock that the issuer needs",
+			"connections", string(row[0]))
 	case string(row[1]) == "t":
 		// The waiter is not one of our logins, so it is an admin. Let go: all who need the catalog are queued behind it.
 		closeConn(ctx, g.holder)
 	}
 }
 
-// queryHolder runs sql in the holder, and returns the row of its last statement, or nil. The holder keeps its locks either way.
+// queryHolder runs sql in the holder, and returns the row of its last statement, or nil. The holder keeps its locks
+// either way.
 func (g *Guard) queryHolder(ctx context.Context, sql string) [][]byte {
 	// A cancelled statement would cost the connection.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), statementTimeout)

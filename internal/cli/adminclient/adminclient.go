@@ -50,7 +50,8 @@ func Remote(address string, tokenFile, caFile setting.File) (*Client, error) {
 		return nil, err
 	}
 	if setting.IsPlainOffLoopback(address) {
-		return nil, fmt.Errorf("%s would carry an admin's token in clear; use https, or run the command on the issuer's host", address)
+		return nil, fmt.Errorf("%s would carry an admin's token in clear; "+
+			"use https, or run the command on the issuer's host", address)
 	}
 	transport, err := setting.NewTransport(caFile)
 	if err != nil {
@@ -111,7 +112,8 @@ func (c *Client) Do(ctx context.Context, method, path string, query url.Values, 
 		}
 	} else if json.Unmarshal(text, &refused) == nil && refused.Reason != "" {
 		if c.onHost && resp.StatusCode == http.StatusUnauthorized {
-			refused.Description += fmt.Sprintf(" The issuer at %s may run from another config; name that one with --config.", c.url)
+			refused.Description += fmt.Sprintf(" The issuer at %s may run from another config; "+
+				"name that one with --config.", c.url)
 		}
 		return &Refusal{Status: resp.StatusCode, Description: refused.Description}
 	}

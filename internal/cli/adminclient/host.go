@@ -28,7 +28,8 @@ const hostTokenLife = time.Minute
 func OnHost(cfg *config.Config, keysDir string) (*Client, error) {
 	keys, err := tokens.OpenKeyring(keysDir, time.Now)
 	if errors.Is(err, tokens.ErrNoKeys) {
-		return nil, fmt.Errorf("there are no keys in %s, so the issuer has never run here; start it, or give --url and --token-file", keysDir)
+		return nil, fmt.Errorf("there are no keys in %s, so the issuer has never run here; "+
+			"start it, or give --url and --token-file", keysDir)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w; run this as the issuer's user, or give --url and --token-file", err)
@@ -50,7 +51,8 @@ func OnHost(cfg *config.Config, keysDir string) (*Client, error) {
 	authority, name := tokens.NewAuthority(cfg.URL, keys), localid.HostAdmin()
 	c := newClient(scheme+net.JoinHostPort(host, port), transport, func() (secret.Value, error) {
 		now := time.Now()
-		return authority.Mint(binding.Token{Kind: binding.AdminToken, Principal: name, ExpiresAt: now.Add(hostTokenLife)}, now)
+		return authority.Mint(binding.Token{Kind: binding.AdminToken, Principal: name, ExpiresAt: now.Add(hostTokenLife)},
+			now)
 	})
 	c.onHost = true
 	return c, nil

@@ -43,7 +43,9 @@ func AccountActions(cfg *config.Config, of config.Backend) []backends.Action {
 
 // backend opens a backend, runs its own checks, and then mints and revokes one trial credential.
 func (c checker) backend(ctx context.Context, f *findings, configured config.Backend) {
-	actions := slices.DeleteFunc(slices.Clone(c.cfg.Actions), func(a backends.Action) bool { return a.Backend != configured.Name })
+	actions := slices.DeleteFunc(slices.Clone(c.cfg.Actions), func(a backends.Action) bool {
+		return a.Backend != configured.Name
+	})
 	if describer, ok := configured.Driver.(backends.Describer); ok && describer.Traits().Caveat != "" {
 		f.add(Warning, caveatWarning, describer.Traits().Caveat)
 	}
@@ -60,7 +62,8 @@ func (c checker) backend(ctx context.Context, f *findings, configured config.Bac
 		return
 	}
 	b, err := configured.Driver.Open(ctx, backends.Env{
-		Name: configured.Name, URL: c.cfg.URL, Log: slog.New(slog.DiscardHandler), Now: time.Now, Ledger: noLedger{}, Sign: key.Sign,
+		Name: configured.Name, URL: c.cfg.URL, Log: slog.New(slog.DiscardHandler), Now: time.Now,
+		Ledger: noLedger{}, Sign: key.Sign,
 		Ended:   func(context.Context, string, int) (bool, bool) { return false, false },
 		Sandbox: func() backends.Sandbox { return server.Sandbox(c.cfg) },
 	})
@@ -130,11 +133,14 @@ func (t trial) run(ctx context.Context, f *findings, b backends.Backend) {
 		f.add(OK, "minted and revoked %s (%s)", t.call, how)
 	case errors.Is(err, errNoLedger):
 		f.add(OK, "minted %s", t.call)
-		f.add(Skipped, "it was not revoked, as only a running issuer could clear up after that; nobody holds it, and it lapses at %s", until)
+		f.add(Skipped, "it was not revoked, as only a running issuer could clear up after that; "+
+			"nobody holds it, and it lapses at %s", until)
 	case retry != nil && retry.Expected:
-		f.add(Warning, "minted %s, but did not wait for its end: %v; nobody holds it, and it lapses at %s", t.call, err, until)
+		f.add(Warning, "minted %s, but did not wait for its end: %v; nobody holds it, and it lapses at %s",
+			t.call, err, until)
 	default:
-		f.add(Fatal, "minted %s, but cannot revoke it: %v; nobody holds %s, and it lapses at %s", t.call, err, credential.Name, until)
+		f.add(Fatal, "minted %s, but cannot revoke it: %v; nobody holds %s, and it lapses at %s",
+			t.call, err, credential.Name, until)
 	}
 	if err == nil && caveat != "" {
 		f.add(Warning, caveatWarning, caveat)

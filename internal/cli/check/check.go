@@ -146,7 +146,8 @@ func checkCertificate(f *findings, leaf *x509.Certificate, public string, now ti
 		f.add(OK, "the certificate fits its key, and is valid until %s", expiry)
 	}
 	if address, err := url.Parse(public); err == nil && leaf.VerifyHostname(address.Hostname()) != nil {
-		f.add(Warning, "the certificate does not name %s, so clients refuse it unless a proxy shows them another", address.Hostname())
+		f.add(Warning, "the certificate does not name %s, so clients refuse it unless a proxy shows them another",
+			address.Hostname())
 	}
 }
 

@@ -18,7 +18,9 @@ import (
 
 // Accept pins the changes, and returns notes for the user. If a tool that was imported as a read no longer says that it
 // only reads, its actions first get a rule that asks for a yes. With add, each accepted tool without an action gets one.
-func Accept(cfg *config.Config, drivers map[string]func() backends.Driver, changes []Change, add bool) (notes []string, err error) {
+func Accept(
+	cfg *config.Config, drivers map[string]func() backends.Driver, changes []Change, add bool,
+) (notes []string, err error) {
 	policy, err := cfg.PolicyFile.Read()
 	if err != nil {
 		return nil, err
@@ -44,7 +46,8 @@ func Accept(cfg *config.Config, drivers map[string]func() backends.Driver, chang
 		for _, tool := range tools {
 			switch {
 			case !add:
-				a.note("No action offers %+.80q of %s. To offer it, add one with: grant: {tool: {name: %+.80[1]q}}", tool.Name, backend)
+				a.note("No action offers %+.80q of %s. To offer it, add one with: grant: {tool: {name: %+.80[1]q}}",
+					tool.Name, backend)
 			case tool.Read:
 				a.note("Added %s, which was taken for a read.", tool.Action)
 			default:
@@ -86,7 +89,8 @@ func (a *acceptance) compareHints(c Change, actions []string) {
 			a.parts = append(a.parts, backends.Scaffold{Policy: rule})
 			a.note("%s no longer says that it only reads, so each call now waits for a yes.", action)
 		case !isRead && wasRead:
-			a.note("%s no longer says that it only reads. Check its rules: a running issuer hides it until its next reload.", action)
+			a.note("%s no longer says that it only reads. "+
+				"Check its rules: a running issuer hides it until its next reload.", action)
 		}
 		if isOpen && !wasOpen {
 			a.note("%s may now return what strangers wrote; give it the label untrusted.", action)
@@ -104,15 +108,16 @@ func actionsOn(cfg *config.Config, backend, tool string) (names []string) {
 	return names
 }
 
-// isImportedRead reports whether the policy still has an action in a rule that an import wrote for reads. That rule permits
-// it to everyone, so that a further permit allows nobody more.
+// isImportedRead reports whether the policy still has an action in a rule that an import wrote for reads. That rule
+// permits it to everyone, so that a further permit allows nobody more.
 func isImportedRead(policy []byte, action string) bool {
 	rules, _ := cedar.NewPolicyListFromBytes("", policy) // The config has loaded with it.
 	return slices.ContainsFunc(rules, func(rule *cedar.Policy) bool {
 		tree := rule.AST()
 		_, anyone := tree.Principal.(ast.ScopeTypeAll)
 		actions, _ := tree.Action.(ast.ScopeTypeInSet)
-		return rule.Effect() == cedar.Permit && strings.HasPrefix(string(rule.Annotations()["id"]), "read-") && anyone && len(tree.Conditions) == 0 &&
+		return rule.Effect() == cedar.Permit && strings.HasPrefix(string(rule.Annotations()["id"]), "read-") &&
+			anyone && len(tree.Conditions) == 0 &&
 			slices.Contains(actions.Entities, cedar.NewEntityUID("Action", cedar.String(action)))
 	})
 }

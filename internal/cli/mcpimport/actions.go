@@ -81,7 +81,8 @@ func actionsFor(backend string, tools pins.Set, names namer) (part backends.Scaf
 		made = append(made, tool)
 	}
 	part.Actions = yamlListItems(items...)
-	part.Policy = permit("read", backend+" says that these only read. For one that you do not trust, add a permit with @approval.", "", reads) + "\n" +
+	part.Policy = permit("read", backend+" says that these only read. "+
+		"For one that you do not trust, add a permit with @approval.", "", reads) + "\n" +
 		permit("ask", "Each call of these waits for a yes: issuer admin approvals", " @approval", others)
 	return part, made
 }

@@ -65,7 +65,8 @@ type section struct {
 func (u *upstream) section(name string, gaps []string, allowPlainHTTP bool) (s section, secrets []scaffold.File) {
 	keep := func(label, value string) string {
 		file := secretsFolder + "/" + name + "." + notInName().ReplaceAllString(label, "-")
-		secrets = append(secrets, scaffold.File{Name: file, About: "a secret of " + name, Private: true, Text: []byte(value + "\n")})
+		secrets = append(secrets,
+			scaffold.File{Name: file, About: "a secret of " + name, Private: true, Text: []byte(value + "\n")})
 		return file
 	}
 	files := map[string]string{}
@@ -147,7 +148,9 @@ func (s section) decode(dir string, driver backends.Driver) error {
 
 // listTools starts a backend's server, or connects to it, and returns its tools.
 func listTools(ctx context.Context, name string, driver backends.Driver, sandbox backends.Sandbox) (pins.Set, error) {
-	b, err := driver.Open(ctx, backends.Env{Name: name, Log: slog.New(slog.DiscardHandler), Now: time.Now, Sandbox: func() backends.Sandbox { return sandbox }})
+	b, err := driver.Open(ctx, backends.Env{
+		Name: name, Log: slog.New(slog.DiscardHandler), Now: time.Now, Sandbox: func() backends.Sandbox { return sandbox },
+	})
 	if err != nil {
 		return nil, err
 	}

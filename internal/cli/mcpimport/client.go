@@ -1,5 +1,6 @@
-// Package mcpimport puts MCP servers behind the issuer: it reads them from a client's config, moves their secrets into the
-// issuer's files, pins their tools, and writes actions and a policy for those. It also reviews pins that have gone stale.
+// Package mcpimport puts MCP servers behind the issuer: it reads them from a client's config, moves their secrets into
+// the issuer's files, pins their tools, and writes actions and a policy for those. It also reviews pins that have gone
+// stale.
 package mcpimport
 
 import (
@@ -64,7 +65,8 @@ func ReadClient(path string) (*Client, error) {
 		return nil, err
 	}
 	if len(c.Entries) == 0 {
-		return nil, fmt.Errorf("%s has no servers under mcpServers, servers or mcp_servers; name a client's MCP config", path)
+		return nil, fmt.Errorf("%s has no servers under mcpServers, servers or mcp_servers; name a client's MCP config",
+			path)
 	}
 	return c, nil
 }

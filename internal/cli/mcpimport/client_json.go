@@ -78,7 +78,8 @@ func (jsonFormat) entries(text []byte) (entries []Entry, err error) {
 			e, plain := Entry{Name: nameOf(member), list: list.name, project: list.project}, member.Value.Clone()
 			plain.Standardize()
 			if seen[e.Name] || json.Unmarshal(plain.Pack(), &e.Keys) != nil {
-				return nil, fmt.Errorf("the server %.80q is given twice, repeats a member, or is not an object in UTF-8; mend it", e.Name)
+				return nil, fmt.Errorf("the server %.80q is given twice, repeats a member, "+
+					"or is not an object in UTF-8; mend it", e.Name)
 			}
 			seen[e.Name] = true
 			entries = append(entries, e)

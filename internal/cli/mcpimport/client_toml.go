@@ -67,7 +67,8 @@ func (tomlFormat) replace(text []byte, remove []Entry, command []string) ([]byte
 		program, _ := json.Marshal(command[0])
 		args, _ := json.Marshal(command[1:], jsontext.SpaceAfterComma(true))
 		// Codex would give up after a minute on a call that waits for a yes.
-		own := fmt.Sprintf("\n\n[%s.%s]\ncommand = %s\nargs = %s\ntool_timeout_sec = 900\n", codexList, issuerEntryName, program, args)
+		own := fmt.Sprintf("\n\n[%s.%s]\ncommand = %s\nargs = %s\ntool_timeout_sec = 900\n",
+			codexList, issuerEntryName, program, args)
 		out = bytes.TrimLeft(append(bytes.TrimRight(out, "\r\n"), strings.ReplaceAll(own, "\n", lineEnd(text))...), "\r\n")
 	}
 	after, err := decodeTOML(out)

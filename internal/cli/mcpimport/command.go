@@ -33,7 +33,8 @@ func (u *upstream) fromCommand(x *expander) error {
 			env[name] = value
 		}
 	}
-	if i := slices.IndexFunc(words, func(word string) bool { return strings.Split(filepath.Base(word), "@")[0] == "mcp-remote" }); i >= 0 {
+	isMCPRemote := func(word string) bool { return strings.Split(filepath.Base(word), "@")[0] == "mcp-remote" }
+	if i := slices.IndexFunc(words, isMCPRemote); i >= 0 {
 		return u.fromMCPRemote(x, words[i+1:])
 	}
 	if err := u.findProgram(x, dir, words); err != nil {
@@ -98,7 +99,8 @@ func (u *upstream) findProgram(x *expander, dir string, words []string) error {
 		return errors.New("its command is empty")
 	}
 	if confine.StartsContainer(words[0]) {
-		return errors.New("a container is beyond the issuer's confinement; use the server's own package or its URL, or run the container yourself and import its HTTP address")
+		return errors.New("a container is beyond the issuer's confinement; " +
+			"use the server's own package or its URL, or run the container yourself and import its HTTP address")
 	}
 	// A client that starts the issuer may give it another PATH.
 	program, err := exec.LookPath(x.path(dir, words[0]))
@@ -106,7 +108,8 @@ func (u *upstream) findProgram(x *expander, dir string, words []string) error {
 		return errors.New("its program was not found; install it, or put it on PATH")
 	}
 	if filepath.Base(program) == "npx" && len(words) > 1 && exists(filepath.Join(dir, "node_modules", ".bin", words[1])) {
-		return errors.New("npx runs it from the project's node_modules, which an agent can write; write npx -y PACKAGE@VERSION")
+		return errors.New("npx runs it from the project's node_modules, which an agent can write; " +
+			"write npx -y PACKAGE@VERSION")
 	}
 	u.command = []string{program}
 	return nil
@@ -119,7 +122,8 @@ func (u *upstream) takeArguments(x *expander, dir string, args []string) error {
 		flag, value, isJoined := strings.Cut(arg, "=")
 		isJoined = isJoined && !strings.ContainsAny(flag, ":/ ")
 		// A token may start with a dash too.
-		isFlag := !isJoined && strings.HasPrefix(arg, "-") && !looksRandom(arg) && !holdsSecret(arg) && !x.refersToSecret(arg)
+		isFlag := !isJoined && strings.HasPrefix(arg, "-") && !looksRandom(arg) && !holdsSecret(arg) &&
+			!x.refersToSecret(arg)
 		if !isJoined {
 			flag, value = "", arg
 			if strings.HasPrefix(before, "-") && !strings.Contains(before, "=") && !isFlag {
@@ -135,7 +139,8 @@ func (u *upstream) takeArguments(x *expander, dir string, args []string) error {
 				u.allowPath(path, false)
 			}
 		case variable == "" || u.secrets[variable] != "":
-			return fmt.Errorf("it has a secret among its arguments, where every process can read it; find the variable in which the server takes that, "+
+			return fmt.Errorf("it has a secret among its arguments, where every process can read it; "+
+				"find the variable in which the server takes that, "+
 				"and add: --token-variable %s=VARIABLE (or, if it is no secret: --public %[1]s)", x.entry.Name)
 		default:
 			u.secrets[variable] = value

@@ -51,12 +51,14 @@ func (c *Client) Choose(names []string) ([]Entry, error) {
 	for _, e := range c.Entries {
 		command, _ := e.Keys["command"].(string)
 		args, _ := e.Keys["args"].([]any)
-		isIssuer := len(args) > 0 && args[0] == "mcp" && (e.Name == issuerEntryName || filepath.Base(command) == issuerEntryName)
+		isIssuer := len(args) > 0 && args[0] == "mcp" &&
+			(e.Name == issuerEntryName || filepath.Base(command) == issuerEntryName)
 		switch {
 		case isIssuer:
 			continue
 		case e.Name == issuerEntryName:
-			return nil, fmt.Errorf("%s has a server named %s that does not run issuer mcp; rename it", c.Path, issuerEntryName)
+			return nil, fmt.Errorf("%s has a server named %s that does not run issuer mcp; rename it",
+				c.Path, issuerEntryName)
 		case len(names) == 0 || slices.Contains(names, e.Name):
 			chosen = append(chosen, e)
 		}
@@ -72,8 +74,10 @@ func (c *Client) Choose(names []string) ([]Entry, error) {
 func (c *Client) checkOwnEntry(config string) error {
 	for _, e := range c.Entries {
 		args, _ := e.Keys["args"].([]any)
-		if i := slices.Index(args, any("--config")); e.Name == issuerEntryName && i >= 0 && i+1 < len(args) && args[i+1] != config {
-			return fmt.Errorf("the issuer in %s has the config %v, and would not offer these servers; name that with --config", c.Path, args[i+1])
+		i := slices.Index(args, any("--config"))
+		if e.Name == issuerEntryName && i >= 0 && i+1 < len(args) && args[i+1] != config {
+			return fmt.Errorf("the issuer in %s has the config %v, and would not offer these servers; "+
+				"name that with --config", c.Path, args[i+1])
 		}
 	}
 	return nil

@@ -69,7 +69,9 @@ func (x *expander) table(key string) map[string]string {
 func (x *expander) scalar(key string, value any) string {
 	switch value := value.(type) {
 	case string:
-		return reference().ReplaceAllStringFunc(value, func(whole string) string { return x.resolve(whole[2 : len(whole)-1]) })
+		return reference().ReplaceAllStringFunc(value, func(whole string) string {
+			return x.resolve(whole[2 : len(whole)-1])
+		})
 	case float64:
 		return strconv.FormatFloat(value, 'f', -1, 64)
 	case bool, int64:

@@ -132,7 +132,8 @@ func Import(ctx context.Context, opts Options) (_ Result, err error) {
 		err = scaffold.Replace(im.Client.Path, text)
 	}
 	if err != nil {
-		return Result{}, fmt.Errorf("the issuer has the servers now, but the client's config is as it was; mend this, and run the import again: %w", err)
+		return Result{}, fmt.Errorf("the issuer has the servers now, but the client's config is as it was; "+
+			"mend this, and run the import again: %w", err)
 	}
 	im.warn()
 	im.ToDelete = append(links, im.leftovers()...)
@@ -241,7 +242,7 @@ func (im *importer) addToConfig() error {
 		// Those that the client had turned off are pinned too, so that they are not new at each start, and get no action.
 		wanted, pinned := maps.Clone(s.offered), maps.Clone(s.offered)
 		for name, definition := range s.offered {
-			if u := s.upstream; slices.Contains(u.disabledTools, name) || u.enabledTools != nil && !slices.Contains(u.enabledTools, name) {
+			if !s.upstream.isEnabled(name) {
 				delete(wanted, name)
 			}
 			if pins.Suspicions(definition) != nil {
@@ -261,9 +262,12 @@ func (im *importer) addToConfig() error {
 		part.Backends, part.UserSecrets = yamlListItems(s.section), []string{secretsFolder + "/"}
 		parts = append(parts, part)
 		s.Read, s.Write = s.upstream.read, s.upstream.write
-		im.Files = append(append(im.Files, s.secrets...), scaffold.File{Name: s.section.MCP.Pins, About: "the pinned tools of " + s.Backend})
+		im.Files = append(append(im.Files, s.secrets...),
+			scaffold.File{Name: s.section.MCP.Pins, About: "the pinned tools of " + s.Backend})
 	}
-	added, err := scaffold.Add(im.Config, im.Drivers, func(*config.Config) ([]backends.Scaffold, error) { return parts, nil })
+	added, err := scaffold.Add(im.Config, im.Drivers, func(*config.Config) ([]backends.Scaffold, error) {
+		return parts, nil
+	})
 	for _, file := range added.Files {
 		if !slices.ContainsFunc(im.Files, func(other scaffold.File) bool { return other.Name == file.Name }) {
 			im.Files = append(im.Files, file)

@@ -14,14 +14,17 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/server"
 )
 
-var shellProfiles = []string{".profile", ".bashrc", ".bash_profile", ".zshenv", ".zprofile", ".zshrc", ".config/fish/config.fish"}
+var shellProfiles = []string{
+	".profile", ".bashrc", ".bash_profile", ".zshenv", ".zprofile", ".zshrc", ".config/fish/config.fish",
+}
 
 // warn adds what the user should know of the servers that were imported.
 func (im *importer) warn() {
 	add := func(format string, args ...any) { im.Warnings = append(im.Warnings, fmt.Sprintf(format, args...)) }
 	if slices.ContainsFunc(im.imported(), func(s *Server) bool { return s.upstream.command != nil }) {
 		for _, gap := range systemGaps() {
-			add("servers on stdio cannot be fully confined here: %s; this was accepted for you, as %s in mcp.accept_gaps", gap.Text, gap.Name)
+			add("servers on stdio cannot be fully confined here: %s; this was accepted for you, as %s in mcp.accept_gaps",
+				gap.Text, gap.Name)
 		}
 	}
 	cfg, err := config.Load(im.Config, config.Options{Drivers: im.Drivers})
@@ -34,12 +37,15 @@ func (im *importer) warn() {
 			add("%s was only for the project %s, and is now offered wherever the issuer is", s.Name, s.entry.project)
 		}
 		for _, path := range s.upstream.absent {
-			add("%s names %s, which does not exist; to let the server make it, add its folder to mcp.write of the backend %s", s.Name, path, s.Backend)
+			add("%s names %s, which does not exist; "+
+				"to let the server make it, add its folder to mcp.write of the backend %s", s.Name, path, s.Backend)
 		}
 		project := confine.RealPath(s.entry.project)
 		inProject := func(path string) bool { return confine.Within(confine.RealPath(path), project) }
-		if i := slices.IndexFunc(installed, inProject); i >= 0 && s.upstream.command != nil && !confine.Within(confine.RealPath(confine.HomeDir()), project) {
-			add("a server runs code in %s, and an agent that works in %s could change that to get its secrets, so issuer run refuses to start there; "+
+		if i := slices.IndexFunc(installed, inProject); i >= 0 && s.upstream.command != nil &&
+			!confine.Within(confine.RealPath(confine.HomeDir()), project) {
+			add("a server runs code in %s, and an agent that works in %s could change that to get its secrets, "+
+				"so issuer run refuses to start there; "+
 				"install the server elsewhere", installed[i], project)
 			installed = slices.DeleteFunc(installed, inProject)
 		}
@@ -71,7 +77,8 @@ func (im *importer) leftovers() (steps []string) {
 	home := confine.HomeDir()
 	if im.Client != nil {
 		path := confine.RealPath(im.Client.Path)
-		files = slices.Concat(files, copiesOf(path, filepath.Dir(path)), copiesOf(path, filepath.Join(home, ".claude", "backups")))
+		files = slices.Concat(files, copiesOf(path, filepath.Dir(path)),
+			copiesOf(path, filepath.Join(home, ".claude", "backups")))
 	}
 	for _, name := range append([]string{".bash_history", ".zsh_history"}, shellProfiles...) {
 		files = append(files, filepath.Join(home, name))
@@ -89,15 +96,17 @@ func (im *importer) leftovers() (steps []string) {
 		}
 	}
 	if variables != nil {
-		steps = append(steps, fmt.Sprintf("%s, from wherever your shell gets it: an agent inherits your environment.", strings.Join(variables, " and ")))
+		steps = append(steps, fmt.Sprintf("%s, from wherever your shell gets it: an agent inherits your environment.",
+			strings.Join(variables, " and ")))
 	}
 	if im.Client != nil {
 		if tree := scaffold.GitWorkTree(filepath.Dir(confine.RealPath(im.Client.Path))); tree != "" {
 			steps = append(steps, fmt.Sprintf("Any commit in %s that has the old %s.", tree, filepath.Base(im.Client.Path)))
 		}
 	}
-	return append(steps, fmt.Sprintf("The secrets themselves, at their services, since agents could read them until now. Put new ones in %s.",
-		filepath.Join(im.dir, secretsFolder)))
+	return append(steps,
+		fmt.Sprintf("The secrets themselves, at their services, since agents could read them until now. Put new ones in %s.",
+			filepath.Join(im.dir, secretsFolder)))
 }
 
 // copiesOf returns the files in dir that are named after a file, as its backups and an editor's swap files are.

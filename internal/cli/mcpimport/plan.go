@@ -37,11 +37,16 @@ func (im *importer) plan(s *Server, gaps []confine.Gap) (err error) {
 			return err
 		}
 		// Names that differ only in case would share their files on a Mac.
-		earlier := slices.IndexFunc(im.Servers, func(other *Server) bool { return other.Left == "" && strings.EqualFold(other.Backend, s.Backend) })
-		existing := slices.IndexFunc(im.cfg.Backends, func(b config.Backend) bool { return strings.EqualFold(b.Name, s.Backend) })
+		earlier := slices.IndexFunc(im.Servers, func(other *Server) bool {
+			return other.Left == "" && strings.EqualFold(other.Backend, s.Backend)
+		})
+		existing := slices.IndexFunc(im.cfg.Backends, func(b config.Backend) bool {
+			return strings.EqualFold(b.Name, s.Backend)
+		})
 		absent, differing := im.compareFiles(s.secrets)
 		switch {
-		case earlier >= 0 && reflect.DeepEqual(im.Servers[earlier].section, s.section) && reflect.DeepEqual(im.Servers[earlier].upstream, s.upstream):
+		case earlier >= 0 && reflect.DeepEqual(im.Servers[earlier].section, s.section) &&
+			reflect.DeepEqual(im.Servers[earlier].upstream, s.upstream):
 			s.duplicateOf, s.Known = im.Servers[earlier], true
 			return nil
 		case earlier >= 0 || differing > 0: // The name or its secret files are taken, so try the next number.

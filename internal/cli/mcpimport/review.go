@@ -36,8 +36,8 @@ type Change struct {
 	was, now jsontext.Value
 }
 
-// Changes asks the named backends, or all that are MCP servers, for their tools. It returns what it has found even if some
-// could not be asked.
+// Changes asks the named backends, or all that are MCP servers, for their tools. It returns what it has found even if
+// some could not be asked.
 func Changes(ctx context.Context, cfg *config.Config, names []string) (changes []Change, err error) {
 	servers := mcpBackends(cfg)
 	for _, name := range names {
@@ -74,7 +74,9 @@ func mcpBackends(cfg *config.Config) []config.Backend {
 }
 
 func newChange(backend, tool string, file setting.File, was, now jsontext.Value) Change {
-	c := Change{Backend: backend, Tool: tool, Kind: "changed", Suspicions: pins.Suspicions(now), file: file, was: was, now: now}
+	c := Change{
+		Backend: backend, Tool: tool, Kind: "changed", Suspicions: pins.Suspicions(now), file: file, was: was, now: now,
+	}
 	if was == nil {
 		c.Kind = "new"
 	} else if now == nil {
@@ -82,7 +84,8 @@ func newChange(backend, tool string, file setting.File, was, now jsontext.Value)
 	}
 	before, after := definitionText(was), definitionText(now)
 	// A changed line means little without the rest.
-	diff, _ := udiff.ToUnified("pinned", "now", before, udiff.Lines(before, after), len(before)+len(after)) // The edits are its own.
+	// This fails only for edits that do not fit the text, and udiff.Lines has just made these.
+	diff, _ := udiff.ToUnified("pinned", "now", before, udiff.Lines(before, after), len(before)+len(after))
 	c.Diff = strings.Join(strings.SplitAfter(diff, "\n")[3:], "")
 	c.Code = codeOf(fmt.Sprintf("%q %q %s", backend, tool, now))
 	return c

@@ -15,9 +15,12 @@ const shortestSecret = 8
 
 var (
 	// secretName matches the names of variables, headers, parameters and flags that carry secrets.
-	secretName = lazy.Regexp(`(?i)(token|secret|password|passwd|passphrase|credentials?|cookie|authorization|(api|access|private)[_-]?key|(^|[_.-])(key|pat|pass|pwd|auth|dsn|sig))([_.-]?(id|value|\d+))?$`)
+	secretName = lazy.Regexp(`(?i)(token|secret|password|passwd|passphrase|credentials?|cookie|authorization|` +
+		`(api|access|private)[_-]?key|(^|[_.-])(key|pat|pass|pwd|auth|dsn|sig))([_.-]?(id|value|\d+))?$`)
 	// secretText matches the tokens of well-known services, and a secret that is named inside a longer text.
-	secretText = lazy.Regexp(`\b(gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|[sr]k_(live|test)_|lin_api_|ntn_|sbp_|figd_|AKIA|AIza|eyJ)[\w.-]{12,}|-----BEGIN|(?i:\bbearer \S{8}|\b(password|pwd)=[^;& ])|` +
+	secretText = lazy.Regexp(`\b(gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|[sr]k_(live|test)_|` +
+		`lin_api_|ntn_|sbp_|figd_|AKIA|AIza|eyJ)[\w.-]{12,}|` +
+		`-----BEGIN|(?i:\bbearer \S{8}|\b(password|pwd)=[^;& ])|` +
 		`(?i:(token|secret|password|(api|access|private)[_-]?key)["']?\s*[:=]\s*["']?[^\s"',;&]{8})`)
 	longWord = lazy.Regexp(`[A-Za-z0-9+_]{24,}|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
 	// notASecret matches a switch, a scheme or a small number, which is no secret whatever its name says.
@@ -30,7 +33,8 @@ func (x *expander) isSecret(name, value string) bool {
 	switch {
 	case slices.ContainsFunc(x.opts.Secrets, func(given string) bool { return strings.EqualFold(given, name) }):
 		return true
-	case notASecret().MatchString(value), filepath.IsAbs(value) && exists(filepath.Dir(value)) && (exists(value) || filepath.Dir(value) != "/"):
+	case notASecret().MatchString(value),
+		filepath.IsAbs(value) && exists(filepath.Dir(value)) && (exists(value) || filepath.Dir(value) != "/"):
 		return false
 	case secretName().MatchString(name) || holdsSecret(value):
 		return true
@@ -48,10 +52,13 @@ func (x *expander) refersToSecret(text string) bool {
 			values = append(values, value)
 		}
 	}
-	return slices.ContainsFunc(values, func(value string) bool { return len(value) >= shortestSecret && strings.Contains(text, value) })
+	return slices.ContainsFunc(values, func(value string) bool {
+		return len(value) >= shortestSecret && strings.Contains(text, value)
+	})
 }
 
-// lostSecret names a secret that is written in the entry and that u does not have, or returns "". The import keeps no backup, so such a secret would be gone.
+// lostSecret names a secret that is written in the entry and that u does not have, or returns "". The import keeps no
+// backup, so such a secret would be gone.
 func (x *expander) lostSecret(u *upstream) string {
 	isKept := func(text string) bool {
 		return reference().MatchString(text) || slices.ContainsFunc(u.secretTexts(), func(moved string) bool {

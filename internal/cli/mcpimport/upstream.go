@@ -14,7 +14,8 @@ import (
 // knownKeys lists the keys of an entry that are read, or that mean nothing behind the issuer.
 var knownKeys = []string{
 	"type", "transport", "url", "serverUrl", "headers", "command", "args", "env", "envFile", "cwd", "disabled", "enabled",
-	"http_headers", "env_http_headers", "bearer_token_env_var", "bearer_token", "env_vars", "enabled_tools", "disabled_tools", "disabledTools",
+	"http_headers", "env_http_headers", "bearer_token_env_var", "bearer_token", "env_vars",
+	"enabled_tools", "disabled_tools", "disabledTools",
 	"description", "name", "version", "gallery", "dev", "timeout", "autoApprove", "alwaysAllow", "alwaysLoad", "required",
 	"startup_timeout_sec", "startup_timeout_ms", "tool_timeout_sec",
 }
@@ -39,9 +40,16 @@ type upstream struct {
 	inURL []string
 }
 
+// isEnabled reports whether the client had a tool turned on.
+func (u *upstream) isEnabled(tool string) bool {
+	return !slices.Contains(u.disabledTools, tool) && (u.enabledTools == nil || slices.Contains(u.enabledTools, tool))
+}
+
 // allSecrets returns the values that have moved.
 func (u *upstream) allSecrets() []string {
-	return slices.DeleteFunc(append(slices.Collect(maps.Values(u.secrets)), u.mainSecret), func(text string) bool { return text == "" })
+	return slices.DeleteFunc(append(slices.Collect(maps.Values(u.secrets)), u.mainSecret), func(text string) bool {
+		return text == ""
+	})
 }
 
 // secretTexts returns the texts by which the secrets can be found.
@@ -61,7 +69,8 @@ func upstreamOf(entry Entry, opts *Options) (*upstream, error) {
 	case entry.Keys["disabled"] == true || entry.Keys["enabled"] == false:
 		return nil, errors.New("it is turned off")
 	case kind == "sse" || kind == "ws" || kind == "sdk":
-		return nil, fmt.Errorf("it is of type %s; give it the address of the server's streamable HTTP endpoint, often /mcp", kind)
+		return nil, fmt.Errorf("it is of type %s; "+
+			"give it the address of the server's streamable HTTP endpoint, often /mcp", kind)
 	case entry.Keys["command"] != nil:
 		err = u.fromCommand(x)
 	default:
@@ -75,10 +84,12 @@ func upstreamOf(entry Entry, opts *Options) (*upstream, error) {
 		return nil, err
 	}
 	if slices.ContainsFunc(u.allSecrets(), func(text string) bool { return len(strings.TrimSpace(text)) < shortestSecret }) {
-		return nil, fmt.Errorf("one of its secrets is shorter than %d characters, and so cannot be redacted; give it a longer one", shortestSecret)
+		return nil, fmt.Errorf("one of its secrets is shorter than %d characters, and so cannot be redacted; "+
+			"give it a longer one", shortestSecret)
 	}
 	if name := x.lostSecret(u); name != "" {
-		return nil, fmt.Errorf("the secret in its %.80q is not sent to the server, and would be lost; remove it, or keep it elsewhere", name)
+		return nil, fmt.Errorf("the secret in its %.80q is not sent to the server, and would be lost; "+
+			"remove it, or keep it elsewhere", name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(x.variables)) {
 		value := x.variables[name]
@@ -109,7 +120,8 @@ func (u *upstream) fromURL(x *expander, text string, headers map[string]string) 
 	case err != nil || address.Host == "":
 		return errors.New("it has neither a command nor a URL")
 	case (looksRandom(address.Path) || x.refersToSecret(address.Path)) && !slices.Contains(x.opts.Public, x.entry.Name):
-		return fmt.Errorf("its URL's path may hold a secret, which the issuer can send only in a header or the query; if it holds none, add: --public %s", x.entry.Name)
+		return fmt.Errorf("its URL's path may hold a secret, which the issuer can send only in a header or the query; "+
+			"if it holds none, add: --public %s", x.entry.Name)
 	case address.User != nil:
 		password, _ := address.User.Password()
 		headers["Authorization"] = "Basic " + base64.StdEncoding.EncodeToString([]byte(address.User.Username()+":"+password))

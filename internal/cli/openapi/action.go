@@ -60,7 +60,8 @@ func (c *choices) use(list []string, in input) bool {
 
 func (d *Description) build(op *Operation, opts *choices) (*builder, error) {
 	b := &builder{d: d, opts: opts, op: op, request: request{
-		Method: op.Method, Query: map[string]string{}, Body: map[string]string{}, Form: map[string]string{}, Files: map[string]string{},
+		Method: op.Method, Query: map[string]string{}, Body: map[string]string{}, Form: map[string]string{},
+		Files: map[string]string{},
 	}}
 	inputs, opaque, err := d.inputsOf(op)
 	if err != nil {
@@ -97,7 +98,8 @@ func (b *builder) placePath(inputs []input) {
 	fill := func(path string) string {
 		return placeholder().ReplaceAllStringFunc(path, func(place string) string {
 			in := input{kind: "path", name: strings.Trim(place, "{}")}
-			if i := slices.IndexFunc(inputs, func(other input) bool { return other.kind == "path" && other.name == in.name }); i >= 0 {
+			same := func(other input) bool { return other.kind == "path" && other.name == in.name }
+			if i := slices.IndexFunc(inputs, same); i >= 0 {
 				in = inputs[i]
 			}
 			return b.addArg(b.pathArg(in, strings.Contains("/"+path, "/"+place+"/")))
@@ -192,9 +194,12 @@ func (b *builder) place(in input) error {
 	canName := in.name != "" && (in.kind != "body" || !strings.Contains(in.name, "."))
 	// Some servers let such a parameter override the path's, or the secret.
 	isMethod, isIdentity := strings.EqualFold(in.name, "_method"), secretName().MatchString(looseName(in.name))
-	isSafe := !isMethod && !isIdentity && !slices.ContainsFunc(b.inPath, func(name string) bool { return looseName(name) == looseName(in.name) })
+	isSafe := !isMethod && !isIdentity && !slices.ContainsFunc(b.inPath, func(name string) bool {
+		return looseName(name) == looseName(in.name)
+	})
 	if isIdentity && in.required && !b.d.carriesSecret(in) {
-		b.warnings = append(b.warnings, fmt.Sprintf("its required %s may choose whom the upstream takes the caller for; fix its value, or limit it in the policy", part))
+		b.warnings = append(b.warnings, fmt.Sprintf("its required %s may choose whom the upstream takes the caller for; "+
+			"fix its value, or limit it in the policy", part))
 	}
 	switch {
 	case isMethod && (in.required || wantsBound || wantsFree):
@@ -212,7 +217,8 @@ func (b *builder) place(in input) error {
 	case wantsFree || in.required || b.op.isRead() && isSafe:
 		b.Free = append(b.Free, part)
 		if in.required && !wantsFree {
-			b.warnings = append(b.warnings, fmt.Sprintf("no type of argument fits %s, which is required, so the agent chooses it", part))
+			b.warnings = append(b.warnings,
+				fmt.Sprintf("no type of argument fits %s, which is required, so the agent chooses it", part))
 		}
 	default:
 		if canName && in.kind != "file" {
@@ -231,14 +237,16 @@ func looseName(name string) string {
 }
 
 func (b *builder) placeHeaderOrCookie(in input) error {
-	isOwn := slices.Contains([]string{"accept", "authorization", "content-type", "content-length"}, strings.ToLower(in.name)) || b.d.carriesSecret(in)
+	ownHeaders := []string{"accept", "authorization", "content-type", "content-length"}
+	isOwn := slices.Contains(ownHeaders, strings.ToLower(in.name)) || b.d.carriesSecret(in)
 	switch {
 	case in.kind == "cookie" && in.required:
 		return errors.New("it needs a cookie, and the gateway sends none")
 	case in.kind == "header" && !isOwn && (b.opts.use(b.opts.free, in) || in.required):
 		b.Free = append(b.Free, "header."+in.name)
 		if in.required {
-			b.warnings = append(b.warnings, fmt.Sprintf("the agent chooses its required header %s; to fix that, move it from free to headers", in.name))
+			b.warnings = append(b.warnings,
+				fmt.Sprintf("the agent chooses its required header %s; to fix that, move it from free to headers", in.name))
 		}
 	}
 	return nil

@@ -31,14 +31,18 @@ type gateway interface {
 
 // backendFor returns the config's backend that opts names, or a new one.
 func (d *Description) backendFor(cfg *config.Config, opts Options) (backend, error) {
-	b := backend{Name: opts.Backend, Type: "gateway", Upstream: strings.TrimRight(opts.Upstream, "/"), SecretFile: opts.Backend + "-token"}
+	b := backend{
+		Name: opts.Backend, Type: "gateway", Upstream: strings.TrimRight(opts.Upstream, "/"),
+		SecretFile: opts.Backend + "-token",
+	}
 	if b.Name == "" {
 		return b, errors.New("name the gateway backend with --backend; it is added if the config lacks it")
 	}
 	i := slices.IndexFunc(cfg.Backends, func(other config.Backend) bool { return other.Name == b.Name })
 	if i < 0 {
 		b.isNew, b.Upstream = true, cmp.Or(b.Upstream, d.server())
-		if u, err := url.Parse(b.Upstream); err != nil || u.Host == "" || u.Scheme == "" || strings.Contains(b.Upstream, "{") {
+		u, err := url.Parse(b.Upstream)
+		if err != nil || u.Host == "" || u.Scheme == "" || strings.Contains(b.Upstream, "{") {
 			return b, errors.New("the API's address is not known; give it with --upstream, such as https://git.example.com")
 		}
 		d.placeSecret(&b)
@@ -51,7 +55,8 @@ func (d *Description) backendFor(cfg *config.Config, opts Options) (backend, err
 	given := b.Upstream
 	b.Upstream, b.mintsAtGitHub = driver.API()
 	if given != "" && given != b.Upstream {
-		return b, fmt.Errorf("the backend %s has the upstream %s; leave out --upstream, or give --backend another name", b.Name, b.Upstream)
+		return b, fmt.Errorf("the backend %s has the upstream %s; leave out --upstream, or give --backend another name",
+			b.Name, b.Upstream)
 	}
 	return b, nil
 }
@@ -100,7 +105,9 @@ func (d *Description) securitySchemes() (schemes []object) {
 
 // carriesSecret reports whether a parameter is one in which the API takes its key.
 func (d *Description) carriesSecret(in input) bool {
-	return slices.ContainsFunc(d.schemes, func(s object) bool { return s.text("in") == in.kind && strings.EqualFold(s.text("name"), in.name) })
+	return slices.ContainsFunc(d.schemes, func(s object) bool {
+		return s.text("in") == in.kind && strings.EqualFold(s.text("name"), in.name)
+	})
 }
 
 // placeSecret chooses among the ways in which the API takes a secret: Bearer if it can, and the query last.
@@ -112,7 +119,8 @@ func (d *Description) placeSecret(b *backend) {
 		return nil
 	}
 	bearer := find(func(s object) bool {
-		return strings.EqualFold(s.text("scheme"), "bearer") || s.text("type") == "oauth2" || s.text("type") == "openIdConnect"
+		return strings.EqualFold(s.text("scheme"), "bearer") || s.text("type") == "oauth2" ||
+			s.text("type") == "openIdConnect"
 	})
 	authorization := find(func(s object) bool {
 		return s.text("in") == "header" && strings.EqualFold(s.text("name"), "Authorization")

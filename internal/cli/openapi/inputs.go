@@ -102,7 +102,8 @@ func (d *Description) inputsOf(o *Operation) (inputs []input, opaque string, err
 			return nil, "", err
 		}
 		// The operation's own replaces its path's.
-		inputs = append(slices.DeleteFunc(inputs, func(old input) bool { return old.kind == in.kind && old.name == in.name }), in)
+		inputs = slices.DeleteFunc(inputs, func(old input) bool { return old.kind == in.kind && old.name == in.name })
+		inputs = append(inputs, in)
 		if len(inputs) > maxInputs {
 			return nil, "", errTooManyInputs
 		}
@@ -129,7 +130,10 @@ var errTooManyInputs = errors.New("it has too many parameters or members; write 
 func (o *Operation) isRead() bool { return o.Method == "GET" || o.Method == "HEAD" }
 
 func (d *Description) parameter(p object) (in input, err error) {
-	in = input{kind: p.text("in"), name: p.text("name"), description: p.text("description"), required: p.isTrue("required"), multiSegment: p.isTrue("x-multi-segment")}
+	in = input{
+		kind: p.text("in"), name: p.text("name"), description: p.text("description"), required: p.isTrue("required"),
+		multiSegment: p.isTrue("x-multi-segment"),
+	}
 	described := p["schema"]
 	if d.isSwagger() {
 		described = map[string]any(p)

@@ -69,7 +69,8 @@ func (d *Description) Plan(cfg *config.Config, opts Options) (p Plan, err error)
 		case slices.Contains(p.Names, a.Name) || old != nil && old.Backend != b.Name:
 			return p, fmt.Errorf("the name %s is taken; write NAME=OPERATION to give the action another", a.Name)
 		case old != nil:
-			p.Warnings = append(p.Warnings, fmt.Sprintf("the config has an action %s, which is left as it is; for a second, write NAME=OPERATION", a.Name))
+			p.Warnings = append(p.Warnings, fmt.Sprintf("the config has an action %s, which is left as it is; "+
+				"for a second, write NAME=OPERATION", a.Name))
 			continue
 		}
 		p.Names, p.Warnings = append(p.Names, a.Name), append(p.Warnings, warnings...)
@@ -78,17 +79,21 @@ func (d *Description) Plan(cfg *config.Config, opts Options) (p Plan, err error)
 	}
 	for _, name := range slices.Concat(opts.Bind, opts.Free) {
 		if !chosen.seen[name] {
-			return p, fmt.Errorf("no picked operation has a parameter or member %.80q that can be bound or freed; check the spelling", name)
+			return p, fmt.Errorf("no picked operation has a parameter or member %.80q that can be bound or freed; "+
+				"check the spelling", name)
 		}
 	}
 	if b.isNew {
 		p.Backends, p.UserSecrets = yamlListItem(b), []string{b.SecretFile}
 		if b.SecretQuery != "" {
-			p.Warnings = append(p.Warnings, fmt.Sprintf("the file has the secret sent in the query parameter %.80q; check that the API takes its key there", b.SecretQuery))
+			p.Warnings = append(p.Warnings, fmt.Sprintf("the file has the secret sent in the query parameter %.80q; "+
+				"check that the API takes its key there", b.SecretQuery))
 		} else if b.SecretHeader != "" {
-			p.Warnings = append(p.Warnings, fmt.Sprintf("the file has the secret sent in the header %.80q; check that the API takes its key there", b.SecretHeader))
+			p.Warnings = append(p.Warnings, fmt.Sprintf("the file has the secret sent in the header %.80q; "+
+				"check that the API takes its key there", b.SecretHeader))
 		}
-		p.ToDo = []string{fmt.Sprintf("Save the secret for %s in this file, which only you should read:\n%s", b.Upstream, filepath.Join(filepath.Dir(cfg.Path), b.SecretFile))}
+		p.ToDo = []string{fmt.Sprintf("Save the secret for %s in this file, which only you should read:\n%s",
+			b.Upstream, filepath.Join(filepath.Dir(cfg.Path), b.SecretFile))}
 	}
 	if len(p.Names) > 0 {
 		p.ToDo = append(p.ToDo, "Read the grants, narrow the permits, and try the upstream:\nissuer check")
@@ -105,14 +110,17 @@ func (d *Description) extraRequests(names []string, basePath string) (requests [
 		}
 		b, err := d.build(op, &choices{basePath: basePath})
 		if err != nil || len(b.args) > 0 || !op.isRead() {
-			return nil, fmt.Errorf("--with is for a GET that needs no arguments, which %s is not; pick it as an action", op.Request())
+			return nil, fmt.Errorf("--with is for a GET that needs no arguments, which %s is not; pick it as an action",
+				op.Request())
 		}
 		requests = append(requests, request{Method: b.Method, Path: b.Path})
 	}
 	return requests, nil
 }
 
-func (d *Description) actionFor(pick string, chosen *choices, extra []request, opts Options) (a action, warnings []string, err error) {
+func (d *Description) actionFor(
+	pick string, chosen *choices, extra []request, opts Options,
+) (a action, warnings []string, err error) {
 	name, operation, isNamed := strings.Cut(pick, "=")
 	isNamed = isNamed && !strings.Contains(name, " /") // A path may hold an equals sign.
 	if !isNamed {
@@ -136,12 +144,14 @@ func (d *Description) actionFor(pick string, chosen *choices, extra []request, o
 	}
 	if len(opts.Permissions) > 0 {
 		if b.AnyCase == nil {
-			return a, nil, fmt.Errorf("%.200s names no repository to mint a GitHub token for; use a backend with another source of its secret", op.Request())
+			return a, nil, fmt.Errorf("%.200s names no repository to mint a GitHub token for; "+
+				"use a backend with another source of its secret", op.Request())
 		}
 		a.Grant.GitHub = &gitHubGrant{[]string{"{" + b.AnyCase[0] + "}"}, opts.Permissions}
 	}
 	if op.spec["servers"] != nil {
-		b.warnings = append(b.warnings, "the file gives it a server of its own; check that the backend's upstream is that one")
+		b.warnings = append(b.warnings, "the file gives it a server of its own; "+
+			"check that the backend's upstream is that one")
 	}
 	for _, warning := range b.warnings {
 		warnings = append(warnings, name+": "+warning)

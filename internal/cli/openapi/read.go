@@ -84,7 +84,9 @@ func parse(data []byte) (*Description, error) {
 		item, _ := d.resolve(paths[path])
 		for _, method := range []string{"get", "head", "post", "put", "patch", "delete", "options"} {
 			if spec := item.object(method); spec != nil && strings.HasPrefix(path, "/") {
-				d.Operations = append(d.Operations, &Operation{spec.text("operationId"), strings.ToUpper(method), path, firstSentence(spec.text("summary")), spec, item})
+				d.Operations = append(d.Operations, &Operation{
+					spec.text("operationId"), strings.ToUpper(method), path, firstSentence(spec.text("summary")), spec, item,
+				})
 			}
 		}
 	}
@@ -114,7 +116,8 @@ func (d *Description) resolve(value any) (object, error) {
 		}
 		pointer, isLocal := strings.CutPrefix(ref, "#")
 		if !isLocal {
-			return nil, fmt.Errorf("it refers to %.200q, outside the file, and nothing is fetched; bundle the description into one file", ref)
+			return nil, fmt.Errorf("it refers to %.200q, outside the file, and nothing is fetched; "+
+				"bundle the description into one file", ref)
 		}
 		pointer, _ = url.PathUnescape(pointer) // What cannot be decoded leads nowhere.
 		value = map[string]any(d.root)
@@ -153,7 +156,8 @@ func (d *Description) find(name string) (*Operation, error) {
 		}
 	}
 	if len(found) > 1 {
-		return nil, fmt.Errorf("both %.200s and %.200s have the id %.80q; name one by its method and path", found[0].Request(), found[1].Request(), name)
+		return nil, fmt.Errorf("both %.200s and %.200s have the id %.80q; name one by its method and path",
+			found[0].Request(), found[1].Request(), name)
 	}
 	if len(found) == 1 {
 		return found[0], nil

@@ -62,7 +62,8 @@ func openDryRunIssuer(ctx context.Context, cfg *config.Config) (*dryRunIssuer, e
 		Approvals: issuer.ApprovalRules{Timeout: cfg.Approvals.Timeout, MaxPending: math.MaxInt, MaxPerHour: math.MaxInt},
 	}
 	opts := issuer.Options{
-		Store: s.store, Sealer: noSeal{}, Backends: map[string]backends.Backend{}, Log: slog.New(slog.DiscardHandler), Observe: s.observe,
+		Store: s.store, Sealer: noSeal{}, Backends: map[string]backends.Backend{}, Log: slog.New(slog.DiscardHandler),
+		Observe:     s.observe,
 		IdleTimeout: cfg.Sessions.IdleTimeout, MaxLifetime: cfg.Sessions.MaxLifetime, MaxDepth: cfg.Sessions.MaxDepth,
 		SessionsPerAgent: math.MaxInt, LeasesPerAgent: math.MaxInt, BackendCalls: 1,
 	}
@@ -98,7 +99,9 @@ type Who struct {
 // check refuses a name or a claim that no provider could vouch for, since a denial of it would prove nothing. It makes
 // the claims canonical.
 func (w *Who) check(cfg *config.Config) error {
-	faults := []error{checkName(cfg, tokens.Principal, "principal", w.Principal), checkName(cfg, tokens.Agent, "agent", w.Agent)}
+	faults := []error{
+		checkName(cfg, tokens.Principal, "principal", w.Principal), checkName(cfg, tokens.Agent, "agent", w.Agent),
+	}
 	for _, group := range w.Groups {
 		faults = append(faults, checkName(cfg, tokens.Principal, "groups", group))
 	}
@@ -143,10 +146,13 @@ func callerWith(token binding.Token) issuer.Caller {
 func newProof() binding.Proof { return binding.Proof{Key: "trial", ID: [16]byte([]byte(rand.Text()))} }
 
 // open starts a session, or a child of the turn parent if that is not nil.
-func (s *dryRunIssuer) open(ctx context.Context, parent *binding.Token, who Who, scope binding.Limits, seen []string) (binding.Token, error) {
+func (s *dryRunIssuer) open(
+	ctx context.Context, parent *binding.Token, who Who, scope binding.Limits, seen []string,
+) (binding.Token, error) {
 	req := issuer.SessionRequest{
-		Principal: binding.Identity{Name: who.Principal, Groups: who.Groups, Claims: who.Claims}, Agent: binding.Identity{Name: who.Agent},
-		Task: "trying the policy", Scope: scope, Seen: seen, Proof: newProof(),
+		Principal: binding.Identity{Name: who.Principal, Groups: who.Groups, Claims: who.Claims},
+		Agent:     binding.Identity{Name: who.Agent},
+		Task:      "trying the policy", Scope: scope, Seen: seen, Proof: newProof(),
 	}
 	if parent != nil {
 		req.Parent = new(callerWith(*parent))
@@ -207,7 +213,10 @@ func (s *dryRunIssuer) ask(ctx context.Context, turn binding.Token, ask issuer.A
 		if err != nil {
 			return o, err
 		}
-		o = Outcome{Verdict: approval, Rules: a.Rules, ttl: time.Duration(a.TTLSeconds * float64(time.Second)), grant: a.Grant, approval: a.ID}
+		o = Outcome{
+			Verdict: approval, Rules: a.Rules, ttl: time.Duration(a.TTLSeconds * float64(time.Second)),
+			grant: a.Grant, approval: a.ID,
+		}
 	}
 	o.TTL = o.ttl.String()
 	return o, nil
@@ -229,7 +238,9 @@ func (noBackend) Local()       {}
 func (noBackend) Close() error { return nil }
 
 func (noBackend) Issue(_ context.Context, req backends.Request) (backends.Credential, error) {
-	return backends.Credential{Fields: map[string]secret.Value{"token": secret.New(req.Lease)}, ValidUntil: req.ExpiresAt}, nil
+	return backends.Credential{
+		Fields: map[string]secret.Value{"token": secret.New(req.Lease)}, ValidUntil: req.ExpiresAt,
+	}, nil
 }
 
 func (noBackend) Revoke(context.Context, backends.Revocation) (backends.How, error) {

@@ -67,7 +67,8 @@ func Explain(ctx context.Context, cfg *config.Config, req Request) (e Explanatio
 		return e, err
 	}
 	e.Call.Type, e.Backend = action.Name, action.Backend
-	e.BackendType = cfg.Backends[slices.IndexFunc(cfg.Backends, func(b config.Backend) bool { return b.Name == action.Backend })].Type
+	i := slices.IndexFunc(cfg.Backends, func(b config.Backend) bool { return b.Name == action.Backend })
+	e.BackendType = cfg.Backends[i].Type
 	asked, err := parseArgs(action, req.Args)
 	if err != nil {
 		return e, err
@@ -120,7 +121,8 @@ func (req *Request) check(cfg *config.Config) error {
 func (s *dryRunIssuer) openTurnFor(ctx context.Context, req Request) (binding.Token, error) {
 	var parent *binding.Token
 	for depth, agent := range slices.Backward(append([]string{req.Agent}, req.Parents...)) {
-		session, err := s.open(ctx, parent, Who{Principal: req.Principal, Groups: req.Groups, Claims: req.Claims, Agent: agent}, nil, req.Seen)
+		session, err := s.open(ctx, parent,
+			Who{Principal: req.Principal, Groups: req.Groups, Claims: req.Claims, Agent: agent}, nil, req.Seen)
 		req.Seen = nil // Only the topmost session declares labels: its children share them.
 		var turn binding.Token
 		for err == nil && (turn.Turn == 0 || depth == 0 && turn.Turn < req.Turn) {

@@ -96,8 +96,9 @@ func (r *Replay) Add(record audit.Record) error {
 	}
 	r.Changed++
 	return r.Report(Change{
-		Time: record.Time, Principal: record.Principal, Agent: record.Agent, Session: record.Session, Turn: record.Turn, CallID: record.CallID,
-		Call: call, Seen: record.Seen, Was: Outcome{Verdict: record.Policy, Rules: record.Rules}, Now: now,
+		Time: record.Time, Principal: record.Principal, Agent: record.Agent,
+		Session: record.Session, Turn: record.Turn, CallID: record.CallID, Call: call, Seen: record.Seen,
+		Was: Outcome{Verdict: record.Policy, Rules: record.Rules}, Now: now,
 	})
 }
 
@@ -147,13 +148,15 @@ func (r *Replay) AddExport(name string, export io.Reader) error {
 	}
 	switch err := lines.Err(); {
 	case errors.Is(err, bufio.ErrTooLong):
-		return fmt.Errorf("%s:%d: the line is longer than %d MiB; give the output of: issuer audit export", name, n+1, maxLineBytes>>20)
+		return fmt.Errorf("%s:%d: the line is longer than %d MiB; give the output of: issuer audit export",
+			name, n+1, maxLineBytes>>20)
 	case err != nil:
 		return err
 	case n == 0:
 		return fmt.Errorf("%s is empty; give the output of: issuer audit export", name)
 	case unreadable > 0:
-		return fmt.Errorf("%s:%d: not a line of issuer audit export (%d in all), so the replay is incomplete", name, first, unreadable)
+		return fmt.Errorf("%s:%d: not a line of issuer audit export (%d in all), so the replay is incomplete",
+			name, first, unreadable)
 	}
 	return nil
 }

@@ -118,10 +118,13 @@ func (r *caseRun) runStep(ctx context.Context, turn binding.Token, st *step) (er
 	case st.Approve+st.Refuse != "" && c.last.approval == "":
 		return caseFailure(st.Approve + st.Refuse + " is not waiting for an approval")
 	case st.Approve+st.Refuse != "":
-		_, err = r.Answer(ctx, c.last.approval, issuer.Answer{Approve: st.Approve != "", By: "test", Entitled: func(*store.Approval) bool { return true }})
+		_, err = r.Answer(ctx, c.last.approval,
+			issuer.Answer{Approve: st.Approve != "", By: "test", Entitled: func(*store.Approval) bool { return true }})
 	default:
 		r.asked++
-		c = &call{turn: turn, ask: issuer.Ask{Call: binding.Call{Type: st.Ask, Args: st.Args}, CallID: strconv.Itoa(r.asked)}}
+		c = &call{
+			turn: turn, ask: issuer.Ask{Call: binding.Call{Type: st.Ask, Args: st.Args}, CallID: strconv.Itoa(r.asked)},
+		}
 		r.calls[st.As] = c
 		return r.expect(ctx, c, st)
 	}
@@ -131,8 +134,8 @@ func (r *caseRun) runStep(ctx context.Context, turn binding.Token, st *step) (er
 // deliberateDenials are the reasons that "expect: deny" accepts when it names no reason. With any other, such as that
 // of a misspelt action, the case would pass whatever the policy said.
 var deliberateDenials = []refusal.Reason{
-	refusal.PolicyDenied, refusal.OutsideScope, refusal.OutsideIntent, refusal.BudgetSpent, refusal.ConflictingLease, refusal.ApprovalDenied,
-	refusal.ClaimMismatch,
+	refusal.PolicyDenied, refusal.OutsideScope, refusal.OutsideIntent, refusal.BudgetSpent, refusal.ConflictingLease,
+	refusal.ApprovalDenied, refusal.ClaimMismatch,
 }
 
 func (r *caseRun) expect(ctx context.Context, c *call, st *step) error {

@@ -33,7 +33,8 @@ const gmailBackend = `  # Each person's own mailbox.
 
 // Google's SDKs for Go and Python add alt and prettyPrint to every request.
 var gmailActions = []action{
-	{name: "gmail.search", yaml: `    description: List mail threads, with a line of each. q is a Gmail search, such as "from:bob is:unread".
+	{name: "gmail.search",
+		yaml: `    description: List mail threads, with a line of each. q is a Gmail search, such as "from:bob is:unread".
     labels: [untrusted, private] # anyone can send mail, and it is for its reader alone
     grant:
       method: GET
@@ -68,7 +69,9 @@ type gmail struct{}
 
 // InitFlags implements backends.Initializer.
 func (gmail) InitFlags() []backends.InitFlag {
-	return []backends.InitFlag{{Name: "gmail", Usage: "let the agent read your Gmail; `file` is the JSON of a Google OAuth client, or later its id"}}
+	return []backends.InitFlag{{
+		Name: "gmail", Usage: "let the agent read your Gmail; `file` is the JSON of a Google OAuth client, or later its id",
+	}}
 }
 
 // Init implements backends.Initializer.
@@ -100,7 +103,8 @@ func (gmail) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	if address := callback(req, gmailName); !client.isDesktop && !slices.Contains(client.Redirects, address) {
 		s.ToDo = []string{"In Google's console, add " + address + " to the client's redirect URIs."}
 	}
-	s.ToDo = append(s.ToDo, "Delete the file that you downloaded, which holds the client's secret.", connectStep(gmailName, "Connect your mailbox"))
+	s.ToDo = append(s.ToDo, "Delete the file that you downloaded, which holds the client's secret.",
+		connectStep(gmailName, "Connect your mailbox"))
 	return s, nil
 }
 

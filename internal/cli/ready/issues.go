@@ -80,8 +80,14 @@ type issues struct{}
 // InitFlags implements backends.Initializer.
 func (issues) InitFlags() []backends.InitFlag {
 	return []backends.InitFlag{
-		{Name: "issues", Usage: "let the agent read the issues of this GitHub repository as you, `owner/name`; repeat it for more", Repeats: true},
-		{Name: "issues-client-id", Usage: "the client `id` of a GitHub app, with which people sign in instead of pasting a token"},
+		{
+			Name:  "issues",
+			Usage: "let the agent read the issues of this GitHub repository as you, `owner/name`; repeat it for more", Repeats: true,
+		},
+		{
+			Name:  "issues-client-id",
+			Usage: "the client `id` of a GitHub app, with which people sign in instead of pasting a token",
+		},
 		{Name: "issues-client-secret", Usage: "the `file` of that client's secret, which is copied"},
 	}
 }
@@ -118,15 +124,18 @@ func (issues) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 		s.Backends = entry + "    account: {api_key: true}\n"
 		s.ToDo = []string{connectStep(issuesName, "Make a fine-grained token at GitHub with "+access+". Paste it")}
 	case !plainWord().MatchString(id) || file == "":
-		return s, errors.New("give both --issues-client-id and --issues-client-secret, as the app's settings at GitHub show them")
+		return s, errors.New("give both --issues-client-id and --issues-client-secret, " +
+			"as the app's settings at GitHub show them")
 	default:
 		value, err := setting.File(file).Secret()
 		if err != nil {
 			return s, fmt.Errorf("--issues-client-secret: %w", err)
 		}
-		s.Backends, s.Secrets = entry+fmt.Sprintf(issuesOAuth, id), map[string]secret.Value{issuesSecretFile: secret.New(value.Reveal() + "\n")}
+		s.Backends = entry + fmt.Sprintf(issuesOAuth, id)
+		s.Secrets = map[string]secret.Value{issuesSecretFile: secret.New(value.Reveal() + "\n")}
 		s.ToDo = []string{
-			"At GitHub, give the app the callback URL " + callback(req, issuesName) + ". A GitHub App also needs " + access + ".",
+			"At GitHub, give the app the callback URL " + callback(req, issuesName) +
+				". A GitHub App also needs " + access + ".",
 			connectStep(issuesName, "Connect your account"),
 		}
 	}

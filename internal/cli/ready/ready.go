@@ -30,7 +30,8 @@ type action struct {
 // existing returns the config's backend of that name, which has no Driver if there is none.
 func existing(req backends.InitRequest, name string) (backends.InitBackend, error) {
 	if slices.Contains(req.Others, name) {
-		return backends.InitBackend{}, fmt.Errorf("the config's backend %s is no gateway, and this job needs the name; rename that backend", name)
+		return backends.InitBackend{}, fmt.Errorf("the config's backend %s is no gateway, and this job needs the name; "+
+			"rename that backend", name)
 	}
 	for _, backend := range req.Existing {
 		if backend.Name == name {
@@ -41,7 +42,9 @@ func existing(req backends.InitRequest, name string) (backends.InitBackend, erro
 }
 
 // scaffold returns the actions that req asks for, with their rules. With repos, the permits are for those alone.
-func scaffold(req backends.InitRequest, backend backends.InitBackend, actions []action, repos []string) (s backends.Scaffold) {
+func scaffold(
+	req backends.InitRequest, backend backends.InitBackend, actions []action, repos []string,
+) (s backends.Scaffold) {
 	var rules []string
 	for _, a := range actions {
 		if a.sends && !req.Write {

@@ -33,7 +33,9 @@ type addition struct {
 
 // Add merges parts into the config at path, its policy and its tool map. partsFor is given the config as it is. The
 // result is loaded before any file is replaced, and after a failure all are as they were.
-func Add(path string, drivers map[string]func() backends.Driver, partsFor func(*config.Config) ([]backends.Scaffold, error)) (Added, error) {
+func Add(
+	path string, drivers map[string]func() backends.Driver, partsFor func(*config.Config) ([]backends.Scaffold, error),
+) (Added, error) {
 	dir := filepath.Dir(path)
 	lock, err := os.Open(dir) //nolint:gosec // The user names the folder.
 	if err != nil {
@@ -148,7 +150,8 @@ func (a *addition) commit() error {
 	dir := filepath.Dir(a.config.path)
 	for _, file := range a.secrets {
 		if _, err := os.Lstat(filepath.Join(dir, file.Name)); !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("%s already exists, so nothing was written; give it another name, also in the config if that uses it", filepath.Join(dir, file.Name))
+			return fmt.Errorf("%s already exists, so nothing was written; "+
+				"give it another name, also in the config if that uses it", filepath.Join(dir, file.Name))
 		}
 	}
 	if err := Create(dir, a.secrets); err != nil {

@@ -23,7 +23,8 @@ func (d *document) mergePolicy(rules string) error {
 		if err != nil {
 			return err
 		}
-		if len(wanted) > 0 && !slices.ContainsFunc(have, func(rule *cedar.Policy) bool { return sameRule(rule, wanted[0]) }) {
+		isWanted := func(rule *cedar.Policy) bool { return sameRule(rule, wanted[0]) }
+		if len(wanted) > 0 && !slices.ContainsFunc(have, isWanted) {
 			d.insert(len(d.text), "\n"+strings.TrimSpace(text)+"\n")
 		}
 	}
@@ -40,15 +41,18 @@ func broadPermits(policy string, before, after *config.Config) (warnings []strin
 	rules, _ := cedar.NewPolicyListFromBytes("", []byte(policy)) // The config has loaded with it.
 	for _, action := range after.Actions {
 		// An action without arguments has nothing more to allow.
-		if before.Catalogue[action.Name] != nil || len(action.Args) == 0 || !slices.ContainsFunc(before.Backends, func(b config.Backend) bool { return b.Name == action.Backend }) {
+		if before.Catalogue[action.Name] != nil || len(action.Args) == 0 ||
+			!slices.ContainsFunc(before.Backends, func(b config.Backend) bool { return b.Name == action.Backend }) {
 			continue
 		}
 		for _, rule := range rules {
 			_, anyAction := rule.AST().Action.(ast.ScopeTypeAll)
 			backend, oneBackend := rule.AST().Resource.(ast.ScopeTypeEq)
 			if rule.Effect() == cedar.Permit && anyAction && (!oneBackend || string(backend.Entity.ID) == action.Backend) {
-				warnings = append(warnings, fmt.Sprintf("the permit at %s:%d names no action, so it also covers the new %s; name its actions if it should not",
-					before.PolicyFile, rule.Position().Line, action.Name))
+				warnings = append(warnings,
+					fmt.Sprintf("the permit at %s:%d names no action, so it also covers the new %s; "+
+						"name its actions if it should not",
+						before.PolicyFile, rule.Position().Line, action.Name))
 			}
 		}
 	}

@@ -28,8 +28,10 @@ func (d *document) mergeTools(entries string) error {
 		if old == nil {
 			continue
 		}
-		if !slices.ContainsFunc(choices(entry), func(choice *yaml.Node) bool { return itemWith(choices(old), "action", choice) != nil }) {
-			return fmt.Errorf("%s:%d: %s asks for %s, and the job needs %s; remove that entry, or list the job's action under its also",
+		inOld := func(choice *yaml.Node) bool { return itemWith(choices(old), "action", choice) != nil }
+		if !slices.ContainsFunc(choices(entry), inOld) {
+			return fmt.Errorf("%s:%d: %s asks for %s, and the job needs %s; "+
+				"remove that entry, or list the job's action under its also",
 				d.path, old.Line, name, member(old, "action").Value, member(entry, "action").Value)
 		}
 		tools.Content[i+1] = toolPatch(old, entry)

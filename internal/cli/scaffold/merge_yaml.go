@@ -50,7 +50,8 @@ func (d *document) mergeNodes(want *yaml.Node, replaces []string) error {
 		}
 		old := resolve(c.path[len(c.path)-1])
 		if !isNull(old) && (old.Kind != c.to.Kind || old.Kind == yaml.ScalarNode && !slices.Contains(replaces, old.Value)) {
-			return fmt.Errorf("%s:%d: %s is %.80q, and the job needs %.80q; change it there, or rename that entry if it is for something else",
+			return fmt.Errorf("%s:%d: %s is %.80q, and the job needs %.80q; "+
+				"change it there, or rename that entry if it is for something else",
 				d.path, old.Line, c.place, old.Value, c.to.Value)
 		}
 		if !c.isShared() && d.edit(c) {
@@ -59,7 +60,8 @@ func (d *document) mergeNodes(want *yaml.Node, replaces []string) error {
 				continue
 			}
 		}
-		return fmt.Errorf("%s:%d: cannot edit %s safely, as it has an anchor, an alias or an unusual layout; add this to it, and run init again:\n%s",
+		return fmt.Errorf("%s:%d: cannot edit %s safely, as it has an anchor, an alias or an unusual layout; "+
+			"add this to it, and run init again:\n%s",
 			d.path, old.Line, c.place, strings.TrimSpace(encode(c.to)))
 	}
 }

@@ -61,7 +61,8 @@ func Write(dir string, opts Options) ([]File, error) {
 	}
 	if opts.Check != nil {
 		if err := opts.Check(filepath.Join(dir, files[0].Name)); err != nil {
-			return nil, errors.Join(fmt.Errorf("that makes a faulty config, so nothing was written: %w", err), removeFiles(dir, files))
+			return nil, errors.Join(fmt.Errorf("that makes a faulty config, so nothing was written: %w", err),
+				removeFiles(dir, files))
 		}
 	}
 	ignore := File{Name: ignoreName, About: ignoreAbout, Text: []byte("/data/\n" + ignoreLines(files, opts.Parts))}
@@ -89,10 +90,14 @@ func ignoreLines(files []File, parts []backends.Scaffold) (text string) {
 // secretFiles returns the files of a part's secrets, new and given.
 func secretFiles(part backends.Scaffold) (files []File) {
 	for _, name := range slices.Sorted(maps.Keys(part.NewSecrets)) {
-		files = append(files, File{Name: name, About: part.NewSecrets[name], Private: true, Text: []byte(rand.Text() + "\n")})
+		files = append(files,
+			File{Name: name, About: part.NewSecrets[name], Private: true, Text: []byte(rand.Text() + "\n")})
 	}
 	for _, name := range slices.Sorted(maps.Keys(part.Secrets)) {
-		files = append(files, File{Name: name, About: "a private copy of the secret that you named", Private: true, Text: []byte(part.Secrets[name].Reveal())})
+		files = append(files, File{
+			Name: name, About: "a private copy of the secret that you named", Private: true,
+			Text: []byte(part.Secrets[name].Reveal()),
+		})
 	}
 	return files
 }
@@ -143,7 +148,10 @@ func filesFor(opts Options) ([]File, error) {
 		name := localid.KeyFile(role)
 		files = append(files,
 			File{Name: name, About: fmt.Sprintf("the key that vouches for %ss", role), Private: true, key: key},
-			File{Name: strings.TrimSuffix(name, ".pem") + ".jwks.json", About: "its public half", Text: append(key.JWKS(), '\n')})
+			File{
+				Name: strings.TrimSuffix(name, ".pem") + ".jwks.json", About: "its public half",
+				Text: append(key.JWKS(), '\n'),
+			})
 	}
 	return append(files, others...), nil
 }

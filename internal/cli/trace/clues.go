@@ -24,7 +24,10 @@ var (
 	sessionID  = regexp.MustCompile(`^s[0-9a-hjkmnp-tv-z]{19}($|\.)`)
 	base64Hash = regexp.MustCompile(`[0-9A-Za-z+/]{43,}=`)
 	// unescape undoes the escapes that JSON and URLs put into base64.
-	unescape = strings.NewReplacer(`\/`, "/", `\u002b`, "+", `\u002B`, "+", `\u003d`, "=", `\u003D`, "=", "%2B", "+", "%2F", "/", "%3D", "=")
+	unescape = strings.NewReplacer(
+		`\/`, "/", `\u002b`, "+", `\u002B`, "+", `\u003d`, "=", `\u003D`, "=",
+		"%2B", "+", "%2F", "/", "%3D", "=",
+	)
 )
 
 // clues holds the parts of a text that may identify a lease or a session: lease ids, session ids, token hashes (as

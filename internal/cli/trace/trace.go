@@ -63,7 +63,8 @@ func Find(ctx context.Context, st Store, drivers map[string]func() backends.Driv
 		return nil, err
 	}
 	if len(c.leases)+len(c.sessions)+len(c.hashes)+len(c.names) == 0 {
-		return nil, errors.New("the text holds no lease id, session id, login name, token or token hash; give the whole event or line")
+		return nil, errors.New("the text holds no lease id, session id, login name, token or token hash; " +
+			"give the whole event or line")
 	}
 	sessionOf, err := findLeases(ctx, st, c)
 	if err != nil {
@@ -92,7 +93,8 @@ func Find(ctx context.Context, st Store, drivers map[string]func() backends.Driv
 		results = append(results, result)
 	}
 	if len(results) == 0 {
-		return nil, errors.New("nothing in the text is on record; it may be older than audit.retention, or from another issuer")
+		return nil, errors.New("nothing in the text is on record; " +
+			"it may be older than audit.retention, or from another issuer")
 	}
 	return results, nil
 }
@@ -119,7 +121,9 @@ func findLeases(ctx context.Context, st Store, c clues) (map[string]string, erro
 		default:
 			sessionOf[l.ID] = l.Session
 			// Any other name still counts: the text may quote a lease that is not its author's.
-			c.names = slices.DeleteFunc(c.names, func(name string) bool { return name == l.Name || strings.Contains(name, l.ID) })
+			c.names = slices.DeleteFunc(c.names, func(name string) bool {
+				return name == l.Name || strings.Contains(name, l.ID)
+			})
 		}
 	}
 	// Only the audit log knows of a failed mint, or of the plain hash of a token backend's token.
@@ -148,7 +152,8 @@ func describeSessions(read store.Reader, ids []string, sessionOf map[string]stri
 			return nil, err
 		}
 		result := Result{
-			Principal: s.Principal, Agent: s.Agents[0], Parents: s.Agents[1:], Task: s.Task, Session: s.ID, Turn: s.Turn.N, Ref: s.Turn.Ref,
+			Principal: s.Principal, Agent: s.Agents[0], Parents: s.Agents[1:], Task: s.Task, Session: s.ID,
+			Turn: s.Turn.N, Ref: s.Turn.Ref,
 			State: "active", StartedAt: s.CreatedAt, EndedAt: s.EndedAt, Reason: s.EndReason,
 		}
 		if s.Ended() {
@@ -190,7 +195,8 @@ func describeLease(read store.Reader, session, lease string, records []audit.Rec
 	if l, err := read.Lease(lease); err == nil {
 		s.Principal, s.Agent, s.Parents, s.Turn, s.Ref = l.Principal, l.Agents[0], l.Agents[1:], l.Turn, l.Ref
 		s.Action, s.Args, s.Backend, s.Credential, s.StartedAt = l.Action, l.Args, l.Backend, l.Name, l.CreatedAt
-		s.State, s.EndedAt, s.How, s.Reason, s.Detail = string(l.StateAt(now)), l.EndedAt, string(l.How), l.EndReason, cmp.Or(l.Error, s.Detail)
+		s.State, s.EndedAt, s.How, s.Reason = string(l.StateAt(now)), l.EndedAt, string(l.How), l.EndReason
+		s.Detail = cmp.Or(l.Error, s.Detail)
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return s, err
 	}
