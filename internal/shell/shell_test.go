@@ -26,7 +26,7 @@ func TestQuote(t *testing.T) {
 		if got != want {
 			t.Errorf("Quote(%q) = %s, want %s", word, got, want)
 		}
-		read, err := exec.CommandContext(t.Context(), "sh", "-c", "printf '[%s]' "+got).Output()
+		read, err := exec.CommandContext(t.Context(), "sh", "-c", "printf '[%s]' "+got).Output() //nolint:gosec // Our own words.
 		if err != nil || string(read) != "["+word+"]" {
 			t.Errorf("sh read %s as %s (%v), want [%s]", got, read, err, word)
 		}
