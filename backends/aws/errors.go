@@ -17,7 +17,7 @@ import (
 
 var (
 	codePattern = lazy.Regexp(`^[A-Za-z.]{1,64}$`)
-	errSilent   = errors.New("no reply came in time")
+	errNoReply  = errors.New("no reply came in time")
 )
 
 // errorCode returns the code of an error that AWS sent, or "".
@@ -36,22 +36,24 @@ func throttled(err error) bool {
 // explain describes a failed call without quoting the reply, which can echo the signed request.
 func explain(call, role string, err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%s on %s: %w; check region, the endpoints and any proxy", call, role, errSilent)
+		return fmt.Errorf("%s on %s: %w; check region, the endpoints and any proxy", call, role, errNoReply)
 	}
-	return fmt.Errorf("%s on %s: %s", call, role, cause(call, err))
+	return fmt.Errorf("%s on %s: %s", call, role, causeOf(call, err))
 }
 
-func cause(call string, err error) string {
+func causeOf(call string, err error) string {
 	switch code := errorCode(err); {
 	case throttled(err):
 		return code + ": AWS is limiting the rate of calls"
 	case code == "AccessDenied" && call == "sts:AssumeRole":
-		return code + ": the role must exist, and trust the issuer for sts:AssumeRole, sts:TagSession and sts:SetSourceIdentity with the right external_id; see `issuer setup aws`"
+		return code + ": the role must exist, and trust the issuer for sts:AssumeRole, " +
+			"sts:TagSession and sts:SetSourceIdentity with the right external_id; see `issuer setup aws`"
 	case code == "AccessDenied":
 		return code + ": that permission is missing, or the role is in another account; see `issuer setup aws`"
 	case code == "NoSuchEntity":
 		return code + ": the issuer's own account has no such role; check role_arn"
-	case code == "InvalidClientTokenId", code == "InvalidAccessKeyId", code == "SignatureDoesNotMatch", strings.HasPrefix(code, "ExpiredToken"):
+	case code == "InvalidClientTokenId", code == "InvalidAccessKeyId", code == "SignatureDoesNotMatch",
+		strings.HasPrefix(code, "ExpiredToken"):
 		return code + ": the issuer's own keys are wrong or have expired; renew them, and check profile and credentials_file"
 	case code == "RegionDisabledException":
 		return code + ": activate STS for this region in the account's settings"
@@ -69,5 +71,5 @@ func cause(call string, err error) string {
 	case *net.OpError:
 		return network.Error() + "; check region, the endpoints and any proxy"
 	}
-	return errSilent.Error()
+	return errNoReply.Error()
 }

@@ -5,15 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/credentials"
-	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/aws-sdk-go-v2/service/sts/types"
 
@@ -27,25 +23,10 @@ const (
 	longestSession  = time.Hour
 	// clockSlack is the difference between AWS's clock and ours that is tolerated without a correction.
 	clockSlack = time.Second
+	// shortArguments is the size in bytes up to which a call's arguments are not blamed when STS's token has no room
+	// for the Deny. Refusing such calls would leave some grants with no call that works.
+	shortArguments = 256
 )
-
-type backend struct {
-	config Config
-	env    backends.Env
-	sts    *sts.Client
-	iam    *iam.Client
-	http   *http.Client
-
-	// drift is how far AWS's clock was ahead of ours when it was last corrected.
-	drift atomic.Int64
-	// writing holds the roles whose policy a call of Revoke is writing now.
-	writing sync.Map
-	// decoded holds the last decodedState of each role.
-	decoded sync.Map
-	// wake makes the background loop reconcile now, without waiting for its interval.
-	wake chan struct{}
-	stop func()
-}
 
 // handle is what Revoke needs. Its times are on the issuer's clock.
 type handle struct {
@@ -74,7 +55,8 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 		return backends.Credential{}, fmt.Errorf("reading the grant: %w", err)
 	}
 	if req.ExpiresAt.Sub(b.env.Now()) > longestSession+clockSlack {
-		return backends.Credential{}, &backends.RefusedError{Reason: "an AWS lease lasts 1h at most, which is STS's limit when one role assumes another; ask for a shorter ttl"}
+		return backends.Credential{}, &backends.RefusedError{Reason: "an AWS lease lasts 1h at most, " +
+			"which is STS's limit when one role assumes another; ask for a shorter ttl"}
 	}
 	deadline := deadlineFor(req.ExpiresAt)
 	s, err := b.assume(ctx, req, grant, deadline)
@@ -91,7 +73,9 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	if s.clockMismatch {
 		validUntil = s.dead
 	}
-	encoded, err := json.Marshal(handle{Role: grant.RoleARN, Deadline: validUntil, Dead: s.dead, Lasting: lastingAction(grant.Statements)})
+	encoded, err := json.Marshal(handle{
+		Role: grant.RoleARN, Deadline: validUntil, Dead: s.dead, Lasting: lastingAction(grant.Statements),
+	})
 	return backends.Credential{
 		Fields: map[string]secret.Value{
 			"access_key_id":     secret.New(*s.keys.AccessKeyId),
@@ -106,7 +90,7 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 // again from the reply's Date header.
 func (b *backend) assume(ctx context.Context, req backends.Request, grant rendered, deadline time.Time) (session, error) {
 	drift := time.Duration(b.drift.Load())
-	policy, sealed, err := b.config.sessionPolicy(grant.Statements, deadline.Add(drift))
+	policy, denyComplete, err := b.config.sessionPolicy(grant.Statements, deadline.Add(drift))
 	if err != nil {
 		return session{}, &backends.RefusedError{Reason: err.Error()}
 	}
@@ -116,7 +100,7 @@ func (b *backend) assume(ctx context.Context, req backends.Request, grant render
 		RoleSessionName: &req.Lease,
 		Policy:          &policy,
 		DurationSeconds: seconds(max(deadline.Sub(sent), shortestSession)),
-		ExternalId:      optional(b.config.ExternalID),
+		ExternalId:      nilIfEmpty(b.config.ExternalID),
 		SourceIdentity:  new(sourceIdentity(req.Principal)),
 		Tags:            sessionTags(req),
 	}
@@ -127,15 +111,15 @@ func (b *backend) assume(ctx context.Context, req backends.Request, grant render
 			return session{}, b.mintError("sts:AssumeRole", grant.RoleARN, err)
 		}
 		// Only STS knows how much a token holds. The grant may fit without the Deny of what is outside it.
-		least, _ := b.config.allowUntil(grant.Statements, deadline.Add(drift)) // It is part of the policy above.
-		in.Policy, sealed = new(document(least...)), false
+		minimal, _ := b.config.allowUntil(grant.Statements, deadline.Add(drift)) // It is part of the policy above.
+		in.Policy, denyComplete = new(document(minimal...)), false
 		out, err = b.sts.AssumeRole(ctx, in)
 	}
 	if err != nil {
 		return session{}, b.mintError("sts:AssumeRole", grant.RoleARN, err)
 	}
-	if !sealed && b.config.Dialect == dialectAWS {
-		b.env.Log.Warn(notSealed, "lease", req.Lease, "action", req.Call.Type)
+	if !denyComplete && b.config.Dialect == dialectAWS {
+		b.env.Log.Warn(incompleteDeny, "lease", req.Lease, "action", req.Call.Type)
 	}
 	s := session{name: req.Lease, keys: out.Credentials, dead: deadline.Add(clockSlack)}
 	if out.AssumedRoleUser != nil && sdk.ToString(out.AssumedRoleUser.Arn) != "" {
@@ -149,14 +133,17 @@ func (b *backend) assume(ctx context.Context, req backends.Request, grant render
 		s.clockMismatch = drift < least-clockSlack || drift > most+clockSlack
 		if s.clockMismatch {
 			b.drift.Store(int64(least.Round(time.Second)))
-			b.env.Log.Warn("AWS's clock differs from this host's; deadlines are adjusted", "ahead_by", least.Round(time.Second))
+			b.env.Log.Warn("AWS's clock differs from this host's; deadlines are adjusted",
+				"ahead_by", least.Round(time.Second))
 		}
 	}
 	return s, checkKeys(s.keys)
 }
 
 // shorten exchanges a session's keys for ones that STS itself expires at the deadline.
-func (b *backend) shorten(ctx context.Context, lease, role string, keys *types.Credentials, deadline time.Time) (*types.Credentials, error) {
+func (b *backend) shorten(
+	ctx context.Context, lease, role string, keys *types.Credentials, deadline time.Time,
+) (*types.Credentials, error) {
 	life := deadline.Sub(b.env.Now())
 	if life > shortestSession-time.Minute {
 		return keys, nil // STS refuses a duration beyond what the session has left.
@@ -164,7 +151,8 @@ func (b *backend) shorten(ctx context.Context, lease, role string, keys *types.C
 	out, err := b.sts.GetScopedCredentials(ctx,
 		&sts.GetScopedCredentialsInput{DurationSeconds: seconds(life), ScopedSessionDescription: new("lease " + lease)},
 		func(o *sts.Options) {
-			o.Credentials = credentials.NewStaticCredentialsProvider(*keys.AccessKeyId, *keys.SecretAccessKey, *keys.SessionToken)
+			o.Credentials = credentials.NewStaticCredentialsProvider(*keys.AccessKeyId, *keys.SecretAccessKey,
+				*keys.SessionToken)
 		})
 	if err != nil {
 		return nil, b.mintError("sts:GetScopedCredentials", role, err)
@@ -178,7 +166,8 @@ func seconds(life time.Duration) *int32 {
 }
 
 func checkKeys(keys *types.Credentials) error {
-	if keys == nil || sdk.ToString(keys.AccessKeyId) == "" || sdk.ToString(keys.SecretAccessKey) == "" || sdk.ToString(keys.SessionToken) == "" {
+	if keys == nil || sdk.ToString(keys.AccessKeyId) == "" || sdk.ToString(keys.SecretAccessKey) == "" ||
+		sdk.ToString(keys.SessionToken) == "" {
 		return errors.New("STS's reply holds no credentials; check the endpoint")
 	}
 	return nil
@@ -191,13 +180,11 @@ func (b *backend) mintError(call, role string, err error) error {
 	}
 	switch errorCode(err) {
 	case "PackedPolicyTooLarge":
-		return &backends.RefusedError{Reason: "the session policy and tags together are too large for an STS token; ask for fewer or shorter values at once"}
+		return &backends.RefusedError{Reason: "the session policy and tags together are too large for an STS token; " +
+			"ask for fewer or shorter values at once"}
 	case "MalformedPolicyDocument", "InvalidParameterValue", "ValidationError":
-		return &backends.RefusedError{Reason: explained.Error() + ": STS does not accept this grant; its actions, resources or condition keys need correcting"}
+		return &backends.RefusedError{Reason: explained.Error() + ": STS does not accept this grant; " +
+			"its actions, resources or condition keys need correcting"}
 	}
 	return explained
 }
-
-// shortArguments is how many bytes of arguments are not blamed when STS's token has no room for the Deny. Refusing those
-// would leave some grants with no call that works.
-const shortArguments = 256

@@ -45,12 +45,6 @@ func (b *backend) startReconciling(ctx context.Context) {
 	})
 }
 
-func (b *backend) Close() error {
-	b.stop()
-	b.http.CloseIdleConnections()
-	return nil
-}
-
 func (b *backend) reconcileAll(ctx context.Context) error {
 	roles, err := b.busyRoles(ctx)
 	for _, role := range roles {
@@ -97,8 +91,8 @@ func (b *backend) reconcile(ctx context.Context, role string, periodic bool) (st
 func (s *roleState) schedule(now time.Time, failed error) {
 	if failed != nil {
 		s.Next = now.Add(min(writeInterval<<min(s.Failures, 5), longestBackoff))
-		if errors.Is(failed, errSilent) {
-			s.Next = now.Add(writeInterval) // The wait for a reply was pause enough.
+		if errors.Is(failed, errNoReply) {
+			s.Next = now.Add(writeInterval) // Waiting for the reply has already served as the back-off.
 		}
 		s.Error, s.Failures = failed.Error(), s.Failures+1
 		return
@@ -125,7 +119,8 @@ func (b *backend) rewrite(ctx context.Context, role string, state *roleState, re
 		return err
 	}
 	if !sameJSON(current, state.Denied.document()) {
-		b.env.Log.Warn("the role's deny policy is not the one last recorded; rebuilding it", "role", role, "policy", state.Policy)
+		b.env.Log.Warn("the role's deny policy is not the one last recorded; rebuilding it",
+			"role", role, "policy", state.Policy)
 		state.Denied = state.Denied.recoverFrom(current, requests, b.env.Now())
 	}
 	next, full := plan(state.Denied, requests, room, b.env.Now())

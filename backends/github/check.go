@@ -1,6 +1,7 @@
 package github
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,10 +57,12 @@ func (c *checker) run(ctx context.Context, actions []backends.Action) error {
 		return err
 	}
 	if drift := c.clockDrift(); drift.Abs() > driftTolerance {
-		c.report("", false, "GitHub's clock and ours differ by %v; the backend corrects for that, but check this host's time service", drift.Abs().Round(time.Second))
+		c.report("", false, "GitHub's clock and ours differ by %v; "+
+			"the backend corrects for that, but check this host's time service", drift.Abs().Round(time.Second))
 	}
-	if spare := app.Permissions.beyond(needed); len(spare) > 0 {
-		c.report("", false, "the app holds permissions that no action needs (%v); remove them, so that its key is worth less", spare)
+	if unneeded := app.Permissions.beyond(needed); len(unneeded) > 0 {
+		c.report("", false, "the app holds permissions that no action needs (%v); "+
+			"remove them, so that its key is worth less", unneeded)
 	}
 	installed, err := c.listInstallations(ctx)
 	if err != nil {
@@ -67,7 +70,7 @@ func (c *checker) run(ctx context.Context, actions []backends.Action) error {
 	}
 	for _, action := range actions {
 		g, _ := grantOf(action) // neededPermissions has refused any other.
-		if err := c.action(ctx, action.Name, g, app.Permissions, installed); err != nil {
+		if err := c.checkAction(ctx, action.Name, g, app.Permissions, installed); err != nil {
 			c.report(action.Name, true, "%v", err)
 		}
 	}
@@ -80,7 +83,8 @@ func (c *checker) read(ctx context.Context, path string, into any) error {
 		return err
 	}
 	if r.status != http.StatusOK {
-		return fmt.Errorf("%w; check app_id, and that api_url ends in /api/v3 for Enterprise Server", r.unexpected("show "+path))
+		return fmt.Errorf("%w; check app_id, and that api_url ends in /api/v3 for Enterprise Server",
+			r.unexpected("show "+path))
 	}
 	return r.decode(into)
 }
@@ -89,12 +93,14 @@ func (c *checker) listInstallations(ctx context.Context) ([]installation, error)
 	var all []installation
 	for n := 1; n <= maxInstallationPages; n++ {
 		var page []installation
-		if err := c.read(ctx, fmt.Sprintf("/app/installations?per_page=%d&page=%d", installationsPerPage, n), &page); err != nil {
+		path := fmt.Sprintf("/app/installations?per_page=%d&page=%d", installationsPerPage, n)
+		if err := c.read(ctx, path, &page); err != nil {
 			return nil, err
 		}
 		all = append(all, page...)
 		if len(all) == 0 {
-			return nil, errors.New("the app is not installed anywhere; install it from its settings page, on the repositories that agents may reach")
+			return nil, errors.New("the app is not installed anywhere; " +
+				"install it from its settings page, on the repositories that agents may reach")
 		}
 		if len(page) < installationsPerPage {
 			return all, nil
@@ -104,23 +110,25 @@ func (c *checker) listInstallations(ctx context.Context) ([]installation, error)
 	return all, nil
 }
 
-// action checks one action. It reports warnings as findings, and returns an error if the action could not work at
+// checkAction checks one action. It reports warnings as findings, and returns an error if the action could not work at
 // all.
-func (c *checker) action(ctx context.Context, name string, g *grant, held permissions, installed []installation) error {
+func (c *checker) checkAction(ctx context.Context, name string, g *grant, held permissions, installed []installation) error {
 	if lacking := permissions(g.Permissions).beyond(held); len(lacking) > 0 {
 		return fmt.Errorf("the app lacks %v; check the spelling, or add it on the app's settings page", lacking)
 	}
 	for _, permission := range slices.Sorted(maps.Keys(g.Permissions)) {
-		if permission == "members" || strings.Contains(permission, "organization") || strings.HasPrefix(permission, "enterprise_") {
+		if permission == "members" || strings.Contains(permission, "organization") ||
+			strings.HasPrefix(permission, "enterprise_") {
 			c.report(name, false, "%s covers the whole account, so the grant's repositories do not narrow it", permission)
 		}
 	}
 	if s, err := g.scope(nil); err == nil {
 		return c.mintAndRevoke(ctx, s)
 	}
+	// The repositories depend on arguments, so try one that the app is installed on.
 	owner := ""
 	for _, template := range g.templates {
-		owner = max(owner, fixedOwner(template))
+		owner = cmp.Or(owner, fixedOwner(template)) // Compile has checked that they agree.
 	}
 	var usable []installation
 	for _, i := range installed {
@@ -135,24 +143,25 @@ func (c *checker) action(ctx context.Context, name string, g *grant, held permis
 		}
 	}
 	if len(usable) == 0 {
-		return fmt.Errorf("no installation can serve %s; install the app there, with %v", strings.Join(g.Repositories, ", "), permissions(g.Permissions))
+		return fmt.Errorf("no installation can serve %s; install the app there, with %v",
+			strings.Join(g.Repositories, ", "), permissions(g.Permissions))
 	}
 	for _, i := range usable {
-		sample, err := c.sample(ctx, i.ID)
+		repository, err := c.sampleRepository(ctx, i.ID)
 		if err != nil {
 			return err
 		}
-		if sample != "" {
-			return c.mintAndRevoke(ctx, scope{Repositories: []string{sample}, Permissions: g.Permissions})
+		if repository != "" {
+			return c.mintAndRevoke(ctx, scope{Repositories: []string{repository}, Permissions: g.Permissions})
 		}
 	}
 	return errors.New("the app is installed on no repository; add some to its installation")
 }
 
-// sample returns one of an installation's repositories, if it has any. Only a
+// sampleRepository returns one of an installation's repositories, if it has any. Only a
 // token can list them, so this mints the one token that names no repository. It
 // can read nothing but metadata, never leaves the process, and is revoked at once.
-func (c *checker) sample(ctx context.Context, id int64) (name string, err error) {
+func (c *checker) sampleRepository(ctx context.Context, id int64) (name string, err error) {
 	if name, tried := c.samples[id]; tried {
 		return name, nil
 	}
@@ -214,7 +223,8 @@ func (c *checker) discard(ctx context.Context, h handle) error {
 		}
 		retry, later := errors.AsType[*backends.RetryError](err)
 		if !later || !retry.Expected || attempt == checkRevokeAttempts || c.pause(ctx, retry.At.Sub(c.env.Now())) != nil {
-			return fmt.Errorf("the check's token, which nobody holds, was not revoked and lapses at %s: %w", h.ValidUntil.UTC().Format(time.RFC3339), err)
+			return fmt.Errorf("the check's token, which nobody holds, was not revoked and lapses at %s: %w",
+				h.ValidUntil.UTC().Format(time.RFC3339), err)
 		}
 	}
 }

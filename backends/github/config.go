@@ -42,7 +42,8 @@ func (c *Config) Validate() error {
 		return setting.Errorf("app_id", "is missing or malformed; copy the App ID or Client ID from the app's settings page")
 	}
 	if c.PrivateKeyFile == "" {
-		return setting.Errorf("private_key_file", "is missing; generate a private key on the app's settings page and name the file")
+		return setting.Errorf("private_key_file",
+			"is missing; generate a private key on the app's settings page and name the file")
 	}
 	c.APIURL = cmp.Or(c.APIURL, publicAPI)
 	if err := setting.CheckURL("api_url", c.APIURL, c.AllowPlainHTTP); err != nil {
@@ -63,8 +64,8 @@ func (*Config) NewGrant() backends.Grant { return &grant{} }
 
 // Open implements backends.Driver. It reads the key, and does not call GitHub.
 func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, error) {
-	settled := *c
-	if err := settled.Validate(); err != nil {
+	validated := *c
+	if err := validated.Validate(); err != nil {
 		return nil, err
 	}
 	key, err := readKey(c.PrivateKeyFile)
@@ -82,7 +83,7 @@ func (c *Config) Open(_ context.Context, env backends.Env) (backends.Backend, er
 	transport.TLSHandshakeTimeout, transport.IdleConnTimeout = requestTimeout, idleTimeout
 	transport.MaxIdleConnsPerHost = 2 * concurrentMints
 	return &backend{
-		env: env, api: settled.APIURL, host: settled.site().Host, appID: c.AppID, signer: signer,
+		env: env, api: validated.APIURL, host: validated.site().Host, appID: c.AppID, signer: signer,
 		pause: sleep.For, mintSlots: make(chan struct{}, concurrentMints),
 		cooldowns: cooldowns{byClass: map[requestClass]cooldown{}},
 		// A moved repository is not the one that policy allowed.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/backends/internal/initjob"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 const (
@@ -43,26 +44,9 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	if err != nil {
 		return s, err
 	}
-	// The write action can read all that the other can, so that one statement can use several tables.
-	var readRules, writeRules []tableRule
-	for _, t := range tables {
-		readRules = append(readRules, read.lacking(t, "select")...)
-		if req.Write && read.limits(t) && !write.limits(t) {
-			return s, fmt.Errorf("db.read limits the rows or columns of %s, and --write would not; add that table to db.write by hand", t.Name)
-		}
-		if req.Write {
-			writeRules = append(writeRules, write.lacking(t, "select", "insert", "update")...)
-		}
-	}
-	for _, t := range read.wholeTables() {
-		if req.Write && !slices.Contains(tables, t) {
-			writeRules = append(writeRules, write.lacking(t, "select")...)
-		}
-	}
-	for _, rule := range readRules {
-		if !req.Write && write != nil {
-			writeRules = append(writeRules, write.lacking(table{rule.Schema, rule.Name}, "select")...)
-		}
+	readRules, writeRules, err := initRules(tables, read, write, req.Write)
+	if err != nil {
+		return s, err
 	}
 	addInitAction(&s, backend, "db.read", readRules)
 	addInitAction(&s, backend, "db.write", writeRules)
@@ -80,9 +64,37 @@ func (*Config) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	}
 	account := address.User.Username()
 	address.User = nil
-	s.ToDo = append(s.ToDo, fmt.Sprintf("Give the issuer's account %s its rights, as the database's admin (add -U NAME, if that is not you):\n%s'%s'",
-		account, setup, strings.ReplaceAll(address.String(), "'", `'\''`)))
+	s.ToDo = append(s.ToDo, "Give the issuer's account "+account+" its rights, "+
+		"as the database's admin (add -U NAME, if that is not you):\n"+setup+shell.Quote(address.String()))
 	return s, nil
+}
+
+// initRules returns the rules that db.read and db.write still need for the tables. Either grant may be nil. db.write
+// also gets all that db.read can read, so that one statement can use several tables.
+func initRules(tables []table, read, write *loginGrant, writable bool) (readRules, writeRules []tableRule, err error) {
+	for _, t := range tables {
+		readRules = append(readRules, read.missingRule(t, "select")...)
+	}
+	switch {
+	case writable:
+		for _, t := range tables {
+			if read.restricts(t) && !write.restricts(t) {
+				return nil, nil, fmt.Errorf("db.read limits the rows or columns of %s, and --write would not; "+
+					"add that table to db.write by hand", t.Name)
+			}
+			writeRules = append(writeRules, write.missingRule(t, "select", "insert", "update")...)
+		}
+		for _, t := range read.wholeTables() {
+			if !slices.Contains(tables, t) {
+				writeRules = append(writeRules, write.missingRule(t, "select")...)
+			}
+		}
+	case write != nil:
+		for _, rule := range readRules {
+			writeRules = append(writeRules, write.missingRule(rule.table(), "select")...)
+		}
+	}
+	return readRules, writeRules, nil
 }
 
 // initBackend returns the backend of the database that req names, which may be a new one, and its URL.
@@ -98,7 +110,8 @@ func initBackend(req backends.InitRequest) (backend backends.InitBackend, addres
 				same = append(same, other)
 			} else if other.Name == "db" || other.Grant("db.read") != nil {
 				return backend, nil, fmt.Errorf("backend %s is for %s, and psql has one database in a tool map; "+
-					"to add a table there, leave --database out, and for another database, name a folder for a config of its own", other.Name, c.URL)
+					"to add a table there, leave --database out, and for another database, "+
+					"name a folder for a config of its own", other.Name, c.URL)
 			}
 		}
 		req.Existing = same
@@ -121,7 +134,8 @@ func initURL(text string) (*url.URL, error) {
 	}
 	// People paste the URL that they use themselves, and the superuser is never meant as the issuer's account.
 	if u.User == nil || u.User.Username() == "postgres" {
-		u.User = url.User(fmt.Sprintf("jit_%.28s", regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(u.Path[1:]), "_")))
+		u.User = url.User(fmt.Sprintf("jit_%.28s",
+			regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(u.Path[1:]), "_")))
 	}
 	return u, nil
 }
@@ -130,7 +144,8 @@ func initURL(text string) (*url.URL, error) {
 func initTables(names []string, read *loginGrant) (tables []table, err error) {
 	for _, text := range names {
 		if !initTable.MatchString(text) {
-			return nil, fmt.Errorf("--table %q is not a plain name; write NAME or SCHEMA.NAME, or add it to issuer.yaml afterwards", text)
+			return nil, fmt.Errorf("--table %q is not a plain name; "+
+				"write NAME or SCHEMA.NAME, or add it to issuer.yaml afterwards", text)
 		}
 		t := table{"public", text}
 		if schema, name, qualified := strings.Cut(text, "."); qualified {
@@ -153,32 +168,35 @@ func initTables(names []string, read *loginGrant) (tables []table, err error) {
 
 func (t tableRule) table() table { return table{cmp.Or(t.Schema, "public"), t.Name} }
 
-// limits reports whether g, which may be nil, gives only some rows or columns of t.
-func (g *loginGrant) limits(t table) bool {
+// restricts reports whether g, which may be nil, gives only some rows or columns of t.
+func (g *loginGrant) restricts(t table) bool {
 	return g != nil && slices.ContainsFunc(g.Tables, func(rule tableRule) bool {
 		return rule.table() == t && (rule.Columns != nil || rule.Rows != nil)
 	})
 }
 
-// wholeTables returns the tables of which g, which may be nil, reads all, whatever its arguments are.
+// wholeTables returns the tables whose every row and column g can read, whatever its arguments are. g may be nil.
 func (g *loginGrant) wholeTables() (tables []table) {
 	if g == nil {
 		return nil
 	}
 	for _, rule := range g.Tables {
-		if !g.limits(rule.table()) && !strings.Contains(rule.Schema+rule.Name, "{") && slices.Contains(rule.privileges, "select") {
+		if !g.restricts(rule.table()) && !strings.Contains(rule.Schema+rule.Name, "{") &&
+			slices.Contains(rule.privileges, "select") {
 			tables = append(tables, rule.table())
 		}
 	}
 	return tables
 }
 
-// lacking returns a rule with those of the privileges on t that g, which may be nil, does not give. It returns none if
-// g limits the table's rows or columns, which init must not undo.
-func (g *loginGrant) lacking(t table, privileges ...string) []tableRule {
+// missingRule returns a rule with those of the privileges on t that g, which may be nil, does not give. It returns none
+// if g limits the table's rows or columns, which init must not undo.
+func (g *loginGrant) missingRule(t table, privileges ...string) []tableRule {
 	for _, rule := range cmp.Or(g, &loginGrant{}).Tables {
 		if rule.table() == t {
-			privileges = slices.DeleteFunc(privileges, func(p string) bool { return g.limits(t) || slices.Contains(rule.privileges, p) })
+			privileges = slices.DeleteFunc(privileges, func(p string) bool {
+				return g.restricts(t) || slices.Contains(rule.privileges, p)
+			})
 		}
 	}
 	if len(privileges) == 0 {
@@ -194,7 +212,8 @@ func addInitAction(s *backends.Scaffold, backend backends.InitBackend, name stri
 	}
 	s.Actions += "  - name: " + name + "\n"
 	if i := slices.IndexFunc(backend.Actions, func(a backends.Action) bool { return a.Name == name }); i < 0 {
-		s.Actions += fmt.Sprintf("    description: %q\n    backend: %s\n    labels: [private]\n    grant:\n      connections: 4\n", initDescription(rules), backend.Name)
+		s.Actions += fmt.Sprintf("    description: %q\n    backend: %s\n    labels: [private]\n    grant:\n"+
+			"      connections: 4\n", initDescription(rules), backend.Name)
 		s.Policy = strings.TrimPrefix(s.Policy+"\n"+initjob.Permit(name, name, ""), "\n")
 	} else if old := backend.Actions[i].Grant.(*loginGrant).Tables; backend.Actions[i].Description == initDescription(old) {
 		s.Actions += fmt.Sprintf("    description: %q\n    grant:\n", initDescription(slices.Concat(old, rules)))
@@ -204,7 +223,8 @@ func addInitAction(s *backends.Scaffold, backend backends.InitBackend, name stri
 	}
 	s.Actions += "      tables:\n"
 	for _, rule := range rules {
-		s.Actions += fmt.Sprintf("        - {schema: %q, name: %q, privileges: [%s]}\n", rule.Schema, rule.Name, strings.Join(rule.Privileges, ", "))
+		s.Actions += fmt.Sprintf("        - {schema: %q, name: %q, privileges: [%s]}\n",
+			rule.Schema, rule.Name, strings.Join(rule.Privileges, ", "))
 	}
 }
 

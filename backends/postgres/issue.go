@@ -2,11 +2,7 @@ package postgres
 
 import (
 	"context"
-	"crypto/hmac"
-	"crypto/pbkdf2"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,7 +20,8 @@ import (
 
 const (
 	// liveConnections is how many connections the live logins may hold between them.
-	liveConnections = "SELECT coalesce(sum(rolconnlimit), 0) FROM @.logins JOIN pg_roles ON rolname = name WHERE rolcanlogin AND valid_until > now()"
+	liveConnections = "SELECT coalesce(sum(rolconnlimit), 0) FROM @.logins JOIN pg_roles ON rolname = name " +
+		"WHERE rolcanlogin AND valid_until > now()"
 	// lockGroups is the lock for creating or dropping a group. It waits for the mints in progress, each of which
 	// writes to this table before it joins a group. An advisory lock would not do, because any login could take it
 	// and block us.
@@ -36,11 +33,13 @@ var leasePattern = regexp.MustCompile(`^[a-z0-9]{20}$`)
 
 func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
 	var grant rendered
-	if err := json.Unmarshal(req.Grant, &grant); err != nil || len(grant.Tables) == 0 || !leasePattern.MatchString(req.Lease) {
+	err := json.Unmarshal(req.Grant, &grant)
+	if err != nil || len(grant.Tables) == 0 || !leasePattern.MatchString(req.Lease) {
 		return backends.Credential{}, errors.New("the request has no tables, or no lease id")
 	}
 	if b.LeaseConnections > 0 && grant.connectionLimit() > b.LeaseConnections {
-		return backends.Credential{}, refuse("the grant allows %d connections and lease_connections is %d; lower the grant's connections", grant.connectionLimit(), b.LeaseConnections)
+		return backends.Credential{}, refuse("the grant allows %d connections and lease_connections is %d; "+
+			"lower the grant's connections", grant.connectionLimit(), b.LeaseConnections)
 	}
 	login, password := b.account.login(req.Lease), secret.New(rand.Text()+rand.Text())
 	verifier, err := scramVerifier(password, b.SCRAMIterations)
@@ -54,10 +53,10 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	var stored []byte
 	var recordErr error
 	err = b.retry(ctx, func() error {
-		if err := b.minting.Acquire(ctx, 1); err != nil {
+		if err := b.mintSlots.Acquire(ctx, 1); err != nil {
 			return err
 		}
-		defer b.minting.Release(1)
+		defer b.mintSlots.Release(1)
 		p, err := b.inspect(ctx, grant)
 		if err != nil {
 			return err
@@ -66,14 +65,16 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 			stored = handle{Login: login, Database: p.identity}.encode()
 			recordErr = req.Record(ctx, stored)
 			if recordErr != nil {
-				return nil // The error is the issuer's store's, so it is neither retried nor explained as PostgreSQL's.
+				// The issuer's store failed, which must be neither retried nor explained as a failure of PostgreSQL.
+				return nil
 			}
 		}
 		// The database judges expiry by its own clock, which may differ from ours.
 		return b.create(ctx, login, verifier, grant, p, p.serverTime.Add(req.ExpiresAt.Sub(b.now())))
 	})
 	if sqlState(err) == internalError && !lostRace(err) && !b.PlainPasswords {
-		return backends.Credential{}, fmt.Errorf("%w; if the service takes no hashed passwords, as with Neon, set plain_passwords: true", b.explain(err))
+		return backends.Credential{}, fmt.Errorf("%w; if the service takes no hashed passwords, as with Neon, "+
+			"set plain_passwords: true", b.explain(err))
 	}
 	if err != nil {
 		return backends.Credential{}, b.explain(err)
@@ -107,14 +108,15 @@ func (b *backend) checkLeaseConnections(ctx context.Context) error {
 		return b.explain(err)
 	}
 	if live > b.LeaseConnections {
-		return fmt.Errorf("live leases have taken the %d connections of lease_connections; release one, or wait for one to end", b.LeaseConnections)
+		return fmt.Errorf("live leases have taken the %d connections of lease_connections; "+
+			"release one, or wait for one to end", b.LeaseConnections)
 	}
 	return nil
 }
 
 // create makes, in one transaction, a login, its row in the logins table, and any groups that it is the first to
 // need.
-func (b *backend) create(ctx context.Context, login, verifier string, grant rendered, p *plan, until time.Time) error {
+func (b *backend) create(ctx context.Context, login, verifier string, grant rendered, p *loginPlan, until time.Time) error {
 	rowValues, err := json.Marshal(p.rowValues)
 	if err != nil {
 		return err
@@ -132,7 +134,8 @@ func (b *backend) create(ctx context.Context, login, verifier string, grant rend
 			}
 		}
 		t.add(b.account.qualify(lockGroups))
-		t.add(b.account.qualify("INSERT INTO @.groups SELECT string_to_table($1, ',') ON CONFLICT DO NOTHING"), strings.Join(missing, ","))
+		t.add(b.account.qualify("INSERT INTO @.groups SELECT string_to_table($1, ',') ON CONFLICT DO NOTHING"),
+			strings.Join(missing, ","))
 	}
 	for _, group := range missing {
 		if !p.rights[group].Exists {
@@ -141,11 +144,13 @@ func (b *backend) create(ctx context.Context, login, verifier string, grant rend
 		t.add("GRANT " + p.rights[group].SQL + " TO " + group)
 	}
 	t.as(b.account.maker(login))
-	t.add(fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s' VALID UNTIL '%s' CONNECTION LIMIT %d", quote(login), verifier, expiry, grant.connectionLimit()))
+	t.add(fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s' VALID UNTIL '%s' CONNECTION LIMIT %d",
+		quote(login), verifier, expiry, grant.connectionLimit()))
 	for _, setting := range grant.setClauses() {
 		t.add("ALTER ROLE " + quote(login) + " SET " + setting)
 	}
-	t.add(b.account.qualify("INSERT INTO @.logins VALUES ($1::text, $1::text::regrole, $2, $3)"), login, expiry, string(rowValues))
+	t.add(b.account.qualify("INSERT INTO @.logins VALUES ($1::text, $1::text::regrole, $2, $3)"), login, expiry,
+		string(rowValues))
 	join := "GRANT " + strings.Join(groups, ", ") + " TO " + quote(login)
 	if p.version >= 16 {
 		join += " WITH SET FALSE"
@@ -154,22 +159,4 @@ func (b *backend) create(ctx context.Context, login, verifier string, grant rend
 		t.add("GRANT " + quote(login) + " TO " + quote(killer) + " WITH INHERIT TRUE, SET FALSE")
 	}
 	return b.commit(ctx, t.add(join))
-}
-
-// scramVerifier is what PostgreSQL stores for a password (RFC 5802), so that the
-// password is in no statement or log.
-func scramVerifier(password secret.Value, iterations int) (string, error) {
-	salt := make([]byte, 16)
-	_, _ = rand.Read(salt) // It never fails.
-	salted, err := pbkdf2.Key(sha256.New, password.Reveal(), salt, iterations, sha256.Size)
-	if err != nil {
-		return "", err
-	}
-	key := func(name string) []byte {
-		mac := hmac.New(sha256.New, salted)
-		mac.Write([]byte(name))
-		return mac.Sum(nil)
-	}
-	storedKey, encode := sha256.Sum256(key("Client Key")), base64.StdEncoding.EncodeToString
-	return fmt.Sprintf("SCRAM-SHA-256$%d:%s$%s:%s", iterations, encode(salt), encode(storedKey[:]), encode(key("Server Key"))), nil
 }

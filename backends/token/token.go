@@ -53,7 +53,8 @@ var tokenPattern = regexp.MustCompile(`\b(jit\.)?eyJ[\w.-]{20,}`)
 func (c *Config) Traits() backends.Traits {
 	traits := backends.Traits{TokenPattern: tokenPattern}
 	if c.IntrospectionSecretFile == "" {
-		traits.Caveat = "The token works until valid_until, because without introspection_secret_file its service cannot learn of a revocation."
+		traits.Caveat = "The token works until valid_until, " +
+			"because without introspection_secret_file its service cannot learn of a revocation."
 	}
 	return traits
 }
@@ -143,7 +144,8 @@ func (b *backend) token(req backends.Request, validUntil time.Time) (secret.Valu
 	return b.env.Sign("at+jwt", claims{
 		Issuer: b.env.URL, Subject: req.Principal, Audience: b.audience,
 		ExpiresAt: validUntil.Unix(), IssuedAt: b.env.Now().Unix(), Lease: req.Lease,
-		ClientID: req.Agents[0], Actor: api.NestActors(req.Agents), Session: req.Session, Turn: req.Turn, Details: []binding.Call{req.Call},
+		ClientID: req.Agents[0], Actor: api.NestActors(req.Agents), Session: req.Session, Turn: req.Turn,
+		Details: []binding.Call{req.Call},
 	})
 }
 

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	leavesConnection = "role %s leaves connections open after a revocation by Vault alone; give it the revocation statements that `issuer setup vault` prints"
+	leavesConnection = "role %s leaves connections open after a revocation by Vault alone; " +
+		"give it the revocation statements that `issuer setup vault` prints"
 	// namesShown bounds a list of rights in a finding.
 	namesShown = 5
 )
@@ -27,8 +28,8 @@ type report struct {
 	action   string
 	role     role
 	findings []backends.Finding
-	// general is about the whole backend, so other roles may find it too.
-	general []string
+	// backendWarnings are about the whole backend. Other roles may find the same, and each is shown once.
+	backendWarnings []string
 }
 
 func (r *report) warn(format string, args ...any) {
@@ -40,29 +41,33 @@ func (r *report) fail(format string, args ...any) {
 }
 
 func (r *report) failToUse(privilege, object string) {
-	r.fail("logins of role %s cannot use %s on %s; check its spelling and what it depends on, and apply `issuer setup vault`", r.role.name, strings.ToLower(privilege), object)
+	r.fail("logins of role %s cannot use %s on %s; check its spelling and what it depends on, "+
+		"and apply `issuer setup vault`", r.role.name, strings.ToLower(privilege), object)
 }
 
 func (r *report) warnOfUse(privilege, table, cause string) {
-	r.warn("a trial %s on %s by role %s failed with %s; if that is no passing lock, tools will fail too", strings.ToLower(privilege), table, r.role.name, cause)
+	r.warn("a trial %s on %s by role %s failed with %s; if that is no passing lock, tools will fail too",
+		strings.ToLower(privilege), table, r.role.name, cause)
 }
 
 // warnOfExcess names what a login can reach that its grant does not list.
 func (r *report) warnOfExcess(excess []string) {
 	if len(excess) > 0 {
-		r.warn("logins of role %s have rights that the grant does not list (%s); REVOKE them, or list them", r.role.name, someOf(excess))
+		r.warn("logins of role %s have rights that the grant does not list (%s); REVOKE them, or list them",
+			r.role.name, firstFew(excess))
 	}
 }
 
 // warnOfUnsafe names the rights that no grant should bring.
 func (r *report) warnOfUnsafe(unsafe []string) {
 	if len(unsafe) > 0 {
-		r.warn("logins of role %s have rights over the server, or whose effects can outlive a lease (%s); take them away", r.role.name, someOf(unsafe))
+		r.warn("logins of role %s have rights over the server, or whose effects can outlive a lease (%s); take them away",
+			r.role.name, firstFew(unsafe))
 	}
 }
 
-// someOf lists the first few of the names in order, each once.
-func someOf(names []string) string {
+// firstFew lists the first few of the names in order, each once.
+func firstFew(names []string) string {
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	if len(names) > namesShown {
 		names = append(names[:namesShown], fmt.Sprintf("and %d more", len(names)-namesShown))
@@ -78,15 +83,16 @@ func (r *report) warnOfTimeout(actual time.Duration) {
 
 // Check looks at each role once, under the first action that uses it.
 func (b *backend) Check(ctx context.Context, actions []backends.Action) (findings []backends.Finding) {
-	var said []string
+	var reported []string
 	for _, r := range reportsFor(actions) {
 		if err := b.checkRole(ctx, r); err != nil {
 			r.fail("%v", err)
 		}
 		findings = append(findings, r.findings...)
-		for _, message := range r.general {
-			if !slices.Contains(said, message) {
-				said, findings = append(said, message), append(findings, backends.Finding{Message: message})
+		for _, message := range r.backendWarnings {
+			if !slices.Contains(reported, message) {
+				reported = append(reported, message)
+				findings = append(findings, backends.Finding{Message: message})
 			}
 		}
 	}
@@ -121,7 +127,8 @@ func (b *backend) checkRole(ctx context.Context, r *report) error {
 	case err != nil:
 		return err
 	case e == engineOther:
-		r.warn("could not tell whether role %s ends open connections, because the issuer does not know its engine; test its revocation statements yourself", r.role.name)
+		r.warn("could not tell whether role %s ends open connections, because the issuer does not know its engine; "+
+			"test its revocation statements yourself", r.role.name)
 		return nil
 	case b.guard != nil:
 		return b.tryRole(ctx, e, r)
@@ -130,7 +137,8 @@ func (b *backend) checkRole(ctx context.Context, r *report) error {
 	reply, err := b.vault.Do(ctx, http.MethodGet, path, nil)
 	switch {
 	case err != nil:
-		r.warn("could not tell whether role %s ends open connections; set database on the backend, or let the issuer read %s (%v)", r.role.name, path, err)
+		r.warn("could not tell whether role %s ends open connections; "+
+			"set database on the backend, or let the issuer read %s (%v)", r.role.name, path, err)
 	case !endsConnections.MatchString(fmt.Sprint(reply.Data["revocation_statements"])):
 		r.warn(leavesConnection, r.role.name)
 	}

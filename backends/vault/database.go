@@ -34,14 +34,14 @@ type database struct {
 	CAFile      setting.File `yaml:"ca_file" doc:"Certificates that the issuer trusts for the server instead of the system's."`
 	ToolAddress string       `yaml:"tool_address" doc:"The HOST:PORT that tools get instead, such as a pooler's."`
 
-	// usualPort says that no port was written, so that an engine learned later gets its own.
-	usualPort bool
+	// portOmitted says that the config has no port, so an engine that is learned later gets its own default.
+	portOmitted bool
 }
 
 // validate takes the engine that the config names, which may be none.
 func (d *database) validate(e engine) error {
 	if d.Port == 0 {
-		d.Port, d.usualPort = e.usualPort(), true
+		d.Port, d.portOmitted = e.defaultPort(), true
 	}
 	if d.SSLMode == "" && setting.IsLoopback(d.Host) {
 		d.SSLMode = "disable"
@@ -57,7 +57,8 @@ func (d *database) validate(e engine) error {
 	case e.isMySQL() && !mysqlNamePattern().MatchString(d.Name):
 		return setting.Errorf("database.name", "%.80q is not a name; use up to 64 letters, digits, '_', '$' and '-'", d.Name)
 	case !slices.Contains(sslModes, d.SSLMode):
-		return setting.Errorf("database.sslmode", "%.80q is not a mode; write one of %s", d.SSLMode, strings.Join(sslModes, ", "))
+		return setting.Errorf("database.sslmode", "%.80q is not a mode; write one of %s",
+			d.SSLMode, strings.Join(sslModes, ", "))
 	case d.CAFile != "" && !strings.HasPrefix(d.SSLMode, "verify-"):
 		return setting.Errorf("database.ca_file", "has no effect with sslmode %s; set sslmode to verify-full", d.SSLMode)
 	case d.ToolAddress != "" && !isHostAndPort(d.ToolAddress):
@@ -77,11 +78,11 @@ func isHostAndPort(text string) bool {
 	return err == nil && notPort == nil && number > 0 && isHost(host)
 }
 
-// port is empty if none was written and the engine has no usual one.
+// port is empty if none was written and the engine has no default.
 func (d *database) port(e engine) string {
 	port := d.Port
-	if d.usualPort {
-		port = e.usualPort()
+	if d.portOmitted {
+		port = e.defaultPort()
 	}
 	if port == 0 {
 		return ""

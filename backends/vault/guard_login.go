@@ -20,20 +20,23 @@ type noGuardError struct{ reason string }
 
 func (e *noGuardError) Error() string { return e.reason }
 
+func noGuard(format string, args ...any) error { return &noGuardError{fmt.Sprintf(format, args...)} }
+
 func isNoGuard(err error) bool {
 	_, ok := errors.AsType[*noGuardError](err)
 	return ok
 }
 
 var (
-	errNoGuardRole  = &noGuardError{fmt.Sprintf("Vault gives the issuer no login of role %s; apply `issuer setup vault`", guardRole)}
-	errGuardRefused = &noGuardError{fmt.Sprintf("the database refused a login of role %s; set database to the one that Vault makes logins in", guardRole)}
-	errGuardClosed  = errors.New("the issuer is stopping")
-	errNoSlot       = errors.New("the database has no free connection for the issuer")
+	errNoGuardRole  = noGuard("Vault gives the issuer no login of role %s; apply `issuer setup vault`", guardRole)
+	errGuardRefused = noGuard("the database refused a login of role %s; set database to the one that Vault makes logins in",
+		guardRole)
+	errGuardClosed = errors.New("the issuer is stopping")
+	errNoSlot      = errors.New("the database has no free connection for the issuer")
 )
 
-// connector logs in as the guard. Its error is errGuardRefused for a wrong login, and otherwise isNoGuard unless a
-// later try may succeed.
+// connector logs in as the guard. It returns errGuardRefused if the database refuses the login, and another
+// *noGuardError for any other failure that a retry would not cure.
 type connector[C any] func(ctx context.Context, username string, password secret.Value) (C, error)
 
 // guardLogin keeps one login of guardRole alive, for all of this replica's own connections. It is never stored.
@@ -43,7 +46,7 @@ type guardLogin struct {
 	mu      sync.Mutex
 	current *vaultLogin
 	renewAt time.Time
-	// Until retryAt, failure stands for a try to connect.
+	// Until retryAt, get returns failure instead of trying again.
 	failure error
 	retryAt time.Time
 	closed  bool
@@ -73,7 +76,7 @@ func connectAsGuard[C any](ctx context.Context, g *guardLogin, connect connector
 				continue
 			}
 		}
-		// Neither a wrong database nor a silent one may slow every mint.
+		// Remember a refusal or a timeout, so that a wrong or unreachable database does not slow every mint.
 		if errors.Is(err, errGuardRefused) || isNoGuard(err) && time.Since(began) >= connectTimeout {
 			g.mu.Lock()
 			g.failure, g.retryAt = err, g.b.now().Add(cacheTTL)
@@ -108,7 +111,8 @@ func (g *guardLogin) get(ctx context.Context) (login *vaultLogin, isNew bool, er
 	}
 	username, _ := reply.Data["username"].(string)
 	password, _ := reply.Data["password"].(string)
-	g.current, g.renewAt = &vaultLogin{reply.LeaseID, username, secret.New(password)}, g.b.now().Add(seconds(reply.LeaseDuration)/4)
+	g.current = &vaultLogin{reply.LeaseID, username, secret.New(password)}
+	g.renewAt = g.b.now().Add(seconds(reply.LeaseDuration) / 4)
 	return g.current, true, nil
 }
 

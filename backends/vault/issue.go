@@ -8,60 +8,20 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
-
-	"github.com/go-sql-driver/mysql"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/internal/vaultclient"
 	"github.com/jitissuer/jit-issuer/secret"
 )
 
-const (
-	// ttlMargin is added to the TTL of a lease's token and to a role's maximum TTL, so that neither ends the lease
-	// early.
-	ttlMargin = time.Minute
-	// cacheTTL is how long we rely on what Vault last allowed or refused, before asking again.
-	cacheTTL = time.Minute
-)
-
-type backend struct {
-	config Config
-	vault  *vaultclient.Client
-	// postgres, mysql and guard are nil unless config.Database is set.
-	postgres *pgconn.Config
-	mysql    *mysql.Config
-	guard    *guard
-	now      func() time.Time
-	ledger   backends.Ledger
-	// Two caches, each mapping a role to the expiry of its entry: the roles whose leases we may revoke, and those
-	// that have no token role.
-	revocable, noTokenRole sync.Map
-	// noOID is a third such cache, of the roles whose new logins we could not connect with.
-	noOID sync.Map
-	// inspections maps a role to its *inspectionQueue.
-	inspections sync.Map
-	// engines maps a role to its learnedEngine.
-	engines sync.Map
-}
-
-func (b *backend) Close() error {
-	if b.guard != nil {
-		b.guard.close()
-	}
-	return b.vault.Close()
-}
-
-func (b *backend) isCached(cache *sync.Map, role string) bool {
-	until, ok := cache.Load(role)
-	return ok && b.now().Before(until.(time.Time))
-}
+// ttlMargin is added to the TTL of a lease's token and to a role's maximum TTL, so that neither ends the lease early.
+const ttlMargin = time.Minute
 
 func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Credential, error) {
 	var grant rendered
-	if err := json.Unmarshal(req.Grant, &grant); err != nil || !namePattern().MatchString(grant.Role) || grant.Role == guardRole {
+	err := json.Unmarshal(req.Grant, &grant)
+	if err != nil || !namePattern().MatchString(grant.Role) || grant.Role == guardRole {
 		return backends.Credential{}, errors.New("the grant names no Vault role")
 	}
 	if err := b.mayRevoke(ctx, grant.Role); err != nil {
@@ -72,7 +32,7 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 		return backends.Credential{}, err
 	}
 	if b.guard != nil && e.isPostgres() && b.guard.killer.Load() == nil {
-		_ = b.readyGuard(ctx, e) // It must have its locks before a login can take them all. Check warns if it cannot.
+		_ = b.ensureGuard(ctx, e) // It must have its locks before a login can take them all. Check warns if it cannot.
 	}
 	login, err := b.mint(ctx, req, grant.Role)
 	if err != nil {
@@ -81,14 +41,16 @@ func (b *backend) Issue(ctx context.Context, req backends.Request) (backends.Cre
 	username, _ := login.Data["username"].(string)
 	password, _ := login.Data["password"].(string)
 	if login.LeaseID == "" {
-		return backends.Credential{}, fmt.Errorf("%s gave no lease, so nothing could be revoked; set mount to a database engine", b.config.credsPath(grant.Role))
+		return backends.Credential{}, fmt.Errorf("%s gave no lease, so nothing could be revoked; "+
+			"set mount to a database engine", b.config.credsPath(grant.Role))
 	}
 	h := handle{Lease: login.LeaseID}
 	if !e.isPostgres() {
 		h.Engine = e
 	}
 	if username == "" || password == "" {
-		return backends.Credential{}, b.abandon(ctx, req, h, fmt.Errorf("role %s gave no password; set its credential_type to password", grant.Role))
+		err := fmt.Errorf("role %s gave no password; set its credential_type to password", grant.Role)
+		return backends.Credential{}, b.abandon(ctx, req, h, err)
 	}
 	validUntil, err := b.setLeaseTTL(ctx, login, req.ExpiresAt)
 	if err != nil {
@@ -139,7 +101,8 @@ func (b *backend) mint(ctx context.Context, req backends.Request, role string) (
 		}
 		return login, explainMint(err, role)
 	case missing, err == nil && made.Auth == nil:
-		return made, fmt.Errorf("token role %s gave no token with policy %s; apply `issuer setup vault`, or remove token_role", b.config.tokenRole(), b.config.leasePolicy(role))
+		return made, fmt.Errorf("token role %s gave no token with policy %s; "+
+			"apply `issuer setup vault`, or remove token_role", b.config.tokenRole(), b.config.leasePolicy(role))
 	case err != nil:
 		return made, err
 	}
@@ -163,7 +126,8 @@ func (b *backend) setLeaseTTL(ctx context.Context, login vaultclient.Reply, expi
 		ttl = min(ttl, login.TokenExpires.Sub(now).Truncate(time.Second))
 	}
 	if ttl < time.Second {
-		return now, errors.New("the Vault token is about to expire, and would take the login with it; give the issuer a renewable token")
+		return now, errors.New("the Vault token is about to expire, and would take the login with it; " +
+			"give the issuer a renewable token")
 	}
 	ends := now.Add(seconds(login.LeaseDuration))
 	if seconds(login.LeaseDuration) != ttl && login.Renewable {

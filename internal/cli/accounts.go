@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"os/signal"
 	"slices"
@@ -21,7 +20,6 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/printable"
 	"github.com/jitissuer/jit-issuer/internal/server"
 	"github.com/jitissuer/jit-issuer/internal/server/console"
-	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/internal/sleep"
 	"github.com/jitissuer/jit-issuer/internal/store"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -55,7 +53,8 @@ issuer whenever no run does.`,
 			return connectAccount(cmd, cfg, cmp.Or(subject, localid.User()), args[0])
 		}),
 	}
-	connect.Flags().StringVar(&subject, "principal", "", "the local principal's `name`, as for run; your user name by default")
+	connect.Flags().StringVar(&subject, "principal", "",
+		"the local principal's `name`, as for run; your user name by default")
 	addJSONFlag(connect)
 	cmd := commandGroup("accounts", "Connect your own account for a gateway", connect)
 	addConfigFlag(cmd)
@@ -76,7 +75,7 @@ func connectAccount(cmd *cobra.Command, cfg *config.Config, subject, backend str
 	if err := createLaptopStore(cmd.Context(), cfg); err != nil {
 		return err
 	}
-	if err := serveIfNobodyDoes(cmd, cfg); err != nil {
+	if err := serveUnlessRunning(cmd, cfg); err != nil {
 		return err
 	}
 	keys, err := keysForLink(cfg)
@@ -85,10 +84,11 @@ func connectAccount(cmd *cobra.Command, cfg *config.Config, subject, backend str
 	}
 	now := time.Now()
 	cmd.PrintErrf("This link is for the account of %s for %s.\n", printable.Line(principal), backend)
-	if err := printLink(cmd, console.PrincipalLink(cfg.URL, keys, principal, backend, now), now); err != nil || !onLaptop(cfg) {
+	link := console.PrincipalLink(cfg.URL, keys, principal, backend, now)
+	if err := printLink(cmd, link, now); err != nil || !onLaptop(cfg) {
 		return err
 	}
-	return awaitChange(cmd, cfg, principal, backend, now)
+	return awaitAccountChange(cmd, cfg, principal, backend, now)
 }
 
 func checkTakesAccounts(cfg *config.Config, backend string) error {
@@ -96,15 +96,15 @@ func checkTakesAccounts(cfg *config.Config, backend string) error {
 	case len(backends) == 0:
 		return fmt.Errorf("no backend in %s uses people's own accounts; give a gateway an account section", cfg.Path)
 	case !slices.Contains(backends, backend):
-		return fmt.Errorf("%q is not a backend that takes an account; name one of: %s", backend, strings.Join(backends, ", "))
+		return fmt.Errorf("%q is not a backend that takes an account; name one of: %s",
+			backend, strings.Join(backends, ", "))
 	}
 	return nil
 }
 
 // createLaptopStore makes the store and the keys as a first run would, since connecting may come before any.
 func createLaptopStore(ctx context.Context, cfg *config.Config) error {
-	host, _, _ := net.SplitHostPort(cfg.Listen) // The config has checked it.
-	if cfg.Store != "" || !setting.IsLoopback(host) || exists(server.SQLitePath(cfg)) {
+	if !isLaptopConfig(cfg) || exists(server.SQLitePath(cfg)) {
 		return nil
 	}
 	s, err := server.Open(ctx, cfg, server.Options{Log: slog.New(slog.DiscardHandler)})
@@ -114,9 +114,9 @@ func createLaptopStore(ctx context.Context, cfg *config.Config) error {
 	return s.Close()
 }
 
-// awaitChange keeps an issuer at the link's address until the account has been connected or disconnected, later
+// awaitAccountChange keeps an issuer at the link's address until the account has been connected or disconnected, later
 // than since. The run that serves now may end while the person is at the provider.
-func awaitChange(cmd *cobra.Command, cfg *config.Config, principal, backend string, since time.Time) (err error) {
+func awaitAccountChange(cmd *cobra.Command, cfg *config.Config, principal, backend string, since time.Time) (err error) {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, connectWait)
@@ -128,7 +128,7 @@ func awaitChange(cmd *cobra.Command, cfg *config.Config, principal, backend stri
 	defer func() { err = errors.Join(err, st.Close()) }()
 	cmd.PrintErrln("Waiting for the browser; Ctrl-C gives up.")
 	for sleep.For(ctx, connectPoll) == nil {
-		if err := serveIfNobodyDoes(cmd, cfg); err != nil {
+		if err := serveUnlessRunning(cmd, cfg); err != nil {
 			return err
 		}
 		a, err := st.Read(cmd.Context()).PersonalAccount(principal, backend)

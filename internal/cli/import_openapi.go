@@ -33,7 +33,8 @@ optional parameters. A write is allowed once, with nothing optional unless
 			if err != nil {
 				return err
 			}
-			if opts.Picks = args[1:]; len(opts.Picks) == 0 {
+			opts.Picks = args[1:]
+			if len(opts.Picks) == 0 {
 				return listOperations(cmd, description)
 			}
 			cfg, err := loadConfig(cmd)
@@ -45,22 +46,26 @@ optional parameters. A write is allowed once, with nothing optional unless
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Backend, "backend", "", "the gateway backend's `name`, which is added if the config lacks it")
-	flags.StringVar(&opts.Upstream, "upstream", "", "a new backend's base `URL`, as you would give it to the SDK; by default the file's")
+	flags.StringVar(&opts.Upstream, "upstream", "",
+		"a new backend's base `URL`, as you would give it to the SDK; by default the file's")
 	flags.StringSliceVar(&opts.Bind, "bind", nil, "make this optional `parameter` or member an argument")
 	flags.StringSliceVar(&opts.Free, "free", nil, "let the agent choose this `parameter` or member")
-	flags.StringSliceVar(&opts.With, "with", nil, "also allow this `operation` in each action, such as an SDK's request for the version")
-	flags.StringToStringVar(&opts.Permissions, "permission", nil, "for a backend with github, what each lease's token may do: `issues=write`")
+	flags.StringSliceVar(&opts.With, "with", nil,
+		"also allow this `operation` in each action, such as an SDK's request for the version")
+	flags.StringToStringVar(&opts.Permissions, "permission", nil,
+		"for a backend with github, what each lease's token may do: `issues=write`")
 	addJSONFlag(cmd)
 	return cmd
 }
 
 func listOperations(cmd *cobra.Command, description *openapi.Description) error {
-	// This is no table, since one long id or path would widen every line.
+	// This is not a table, since one long id or path would widen every line.
 	var list strings.Builder
 	for _, o := range description.Operations {
 		fmt.Fprintln(&list, printable.Line(strings.TrimSpace(o.ID+"  "+o.Request()+"  "+o.Summary)))
 	}
-	return printResult(cmd, map[string]any{"operations": description.Operations}, list.String()+"\nName the operations to import after the file.\n")
+	return printResult(cmd, map[string]any{"operations": description.Operations},
+		list.String()+"\nName the operations to import after the file.\n")
 }
 
 func importOperations(cmd *cobra.Command, path string, description *openapi.Description, opts openapi.Options) error {
@@ -77,10 +82,8 @@ func importOperations(cmd *cobra.Command, path string, description *openapi.Desc
 	}
 	text := filesText(filepath.Dir(path), added.Files)
 	if plan.Actions != "" {
-		text += "\nThe new actions, which the policy now permits to everyone:\n\n" + printable.Text(plan.Actions) + "\nLeft to do:\n"
+		text += "\nThe new actions, which the policy now permits to everyone:\n\n" + printable.Text(plan.Actions)
 	}
-	for i, step := range plan.ToDo {
-		text += fmt.Sprintf("\n  %d. %s\n", i+1, strings.ReplaceAll(printable.Text(step), "\n", "\n       "))
-	}
+	text += toDoText(plan.ToDo)
 	return printResult(cmd, map[string]any{"files": added.Files, "actions": plan.Names, "to_do": plan.ToDo}, text)
 }

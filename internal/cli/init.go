@@ -13,6 +13,7 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/cli/ready"
 	"github.com/jitissuer/jit-issuer/internal/cli/scaffold"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 // initOptions is the flags of init.
@@ -75,7 +76,9 @@ func (o *initOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	req := backends.InitRequest{Write: o.write || o.ask, Ask: o.ask, Command: "issuer init --config " + quoteIfNeeded(absolute)}
+	req := backends.InitRequest{
+		Write: o.write || o.ask, Ask: o.ask, Command: "issuer init --config " + shell.Quote(absolute),
+	}
 	if absolute == userConfig() {
 		req.Command = "issuer init --user"
 	}
@@ -91,9 +94,8 @@ func (o *initOptions) run(cmd *cobra.Command, args []string) error {
 	for _, part := range parts {
 		toDo = append(toDo, part.ToDo...)
 	}
-	if tree := scaffold.GitWorkTree(dir); tree != "" && slices.ContainsFunc(files, func(f scaffold.File) bool { return f.Private }) {
-		printWarning(cmd, fmt.Sprintf("this put secrets inside the git work tree %s, where only .gitignore keeps them out of a commit; "+
-			"for an agent that works there, keep the config outside it, as issuer init --user does", tree))
+	if warning := secretsInGitWarning(dir, files); warning != "" {
+		printWarning(cmd, warning+"; for an agent that works there, keep the config outside it, as issuer init --user does")
 	}
 	steps := sampleStepsText(path, o.listen)
 	if isJob {
@@ -113,34 +115,41 @@ func (o *initOptions) configPath(args []string, isJob bool) (string, error) {
 		return "", errors.New("--user needs a home folder; set HOME or XDG_CONFIG_HOME to an absolute path")
 	case o.user:
 		return userConfig(), nil
-	case o.config == "" && isJob && exists(scaffold.ConfigName) && rivalsUserConfig("."):
+	case o.config == "" && isJob && exists(scaffold.ConfigName) && conflictsWithUserConfig("."):
 		return "", twoConfigsError("--user or --config")
 	case o.config == "":
 		return scaffold.ConfigName, nil
 	case !isJob || !exists(o.config):
-		return "", errors.New("--config adds a job, such as --repo, to a file that exists; for a new config, name its folder or give --user")
+		return "", errors.New("--config adds a job, such as --repo, to a file that exists; " +
+			"for a new config, name its folder or give --user")
 	}
 	return o.config, nil
 }
 
-func (o *initOptions) create(cmd *cobra.Command, path string, req backends.InitRequest) ([]backends.Scaffold, []scaffold.File, error) {
+func (o *initOptions) create(
+	cmd *cobra.Command, path string, req backends.InitRequest,
+) ([]backends.Scaffold, []scaffold.File, error) {
 	req.URL = "http://" + o.listen
 	parts, err := scaffoldsOf(o.backends, req, nil)
 	if err != nil {
 		return nil, nil, err
 	}
-	files, err := scaffold.Write(filepath.Dir(path), scaffold.Options{Listen: o.listen, Parts: parts, Check: func(path string) error {
+	check := func(path string) error {
 		_, err := config.Load(path, config.Options{Drivers: driversOf(cmd)})
 		return err
-	}})
-	if err == nil && exists(userConfig()) && rivalsUserConfig(filepath.Dir(path)) {
-		printWarning(cmd, fmt.Sprintf("this is a second config beside your own %s, so commands in its folder must name one; "+
-			"to add a job to your own, give --user", userConfig()))
+	}
+	files, err := scaffold.Write(filepath.Dir(path), scaffold.Options{Listen: o.listen, Parts: parts, Check: check})
+	if err == nil && exists(userConfig()) && conflictsWithUserConfig(filepath.Dir(path)) {
+		printWarning(cmd,
+			fmt.Sprintf("this is a second config beside your own %s, so commands in its folder must name one; "+
+				"to add a job to your own, give --user", userConfig()))
 	}
 	return parts, files, err
 }
 
-func (o *initOptions) add(cmd *cobra.Command, path string, req backends.InitRequest) (parts []backends.Scaffold, _ []scaffold.File, _ error) {
+func (o *initOptions) add(
+	cmd *cobra.Command, path string, req backends.InitRequest,
+) (parts []backends.Scaffold, _ []scaffold.File, _ error) {
 	added, err := scaffold.Add(path, driversOf(cmd), func(cfg *config.Config) (_ []backends.Scaffold, err error) {
 		if cmd.Flag("listen").Changed && o.listen != cfg.Listen {
 			return nil, fmt.Errorf("--listen is for a new config; leave it out, or change listen and url in %s", path)

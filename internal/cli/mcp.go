@@ -15,6 +15,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/harness"
 	"github.com/jitissuer/jit-issuer/internal/harness/login"
 	"github.com/jitissuer/jit-issuer/internal/harness/profile"
+	"github.com/jitissuer/jit-issuer/internal/shell"
 )
 
 func newMCP() *cobra.Command {
@@ -37,7 +38,8 @@ when the client goes. It never uses an issuer.yaml that merely lies in the worki
 	flags.BoolVar(&opts.Session.AllowPlainHTTP, "allow-plain-http", false, "allow an issuer's http URL off loopback")
 	addLoginFlag(cmd)
 	finishFlags := addSessionFlags(cmd, &opts.Session)
-	flags.Lookup("scope").Usage = "offer this `action`; by default, all that the policy allows and the tool map does not ask about"
+	flags.Lookup("scope").Usage = "offer this `action`; " +
+		"by default, all that the policy allows and the tool map does not ask about"
 	flags.Lookup("agent").Usage = "the `name` of your own or the local agent; mcp by default"
 	flags.Lookup("ask").Hidden = true // It is refused, with what to do instead.
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -47,7 +49,7 @@ when the client goes. It never uses an issuer.yaml that merely lies in the worki
 				opts.SessionFlags = append(opts.SessionFlags, flag.Name)
 			}
 		})
-		findHome()
+		ensureHome()
 		named := cmp.Or(cmd.Flag("config").Value.String(), os.Getenv("ISSUER_CONFIG"))
 		for flag, path := range map[string]*string{
 			"config": &named, "tools": &opts.Session.ToolsFile,
@@ -58,7 +60,7 @@ when the client goes. It never uses an issuer.yaml that merely lies in the worki
 			}
 		}
 		if named != "" && named != userConfig() {
-			opts.ConfigFlag = " --config " + harness.ShellQuote(named)
+			opts.ConfigFlag = " --config " + shell.Quote(named)
 		}
 		opts.FindLogin = func() (*login.Login, error) {
 			return principalsLogin(cmd, named != "" || exists(userConfig()), opts.Session.URL)
@@ -69,7 +71,8 @@ when the client goes. It never uses an issuer.yaml that merely lies in the worki
 		opts.Session.Reload = func() (*config.Config, error) {
 			if named != "" || exists(userConfig()) {
 				return loadConfig(cmd)
-			} else if opts.Session.URL != "" {
+			}
+			if opts.Session.URL != "" {
 				return nil, nil
 			}
 			return nil, noOwnConfig()
@@ -80,8 +83,8 @@ when the client goes. It never uses an issuer.yaml that merely lies in the worki
 	return cmd
 }
 
-// findHome sets HOME, which some clients leave out, from the user's account.
-func findHome() {
+// ensureHome sets HOME, which some clients leave out, from the user's account.
+func ensureHome() {
 	if os.Getenv("HOME") != "" {
 		return
 	}
@@ -104,7 +107,9 @@ func requireFullPath(flag string, path *string) error {
 func noOwnConfig() error {
 	missing := "there is no config at " + cmp.Or(userConfig(), "~/.config/jit-issuer")
 	if here, err := filepath.Abs(scaffold.ConfigName); err == nil && exists(here) {
-		return fmt.Errorf("%s, and an agent may have written the one in the working folder; if you trust that, add: --config %s", missing, here)
+		return fmt.Errorf("%s, and an agent may have written the one in the working folder; "+
+			"if you trust that, add: --config %s", missing, here)
 	}
-	return fmt.Errorf("%s; name one with --config in the client's entry for this server, or make one with: issuer init --user; for a team's issuer: issuer login URL", missing)
+	return fmt.Errorf("%s; name one with --config in the client's entry for this server, or make one with: "+
+		"issuer init --user; for a team's issuer: issuer login URL", missing)
 }

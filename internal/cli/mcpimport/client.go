@@ -1,5 +1,6 @@
-// Package mcpimport puts MCP servers behind the issuer: it reads them from a client's config, moves their secrets into the
-// issuer's files, pins their tools, and writes actions and a policy for those. It also reviews pins that have gone stale.
+// Package mcpimport puts MCP servers behind the issuer: it reads them from a client's config, moves their secrets into
+// the issuer's files, pins their tools, and writes actions and a policy for those. It also reviews pins that have gone
+// stale.
 package mcpimport
 
 import (
@@ -15,8 +16,8 @@ import (
 )
 
 const (
-	// ownName is the issuer's own entry in a client's config.
-	ownName = "issuer"
+	// issuerEntryName is the issuer's own entry in a client's config.
+	issuerEntryName = "issuer"
 	// maxClientBytes leaves room for ~/.claude.json, which also keeps a history.
 	maxClientBytes = 64 << 20
 	byteOrderMark  = "\ufeff"
@@ -64,7 +65,8 @@ func ReadClient(path string) (*Client, error) {
 		return nil, err
 	}
 	if len(c.Entries) == 0 {
-		return nil, fmt.Errorf("%s has no servers under mcpServers, servers or mcp_servers; name a client's MCP config", path)
+		return nil, fmt.Errorf("%s has no servers under mcpServers, servers or mcp_servers; name a client's MCP config",
+			path)
 	}
 	return c, nil
 }
@@ -144,7 +146,7 @@ func (c *Client) without(remove []Entry, command []string) ([]byte, error) {
 		after, err = c.entries(edited)
 	}
 	kept := slices.DeleteFunc(now, among(remove))
-	after = slices.DeleteFunc(after, func(e Entry) bool { return e.Name == ownName && !among(kept)(e) })
+	after = slices.DeleteFunc(after, func(e Entry) bool { return e.Name == issuerEntryName && !among(kept)(e) })
 	if err == nil && (len(after) != len(kept) || len(slices.DeleteFunc(after, among(kept))) > 0) {
 		err = errors.New("its layout is unusual")
 	}

@@ -33,8 +33,9 @@ func (u *upstream) fromCommand(x *expander) error {
 			env[name] = value
 		}
 	}
-	if i := slices.IndexFunc(words, func(word string) bool { return strings.Split(filepath.Base(word), "@")[0] == "mcp-remote" }); i >= 0 {
-		return u.fromBridge(x, words[i+1:])
+	isMCPRemote := func(word string) bool { return strings.Split(filepath.Base(word), "@")[0] == "mcp-remote" }
+	if i := slices.IndexFunc(words, isMCPRemote); i >= 0 {
+		return u.fromMCPRemote(x, words[i+1:])
 	}
 	if err := u.findProgram(x, dir, words); err != nil {
 		return err
@@ -43,10 +44,14 @@ func (u *upstream) fromCommand(x *expander) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
-		if value := env[name]; x.isSecret(name, value) {
-			u.secrets[name] = value
-		} else if u.plain[name] = x.path(dir, value); name != "PATH" && name != "HOME" && !slices.Contains(confine.CodeVariables, name) {
-			u.give(u.plain[name], strings.Contains(name, "CRED") || strings.Contains(name, "KEY") || strings.Contains(name, "CERT"))
+		if x.isSecret(name, env[name]) {
+			u.secrets[name] = env[name]
+			continue
+		}
+		u.plain[name] = x.path(dir, env[name])
+		if name != "PATH" && name != "HOME" && !slices.Contains(confine.CodeVariables, name) {
+			readOnly := strings.Contains(name, "CRED") || strings.Contains(name, "KEY") || strings.Contains(name, "CERT")
+			u.allowPath(u.plain[name], readOnly)
 		}
 	}
 	delete(u.plain, "HOME")
@@ -71,8 +76,8 @@ func (u *upstream) environment(x *expander, dir string) (env map[string]string, 
 	return env, nil
 }
 
-// fromBridge reads the arguments of mcp-remote, which only carries stdio to a URL. The issuer goes there itself.
-func (u *upstream) fromBridge(x *expander, args []string) error {
+// fromMCPRemote reads the arguments of mcp-remote, which only carries stdio to a URL. The issuer goes there itself.
+func (u *upstream) fromMCPRemote(x *expander, args []string) error {
 	var address string
 	headers := map[string]string{}
 	for i, arg := range args {
@@ -94,7 +99,8 @@ func (u *upstream) findProgram(x *expander, dir string, words []string) error {
 		return errors.New("its command is empty")
 	}
 	if confine.StartsContainer(words[0]) {
-		return errors.New("a container is beyond the issuer's confinement; use the server's own package or its URL, or run the container yourself and import its HTTP address")
+		return errors.New("a container is beyond the issuer's confinement; " +
+			"use the server's own package or its URL, or run the container yourself and import its HTTP address")
 	}
 	// A client that starts the issuer may give it another PATH.
 	program, err := exec.LookPath(x.path(dir, words[0]))
@@ -102,7 +108,8 @@ func (u *upstream) findProgram(x *expander, dir string, words []string) error {
 		return errors.New("its program was not found; install it, or put it on PATH")
 	}
 	if filepath.Base(program) == "npx" && len(words) > 1 && exists(filepath.Join(dir, "node_modules", ".bin", words[1])) {
-		return errors.New("npx runs it from the project's node_modules, which an agent can write; write npx -y PACKAGE@VERSION")
+		return errors.New("npx runs it from the project's node_modules, which an agent can write; " +
+			"write npx -y PACKAGE@VERSION")
 	}
 	u.command = []string{program}
 	return nil
@@ -115,7 +122,8 @@ func (u *upstream) takeArguments(x *expander, dir string, args []string) error {
 		flag, value, isJoined := strings.Cut(arg, "=")
 		isJoined = isJoined && !strings.ContainsAny(flag, ":/ ")
 		// A token may start with a dash too.
-		isFlag := !isJoined && strings.HasPrefix(arg, "-") && !looksRandom(arg) && !holdsSecret(arg) && !x.refersToSecret(arg)
+		isFlag := !isJoined && strings.HasPrefix(arg, "-") && !looksRandom(arg) && !holdsSecret(arg) &&
+			!x.refersToSecret(arg)
 		if !isJoined {
 			flag, value = "", arg
 			if strings.HasPrefix(before, "-") && !strings.Contains(before, "=") && !isFlag {
@@ -128,10 +136,11 @@ func (u *upstream) takeArguments(x *expander, dir string, args []string) error {
 			path := x.path(dir, value)
 			u.command = append(u.command, strings.TrimSuffix(arg, value)+path)
 			if !confine.IsCode(flag, path) {
-				u.give(path, false)
+				u.allowPath(path, false)
 			}
 		case variable == "" || u.secrets[variable] != "":
-			return fmt.Errorf("it has a secret among its arguments, where every process can read it; find the variable in which the server takes that, "+
+			return fmt.Errorf("it has a secret among its arguments, where every process can read it; "+
+				"find the variable in which the server takes that, "+
 				"and add: --token-variable %s=VARIABLE (or, if it is no secret: --public %[1]s)", x.entry.Name)
 		default:
 			u.secrets[variable] = value
@@ -143,8 +152,8 @@ func (u *upstream) takeArguments(x *expander, dir string, args []string) error {
 	return nil
 }
 
-// give lets the server reach a path that its config names, if there is such a file.
-func (u *upstream) give(path string, readOnly bool) {
+// allowPath lets the server reach a path that its config names, if there is such a file.
+func (u *upstream) allowPath(path string, readOnly bool) {
 	switch {
 	case !filepath.IsAbs(path):
 	case !exists(path):

@@ -102,7 +102,8 @@ func (d *Description) inputsOf(o *Operation) (inputs []input, opaque string, err
 			return nil, "", err
 		}
 		// The operation's own replaces its path's.
-		inputs = append(slices.DeleteFunc(inputs, func(old input) bool { return old.kind == in.kind && old.name == in.name }), in)
+		inputs = slices.DeleteFunc(inputs, func(old input) bool { return old.kind == in.kind && old.name == in.name })
+		inputs = append(inputs, in)
 		if len(inputs) > maxInputs {
 			return nil, "", errTooManyInputs
 		}
@@ -129,7 +130,10 @@ var errTooManyInputs = errors.New("it has too many parameters or members; write 
 func (o *Operation) isRead() bool { return o.Method == "GET" || o.Method == "HEAD" }
 
 func (d *Description) parameter(p object) (in input, err error) {
-	in = input{kind: p.text("in"), name: p.text("name"), description: p.text("description"), required: p.isTrue("required"), multiSegment: p.isTrue("x-multi-segment")}
+	in = input{
+		kind: p.text("in"), name: p.text("name"), description: p.text("description"), required: p.isTrue("required"),
+		multiSegment: p.isTrue("x-multi-segment"),
+	}
 	described := p["schema"]
 	if d.isSwagger() {
 		described = map[string]any(p)
@@ -141,7 +145,10 @@ func (d *Description) parameter(p object) (in input, err error) {
 		in.repeats = slices.Contains(in.schema.types, "array") && p["explode"] != false
 	}
 	if in.kind == "formData" {
-		in.kind = map[bool]string{true: "file", false: "form"}[in.schema.isFile]
+		in.kind = "form"
+		if in.schema.isFile {
+			in.kind = "file"
+		}
 	}
 	return in, err
 }
@@ -165,7 +172,8 @@ func (d *Description) swaggerMediaType(o *Operation) string {
 
 // bodyKind returns the kind of a body's inputs, or "" if the gateway cannot take such a body apart.
 func bodyKind(mediaType string) string {
-	switch mediaType, _, _ = strings.Cut(strings.ToLower(mediaType), ";"); {
+	mediaType, _, _ = strings.Cut(strings.ToLower(mediaType), ";")
+	switch {
 	case mediaType == "application/json" || strings.HasSuffix(mediaType, "+json") || mediaType == "*/*":
 		return "body"
 	case mediaType == "multipart/form-data" || mediaType == "application/x-www-form-urlencoded":

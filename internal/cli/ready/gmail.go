@@ -1,7 +1,6 @@
 package ready
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -34,7 +33,8 @@ const gmailBackend = `  # Each person's own mailbox.
 
 // Google's SDKs for Go and Python add alt and prettyPrint to every request.
 var gmailActions = []action{
-	{name: "gmail.search", yaml: `    description: List mail threads, with a line of each. q is a Gmail search, such as "from:bob is:unread".
+	{name: "gmail.search",
+		yaml: `    description: List mail threads, with a line of each. q is a Gmail search, such as "from:bob is:unread".
     labels: [untrusted, private] # anyone can send mail, and it is for its reader alone
     grant:
       method: GET
@@ -69,7 +69,9 @@ type gmail struct{}
 
 // InitFlags implements backends.Initializer.
 func (gmail) InitFlags() []backends.InitFlag {
-	return []backends.InitFlag{{Name: "gmail", Usage: "let the agent read your Gmail; `file` is the JSON of a Google OAuth client, or later its id"}}
+	return []backends.InitFlag{{
+		Name: "gmail", Usage: "let the agent read your Gmail; `file` is the JSON of a Google OAuth client, or later its id",
+	}}
 }
 
 // Init implements backends.Initializer.
@@ -101,7 +103,8 @@ func (gmail) Init(req backends.InitRequest) (s backends.Scaffold, err error) {
 	if address := callback(req, gmailName); !client.isDesktop && !slices.Contains(client.Redirects, address) {
 		s.ToDo = []string{"In Google's console, add " + address + " to the client's redirect URIs."}
 	}
-	s.ToDo = append(s.ToDo, "Delete the file that you downloaded, which holds the client's secret.", connectStep(gmailName, "Connect your mailbox"))
+	s.ToDo = append(s.ToDo, "Delete the file that you downloaded, which holds the client's secret.",
+		connectStep(gmailName, "Connect your mailbox"))
 	return s, nil
 }
 
@@ -120,7 +123,7 @@ func readGoogleClient(path string) (googleClient, error) {
 		return googleClient{}, err
 	}
 	var file struct{ Web, Installed *googleClient }
-	err = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &file)
+	err = json.Unmarshal(text, &file)
 	client := *cmp.Or(file.Web, file.Installed, &googleClient{})
 	if err != nil || !plainWord().MatchString(client.ID) || !plainWord().MatchString(client.Secret) {
 		return client, fmt.Errorf("%s is not an OAuth client with its id and secret; "+

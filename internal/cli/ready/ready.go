@@ -11,7 +11,7 @@ import (
 	"github.com/jitissuer/jit-issuer/internal/lazy"
 )
 
-// BackendType is that of the backends which the jobs write.
+// BackendType is the type of the backends that the jobs write.
 const BackendType = "gateway"
 
 // plainWord keeps a client's id or secret to what is the same text in YAML, a file and a header.
@@ -30,7 +30,8 @@ type action struct {
 // existing returns the config's backend of that name, which has no Driver if there is none.
 func existing(req backends.InitRequest, name string) (backends.InitBackend, error) {
 	if slices.Contains(req.Others, name) {
-		return backends.InitBackend{}, fmt.Errorf("the config's backend %s is no gateway, and this job needs the name; rename that backend", name)
+		return backends.InitBackend{}, fmt.Errorf("the config's backend %s is no gateway, and this job needs the name; "+
+			"rename that backend", name)
 	}
 	for _, backend := range req.Existing {
 		if backend.Name == name {
@@ -41,7 +42,9 @@ func existing(req backends.InitRequest, name string) (backends.InitBackend, erro
 }
 
 // scaffold returns the actions that req asks for, with their rules. With repos, the permits are for those alone.
-func scaffold(req backends.InitRequest, backend backends.InitBackend, actions []action, repos []string) (s backends.Scaffold) {
+func scaffold(
+	req backends.InitRequest, backend backends.InitBackend, actions []action, repos []string,
+) (s backends.Scaffold) {
 	var rules []string
 	for _, a := range actions {
 		if a.sends && !req.Write {
@@ -71,8 +74,8 @@ forbid (principal, action == Action::%q, resource)
 when { context.seen.containsAll(["untrusted", "private"]) };
 `
 
-// permit asks in the policy, and not in the tool map, so that it also holds in an editor. A permit that asks has an id
-// of its own, and so is added beside an earlier one that does not, and wins.
+// permit returns the action's rule. With --ask, the approval is required by the policy and not by the tool map, so that
+// it also applies in an editor. Such a rule has its own id, so it is added beside an earlier plain permit, and wins.
 func (a action) permit(req backends.InitRequest, id, condition string) string {
 	annotations := fmt.Sprintf("@id(%q)", id)
 	if a.sends && req.Ask {

@@ -33,7 +33,9 @@ type addition struct {
 
 // Add merges parts into the config at path, its policy and its tool map. partsFor is given the config as it is. The
 // result is loaded before any file is replaced, and after a failure all are as they were.
-func Add(path string, drivers map[string]func() backends.Driver, partsFor func(*config.Config) ([]backends.Scaffold, error)) (Added, error) {
+func Add(
+	path string, drivers map[string]func() backends.Driver, partsFor func(*config.Config) ([]backends.Scaffold, error),
+) (Added, error) {
 	dir := filepath.Dir(path)
 	lock, err := os.Open(dir) //nolint:gosec // The user names the folder.
 	if err != nil {
@@ -77,7 +79,7 @@ func Add(path string, drivers map[string]func() backends.Driver, partsFor func(*
 	return added, nil
 }
 
-// documents is in the order of writing, in which each file needs only those before it.
+// documents returns the files in the order in which they are written. Each depends only on those before it.
 func (a *addition) documents() []*document { return []*document{a.ignore, a.config, a.policy, a.tools} }
 
 func (a *addition) changed() []*document {
@@ -131,7 +133,8 @@ func (a *addition) check() (_ *config.Config, err error) {
 			return nil, err
 		}
 		defer os.Remove(draft) //nolint:errcheck // Nothing reads a draft that stays.
-		drafts, renames = append(drafts, draft), append(renames, filepath.Base(draft), filepath.Base(d.path))
+		drafts = append(drafts, draft)
+		renames = append(renames, filepath.Base(draft), filepath.Base(d.path)) // Errors name the real files.
 	}
 	cfg, err := config.Load(drafts[0], config.Options{Drivers: a.drivers, Overrides: map[string]string{"policy": drafts[1]}})
 	if err == nil {
@@ -147,7 +150,8 @@ func (a *addition) commit() error {
 	dir := filepath.Dir(a.config.path)
 	for _, file := range a.secrets {
 		if _, err := os.Lstat(filepath.Join(dir, file.Name)); !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("%s already exists, so nothing was written; give it another name, also in the config if that uses it", filepath.Join(dir, file.Name))
+			return fmt.Errorf("%s already exists, so nothing was written; "+
+				"give it another name, also in the config if that uses it", filepath.Join(dir, file.Name))
 		}
 	}
 	if err := Create(dir, a.secrets); err != nil {
@@ -159,7 +163,7 @@ func (a *addition) commit() error {
 			for _, done := range slices.Backward(changed[:i]) {
 				err = errors.Join(err, done.restore())
 			}
-			return errors.Join(fmt.Errorf("the job was not added: %w", err), remove(dir, a.secrets))
+			return errors.Join(fmt.Errorf("the job was not added: %w", err), removeFiles(dir, a.secrets))
 		}
 	}
 	return nil
