@@ -97,6 +97,11 @@ func unrulyLogins(t *testing.T, server *testenv.Postgres) {
 		t.Run("another login delays only the drop, by "+name, func(t *testing.T) {
 			holder, holderConn := login()
 			victim, victimConn := login()
+			// A maker has its logins' rights, so one that made both could take the holder's grant back.
+			for b.account.maker(victim.Name) == b.account.maker(holder.Name) {
+				expect.OK(t, revoke(t, b, victim))
+				victim, victimConn = login()
+			}
 			expect.OK(t, run(holderConn, fmt.Sprintf(hold, victim.Name)))
 			expect.OK(t, revoke(t, b, victim))
 			wantDead(t, victim, victimConn)
