@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
@@ -56,30 +57,20 @@ type Gitea struct {
 func StartGitea(t testing.TB) *Gitea {
 	t.Helper()
 	bin := Conda(t, "gitea=1.25.5")
-	// Another user cannot enter t.TempDir.
-	dir, err := os.MkdirTemp("", "gitea")
-	expect.OK(t, err)
-	t.Cleanup(func() { expect.OK(t, os.RemoveAll(dir)) })
-	uid := os.Geteuid()
-	if uid == 0 { // Gitea refuses root.
-		uid = nobody
-	}
-	account, err := user.LookupId(strconv.Itoa(uid))
+	dir := serverDir(t, "gitea")
+	account, err := user.LookupId(strconv.Itoa(cmp.Or(os.Geteuid(), nobody))) // Root is 0.
 	expect.OK(t, err)
 	addr := FreeAddr(t)
 	host, port, _ := net.SplitHostPort(addr)
 	g := &Gitea{URL: "http://" + addr, Git: filepath.Join(bin, "git")}
 	config := filepath.Join(dir, "app.ini")
 	expect.OK(t, os.WriteFile(config, fmt.Appendf(nil, giteaConfig, account.Username, dir, host, port, g.URL), 0o600))
-	expect.OK(t, os.Chown(dir, uid, -1))
-	expect.OK(t, os.Chown(config, uid, -1))
+	giveToServer(t, config)
 
 	gitea := func(args ...string) *exec.Cmd {
 		cmd := command(filepath.Join(bin, "gitea"), append([]string{"-c", config}, args...)...)
 		cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir, "USER=" + account.Username, "PATH=" + bin + ":/usr/bin:/bin"}
-		if os.Geteuid() == 0 {
-			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-		}
+		cmd.SysProcAttr = asServerUser()
 		return cmd
 	}
 	for _, args := range [][]string{

@@ -16,10 +16,7 @@ import (
 func (p *Postgres) StartPgBouncer(t testing.TB) string {
 	t.Helper()
 	root := Debian(t, "pgbouncer")
-	// Another user cannot enter t.TempDir.
-	dir, err := os.MkdirTemp(p.dir, "pgbouncer")
-	expect.OK(t, err)
-	addr := FreeAddr(t)
+	dir, addr := serverDir(t, "pgbouncer"), FreeAddr(t)
 	_, port, _ := net.SplitHostPort(addr)
 	_, serverPort, _ := net.SplitHostPort(p.Addr)
 	files := map[string]string{
@@ -37,19 +34,12 @@ pool_mode = transaction
 query_wait_timeout = 5
 `, serverPort, port),
 	}
-	owned := []string{dir}
 	for name, text := range files {
-		owned = append(owned, filepath.Join(dir, name))
 		expect.OK(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		giveToServer(t, filepath.Join(dir, name))
 	}
 	cmd := DebianCommand(root, "usr/sbin/pgbouncer", "pgbouncer.ini")
-	cmd.Dir = dir
-	if os.Geteuid() == 0 {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-		for _, path := range owned {
-			expect.OK(t, os.Chown(path, nobody, nobody))
-		}
-	}
+	cmd.Dir, cmd.SysProcAttr = dir, asServerUser()
 	Start(t, cmd, syscall.SIGKILL)
 	pooled := *p
 	pooled.Addr = addr

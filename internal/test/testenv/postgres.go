@@ -3,6 +3,9 @@ package testenv
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
 	"net"
 	"net/url"
 	"os"
@@ -16,9 +19,6 @@ import (
 
 	"github.com/jitissuer/jit-issuer/internal/test/expect"
 )
-
-// nobody is who PostgreSQL runs as when the tests run as root, which it refuses.
-const nobody = 65534
 
 var postgresPackages = map[int]string{
 	15: "postgresql=15.18",
@@ -62,36 +62,43 @@ func StartPostgresVersion(t testing.TB, major int, settings ...string) *Postgres
 
 func startPostgres(t testing.TB, bin string, settings []string) *Postgres {
 	t.Helper()
-	// Another user cannot enter t.TempDir.
-	dir, err := os.MkdirTemp("", "postgres")
-	expect.OK(t, err)
-	t.Cleanup(func() { expect.OK(t, os.RemoveAll(dir)) })
-	p := &Postgres{Password: rand.Text(), Psql: filepath.Join(bin, "psql"), t: t, bin: bin, dir: dir, settings: settings}
+	p := &Postgres{Psql: filepath.Join(bin, "psql"), t: t, bin: bin, dir: serverDir(t, "postgres"), settings: settings}
 	if _, err := os.Stat(p.Psql); err != nil {
 		p.Psql = Tool(t, "psql", postgresPackages[18])
 	}
-	passwordFile := filepath.Join(dir, "password")
-	expect.OK(t, os.WriteFile(passwordFile, []byte(p.Password), 0o600))
-	if os.Geteuid() == 0 {
-		expect.OK(t, os.Chown(dir, nobody, nobody))
-		expect.OK(t, os.Chown(passwordFile, nobody, nobody))
+	template := p.template()
+	password, err := os.ReadFile(filepath.Clean(filepath.Join(template, "password")))
+	expect.OK(t, err)
+	if out, err := command("cp", "-Rp", filepath.Join(template, "data"), p.dir).CombinedOutput(); err != nil {
+		t.Fatalf("copying %s: %v\n%s", template, err, out)
 	}
-	initdb := p.command("initdb", "-D", "data", "-U", "postgres", "--pwfile", passwordFile,
-		"--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")
-	if out, err := initdb.CombinedOutput(); err != nil {
-		t.Fatalf("initdb: %v\n%s", err, out)
-	}
-	p.Addr = FreeAddr(t)
+	p.Addr, p.Password = FreeAddr(t), string(password)
 	p.Start()
 	return p
 }
 
+// template returns a folder with the data of a new server, and its password. Copying that costs a fifth of an initdb.
+func (p *Postgres) template() string {
+	p.t.Helper()
+	args := []string{
+		"-D", "data", "-U", "postgres", "--pwfile", "password", "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync",
+	}
+	server, err := os.Stat(filepath.Join(p.bin, "postgres"))
+	expect.OK(p.t, err)
+	digest := sha256.Sum256(fmt.Appendln(nil, p.bin, server.ModTime().Unix(), os.Geteuid(), args))
+	return install(p.t, fmt.Sprintf("initdb-%x", digest[:4]), func(dir string) *exec.Cmd {
+		password := filepath.Join(dir, "password")
+		expect.OK(p.t, errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(password, []byte(rand.Text()), 0o600)))
+		giveToServer(p.t, dir, password)
+		initdb := p.command("initdb", args...)
+		initdb.Dir = dir
+		return initdb
+	})
+}
+
 func (p *Postgres) command(program string, args ...string) *exec.Cmd {
 	cmd := command(filepath.Join(p.bin, program), args...)
-	cmd.Dir = p.dir
-	if os.Geteuid() == 0 {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	}
+	cmd.Dir, cmd.SysProcAttr = p.dir, asServerUser()
 	return cmd
 }
 

@@ -1,24 +1,15 @@
 package testenv
 
 import (
-	"os"
 	"syscall"
 	"testing"
-
-	"github.com/jitissuer/jit-issuer/internal/test/expect"
 )
 
 // StartStandby copies the server, and starts the copy as a standby that streams from it.
 func (p *Postgres) StartStandby(t testing.TB) *Postgres {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "postgres")
-	expect.OK(t, err)
-	t.Cleanup(func() { expect.OK(t, os.RemoveAll(dir)) })
-	if os.Geteuid() == 0 {
-		expect.OK(t, os.Chown(dir, nobody, nobody))
-	}
 	standby := *p
-	standby.t, standby.dir = t, dir
+	standby.t, standby.dir = t, serverDir(t, "postgres")
 	backup := standby.command("pg_basebackup", "-D", "data", "-d", "postgres://postgres@"+p.Addr+"?sslmode=disable",
 		"--write-recovery-conf", "--checkpoint=fast", "--no-sync")
 	backup.Env = append(backup.Env, "PGPASSWORD="+p.Password)

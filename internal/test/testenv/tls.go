@@ -35,10 +35,7 @@ func WriteCertificate(t testing.TB, dir string) (certFile, keyFile string) {
 func (p *Postgres) ServeTLS(t testing.TB) string {
 	t.Helper()
 	certFile, keyFile := WriteCertificate(t, filepath.Join(p.dir, "data"))
-	if os.Geteuid() == 0 {
-		expect.OK(t, os.Chown(certFile, nobody, nobody))
-		expect.OK(t, os.Chown(keyFile, nobody, nobody))
-	}
+	giveToServer(t, certFile, keyFile)
 	p.Exec(t, "postgres", "ALTER SYSTEM SET ssl = on")
 	p.Stop()
 	p.Start()

@@ -1,10 +1,12 @@
 // Package testenv finds, installs and starts the real programs that tests run
 // against. Servers listen on free loopback ports and stop with their test.
+// With -short, a test that asks for such a program is skipped.
 package testenv
 
 import (
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -33,10 +35,19 @@ func Skip(t testing.TB, format string, args ...any) {
 	t.Skip(reason)
 }
 
+// skipIfShort leaves a test that needs another program out of a run with -short, which needs only Go.
+func skipIfShort(t testing.TB, needs string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skipf("needs %s: run it without -short", needs)
+	}
+}
+
 // Tool returns the path of a program: the one on PATH, or else from the pinned
 // conda-forge packages, such as "vault=2.0.1".
 func Tool(t testing.TB, program string, packages ...string) string {
 	t.Helper()
+	skipIfShort(t, program)
 	if path, err := exec.LookPath(program); err == nil {
 		return path
 	}
@@ -85,19 +96,16 @@ func NPM(t testing.TB, packages ...string) string {
 	})
 }
 
-// install runs an installer unless an earlier run finished. The lock is for the
-// test binaries of other packages.
+// install runs an installer unless an earlier run finished.
 func install(t testing.TB, name string, installer func(dir string) *exec.Cmd) string {
 	t.Helper()
+	skipIfShort(t, name)
 	tools := toolsDir()
 	expect.OK(t, os.MkdirAll(tools, 0o755)) //nolint:gosec // PostgreSQL runs from here as another user.
 	tools, err := filepath.EvalSymlinks(tools)
 	expect.OK(t, err)
 	dir := filepath.Join(tools, name)
-	lock, err := os.Create(filepath.Clean(dir + ".lock"))
-	expect.OK(t, err)
-	defer lock.Close()
-	expect.OK(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX)) //nolint:gosec // A descriptor fits an int.
+	defer lock(t, dir).Close()
 
 	done := filepath.Join(dir, ".installed")
 	if _, err := os.Stat(done); err == nil {
@@ -110,6 +118,15 @@ func install(t testing.TB, name string, installer func(dir string) *exec.Cmd) st
 	}
 	expect.OK(t, os.WriteFile(done, nil, 0o600))
 	return dir
+}
+
+// lock keeps other tests, also those of other packages, away from path until the result is closed.
+func lock(t testing.TB, path string) io.Closer {
+	t.Helper()
+	file, err := os.Create(filepath.Clean(path + ".lock"))
+	expect.OK(t, err)
+	expect.OK(t, syscall.Flock(int(file.Fd()), syscall.LOCK_EX)) //nolint:gosec // A descriptor fits an int.
+	return file
 }
 
 // toolsDir is .tools, unless root runs the tests in a folder that others cannot
