@@ -13,12 +13,12 @@ import (
 var read = client.Call{Action: "thread.read", Args: client.Args{"thread": "42"}}
 
 func TestOneTask(t *testing.T) {
-	for name, store := range map[string]func() string{
-		"sqlite":   func() string { return "" },
-		"postgres": func() string { return "store: " + testenv.StartPostgres(t).URL("postgres") + "\n" },
+	for name, store := range map[string]func(*testing.T) string{
+		"sqlite":   func(*testing.T) string { return "" },
+		"postgres": func(t *testing.T) string { return "store: " + testenv.StartPostgres(t).URL("postgres") + "\n" },
 	} {
 		t.Run(name, func(t *testing.T) {
-			site := servertest.Start(t, servertest.Options{YAML: store() + servertest.Mail})
+			site := servertest.Start(t, servertest.Options{YAML: store(t) + servertest.Mail})
 			session, turn := site.Turn(t, client.Limits{{Type: "thread.read"}})
 			sibling, err := turn.Acquire(t.Context(), read)
 			if err != nil {

@@ -20,7 +20,7 @@ import (
 func TestMain(m *testing.M) {
 	code := m.Run()
 	for _, name := range []string{"run", "skip", "list", "fuzz"} {
-		if code != 0 || flag.Lookup("test."+name).Value.String() != "" {
+		if code != 0 || testing.Short() || flag.Lookup("test."+name).Value.String() != "" {
 			os.Exit(code)
 		}
 	}

@@ -98,9 +98,12 @@ func (a asker) replace(file, old, with string) {
 	expect.OK(a.t, a.Server.Reload())
 }
 
-func TestConsent(t *testing.T) {
+func TestConsentOnSQLite(t *testing.T)   { testConsent(t, nil) }
+func TestConsentOnPostgres(t *testing.T) { testConsent(t, testenv.StartPostgres(t)) }
+
+// testConsent uses SQLite if pg is nil.
+func testConsent(t *testing.T, pg *testenv.Postgres) {
 	t.Parallel()
-	pg := testenv.StartPostgres(t)
 	const policy = servertest.PermitAll + `@approval permit (principal, action == Action::"thread.forward", resource);
 forbid (principal, action == Action::"thread.read", resource) when { context.args.thread == "13" };
 `
@@ -127,16 +130,14 @@ forbid (principal, action == Action::"thread.read", resource) when { context.arg
 		"the agent's word":          {test: theAgentsWordIsRecorded},
 		"commands that do not last": {test: commandsCanBeKeptOut, settings: "audit: {omit_commands: true}\n"},
 	} {
-		for _, kind := range []string{"sqlite", "postgres"} {
-			t.Run(name+" on "+kind, func(t *testing.T) {
-				opts, skewed := servertest.Options{YAML: c.settings + servertest.Mail, Policy: policy}, &skewedStore{}
-				if kind == "postgres" {
-					opts.YAML += "store: " + pg.URL(pg.NewDatabase(t)) + "\n"
-				}
-				opts.Server.WrapStore = func(s store.Store) store.Store { skewed.Store = s; return skewed }
-				c.test(asker{API: apitest.Start(t, opts), t: t, store: skewed}.open(askToRead))
-			})
-		}
+		t.Run(name, func(t *testing.T) {
+			opts, skewed := servertest.Options{YAML: c.settings + servertest.Mail, Policy: policy}, &skewedStore{}
+			if pg != nil {
+				opts.YAML += "store: " + pg.URL(pg.NewDatabase(t)) + "\n"
+			}
+			opts.Server.WrapStore = func(s store.Store) store.Store { skewed.Store = s; return skewed }
+			c.test(asker{API: apitest.Start(t, opts), t: t, store: skewed}.open(askToRead))
+		})
 	}
 }
 
