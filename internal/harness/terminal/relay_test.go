@@ -287,10 +287,12 @@ func TestTheAgentsScreenIsAsItWouldHaveBeen(t *testing.T) {
 
 func TestAProgramOnTheAlternateScreenRedraws(t *testing.T) {
 	r := newRig(t)
-	// The program is a second tmux, whose pane prints nothing more.
+	// The program is a second tmux, whose pane prints nothing more. Nor does it echo: tmux takes a late reply to one of
+	// its own queries for typing.
+	const pane = `stty -echo; printf '\033[H\033[2Jdrawn once'; exec cat >/dev/null`
 	tmux, socket := testenv.Tool(t, "tmux", "tmux"), r.driver.LocalAddr().String()+"2"
 	t.Cleanup(func() { _ = exec.Command(tmux, "-S", socket, "kill-server").Run() }) //nolint:gosec // The test's own server.
-	r.send(order{Run: []string{tmux, "-S", socket, "-f", os.DevNull, "new-session", "echo drawn once; read x", ";", "set", "status", "off"}})
+	r.send(order{Run: []string{tmux, "-S", socket, "-f", os.DevNull, "new-session", pane, ";", "set", "status", "off"}})
 	r.Await(`\Adrawn once\z`)
 	once, _ := r.ask(write)
 	r.Type(once + "\r")

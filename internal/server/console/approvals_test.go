@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/test/apitest"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 )
@@ -43,14 +42,15 @@ func TestAPageSaysWhatCameOfAYes(t *testing.T) {
 
 func TestAWaitEndsWhenItsRequestIsCancelled(t *testing.T) {
 	s := start(t, servertest.Options{Policy: askFirst})
-	session, turn := s.Turn(t, nil)
-	v := s.onHost(t)
-	s.ask(t, turn, client.Call{Action: "thread.forward", Args: client.Args{"thread": "1", "to": "x"}})
-	id, _ := s.ask(t, turn, client.Call{Action: "contacts.read"})
-	read(t, turn, "1")
+	// Each call is sent once. The client would repeat it, and a repeat after the read would cancel both requests.
+	a, v := apitest.On(t, s.Site), s.onHost(t)
+	turn := a.OpenTurn(a.OpenSession(nil), nil)
+	a.Exchange(turn, `{"type":"thread.forward","args":{"thread":"1","to":"x"}}`, "call_id", "1")
+	id := a.Exchange(turn, `{"type":"contacts.read"}`, "call_id", "2").Text("approval_id")
+	a.Exchange(turn, `{"type":"thread.read","args":{"thread":"1"}}`).Want(http.StatusOK)
 	v.post("/console/approvals/"+id, "decision", "approve").wants(http.StatusOK, "This yes is void", "seen more").lacks("turn ended")
 	s.advance(9 * time.Minute)
-	page := v.get("/console/sessions/"+session.ID).wants(http.StatusOK, "seen more since approval was asked", "void")
+	page := v.get("/console/sessions/"+turn.Session).wants(http.StatusOK, "seen more since approval was asked", "void")
 	var widths []float64
 	for _, bar := range regexp.MustCompile(`<rect class="wait" x="[^"]*" width="([\d.]+)%"`).FindAllStringSubmatch(page.body, -1) {
 		widths = append(widths, must(strconv.ParseFloat(bar[1], 64))(t))

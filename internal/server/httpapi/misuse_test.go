@@ -4,51 +4,45 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/jitissuer/jit-issuer/client"
 	"github.com/jitissuer/jit-issuer/internal/api"
+	"github.com/jitissuer/jit-issuer/internal/test/apitest"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 )
 
 func TestAThiefUsesUpNeitherTheAgentsRateNorTheAuditLog(t *testing.T) {
-	site := servertest.Start(t, servertest.Options{YAML: "limits: {requests_per_second: 3}\n" + servertest.Mail})
-	session, turn := site.Turn(t, nil)
-	stolen, err := site.Client(t).ResumeTurn(turn.Token)
-	if err != nil {
-		t.Fatal(err)
+	const call, batch, enough, most = `{"type":"contacts.read"}`, 20, 200, 5000
+	a := apitest.Start(t, servertest.Options{YAML: "limits: {requests_per_second: 3}\n" + servertest.Mail})
+	session := a.OpenSession(nil)
+	turn := a.OpenTurn(session, nil)
+	stolen := turn.With(a.NewKey())
+	for range batch {
+		a.Exchange(stolen, call).Has("reason", "invalid_dpop_proof")
 	}
-	call := client.Call{Action: "contacts.read"}
-	for range 20 {
-		if _, err := stolen.Acquire(t.Context(), call); client.Reason(err) != "invalid_dpop_proof" {
-			t.Fatalf("the thief got %v", err)
+	a.Exchange(turn, call).Want(http.StatusOK)
+
+	// The slower the machine, the more requests it takes to outrun the allowance for misuse.
+	sent, limited := batch, 0
+	for ; limited < enough && sent < most; sent += batch {
+		statuses := make(chan int)
+		for range batch {
+			go func() { statuses <- a.Do(stolen, http.MethodPost, stolen.Path("/turns/1/end"), nil).Status }()
+		}
+		for range batch {
+			if <-statuses == http.StatusTooManyRequests {
+				limited++
+			}
 		}
 	}
-	if _, err := turn.Acquire(t.Context(), call); err != nil {
-		t.Errorf("the agent got %v", err)
+	if limited < enough {
+		t.Errorf("only %d of the thief's %d requests were limited", limited, sent)
 	}
+	a.Do(session, http.MethodPost, session.Path("/complete"), nil).Want(http.StatusOK)
 
-	limited := make(chan bool)
-	const flood = 600
-	for range flood {
-		go func() {
-			_, err := stolen.End(t.Context())
-			limited <- client.Reason(err) == "rate_limited"
-		}()
-	}
-	recorded := 20
-	for range flood {
-		if !<-limited {
-			recorded++
-		}
-	}
-	if _, err := session.Complete(t.Context()); recorded == 20+flood || err != nil {
-		t.Errorf("%d of the thief's requests got through, and the completion gave %v", recorded, err)
-	}
-
-	// Stopping writes the last summary. The client repeats some limited requests, so more may be counted than failed.
-	site.Stop()
-	site.Start(t)
+	// Stopping writes the last summary.
+	a.Stop()
+	a.Start(t)
 	var log api.Audit
-	site.Admin(t, http.MethodGet, "/v1/admin/audit?event=denied&limit=1000", nil, &log)
+	a.Admin(t, http.MethodGet, "/v1/admin/audit?event=denied&limit=1000", nil, &log)
 	var single, counted, summaries int
 	for _, r := range log.Records {
 		if r.Count == 0 {
@@ -57,7 +51,7 @@ func TestAThiefUsesUpNeitherTheAgentsRateNorTheAuditLog(t *testing.T) {
 			counted, summaries = counted+r.Count, summaries+1
 		}
 	}
-	if single != recorded || counted < 20+flood-recorded || summaries > counted/10 {
-		t.Errorf("%d requests got through; the log has %d records, and %d summaries of %d more", recorded, single, summaries, counted)
+	if single != sent-limited || counted != limited || summaries > counted/10 {
+		t.Errorf("%d of %d requests were limited; the log has %d records, and %d summaries of %d more", limited, sent, single, summaries, counted)
 	}
 }
