@@ -24,7 +24,9 @@ func TestTheValkeyExample(t *testing.T) {
 	_, err = os.ReadDir(dir)
 	expect.OK(t, err)
 
-	cmd := exec.CommandContext(t.Context(), "go", "test", "-race", "-count=1", "-timeout=30m", "-v", ".")
+	// With the flags of scripts/test, it finds the issuer's packages compiled.
+	cmd := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-timeout=30m", "-v", "-vet=off",
+		"-race", "-gcflags=modernc.org/libc=-race=false", "-gcflags=modernc.org/sqlite/lib=-race=false", ".")
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "PATH="+testenv.Conda(t, "valkey-server=9.1.0")+":"+os.Getenv("PATH"))
 	out, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(out), "--- PASS: TestConformance") || strings.Contains(string(out), "--- SKIP") {
