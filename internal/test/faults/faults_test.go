@@ -34,9 +34,6 @@ const (
 )
 
 func TestFaults(t *testing.T) {
-	if testing.Short() {
-		t.Skip("runs real servers for a minute or more")
-	}
 	shared := services{
 		program: *program, cli: *cli, postgres: testenv.StartPostgres(t, "max_connections=400"),
 		logins: vaulttest.StartOn(t, testenv.StartPostgres(t, "max_connections=600"), testenv.StartVault(t)),
