@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/jitissuer/jit-issuer/config"
+	"github.com/jitissuer/jit-issuer/internal/claim"
 	"github.com/jitissuer/jit-issuer/internal/jwks"
 	"github.com/jitissuer/jit-issuer/internal/setting"
 	"github.com/jitissuer/jit-issuer/tokens"
@@ -95,16 +97,30 @@ func (c *console) relyingParty(cfg *config.Config, own bool) (*relyingParty, err
 		return nil, err
 	}
 	client.Timeout = providerTimeout
-	settings := fmt.Appendf(nil, "%q", []any{p.Name, p.Issuer, p.Audience, p.Match, p.SubjectClaim, p.GroupsClaim})
-	if p.GroupsFrom != nil {
-		settings = fmt.Appendf(settings, "%#v", *p.GroupsFrom)
-	}
-	settingsHash := sha256.Sum256(settings)
-	party := &relyingParty{
-		cfg: cfg, clientSettings: side, verifier: verifier, settingsHash: fmt.Sprintf("%x", settingsHash), http: client,
-	}
+	party := &relyingParty{cfg: cfg, clientSettings: side, verifier: verifier, settingsHash: hashSettings(p), http: client}
 	cached.Store(party)
 	return party, nil
+}
+
+// hashSettings hashes what decides who a provider's people are. Each sign-in stores the result, so the same settings
+// must give the same hash in every release.
+func hashSettings(p *tokens.ProviderConfig) string {
+	settings := []any{p.Name, p.Issuer, p.Audience, describeMatches(p.Match), p.SubjectClaim, p.GroupsClaim}
+	if from := p.GroupsFrom; from != nil {
+		settings = append(settings, from.Member, describeMatches(from.Match), strconv.FormatBool(from.Keys), from.Org, from.Separator)
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", settings)))
+}
+
+func describeMatches(matches []claim.Match) (described []any) {
+	for _, m := range matches {
+		if m.Word == "" {
+			described = append(described, struct{ Claim, Value string }{m.Claim, m.Value})
+		} else {
+			described = append(described, []string{m.Claim, m.Word})
+		}
+	}
+	return described
 }
 
 // stillAccepts reports whether a sign-in is still good: the provider's settings are unchanged, and the visitor's
