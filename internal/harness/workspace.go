@@ -17,6 +17,7 @@ func (l *launch) setUpWorkspace() error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
+	workspace.MarkWritten(flags.Write)
 	result, err := workspace.Prepare(workspace.Options{
 		Dir: dir, Temp: filepath.Join(l.dir, tempDir), Env: l.env, PassedVars: flags.Env,
 		Read: slices.Concat(l.policy.Read, flags.Read), Write: slices.Concat(l.policy.Write, flags.Write),

@@ -41,7 +41,7 @@ func (f *Settings) removeStale(root *os.Root) error {
 	entries, err := fs.ReadDir(root.FS(), ".")
 	for _, entry := range entries {
 		name := entry.Name()
-		if _, has := f.files[name]; has || f.folders[name] != "" || f.logins[name] != nil {
+		if _, has := f.files[name]; has || f.folders[name] != "" || f.logins[name] != "" {
 			continue
 		}
 		wasCopied := existsIn(root, filepath.Join(stampsDir, name))

@@ -210,3 +210,48 @@ func TestALoginIsNotSharedThroughANewLink(t *testing.T) {
 		f.want(elsewhere, name, private)
 	}
 }
+
+func TestALinkThatAnEarlierRunCouldHaveMadeIsNotFollowed(t *testing.T) {
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	t.Chdir(t.TempDir())
+	const name = "settings.json"
+	f, dotfiles := newFolders(t), t.TempDir()
+	expect.OK(t, os.Mkdir(filepath.Join(f.home, ".claude"), 0o700))
+	expect.OK(t, os.Symlink(f.write(t.TempDir(), "other.json", "{}"), filepath.Join(dotfiles, name)))
+	expect.OK(t, os.Symlink(filepath.Join(dotfiles, name), filepath.Join(f.home, ".claude", name)))
+	if f.read().files[name] == nil {
+		t.Error("the user's own links are not followed")
+	}
+	workspace.MarkWritten([]string{dotfiles})
+	if f.read().files[name] != nil {
+		t.Error("the link is followed after a run could write its folder")
+	}
+}
+
+// swapping is a Guard after whose answer an agent puts a link in the place of that file.
+type swapping struct {
+	workspace.Guard
+	swap func(resolved string)
+}
+
+func (g swapping) Resolve(path string) string {
+	resolved := g.Guard.Resolve(path)
+	if filepath.Base(resolved) == "settings.json" {
+		g.swap(resolved)
+	}
+	return resolved
+}
+
+func TestSettingsAreNotReadThroughALinkMadeMeanwhile(t *testing.T) {
+	f := newFolders(t)
+	f.write(f.home, ".claude/settings.json", "{}")
+	private := f.write(t.TempDir(), "key", "private")
+	_, err := f.state.Read(f.home, swapping{workspace.NewGuard(nil, nil), func(path string) {
+		expect.OK(t, os.Remove(path))
+		expect.OK(t, os.Symlink(private, path))
+	}})
+	if err == nil {
+		t.Error("the link was followed")
+	}
+}

@@ -2,6 +2,7 @@ package profile
 
 import (
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,10 +26,9 @@ type Settings struct {
 	Untrusted []string
 
 	state *State
-	// These are by the entry's name. files holds texts, and folders real paths.
-	files   map[string][]byte
-	folders map[string]string
-	logins  map[string]*loginFile
+	// These are by the entry's name. files holds texts, and the others real paths.
+	files           map[string][]byte
+	folders, logins map[string]string
 }
 
 // Read reads the user's settings. It changes nothing.
@@ -36,7 +36,7 @@ func (s *State) Read(home string, guard Guard) (*Settings, error) {
 	users := s.UsersFolder(home)
 	found := &Settings{
 		Sources: []string{users}, state: s,
-		files: map[string][]byte{}, folders: map[string]string{}, logins: map[string]*loginFile{},
+		files: map[string][]byte{}, folders: map[string]string{}, logins: map[string]string{},
 	}
 	var paths []string
 	for _, pattern := range slices.Concat(s.Settings, s.Login) {
@@ -76,13 +76,9 @@ func (f *Settings) add(path, home string, guard Guard) error {
 		f.folders[name], f.Read = resolved, append(f.Read, resolved)
 	case !info.Mode().IsRegular():
 	case slices.Contains(f.state.Login, name):
-		folder, err := os.Stat(filepath.Dir(resolved))
-		if err != nil {
-			return err
-		}
-		f.logins[name] = &loginFile{resolved, folder}
+		f.logins[name] = resolved
 	default:
-		text, err := os.ReadFile(filepath.Clean(resolved))
+		text, err := readWithoutLinks(resolved, math.MaxInt64)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,11 @@
 package workspace
 
-import "github.com/jitissuer/jit-issuer/internal/confine"
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/jitissuer/jit-issuer/internal/confine"
+)
 
 // Guard applies the rules for defaults to paths that come from elsewhere, such as the user's settings for an agent.
 // It is not safe for concurrent use.
@@ -9,6 +14,7 @@ type Guard struct{ s *setup }
 // NewGuard returns the Guard of a run in the working folder that hides and can write those paths.
 func NewGuard(hide, write []string) Guard {
 	s := newSetup(Options{Write: write})
+	s.distrustsEarlierWrites = true
 	s.result.Hidden = confine.FindHidden(append(hide, confine.ToolCredentials(nil)...)).List()
 	return Guard{s}
 }
@@ -17,8 +23,26 @@ func NewGuard(hide, write []string) Guard {
 // or if an agent could have made a link on the way.
 func (g Guard) Resolve(path string) string { return g.s.grantable(path) }
 
-// AgentsWrite reports whether this run's agent can change a real path, or that of a run in another project could.
+// AgentsWrite reports whether this run's agent can change a real path, or that of an earlier run could.
 func (g Guard) AgentsWrite(path string) bool { return g.s.agentsWrite(path) }
+
+// writtenMarker is the folder whose presence says that a run was once given a real path with --write.
+func writtenMarker(path string) string {
+	if state := statePath(path); state != "" {
+		return state + ".written"
+	}
+	return ""
+}
+
+// MarkWritten lets the Guard of every later run know that an agent could write to these paths.
+func MarkWritten(paths []string) {
+	for _, path := range realPaths(paths) {
+		// With no cache to keep it in, projects are not remembered either.
+		if marker := writtenMarker(path); marker != "" && os.MkdirAll(filepath.Dir(marker), 0o700) == nil {
+			_ = os.Mkdir(marker, 0o700) // It may be there.
+		}
+	}
+}
 
 // Covers reports whether one of the folders is or holds path.
 func Covers(folders []string, path string) bool {

@@ -57,6 +57,9 @@ type setup struct {
 	private confine.HiddenPaths
 	// unhideable are credentials with a second hard link. To hide them would be a gap, so no default includes them.
 	unhideable []string
+	// distrustsEarlierWrites counts what earlier runs had with --write as projects. That is only for a Guard, or one
+	// --write to a toolchain's folder would spoil that toolchain for good.
+	distrustsEarlierWrites bool
 	// These remember the work of resolve, inProject, grantInstallation and grantProgram.
 	resolved                      map[string]string
 	projects, installed, searched map[string]bool
