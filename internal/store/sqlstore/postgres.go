@@ -77,7 +77,7 @@ func openPostgres(ctx context.Context, url string, readOnly bool) (*Store, error
 	}
 	life, abort := context.WithCancel(context.WithoutCancel(ctx))
 	p := &postgres{shares: sharesOf(int(config.MaxConns)), abort: abort, history: history{heads: map[int]audit.Link{}}}
-	p.batches.byAgent = map[string]*batchQueue{}
+	p.batches.byAgent = map[string][]*postgresJob{}
 	config.ConnConfig.DialFunc = dialUntil(life, config.ConnConfig.DialFunc)
 	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
 		ctx, cancel := context.WithTimeout(ctx, roundTripTimeout)

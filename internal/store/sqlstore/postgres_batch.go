@@ -7,15 +7,11 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/jitissuer/jit-issuer/binding"
 	"github.com/jitissuer/jit-issuer/internal/store"
 )
 
 const (
-	// batchesPerAgent is how many of an agent's batches run at once. While one waits for the disk, the next can work.
-	batchesPerAgent = 2
 	// maxPostgresBatch bounds how long the first transaction of a batch waits for the last, and how many families a
 	// replica that stalls keeps locked.
 	maxPostgresBatch = 64
@@ -42,18 +38,11 @@ type postgresJob struct {
 	done                        chan struct{}
 }
 
-// batchQueue is one agent's jobs. A batch is of one agent, since its jobs wait for each other and can fail together.
-type batchQueue struct {
-	waiting []*postgresJob
-	// running counts the goroutines that serve the queue, and inBatch holds the roots of their jobs' families.
-	running int
-	inBatch map[string]bool
-}
-
-// batchQueues has a queue for each agent with jobs under way.
+// batchQueues has the waiting jobs of each agent for which a goroutine is running batches. A batch is of one agent,
+// since its jobs wait for each other and can fail together.
 type batchQueues struct {
 	mu      sync.Mutex
-	byAgent map[string]*batchQueue
+	byAgent map[string][]*postgresJob
 }
 
 // transact does group commit for the transactions that have a Prefetch: whatever one agent has waiting takes its
@@ -79,100 +68,90 @@ func (p *postgres) transact(ctx context.Context, fn transaction) error {
 // result.
 func (p *postgres) submit(ctx context.Context, j *postgresJob) error {
 	account := store.AccountOf(ctx)
-	p.batches.mu.Lock()
-	q := p.batches.byAgent[account.Agent]
-	if q == nil {
-		q = &batchQueue{inBatch: map[string]bool{}}
-		p.batches.byAgent[account.Agent] = q
+	if first := p.batches.add(account.Agent, j); first {
+		go p.runBatches(store.Account{Purpose: account.Purpose, Agent: account.Agent})
 	}
-	q.waiting = append(q.waiting, j)
-	if q.running < batchesPerAgent && !q.inBatch[j.root] {
-		q.running++
-		go p.serve(store.Account{Purpose: account.Purpose, Agent: account.Agent}, q)
-	}
-	p.batches.mu.Unlock()
-
 	ctx, cancel := context.WithTimeout(ctx, roundTripTimeout)
 	defer cancel()
 	select {
 	case <-j.done:
-		return j.err
 	case <-ctx.Done():
+		if p.batches.remove(account.Agent, j) {
+			return fmt.Errorf("waiting for a connection to the store: %w", ctx.Err())
+		}
+		<-j.done
 	}
-	p.batches.mu.Lock()
-	n := slices.Index(q.waiting, j)
-	if n >= 0 {
-		q.waiting = slices.Delete(q.waiting, n, n+1)
-	}
-	p.batches.mu.Unlock()
-	if n >= 0 {
-		return fmt.Errorf("waiting for a connection to the store: %w", ctx.Err())
-	}
-	<-j.done
 	return j.err
 }
 
-// serve runs batches until the queue has no job for it.
-func (p *postgres) serve(account store.Account, q *batchQueue) {
+// runBatches runs an agent's batches, one at a time, until it has no job left. Two at a time would be half as large,
+// and cost more than they gain.
+func (p *postgres) runBatches(account store.Account) {
 	ctx := store.WithAccount(context.Background(), account)
-	for more := true; more; {
+	for !p.batches.closeIfEmpty(account.Agent) {
 		// The connection comes first: until then, the jobs' callers may give up.
 		conn, release, err := p.acquire(ctx, false)
-		batch := p.batches.take(q)
+		batch := p.batches.take(account.Agent)
 		if err == nil {
-			err = p.runBatch(ctx, conn, batch)
+			if len(batch) > 0 {
+				err = p.newWriter(ctx, conn).runTogether(batch)
+			}
 			release()
 		}
-		more = p.batches.finish(account.Agent, q, batch, err)
+		for _, j := range batch {
+			// A job that was left out fails too, since the mark on its proof is lost.
+			if err != nil && (j.err == nil || errors.Is(j.err, errLeftOut)) {
+				j.err = err
+			}
+			close(j.done)
+		}
 	}
 }
 
-func (p *postgres) runBatch(ctx context.Context, conn *pgxpool.Conn, batch []*postgresJob) error {
-	if len(batch) == 0 {
-		return nil
-	}
-	return p.newWriter(ctx, conn).runTogether(batch)
+// add queues a job, and reports whether the agent had no queue, so that nobody is running its batches.
+func (b *batchQueues) add(agent string, j *postgresJob) (first bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	waiting, open := b.byAgent[agent]
+	b.byAgent[agent] = append(waiting, j)
+	return !open
 }
 
-// take removes the next batch from a queue. It leaves the jobs of families that the agent's other batch has locked.
-func (b *batchQueues) take(q *batchQueue) (batch []*postgresJob) {
+// remove reports whether the job was still waiting.
+func (b *batchQueues) remove(agent string, j *postgresJob) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	n := slices.Index(b.byAgent[agent], j)
+	if n >= 0 {
+		b.byAgent[agent] = slices.Delete(b.byAgent[agent], n, n+1)
+	}
+	return n >= 0
+}
+
+// take removes the agent's next batch from its queue.
+func (b *batchQueues) take(agent string) (batch []*postgresJob) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	ofFamily := map[string]int{}
-	q.waiting = slices.DeleteFunc(q.waiting, func(j *postgresJob) bool {
-		taken := len(batch) < maxPostgresBatch && ofFamily[j.root] < maxFamilyJobs && !q.inBatch[j.root]
+	b.byAgent[agent] = slices.DeleteFunc(b.byAgent[agent], func(j *postgresJob) bool {
+		taken := len(batch) < maxPostgresBatch && ofFamily[j.root] < maxFamilyJobs
 		if taken {
 			batch = append(batch, j)
 			ofFamily[j.root]++
 		}
 		return taken
 	})
-	for _, j := range batch {
-		q.inBatch[j.root] = true
-	}
 	return batch
 }
 
-// finish answers the jobs of a batch, with err if that is not nil, and reports whether there is a job to take.
-func (b *batchQueues) finish(agent string, q *batchQueue, batch []*postgresJob, err error) (more bool) {
+func (b *batchQueues) closeIfEmpty(agent string) (closed bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, j := range batch {
-		// A job that was left out fails too, since the mark on its proof is lost.
-		if err != nil && (j.err == nil || errors.Is(j.err, errLeftOut)) {
-			j.err = err
-		}
-		delete(q.inBatch, j.root)
-		close(j.done)
+	if len(b.byAgent[agent]) > 0 {
+		return false
 	}
-	if slices.ContainsFunc(q.waiting, func(j *postgresJob) bool { return !q.inBatch[j.root] }) {
-		return true
-	}
-	q.running--
-	if q.running == 0 {
-		delete(b.byAgent, agent)
-	}
-	return false
+	delete(b.byAgent, agent)
+	return true
 }
 
 // runTogether runs jobs in one transaction, and sets each one's err. It returns an error if that did not commit.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"testing"
 	"time"
 
@@ -59,21 +58,18 @@ func (f batchFixture) run(ctx context.Context, agent string, j testJob) error {
 	return f.Update(store.WithPrefetch(ctx, j.Prefetch), j.fn)
 }
 
-// occupy keeps all of agent a's batches busy, until free is called.
+// occupy keeps agent a's batch running, until free is called.
 func (f batchFixture) occupy() (free func()) {
-	started, freed := make(chan struct{}), make(chan struct{})
-	var running sync.WaitGroup
-	for n := range batchesPerAgent {
-		running.Go(func() {
-			_ = f.run(f.Context(), "a", testJob{store.Prefetch{Session: fmt.Sprint("s", 9-n)}, func(store.Tx) error {
-				started <- struct{}{}
-				<-freed
-				return nil
-			}})
-		})
-		<-started
-	}
-	return func() { close(freed); running.Wait() }
+	started, freed, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+	go func() {
+		ended <- f.run(f.Context(), "a", testJob{store.Prefetch{Session: "s9"}, func(store.Tx) error {
+			close(started)
+			<-freed
+			return nil
+		}})
+	}()
+	<-started
+	return func() { close(freed); <-ended }
 }
 
 func (f batchFixture) awaitWaiting(want int) {
@@ -81,7 +77,7 @@ func (f batchFixture) awaitWaiting(want int) {
 	testenv.Eventually(f, "the job to queue", func() error {
 		batches.mu.Lock()
 		defer batches.mu.Unlock()
-		if n := len(batches.byAgent["a"].waiting); n != want {
+		if n := len(batches.byAgent["a"]); n != want {
 			return fmt.Errorf("%d wait, not %d", n, want)
 		}
 		return nil
@@ -265,16 +261,12 @@ func TestGroupCommit(t *testing.T) {
 }
 
 func TestAFamilyCannotFillABatch(t *testing.T) {
-	q := &batchQueue{inBatch: map[string]bool{}}
+	queues := batchQueues{byAgent: map[string][]*postgresJob{}}
 	for range 2 * maxPostgresBatch {
-		q.waiting = append(q.waiting, &postgresJob{root: "flood"})
+		queues.add("a", &postgresJob{root: "flood"})
 	}
-	q.waiting = append(q.waiting, &postgresJob{root: "other"})
-	var queues batchQueues
-	if batch := queues.take(q); batch[len(batch)-1].root != "other" {
+	queues.add("a", &postgresJob{root: "other"})
+	if batch := queues.take("a"); batch[len(batch)-1].root != "other" {
 		t.Error("the other family has to wait")
-	}
-	if batch := queues.take(q); len(batch) != 0 {
-		t.Errorf("a second batch took %d jobs of a family that the first has locked", len(batch))
 	}
 }

@@ -40,7 +40,9 @@ func drive(b *testing.B, addrs []string, connections int, requests [][]byte, the
 	start := time.Now()
 	for c := range connections {
 		wg.Go(func() {
-			send := connect(b, addrs[c%len(addrs)])
+			conn := dial(b, addrs[c%len(addrs)])
+			defer conn.Close()
+			send := sender(conn)
 			for n := int(next.Add(1) - 1); n < len(requests); n = int(next.Add(1) - 1) {
 				sent := time.Now()
 				body, err := send(requests[n])
@@ -66,11 +68,15 @@ func drive(b *testing.B, addrs []string, connections int, requests [][]byte, the
 	return run{float64(len(requests)) / elapsed.Seconds(), latencies[len(latencies)/2], latencies[len(latencies)*99/100]}
 }
 
-// connect returns a sender on one connection. A reply's body lasts until the next request.
-func connect(b *testing.B, addr string) func(request []byte) ([]byte, error) {
+func dial(b *testing.B, addr string) net.Conn {
 	conn, err := net.Dial("tcp", addr)
 	check(b, err)
 	b.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// sender returns a function that makes a request on conn. A reply's body lasts until the next request.
+func sender(conn net.Conn) func(request []byte) ([]byte, error) {
 	replies, body := bufio.NewReader(conn), &bytes.Buffer{}
 	return func(request []byte) ([]byte, error) {
 		if _, err := conn.Write(request); err != nil {

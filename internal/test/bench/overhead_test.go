@@ -44,7 +44,7 @@ func overhead(b *testing.B, backend, name, grant string) {
 	subject := backendtest.Subject{Grant: cfg.Actions[0].Grant}
 
 	var alone, through []time.Duration
-	send := connect(b, site.Addr)
+	send := sender(dial(b, site.Addr))
 	for _, request := range exchanges(b, openTurns(b, site, "fleet:mailbot", 1), mints, `{"type":"mint"}`, "") {
 		start := time.Now()
 		subject.Issue(b, direct)

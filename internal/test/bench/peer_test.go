@@ -163,34 +163,50 @@ func exchangesBy(b *testing.B, name string, holders []holder, n int, addrs ...st
 
 // BenchmarkBesideVault gives each comparison new servers, so that none pays for what another stored.
 func BenchmarkBesideVault(b *testing.B) {
-	onSQLite := func(b *testing.B, n int) contender {
-		site := mailSite(b, "", readPolicy)
-		serve(b, site, site.Addr)
-		return ours(b, "issuer", site, n, site.Addr)
+	// versus has Vault meet the issuer on SQLite, with signed and with opaque tokens.
+	versus := func(b *testing.B, connections int, vault contender, n int, then followUp) {
+		contenders := []contender{vault}
+		for _, opaque := range []bool{false, true} {
+			yaml := strings.Replace(servertest.Mail, "type: token,", fmt.Sprintf("type: token, opaque: %t,", opaque), 1)
+			site := servertest.New(b, servertest.Options{YAML: noLimits + yaml, Policy: readPolicy})
+			serve(b, site, site.Addr)
+			contenders = append(contenders, ours(b, fmt.Sprint("opaque=", opaque), site, n, site.Addr).followedBy(then))
+		}
+		compare(b, connections, contenders...)
 	}
-	b.Run("service", func(b *testing.B) { compare(b, 32, startVault(b).logins("service", 1500), onSQLite(b, 10_000)) })
-	b.Run("batch", func(b *testing.B) { compare(b, 32, startVault(b).logins("batch", 5000), onSQLite(b, 10_000)) })
+	b.Run("service", func(b *testing.B) { versus(b, 32, startVault(b).logins("service", 2500), 10_000, nil) })
+	b.Run("batch", func(b *testing.B) { versus(b, 32, startVault(b).logins("batch", 10_000), 10_000, nil) })
 	b.Run("call", func(b *testing.B) {
-		compare(b, 32, startVault(b).logins("service", 1000).followedBy(revokeSelf), onSQLite(b, 6000).followedBy(release))
+		versus(b, 32, startVault(b).logins("service", 1000).followedBy(revokeSelf), 6000, release)
 	})
-	b.Run("alone", func(b *testing.B) { compare(b, 1, startVault(b).logins("service", 300), onSQLite(b, 1500)) })
+	b.Run("alone", func(b *testing.B) { versus(b, 1, startVault(b).logins("service", 300), 1500, nil) })
 }
 
 func BenchmarkOnPostgres(b *testing.B) {
 	b.Run("service", func(b *testing.B) {
 		site := postgresSite(b)
-		contenders := []contender{startVault(b).logins("service", 1500)}
+		contenders := []contender{startVault(b).logins("service", 2500)}
 		var addrs []string
 		for _, addr := range []string{site.Addr, testenv.FreeAddr(b), testenv.FreeAddr(b)} {
 			serve(b, site, addr)
 			addrs = append(addrs, addr)
-			contenders = append(contenders, ours(b, fmt.Sprint("replicas=", len(addrs)), site, 4000, addrs...))
+			contenders = append(contenders, ours(b, fmt.Sprint("replicas=", len(addrs)), site, 8000, addrs...))
 		}
 		compare(b, 32, contenders...)
+	})
+	// Only one agent's transactions share a commit, so this is the worst case.
+	b.Run("agents", func(b *testing.B) {
+		site := postgresSite(b)
+		serve(b, site, site.Addr)
+		var holders []holder
+		for n := range 32 {
+			holders = append(holders, openTurns(b, site, fmt.Sprint("fleet:bot", n), 1)...)
+		}
+		compare(b, 32, startVault(b).logins("service", 2500), exchangesBy(b, "32 agents", holders, 4000, site.Addr))
 	})
 	b.Run("call", func(b *testing.B) {
 		site := postgresSite(b)
 		serve(b, site, site.Addr)
-		compare(b, 32, startVault(b).logins("service", 1000).followedBy(revokeSelf), ours(b, "issuer", site, 3000, site.Addr).followedBy(release))
+		compare(b, 32, startVault(b).logins("service", 1000).followedBy(revokeSelf), ours(b, "issuer", site, 5000, site.Addr).followedBy(release))
 	})
 }

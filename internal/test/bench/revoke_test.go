@@ -76,7 +76,7 @@ func hammer(b *testing.B, site *servertest.Site, requests [][]byte) (stop func()
 	var stopped atomic.Bool
 	var wg sync.WaitGroup
 	for range 32 {
-		send := connect(b, site.Addr)
+		send := sender(dial(b, site.Addr))
 		wg.Go(func() {
 			for !stopped.Load() {
 				_, _ = send(requests[sent.Add(1)%int64(len(requests))]) // It is refused.
@@ -92,7 +92,7 @@ func hammer(b *testing.B, site *servertest.Site, requests [][]byte) (stop func()
 
 // keepAsking exchanges every 10 ms until stop, which returns how long each took, shortest first.
 func keepAsking(b *testing.B, site *servertest.Site, holders []holder) (stop func() []time.Duration) {
-	send, result := connect(b, site.Addr), make(chan []time.Duration)
+	send, result := sender(dial(b, site.Addr)), make(chan []time.Duration)
 	go func() {
 		var waits []time.Duration
 		for {
