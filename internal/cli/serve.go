@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -17,6 +18,11 @@ import (
 	"github.com/jitissuer/jit-issuer/config"
 	"github.com/jitissuer/jit-issuer/internal/server"
 )
+
+// ballastBytes is heap that is never touched. The garbage collector runs whenever the heap has doubled, and a server's
+// own is so small that a burst would start it every few hundred exchanges. Unlike a higher GOGC, a ballast costs no
+// more memory as the heap grows.
+const ballastBytes = 8 << 20
 
 func newServe() *cobra.Command {
 	var asJSON bool
@@ -51,6 +57,7 @@ SIGTERM finishes the work in progress and exits; a second one exits at once.`,
 			if err != nil {
 				return fmt.Errorf("%w; stop what uses that address, or change listen and url in %s", err, cfg.Path)
 			}
+			defer runtime.KeepAlive(make([]byte, ballastBytes))
 			log.Info("serving", "url", cfg.URL, "listen", listener.Addr().String())
 			serving, stop := context.WithCancel(context.WithoutCancel(stopping))
 			defer stop()

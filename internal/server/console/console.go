@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"unicode/utf8"
 
@@ -54,7 +55,8 @@ type Options struct {
 
 type console struct {
 	Options
-	pages   map[string]*template.Template
+	// pages are parsed at the first visit, since they take 2 MiB and most replicas get none.
+	pages   func() (map[string]*template.Template, error)
 	origins *http.CrossOriginProtection
 	// The clients with which admins and principals sign in.
 	adminParty, ownParty atomic.Pointer[relyingParty]
@@ -63,11 +65,8 @@ type console struct {
 type handler func(*visit) error
 
 // Mount adds the console's routes to r, under /console.
-func Mount(r chi.Router, opts Options) (err error) {
-	c := &console{Options: opts, origins: http.NewCrossOriginProtection()}
-	if c.pages, err = parsePages(); err != nil {
-		return err
-	}
+func Mount(r chi.Router, opts Options) error {
+	c := &console{Options: opts, pages: sync.OnceValues(parsePages), origins: http.NewCrossOriginProtection()}
 	for _, own := range []bool{adminSide, ownSide} {
 		if _, err := c.relyingParty(opts.Config(), own); err != nil {
 			return err

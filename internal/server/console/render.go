@@ -79,8 +79,12 @@ func (c *console) show(v *visit, name string, p page) error {
 func (c *console) render(v *visit, name string, p page) error {
 	p.ID, p.Now, p.Who, p.Admin = rand.Text(), v.now, v.who, v.who != nil && v.isAdmin()
 	p.Own, p.Home, p.OtherSide = v.own, v.home(), c.offersOtherSide(v)
+	pages, err := c.pages()
+	if err != nil {
+		return err
+	}
 	var body bytes.Buffer
-	if err := c.pages[name].Execute(&body, p); err != nil {
+	if err := pages[name].Execute(&body, p); err != nil {
 		return err
 	}
 	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")

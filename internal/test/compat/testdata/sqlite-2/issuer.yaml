@@ -1,5 +1,5 @@
-url: http://127.0.0.1:27220
-listen: 127.0.0.1:27220
+url: http://127.0.0.1:12072
+listen: 127.0.0.1:12072
 providers:
   - {name: fleet, for: agent, issuer: https://fleet.example.com, audience: issuer, jwks_file: fleet.json}
   - {name: open, for: agent, allow_bearer: true, issuer: https://open.example.com, audience: issuer, jwks_file: open.json}
@@ -8,8 +8,8 @@ providers:
 
 backends:
   - {name: mail, type: token, audience: https://mail.example.com, introspection_secret_file: mail-secret}
-  - {name: calendar, type: gateway, upstream: 'http://127.0.0.1:43491', account: {authorize_url: 'http://127.0.0.1:43491', token_url: 'http://127.0.0.1:43491', client_id: x}}
-  - {name: tracker, type: gateway, upstream: 'http://127.0.0.1:43491', account: {api_key: true}}
+  - {name: calendar, type: gateway, upstream: 'http://127.0.0.1:42575', account: {authorize_url: 'http://127.0.0.1:42575', token_url: 'http://127.0.0.1:42575', client_id: x}}
+  - {name: tracker, type: gateway, upstream: 'http://127.0.0.1:42575', account: {api_key: true}}
 actions:
   - {name: thread.read, backend: mail, args: [{name: thread, type: string}], labels: [untrusted]}
   - {name: thread.forward, backend: mail, args: [{name: thread, type: string}, {name: to, type: string}]}
