@@ -69,7 +69,7 @@ func (p *postgres) transact(ctx context.Context, fn transaction) error {
 func (p *postgres) submit(ctx context.Context, j *postgresJob) error {
 	account := store.AccountOf(ctx)
 	if first := p.batches.add(account.Agent, j); first {
-		go p.runBatches(store.Account{Purpose: account.Purpose, Agent: account.Agent})
+		go p.runBatches(store.Account{Purpose: account.Purpose, Agent: account.Agent}) //nolint:gosec // It serves many requests.
 	}
 	ctx, cancel := context.WithTimeout(ctx, roundTripTimeout)
 	defer cancel()
