@@ -105,7 +105,9 @@ func TestAnApprovalWaitIsAnnouncedAndInterruptible(t *testing.T) {
 
 func TestAnApprovedCallRuns(t *testing.T) {
 	t.Parallel()
-	u := newUser(t, servertest.Start(t, servertest.Options{Policy: "@approval\n" + servertest.PermitAll, Files: map[string]string{"tools.yaml": printenvMap}}))
+	// An approved lease dies with its command, so the tool stays until its input ends.
+	const toolMap, tool = "tools:\n  bash: {action: contacts.read}\n", `bash -c 'echo $ISSUER_ACCESS_TOKEN; read'`
+	u := newUser(t, servertest.Start(t, servertest.Options{Policy: "@approval\n" + servertest.PermitAll, Files: map[string]string{"tools.yaml": toolMap}}))
 	approve := func(line string) {
 		t.Helper()
 		_, id, _ := strings.Cut(line, " waits for a person to approve request ")
@@ -121,8 +123,8 @@ func TestAnApprovedCallRuns(t *testing.T) {
 	}
 	// A tool that is killed while it waits takes up the same request.
 	j := u.start("$RUN sh")
-	first := j.ask(fetchShared + " &")
-	if again := j.ask("kill -9 $!; wait; " + fetchShared); again != first {
+	first := j.ask(tool + " &")
+	if again := j.ask("kill -9 $!; wait; " + tool); again != first {
 		t.Fatalf("%q, and then %q", first, again)
 	}
 	if approve(first); !u.alive(j.line()) {
