@@ -217,6 +217,7 @@ func TestALinkThatAnEarlierRunCouldHaveMadeIsNotFollowed(t *testing.T) {
 	t.Chdir(t.TempDir())
 	const name = "settings.json"
 	f, dotfiles := newFolders(t), t.TempDir()
+	t.Setenv("XDG_CONFIG_HOME", dotfiles) // A folder that many programs share counts too.
 	expect.OK(t, os.Mkdir(filepath.Join(f.home, ".claude"), 0o700))
 	expect.OK(t, os.Symlink(f.write(t.TempDir(), "other.json", "{}"), filepath.Join(dotfiles, name)))
 	expect.OK(t, os.Symlink(filepath.Join(dotfiles, name), filepath.Join(f.home, ".claude", name)))
@@ -253,5 +254,13 @@ func TestSettingsAreNotReadThroughALinkMadeMeanwhile(t *testing.T) {
 	}})
 	if err == nil {
 		t.Error("the link was followed")
+	}
+}
+
+func TestSettingsThatAreTooLargeAreRefusedByName(t *testing.T) {
+	f := newFolders(t)
+	expect.OK(t, os.Truncate(f.write(f.home, ".claude/CLAUDE.md", ""), 1<<32))
+	if _, err := f.state.Read(f.home, workspace.NewGuard(nil, nil)); err == nil || !strings.Contains(err.Error(), "CLAUDE.md is over 64 MiB") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -1,12 +1,14 @@
 package profile
 
 import (
+	"fmt"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
 )
+
+const maxCopiedBytes = 64 << 20
 
 // Guard says which of the user's paths can be trusted, because no agent can have chosen them.
 type Guard interface {
@@ -78,9 +80,12 @@ func (f *Settings) add(path, home string, guard Guard) error {
 	case slices.Contains(f.state.Login, name):
 		f.logins[name] = resolved
 	default:
-		text, err := readWithoutLinks(resolved, math.MaxInt64)
+		text, err := readWithoutLinks(resolved, maxCopiedBytes+1)
 		if err != nil {
 			return err
+		}
+		if len(text) > maxCopiedBytes {
+			return fmt.Errorf("%s is over %d MiB, which is too large to copy for the agent; shorten it", path, maxCopiedBytes>>20)
 		}
 		f.files[name] = text
 		if guard.AgentsWrite(resolved) {

@@ -137,8 +137,8 @@ func (s *setup) inProject(path string) bool {
 	found, ok := s.projects[path]
 	if !ok && path != "/" {
 		// One run in the home must not spoil every toolchain for good.
-		hadRun := exists(statePath(path)) || s.distrustsEarlierWrites && exists(writtenMarker(path))
-		found = (path == s.root || hadRun) && !isShared(path) || s.inProject(filepath.Dir(path))
+		isProject := (path == s.root || exists(statePath(path))) && !isShared(path)
+		found = isProject || s.distrustsEarlierWrites && exists(writtenMarker(path)) || s.inProject(filepath.Dir(path))
 		s.projects[path] = found
 	}
 	return found
