@@ -37,7 +37,8 @@ func (c meteredConn) Read(p []byte) (int, error) {
 	if c.passed() {
 		return 0, io.ErrUnexpectedEOF
 	}
-	n, err := c.Conn.Read(p)
+	// One read can return megabytes, and so finish a row that is far past the limit.
+	n, err := c.Conn.Read(p[:min(int64(len(p)), c.limit.Load()-c.read.Load()+1)])
 	c.read.Add(int64(n))
 	return n, err
 }
