@@ -67,6 +67,9 @@ func drive(socket string) error {
 	relay.OnInterrupt = func() { fmt.Fprintln(test, "interrupt") }
 	relay.Start()
 	go func() {
+		if os.Getenv(leaveKeys) != "" {
+			return
+		}
 		for agent := bufio.NewReader(relay.Pty); ; {
 			b, err := agent.ReadByte()
 			if err != nil {
@@ -125,7 +128,11 @@ var write = terminal.Question{
 	Grant: `{"role":"orders-write"}`, TTL: 5 * time.Minute, Command: `psql -c "UPDATE refunds SET paid = true"`,
 }
 
-func newRig(t *testing.T) *rig {
+// leaveKeys names a variable that keeps the driver from reading the keys, for a test whose own program does. tmux drops
+// a terminal whose input another reader has taken first.
+const leaveKeys = "LEAVE_KEYS"
+
+func newRig(t *testing.T, env ...string) *rig {
 	t.Parallel()
 	dir, err := os.MkdirTemp("", "rig")
 	expect.OK(t, err)
@@ -135,7 +142,7 @@ func newRig(t *testing.T) *rig {
 	defer listener.Close()
 	self, err := os.Executable()
 	expect.OK(t, err)
-	r := &rig{t: t, Pane: tmuxtest.Start(t, dir, []string{"LC_ALL=C.UTF-8"}, self, "drive", listener.Addr().String())}
+	r := &rig{t: t, Pane: tmuxtest.Start(t, dir, append(env, "LC_ALL=C.UTF-8"), self, "drive", listener.Addr().String())}
 	r.driver, err = listener.Accept()
 	expect.OK(t, err)
 	t.Cleanup(func() { _ = r.driver.Close() })
@@ -286,7 +293,7 @@ func TestTheAgentsScreenIsAsItWouldHaveBeen(t *testing.T) {
 }
 
 func TestAProgramOnTheAlternateScreenRedraws(t *testing.T) {
-	r := newRig(t)
+	r := newRig(t, leaveKeys+"=1")
 	// The program is a second tmux, whose pane prints nothing more. Nor does it echo: tmux takes a late reply to one of
 	// its own queries for typing.
 	const pane = `stty -echo; printf '\033[H\033[2Jdrawn once'; exec cat >/dev/null`
