@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"os"
-	"path/filepath"
 
 	"github.com/jitissuer/jit-issuer/internal/confine"
 )
@@ -37,9 +36,8 @@ func writtenMarker(path string) string {
 // MarkWritten lets the Guard of every later run know that an agent could write to these paths.
 func MarkWritten(paths []string) {
 	for _, path := range realPaths(paths) {
-		// With no cache to keep it in, projects are not remembered either.
-		if marker := writtenMarker(path); marker != "" && os.MkdirAll(filepath.Dir(marker), 0o700) == nil {
-			_ = os.Mkdir(marker, 0o700) // It may be there.
+		if marker := writtenMarker(path); marker != "" {
+			_ = os.MkdirAll(marker, 0o700) // With no cache to keep it in, projects are not remembered either.
 		}
 	}
 }

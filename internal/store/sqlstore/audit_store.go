@@ -11,6 +11,14 @@ import (
 
 var _ audit.Store = (*Store)(nil)
 
+// auditRow is an encoded audit record that is not yet in a hash chain.
+type auditRow struct {
+	audit.Record
+	body []byte
+}
+
+const auditColumns = `at, event, session_id, principal, agent, action, lease_id, body`
+
 // ViewAudit implements audit.Store.
 func (s *Store) ViewAudit(ctx context.Context, fn func(audit.View) error) error {
 	return s.snapshot(ctx, func(q querier) error { return fn(auditView{q}) })

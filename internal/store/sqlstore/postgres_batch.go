@@ -160,13 +160,13 @@ func (w *postgresWriter) runTogether(jobs []*postgresJob) error {
 		j.err = errLeftOut
 	}
 	w.anyLane = true
-	locked, err := w.prefetch(jobs, false)
-	if err != nil {
+	if err := w.prefetch(jobs, false); err != nil {
 		if err = w.rollback(err); errors.Is(err, store.ErrBusy) {
 			return nil // Another transaction is using one of the proofs, and only that proof's job should wait.
 		}
 		return err
 	}
+	locked := slices.DeleteFunc(slices.Clone(jobs), func(j *postgresJob) bool { return w.sessions[j.root] == nil })
 	var records []auditRow
 	for _, j := range locked {
 		if w.trips >= maxBatchTrips {
@@ -191,7 +191,7 @@ func (w *postgresWriter) runTogether(jobs []*postgresJob) error {
 func (w *postgresWriter) runAlone(j *postgresJob) error {
 	w.job = j
 	if j.root != "" {
-		if _, err := w.prefetch([]*postgresJob{j}, true); err != nil {
+		if err := w.prefetch([]*postgresJob{j}, true); err != nil {
 			return w.rollback(err)
 		}
 	}

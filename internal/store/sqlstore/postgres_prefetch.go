@@ -23,9 +23,9 @@ const (
 		ON CONFLICT DO NOTHING RETURNING id`
 )
 
-// prefetch locks the jobs' families, uses up their proofs and fills the cache, in one round trip. It returns the jobs
-// whose family it has locked. Unless wait is set, it leaves out those that another transaction has.
-func (w *postgresWriter) prefetch(jobs []*postgresJob, wait bool) (locked []*postgresJob, err error) {
+// prefetch locks the jobs' families, uses up their proofs and fills the cache, in one round trip. Unless wait is set, it
+// passes over a family that another transaction has locked, whose root session is then not in the cache.
+func (w *postgresWriter) prefetch(jobs []*postgresJob, wait bool) error {
 	var roots, children, leases []string
 	for _, j := range jobs {
 		roots = append(roots, j.root)
@@ -54,7 +54,7 @@ func (w *postgresWriter) prefetch(jobs []*postgresJob, wait bool) (locked []*pos
 		w.exec(`SET LOCAL lock_timeout TO DEFAULT`)
 	}
 	if err := w.flush(); err != nil {
-		return nil, err
+		return err
 	}
 	for _, j := range jobs {
 		if j.Proof.Key != "" && !j.proofIsMarked {
@@ -62,10 +62,7 @@ func (w *postgresWriter) prefetch(jobs []*postgresJob, wait bool) (locked []*pos
 			delete(fresh, j.Proof.ID) // It is fresh only for the first job that has it.
 		}
 	}
-	if wait {
-		return jobs, nil
-	}
-	return slices.DeleteFunc(slices.Clone(jobs), func(j *postgresJob) bool { return w.sessions[j.root] == nil }), nil
+	return nil
 }
 
 func (w *postgresWriter) queueSessions(ids []string, lock string) {

@@ -157,7 +157,7 @@ func (w *sqliteWriter) commitBatch(first *job) ([]*job, error) {
 		}
 	}
 	if w.head.Seq != start.Seq {
-		saveHead(w, w.head)
+		w.saveHead(w.head)
 	}
 	w.saveUsedIDs()
 	return batch, w.commitOrMakeRoom(batch)
@@ -202,7 +202,7 @@ func (w *sqliteWriter) runJob(j *job) {
 	records, err := j.fn.callRecovering(w)
 	j.err = err
 	if err == nil {
-		head = appendToLane(w, head, records)
+		head = w.appendToLane(head, records)
 		j.err = w.err
 	}
 	if j.err != nil {

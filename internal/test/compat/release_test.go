@@ -1,9 +1,7 @@
 package compat
 
 import (
-	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -42,18 +40,6 @@ func (s releasedSite) run(t *testing.T, program string, args ...string) string {
 	return clienttest.Run(t, s.Dir, nil, program, args...)
 }
 
-func (s releasedSite) serve(t *testing.T, program string) *testenv.Process {
-	issuer := testenv.Start(t, exec.Command(program, "serve", "--config", s.ConfigPath), syscall.SIGTERM) //nolint:gosec // The program under test.
-	testenv.Eventually(t, "the issuer to listen", func() error {
-		reply, err := http.Get(s.URL + "/healthz")
-		if err != nil {
-			return err
-		}
-		return reply.Body.Close()
-	})
-	return issuer
-}
-
 // releasedSource returns a folder with the first release's files.
 func releasedSource(t *testing.T) string {
 	dir := t.TempDir()
@@ -63,7 +49,7 @@ func releasedSource(t *testing.T) string {
 
 func TestATaskOutlastsAnUpgradeFromTheFirstRelease(t *testing.T) {
 	site, current, ctx := initReleased(t), testenv.Build(t, "./cmd/issuer"), t.Context()
-	old := site.serve(t, site.released)
+	old := site.StartProgram(t, site.released, syscall.SIGTERM)
 	identity := func(role string) secret.Value {
 		return secret.New(site.run(t, site.released, "token", role, "--subject", "alice"))
 	}
@@ -83,7 +69,7 @@ func TestATaskOutlastsAnUpgradeFromTheFirstRelease(t *testing.T) {
 	expect.OK(t, endedBefore.Release(ctx))
 	old.Stop(syscall.SIGTERM)
 
-	upgraded := site.serve(t, current)
+	upgraded := site.StartProgram(t, current, syscall.SIGTERM)
 	expect.OK(t, endedAfter.Release(ctx))
 	fresh := acquire()
 	for lease, want := range map[*client.Lease]bool{endedBefore: false, endedAfter: false, kept: true, fresh: true} {
