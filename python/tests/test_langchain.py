@@ -20,6 +20,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
 
 from jit_issuer import Answer, Client, Lease, Session, ToolFailed, Turn, alease_for, lease_for
+from jit_issuer._flows import REVOKE_PATH, Request
 from jit_issuer.langchain import IssuerMiddleware
 
 CONFIG = {"configurable": {"thread_id": "1"}}
@@ -56,6 +57,7 @@ class Run:
         self.shape, self.mode, self.turn = shape, mode, turn
         self.leases: list[Lease] = []
         self.saver, self.middleware = InMemorySaver(), IssuerMiddleware()
+        self.drive = asyncio.run  # It cancels the calls that still run at an interrupt.
 
     def lease(self, action: str, **args: str) -> Lease:
         self.leases.append(lease := lease_for(action, args))
@@ -84,7 +86,7 @@ class Run:
         try:
             if self.mode == "sync":
                 return self.graph.invoke(given, CONFIG, context=self.turn)
-            return asyncio.run(self.graph.ainvoke(given, CONFIG, context=self.turn))
+            return self.drive(self.graph.ainvoke(given, CONFIG, context=self.turn))
         finally:
             stored = repr((self.saver.storage, self.saver.writes, self.saver.blobs))
             assert "Go." in stored
@@ -236,6 +238,65 @@ def test_a_finished_result_is_repeated_though_the_tool_catches_the_refusal(sessi
     run.start([read, ask], [call("read", "a"), call("ask", "b")])
     run.send(Command(resume="yes"))
     assert run.results() == {"a": run.leases[0].id, "b": "yes"}
+
+
+@pytest.mark.parametrize("run", ["node async"], indirect=True)
+@pytest.mark.parametrize("arrives", [True, False], ids=["no reply yet", "not sent yet"])
+def test_a_call_interrupted_during_its_release_is_not_run_again(
+    session: Session, run: Run, monkeypatch: pytest.MonkeyPatch, arrives: bool
+) -> None:
+    send, releasing, sent = run.turn._transport._asend, threading.Event(), []
+
+    async def hold_the_first_release(request: Request) -> object:
+        if request.path != REVOKE_PATH or releasing.is_set():
+            return await send(request)
+        if arrives:
+            await send(request)
+        releasing.set()
+        return await asyncio.Future()
+
+    def forward() -> str:
+        """Forward."""
+        sent.append(run.lease("thread.read", thread="1").token.reveal())
+        return f"Sent with {sent[-1]}."
+
+    def ask() -> str:
+        """Ask, once the other call is being released."""
+        assert releasing.wait(60)
+        return interrupt("Go on?")
+
+    monkeypatch.setattr(run.turn._transport, "_asend", hold_the_first_release)
+    run.start([forward, ask], [call("forward", "a"), call("ask", "b")])
+    run.send(Command(resume="yes"))
+    assert run.results() == {"a": "Sent with [redacted].", "b": "yes"}
+    assert len(sent) == 1
+    assert leases(session) == [("a", "released")]
+
+
+@pytest.mark.parametrize("run", ["node async"], indirect=True)
+def test_a_call_that_still_runs_at_the_resume_is_not_run_again(session: Session, run: Run) -> None:
+    resumed, sent = asyncio.Event(), []
+
+    async def forward() -> str:
+        """Forward, once the other call has its answer."""
+        await alease_for("thread.read", {"thread": "1"})
+        await resumed.wait()
+        sent.append("1")
+        return "Sent."
+
+    async def ask() -> str:
+        """Ask. At the second run, give the other call the time to get its lease again."""
+        answer = interrupt("Go on?")
+        await alease_for("orders.read")
+        resumed.set()
+        return answer
+
+    with asyncio.Runner() as runner:
+        run.drive = runner.run
+        run.start([forward, ask], [call("forward", "a"), call("ask", "b")])
+        run.send(Command(resume="yes"))
+    assert (run.results(), sent) == ({"a": "Sent.", "b": "yes"}, ["1"])
+    assert {state for _, state in leases(session)} == {"released"}
 
 
 def test_a_bearer_resumes_with_its_paused_lease(site: Site, run: Run) -> None:

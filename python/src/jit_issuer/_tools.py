@@ -3,7 +3,8 @@
 import hashlib
 import logging
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
@@ -101,6 +102,7 @@ class ToolCall:
     `context` is the run's: a turn, or something with one in `turn`. The exceptions in `signals` are the
     framework's own, and keep their type. Those in `pauses` interrupt the call: its `leases` are not released,
     so that the call can be given them again when it resumes. `on_question` stands in for a session's `on_ask`.
+    A call that has `finished_before` is refused every lease, even one whose release has not reached the issuer.
     """
 
     def __init__(
@@ -115,6 +117,7 @@ class ToolCall:
         self.turn = turn if isinstance(turn, Turn) else None
         self.leases: list[Lease] = []
         self.refusal: IssuerError | None = None
+        self.finished_before = False
         self._id, self._signals, self._pauses = _shorten_call_id(call_id), signals, pauses
         self._ended, self._lock, self._on_question = False, threading.Lock(), on_question
 
@@ -123,6 +126,8 @@ class ToolCall:
             raise RuntimeError("the run has no turn; pass context=turn, or a context with a turn attribute")
         if self._ended:
             raise RuntimeError("this tool call has ended")
+        if self.finished_before:
+            raise Refused("this tool call has run already", "already_used")
         if self.turn._transport.key is None:  # Without a key, the issuer would refuse a repeated call.
             for lease in self.leases:
                 if (lease._call.action, lease._call.args) == (action, args or {}) and _unexpired(lease):
@@ -137,42 +142,57 @@ class ToolCall:
                 self.leases.append(lease)
             return not self._ended
 
-    def run(self, tool: Callable[[], Any]) -> Any:
-        """Return the tool's result, or the refusal that stopped it."""
-        result, failure, outer = None, None, _current.set(self)
+    def run(self, tool: Callable[[], Any], answer: Callable[[Any], Any] = lambda result: result) -> Any:
+        """Return what `answer` makes of the tool's redacted result, or of the refusal that stopped it.
+
+        `answer` runs before the release, during which the run may be interrupted or cancelled.
+        """
+        result, failure = None, None
         try:
-            result = tool()
-        except Exception as error:
-            failure = error
+            with self._running():
+                try:
+                    result = tool()
+                except Exception as error:
+                    failure = error
+            result, failure = self._redacted_outcome(result, failure)
+            if failure is not None:
+                raise failure
+            return answer(result)
         finally:
-            _current.reset(outer)
-            if self._end(failure) and self.turn:
+            if self._must_release(failure) and self.turn:
                 self.turn._transport.run(self._release())
-        result, failure = self._redacted_outcome(result, failure)
-        if failure is not None:
-            raise failure
-        return result
 
-    async def arun(self, tool: Callable[[], Awaitable[Any]]) -> Any:
-        result, failure, outer = None, None, _current.set(self)
+    async def arun(
+        self, tool: Callable[[], Awaitable[Any]], answer: Callable[[Any], Any] = lambda result: result
+    ) -> Any:
+        result, failure = None, None
         try:
-            result = await tool()
-        except Exception as error:
-            failure = error
+            with self._running():
+                try:
+                    result = await tool()
+                except Exception as error:
+                    failure = error
+            result, failure = self._redacted_outcome(result, failure)
+            if failure is not None:
+                raise failure
+            return answer(result)
+        finally:
+            if self._must_release(failure) and self.turn:
+                await self.turn._transport.aend(self._release())
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Serve `lease_for` inside the block, and take no more leases after it."""
+        outer = _current.set(self)
+        try:
+            yield
         finally:
             _current.reset(outer)
-            if self._end(failure) and self.turn:
-                await self.turn._transport.aend(self._release())
-        result, failure = self._redacted_outcome(result, failure)
-        if failure is not None:
-            raise failure
-        return result
+            with self._lock:
+                self._ended = True
 
-    def _end(self, failure: Exception | None) -> bool:
-        """Take no more leases, and report whether there are some to release."""
-        with self._lock:
-            self._ended = True
-        return bool(self.leases) and not isinstance(_unwrap(failure, self._pauses), self._pauses)
+    def _must_release(self, failure: Exception | None) -> bool:
+        return bool(self.leases) and not isinstance(failure, self._pauses)
 
     def _release(self) -> Flow[None]:
         for lease in {lease.id: lease for lease in self.leases}.values():
