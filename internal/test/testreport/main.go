@@ -1,5 +1,6 @@
 // Command testreport turns the output of go test -json back into that of go test. It adds what go test shows only
-// with -v: the skipped tests with their reasons, and the tests that hang or never finish.
+// with -v: the skipped tests with their reasons, and the tests that hang or never finish. It ends with how each
+// failure began, since that is far from the end of a long run.
 package main
 
 import (
@@ -18,6 +19,9 @@ import (
 
 // patience is how long go test may be silent before the running tests are shown.
 const patience = 3 * time.Minute
+
+// recapLines is how much of a failed test's output is repeated at the end.
+const recapLines = 20
 
 func main() {
 	r := report{out: os.Stdout, ci: os.Getenv("CI") != ""}
@@ -44,6 +48,7 @@ type report struct {
 	verbose, short, ci bool
 
 	failed bool
+	recap  strings.Builder
 	// Both are keyed by a test's package and name. skipped holds the reasons.
 	unfinished map[string]*test
 	skipped    map[string]string
@@ -115,6 +120,12 @@ func (r *report) follow(name string, e event) {
 			t.output = append(t.output, e.Output)
 		}
 	case "fail":
+		fmt.Fprintf(&r.recap, "--- FAIL: %s\n", name)
+		for _, line := range t.output[:min(len(t.output), recapLines)] {
+			if !strings.Contains(line, "--- FAIL") {
+				r.recap.WriteString(line)
+			}
+		}
 		r.showOutput(t)
 		delete(r.unfinished, name)
 	case "skip":
@@ -155,6 +166,9 @@ func (r *report) finish() (passed bool) {
 		for _, name := range slices.Sorted(maps.Keys(r.skipped)) {
 			fmt.Fprintf(r.out, "  %s\n%s", name, r.skipped[name])
 		}
+	}
+	if r.recap.Len() > 0 {
+		fmt.Fprint(r.out, "\nFailed, and the first lines of each:\n", r.recap.String())
 	}
 	if r.ci && len(r.skipped) > 0 {
 		fmt.Fprintln(r.out, "FAIL: nothing may be skipped in CI")

@@ -43,7 +43,8 @@ func TestReportOfARealRun(t *testing.T) {
 		{"Pass", true, true, "Nothing was skipped."},
 		{"Pass|Skip", false, true, "sample TestSkip/vault\n    sample_test.go:10: install vault"},
 		{"Pass|Skip", true, false, "nothing may be skipped in CI"},
-		{"Pass|Fail", false, false, "two is not three"},
+		{"Pass|Fail", false, false, "two is not three\n--- FAIL: TestFail"},
+		{"Pass|Fail", false, false, "first lines of each:\n--- FAIL: sample TestFail\n    sample_test.go:11: two is not three"},
 		{"Pass|Crash", false, false, "last words"},
 		{"Hang", false, false, "--- UNFINISHED: sample TestHang\n"},
 	} {
