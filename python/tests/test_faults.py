@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from conftest import Site
 
-from jit_issuer import Client, IssuerError, Lease, NotEnded, Opening, Refused, Session, Unreachable, _flows
+from jit_issuer import Client, IssuerError, Lease, NotEnded, Opening, Refused, Session, Unreachable, _flows, _transport
 from jit_issuer._tools import ToolCall, lease_for, sentence
 
 READ = ("thread.read", {"thread": "42"})
@@ -114,7 +114,10 @@ def test_a_request_for_a_turn_that_another_overtakes_gets_a_turn_of_its_own(
     assert numbers == [1, 2]
 
 
-def test_a_cancelled_exchange_releases_its_lease(site: Site, proxy: SimpleNamespace) -> None:
+def test_a_cancelled_exchange_releases_its_lease(
+    site: Site, proxy: SimpleNamespace, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(_transport, "_CANCEL_GRACE_SECONDS", 60)
     session, states = start(site, proxy)
     turn = session.turn().open()
 

@@ -267,36 +267,53 @@ def test_a_call_interrupted_during_its_release_is_not_run_again(
 
     monkeypatch.setattr(run.turn._transport, "_asend", hold_the_first_release)
     run.start([forward, ask], [call("forward", "a"), call("ask", "b")])
+    assert leases(session) == [("a", "released")]
     run.send(Command(resume="yes"))
     assert run.results() == {"a": "Sent with [redacted].", "b": "yes"}
     assert len(sent) == 1
-    assert leases(session) == [("a", "released")]
 
 
 @pytest.mark.parametrize("run", ["node async"], indirect=True)
 def test_a_call_that_still_runs_at_the_resume_is_not_run_again(session: Session, run: Run) -> None:
-    resumed, sent = asyncio.Event(), []
+    sending, reply, sent = asyncio.Event(), asyncio.Event(), []
 
     async def forward() -> str:
-        """Forward, once the other call has its answer."""
-        await alease_for("thread.read", {"thread": "1"})
-        await resumed.wait()
-        sent.append("1")
+        """Forward. The first run then waits for a reply that never comes."""
+        sent.append(await alease_for("thread.read", {"thread": "1"}))
+        sending.set()
+        if len(sent) == 1:
+            await reply.wait()
         return "Sent."
 
     async def ask() -> str:
-        """Ask. At the second run, give the other call the time to get its lease again."""
-        answer = interrupt("Go on?")
-        await alease_for("orders.read")
-        resumed.set()
-        return answer
+        """Ask, once the other call has its lease."""
+        await sending.wait()
+        return interrupt("Go on?")
 
     with asyncio.Runner() as runner:
         run.drive = runner.run
         run.start([forward, ask], [call("forward", "a"), call("ask", "b")])
         run.send(Command(resume="yes"))
-    assert (run.results(), sent) == ({"a": "Sent.", "b": "yes"}, ["1"])
-    assert {state for _, state in leases(session)} == {"released"}
+        assert "may have taken effect" in run.results()["a"]
+        assert leases(session) == [("a", "live")]
+    assert (len(sent), leases(session)) == (1, [("a", "released")])
+
+
+@pytest.mark.parametrize(("call_id", "effects"), [("a", 1), ("", 2)])
+def test_two_calls_with_one_id_do_not_share_a_lease(site: Site, run: Run, call_id: str, effects: int) -> None:
+    both_asked, worked = threading.Barrier(2, timeout=60), []
+
+    def read() -> str:
+        """Read."""
+        try:
+            lease = run.lease("thread.read", thread="1")
+        finally:
+            both_asked.wait()
+        worked.append(site.active(lease))
+        return "Read."
+
+    run.start([read], [call("read", call_id), call("read", call_id)])
+    assert worked == [True] * effects
 
 
 def test_a_bearer_resumes_with_its_paused_lease(site: Site, run: Run) -> None:

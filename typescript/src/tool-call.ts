@@ -27,6 +27,12 @@ type Asked = Pick<LeaseOptions, "action" | "args" | "ttl" | "command">;
 const running = new AsyncLocalStorage<ToolCall>();
 
 /**
+ * The requests that each turn's tool calls have under way or have been granted. The issuer gives an active lease again
+ * to a repeat of its call, so one consent or charge would otherwise cover both calls if a model sent one id twice.
+ */
+const claims = new WeakMap<Turn, Set<string>>();
+
+/**
  * Returns the running tool call's credential for an action. It is released when the call ends or is aborted. Let a
  * refusal pass: the model is told.
  */
@@ -79,7 +85,8 @@ export class ToolCall {
       const had = await earlier;
       this.#signal.throwIfAborted();
       if (had?.seemsActive()) return had;
-      const lease = await this.#turn.lease({ action, args, ttl, command, callId: this.#id, signal: this.#signal });
+      const ask = () => this.#turn.lease({ action, args, ttl, command, callId: this.#id, signal: this.#signal });
+      const lease = await (had || !this.#id ? ask() : once(this.#turn, key + this.#id, ask));
       this.#leases.push(lease);
       return lease;
     })();
@@ -140,6 +147,19 @@ export class ToolCall {
       return new Unreachable(sentence, { cause: redactError(error, this.#secrets()) });
     }
     return redactError(error, this.#secrets());
+  }
+}
+
+/** Refuses a request that another tool call of the turn has made, unless that one failed. */
+async function once(turn: Turn, request: string, ask: () => Promise<Lease>): Promise<Lease> {
+  const claimed = claims.get(turn) ?? new Set();
+  if (claimed.has(request)) throw new Refused("another tool call with this id has had its lease", "already_used");
+  claims.set(turn, claimed.add(request));
+  try {
+    return await ask();
+  } catch (error) {
+    claimed.delete(request);
+    throw error;
   }
 }
 

@@ -61,6 +61,28 @@ test("parallel calls get a lease each, and a refusal is a sentence for the model
   assert.deepEqual(await leases(session), ["a released", "b released"]);
 });
 
+test("two calls with one id do not share a lease, and those without an id get one each", async () => {
+  await using session = await open();
+  const turn = await session.turn({ intent });
+  for (const [id, expected] of [
+    ["a", [true]],
+    ["", [true, true]],
+  ] as const) {
+    const bothAsked = site.barrier(2);
+    const worked: boolean[] = [];
+    const use = plain(async () => {
+      const asking = leaseFor(READ);
+      await asking.then(bothAsked, bothAsked);
+      return worked.push(await active(await asking));
+    });
+    await run(turn, { use }, [
+      ["use", id],
+      ["use", id],
+    ]);
+    assert.deepEqual(worked, expected);
+  }
+});
+
 test("the tools keep their types, in an agent too, and one without execute is left alone", async () => {
   await using session = await open();
   const manual = tool({ inputSchema: ofThread, outputSchema: z.string() });

@@ -187,7 +187,7 @@ class Session(InMemoryOnly):
         return self._transport.run(self._complete())
 
     async def acomplete(self) -> Json:
-        return await self._transport.aend(self._complete())
+        return await self._transport.aend(self._complete)
 
     def status(self) -> Json:
         """Return the state, labels and leases, of an ended session too."""
@@ -218,7 +218,7 @@ class Session(InMemoryOnly):
         self._transport.run(self._withdraw(question_id))
 
     async def awithdraw(self, question_id: str) -> None:
-        await self._transport.aend(self._withdraw(question_id))
+        await self._transport.aend(partial(self._withdraw, question_id))
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
@@ -311,6 +311,8 @@ class Turn(InMemoryOnly):
         self._client, self._transport = client, client._transport
         # The turn's own token may be bound to another holder's key.
         self._ending_token = session_token or token
+        # By a lease's id, the run of a tool that has had it: see ToolCall.claim.
+        self._tool_runs: dict[str, object] = {}
         self._on_question: OnQuestion = None
 
     @staticmethod
@@ -383,7 +385,7 @@ class Turn(InMemoryOnly):
         return self._transport.run(self._end())
 
     async def aend(self) -> Json:
-        return await self._transport.aend(self._end())
+        return await self._transport.aend(self._end)
 
     def __repr__(self) -> str:
         return f"<Turn {self.number} of {self.session_id}>"

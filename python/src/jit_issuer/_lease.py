@@ -67,7 +67,7 @@ class Lease(InMemoryOnly):
         self._transport.run(self._release())
 
     async def arelease(self) -> None:
-        await self._transport.aend(self._release())
+        await self._transport.aend(self._release)
 
     def http_client(self, **options: Any) -> httpx.Client:
         """Return a client for the service at `connection["url"]`, which is its base URL. `options` are httpx's.

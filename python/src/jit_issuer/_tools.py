@@ -28,7 +28,7 @@ def lease_for(action: str, args: Args = None, *, ttl: Duration = None) -> Lease:
     """
     call = _current_tool_call()
     try:
-        lease = call.ask(action, args, ttl).open()
+        lease = call.claim(call.ask(action, args, ttl).open())
     except IssuerError as error:
         call.refusal = error
         raise
@@ -42,7 +42,7 @@ async def alease_for(action: str, args: Args = None, *, ttl: Duration = None) ->
     """`lease_for`, for a tool that is a coroutine."""
     call = _current_tool_call()
     try:
-        lease = await call.ask(action, args, ttl).aopen()
+        lease = call.claim(await call.ask(action, args, ttl).aopen())
     except IssuerError as error:
         call.refusal = error
         raise
@@ -102,7 +102,6 @@ class ToolCall:
     `context` is the run's: a turn, or something with one in `turn`. The exceptions in `signals` are the
     framework's own, and keep their type. Those in `pauses` interrupt the call: its `leases` are not released,
     so that the call can be given them again when it resumes. `on_question` stands in for a session's `on_ask`.
-    A call that has `finished_before` is refused every lease, even one whose release has not reached the issuer.
     """
 
     def __init__(
@@ -117,23 +116,31 @@ class ToolCall:
         self.turn = turn if isinstance(turn, Turn) else None
         self.leases: list[Lease] = []
         self.refusal: IssuerError | None = None
-        self.finished_before = False
         self._id, self._signals, self._pauses = _shorten_call_id(call_id), signals, pauses
         self._ended, self._lock, self._on_question = False, threading.Lock(), on_question
+        self._run_id, self._claims = object(), self.turn._tool_runs if self.turn else {}
 
     def ask(self, action: str, args: Args, ttl: Duration) -> Opening[Lease]:
         if self.turn is None:
             raise RuntimeError("the run has no turn; pass context=turn, or a context with a turn attribute")
         if self._ended:
             raise RuntimeError("this tool call has ended")
-        if self.finished_before:
-            raise Refused("this tool call has run already", "already_used")
         if self.turn._transport.key is None:  # Without a key, the issuer would refuse a repeated call.
             for lease in self.leases:
                 if (lease._call.action, lease._call.args) == (action, args or {}) and _unexpired(lease):
                     return Opening(self.turn._transport, _already_open(lease), Lease._release)
         call, form = self.turn._ask(action, args, self._id, ttl)
         return self.turn._client._lease(call, form, self.turn._on_question or self._on_question)
+
+    def claim(self, lease: Lease) -> Lease:
+        """Refuse a lease that another run of a tool has had, unless that run was paused.
+
+        The issuer gives an active lease again to a repeat of its call. A model may send one id twice, and a framework
+        may start a call again while it still runs, so one consent or charge would otherwise cover two effects.
+        """
+        if self._claims.setdefault(lease.id, self._run_id) is not self._run_id:
+            raise Refused("another run of this tool call has had its lease", "already_used")
+        return lease
 
     def add_lease(self, lease: Lease) -> bool:
         """Record a lease to release later. Return False if the call has ended: a tool's thread can outlive it."""
@@ -159,7 +166,7 @@ class ToolCall:
                 raise failure
             return answer(result)
         finally:
-            if self._must_release(failure) and self.turn:
+            if not self._pause(failure) and self.leases and self.turn:
                 self.turn._transport.run(self._release())
 
     async def arun(
@@ -177,8 +184,8 @@ class ToolCall:
                 raise failure
             return answer(result)
         finally:
-            if self._must_release(failure) and self.turn:
-                await self.turn._transport.aend(self._release())
+            if not self._pause(failure) and self.leases and self.turn:
+                await self.turn._transport.aend(self._release)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -191,8 +198,14 @@ class ToolCall:
             with self._lock:
                 self._ended = True
 
-    def _must_release(self, failure: Exception | None) -> bool:
-        return bool(self.leases) and not isinstance(failure, self._pauses)
+    def _pause(self, failure: Exception | None) -> bool:
+        """Report whether the call is only interrupted, and if so leave its leases for its next run to claim."""
+        if not isinstance(failure, self._pauses):
+            return False
+        for lease in self.leases:
+            if self._claims.get(lease.id) is self._run_id:
+                del self._claims[lease.id]
+        return True
 
     def _release(self) -> Flow[None]:
         for lease in {lease.id: lease for lease in self.leases}.values():

@@ -9,6 +9,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, cast
 from urllib.parse import urlsplit
 
@@ -100,7 +101,7 @@ class Transport:
                     return cast(T, done.value)
                 if undo:
                     with contextlib.suppress(IssuerError):
-                        await self.aend(undo(done.value))
+                        await self.aend(partial(undo, done.value))
             except IssuerError:
                 if cancelled is None:
                     raise
@@ -117,13 +118,19 @@ class Transport:
                     raise
                 outcome, cancelled = sending.result(), error
 
-    async def aend(self, flow: Flow[T]) -> T:
-        """Run a flow to its end even if cancelled: that is exactly when cleanup runs."""
-        ending = asyncio.create_task(self.arun(flow))
+    async def aend(self, end: Callable[[], Flow[T]]) -> T:
+        """Run a repeatable flow to its end even if cancelled: that is exactly when cleanup runs."""
+
+        async def attempt() -> T:
+            return await self.arun(end())
+
+        ending = asyncio.create_task(attempt())
         try:
             return await asyncio.shield(ending)
         except asyncio.CancelledError:
             await _wait_through_cancellation(ending, END_SECONDS)
+            if ending.cancelled():  # As asyncio.run returns, it cancels every task once, shielded or not.
+                await _wait_through_cancellation(asyncio.create_task(attempt()), END_SECONDS)
             raise
 
     async def _perform(self, step: Step) -> object:
@@ -267,7 +274,7 @@ class Opening(Generic[T]):
         return self._opened
 
     async def __aexit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
-        await self._transport.aend(ending(self._end(self._opened), failure))
+        await self._transport.aend(lambda: ending(self._end(self._opened), failure))
 
     def _take(self) -> Flow[T]:
         if not self._begin:

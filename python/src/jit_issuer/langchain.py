@@ -1,11 +1,10 @@
 """Leases for the tools of LangChain agents and LangGraph graphs."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn, TypeAlias, cast
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import ToolMessage
@@ -40,7 +39,6 @@ class IssuerMiddleware(AgentMiddleware[Any, Any]):
         self._on_question = None if wait_for_consent else _interrupt
         self._finished: WeakKeyDictionary[Turn, dict[str, _Result]] = WeakKeyDictionary()
         self._paused: WeakKeyDictionary[Turn, dict[str, list[Lease]]] = WeakKeyDictionary()
-        self._running: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock] = WeakValueDictionary()
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]) -> _Result:
         with self._tool_call(request) as call:
@@ -49,10 +47,8 @@ class IssuerMiddleware(AgentMiddleware[Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
-        # A ToolNode reports one call's interrupt while its other calls run on, so their second run must wait for them.
-        async with self._running.setdefault((asyncio.get_running_loop(), _key(request)), asyncio.Lock()):
-            with self._tool_call(request) as call:
-                return cast(_Result, await call.arun(lambda: handler(request), partial(self._answer, request, call)))
+        with self._tool_call(request) as call:
+            return cast(_Result, await call.arun(lambda: handler(request), partial(self._answer, request, call)))
 
     @contextmanager
     def _tool_call(self, request: ToolCallRequest) -> Iterator[ToolCall]:
@@ -64,14 +60,11 @@ class IssuerMiddleware(AgentMiddleware[Any, Any]):
             on_question=self._on_question,
         )
         paused, key = self._paused.setdefault(call.turn, {}) if call.turn else {}, _key(request)
-        finished = self._finished.setdefault(call.turn, {}) if call.turn else {}
-        call.leases, call.finished_before = paused.pop(key, []), key in finished
+        call.leases = paused.pop(key, [])
         try:
             yield call
-        except BaseException as stop:
-            # A finished call is stopped only during its release, which its second run then makes again.
-            if isinstance(stop, GraphInterrupt) or key in finished:
-                paused[key] = call.leases
+        except GraphInterrupt:
+            paused[key] = call.leases
             raise
 
     def _answer(self, request: ToolCallRequest, call: ToolCall, result: object) -> _Result:
