@@ -15,11 +15,12 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphInterrupt
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
 
-from jit_issuer import Answer, Client, Lease, Session, ToolFailed, Turn, alease_for, lease_for
+from jit_issuer import Answer, Client, Lease, Session, ToolFailed, Turn, _tools, alease_for, lease_for
 from jit_issuer._flows import REVOKE_PATH, Request
 from jit_issuer.langchain import IssuerMiddleware
 
@@ -245,7 +246,7 @@ def test_a_finished_result_is_repeated_though_the_tool_catches_the_refusal(sessi
 def test_a_call_interrupted_during_its_release_is_not_run_again(
     session: Session, run: Run, monkeypatch: pytest.MonkeyPatch, arrives: bool
 ) -> None:
-    send, releasing, sent = run.turn._transport._asend, threading.Event(), []
+    send, releasing, never, sent = run.turn._transport._asend, threading.Event(), asyncio.Event(), []
 
     async def hold_the_first_release(request: Request) -> object:
         if request.path != REVOKE_PATH or releasing.is_set():
@@ -253,7 +254,7 @@ def test_a_call_interrupted_during_its_release_is_not_run_again(
         if arrives:
             await send(request)
         releasing.set()
-        return await asyncio.Future()
+        return await never.wait()
 
     def forward() -> str:
         """Forward."""
@@ -274,33 +275,50 @@ def test_a_call_interrupted_during_its_release_is_not_run_again(
 
 
 @pytest.mark.parametrize("run", ["node async"], indirect=True)
-def test_a_call_that_still_runs_at_the_resume_is_not_run_again(session: Session, run: Run) -> None:
-    sending, reply, sent = asyncio.Event(), asyncio.Event(), []
+@pytest.mark.parametrize(
+    ("first_run", "told"), [("returns", "Sent."), ("interrupts", "Sent."), ("hangs", "may have taken effect")]
+)
+def test_a_call_that_still_runs_at_the_resume_takes_effect_once(
+    session: Session, run: Run, monkeypatch: pytest.MonkeyPatch, first_run: str, told: str
+) -> None:
+    leased, go_on, sent, claim = asyncio.Event(), asyncio.Event(), [], _tools.ToolCall.claim
+
+    def claim_and_let_the_first_run_go_on(call: _tools.ToolCall, lease: Lease) -> object:
+        if leased.is_set() and first_run != "hangs":
+            go_on.set()
+        return claim(call, lease)
 
     async def forward() -> str:
-        """Forward. The first run then waits for a reply that never comes."""
-        sent.append(await alease_for("thread.read", {"thread": "1"}))
-        sending.set()
-        if len(sent) == 1:
-            await reply.wait()
+        """Forward. The first run waits until the second wants its lease."""
+        lease = await alease_for("thread.read", {"thread": "1"})
+        if not leased.is_set():
+            leased.set()
+            await go_on.wait()
+            if first_run == "interrupts":
+                raise GraphInterrupt
+        sent.append(lease)
         return "Sent."
 
     async def ask() -> str:
         """Ask, once the other call has its lease."""
-        await sending.wait()
+        await leased.wait()
         return interrupt("Go on?")
 
+    monkeypatch.setattr(_tools.ToolCall, "claim", claim_and_let_the_first_run_go_on)
+    monkeypatch.setattr(_tools, "_CLAIM_WAIT_SECONDS", 0 if first_run == "hangs" else 60)
     with asyncio.Runner() as runner:
         run.drive = runner.run
         run.start([forward, ask], [call("forward", "a"), call("ask", "b")])
         run.send(Command(resume="yes"))
-        assert "may have taken effect" in run.results()["a"]
-        assert leases(session) == [("a", "live")]
-    assert (len(sent), leases(session)) == (1, [("a", "released")])
+    assert told in run.results()["a"]
+    assert (len(sent), leases(session)) == (0 if first_run == "hangs" else 1, [("a", "released")])
 
 
 @pytest.mark.parametrize(("call_id", "effects"), [("a", 1), ("", 2)])
-def test_two_calls_with_one_id_do_not_share_a_lease(site: Site, run: Run, call_id: str, effects: int) -> None:
+def test_two_calls_with_one_id_do_not_share_a_lease(
+    site: Site, run: Run, monkeypatch: pytest.MonkeyPatch, call_id: str, effects: int
+) -> None:
+    monkeypatch.setattr(_tools, "_CLAIM_WAIT_SECONDS", 0)
     both_asked, worked = threading.Barrier(2, timeout=60), []
 
     def read() -> str:
@@ -314,6 +332,21 @@ def test_two_calls_with_one_id_do_not_share_a_lease(site: Site, run: Run, call_i
 
     run.start([read], [call("read", call_id), call("read", call_id)])
     assert worked == [True] * effects
+
+
+def test_a_refused_duplicate_does_not_release_the_lease_that_it_paused_with(
+    site: Site, turn: Turn, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(_tools, "_CLAIM_WAIT_SECONDS", 0)
+    duplicate = _tools.ToolCall(turn, "a")
+
+    def read() -> bool:
+        duplicate.leases = [lease := lease_for("orders.read"), own := turn.lease("thread.read", {"thread": "1"}).open()]
+        assert duplicate.run(lambda: lease_for("orders.read")).reason == "already_used"
+        assert not site.active(own)
+        return turn.lease("orders.read", call_id="a").open().id == lease.id
+
+    assert _tools.ToolCall(turn, "a").run(read) is True
 
 
 def test_a_bearer_resumes_with_its_paused_lease(site: Site, run: Run) -> None:

@@ -27,10 +27,11 @@ type Asked = Pick<LeaseOptions, "action" | "args" | "ttl" | "command">;
 const running = new AsyncLocalStorage<ToolCall>();
 
 /**
- * The requests that each turn's tool calls have under way or have been granted. The issuer gives an active lease again
- * to a repeat of its call, so one consent or charge would otherwise cover both calls if a model sent one id twice.
+ * For each turn, the tool call that has asked under each action and id. The issuer gives an active lease again to a
+ * repeat of its call, so one consent or charge would otherwise cover both calls if a model sent one id twice. Arguments
+ * are left out, since the issuer takes several spellings of them for one.
  */
-const claims = new WeakMap<Turn, Set<string>>();
+const claims = new WeakMap<Turn, Map<string, symbol>>();
 
 /**
  * Returns the running tool call's credential for an action. It is released when the call ends or is aborted. Let a
@@ -46,6 +47,8 @@ export async function leaseFor(options: Asked): Promise<Lease> {
 export class ToolCall {
   readonly #turn: Turn;
   readonly #id: string;
+  readonly #run = Symbol();
+  readonly #claimed: string[] = [];
   readonly #ended = new AbortController();
   readonly #signal: AbortSignal;
   readonly #leases: Lease[] = [];
@@ -85,13 +88,24 @@ export class ToolCall {
       const had = await earlier;
       this.#signal.throwIfAborted();
       if (had?.seemsActive()) return had;
-      const ask = () => this.#turn.lease({ action, args, ttl, command, callId: this.#id, signal: this.#signal });
-      const lease = await (had || !this.#id ? ask() : once(this.#turn, key + this.#id, ask));
+      this.#claim(action);
+      const lease = await this.#turn.lease({ action, args, ttl, command, callId: this.#id, signal: this.#signal });
       this.#leases.push(lease);
       return lease;
     })();
     this.#requests.set(key, request);
     return request;
+  }
+
+  #claim(action: string): void {
+    if (!this.#id) return; // Each request then gets a random one.
+    const runs = claims.get(this.#turn) ?? new Map<string, symbol>();
+    const claim = JSON.stringify([action, this.#id]);
+    if ((runs.get(claim) ?? this.#run) !== this.#run) {
+      throw new Refused("another tool call with this id has asked for this action", "already_used");
+    }
+    claims.set(this.#turn, runs.set(claim, this.#run));
+    this.#claimed.push(claim);
   }
 
   async #settle(outcome: () => unknown): Promise<unknown> {
@@ -128,6 +142,7 @@ export class ToolCall {
     // The tool did run, so a release that fails must not cost its result. It has been reported as a warning.
     const leases = [...this.#leases, ...this.#requests.values()];
     await Promise.allSettled(leases.map(async (lease) => (await lease)[Symbol.asyncDispose]()));
+    if (this.#leases.length === 0) for (const claim of this.#claimed) claims.get(this.#turn)?.delete(claim);
   }
 
   #secrets(): Secret[] {
@@ -147,19 +162,6 @@ export class ToolCall {
       return new Unreachable(sentence, { cause: redactError(error, this.#secrets()) });
     }
     return redactError(error, this.#secrets());
-  }
-}
-
-/** Refuses a request that another tool call of the turn has made, unless that one failed. */
-async function once(turn: Turn, request: string, ask: () => Promise<Lease>): Promise<Lease> {
-  const claimed = claims.get(turn) ?? new Set();
-  if (claimed.has(request)) throw new Refused("another tool call with this id has had its lease", "already_used");
-  claims.set(turn, claimed.add(request));
-  try {
-    return await ask();
-  } catch (error) {
-    claimed.delete(request);
-    throw error;
   }
 }
 

@@ -83,6 +83,13 @@ test("two calls with one id do not share a lease, and those without an id get on
   }
 });
 
+test("the id of a call that got no lease can be used again", async () => {
+  await using session = await open();
+  const turn = await session.turn({ intent: [{ type: "thread.read", args: { thread: "1" } }] });
+  const { a } = await run(turn, { read }, [["read", "a", { thread: "2" }]], [["read", "a", { thread: "1" }]]);
+  assert.equal(a, "Thread 1 says hello.");
+});
+
 test("the tools keep their types, in an agent too, and one without execute is left alone", async () => {
   await using session = await open();
   const manual = tool({ inputSchema: ofThread, outputSchema: z.string() });

@@ -311,8 +311,8 @@ class Turn(InMemoryOnly):
         self._client, self._transport = client, client._transport
         # The turn's own token may be bound to another holder's key.
         self._ending_token = session_token or token
-        # By a lease's id, the run of a tool that has had it: see ToolCall.claim.
-        self._tool_runs: dict[str, object] = {}
+        # By a lease's id, the end of the tool's run that has had it: see ToolCall.claim.
+        self._tool_runs: dict[str, threading.Event] = {}
         self._on_question: OnQuestion = None
 
     @staticmethod

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,12 +12,14 @@ from typing import Any
 
 from ._client import Args, Duration, OnQuestion, Turn
 from ._errors import IssuerError, NotEnded, Refused, Unreachable
-from ._flows import Flow
+from ._flows import Flow, Pause
 from ._lease import Lease
 from ._redact import Redactor
 from ._transport import Opening, ending
 
 _MAX_CALL_ID_BYTES = 128
+_CLAIM_WAIT_SECONDS = 30.0
+_CLAIM_POLL_SECONDS = 0.05
 _log = logging.getLogger("jit_issuer")
 _current: ContextVar["ToolCall"] = ContextVar("jit_issuer.tool_call")
 
@@ -28,7 +31,8 @@ def lease_for(action: str, args: Args = None, *, ttl: Duration = None) -> Lease:
     """
     call = _current_tool_call()
     try:
-        lease = call.claim(call.ask(action, args, ttl).open())
+        lease = call.ask(action, args, ttl).open()
+        lease._transport.run(call.claim(lease))
     except IssuerError as error:
         call.refusal = error
         raise
@@ -42,7 +46,8 @@ async def alease_for(action: str, args: Args = None, *, ttl: Duration = None) ->
     """`lease_for`, for a tool that is a coroutine."""
     call = _current_tool_call()
     try:
-        lease = call.claim(await call.ask(action, args, ttl).aopen())
+        lease = await call.ask(action, args, ttl).aopen()
+        await lease._transport.arun(call.claim(lease))
     except IssuerError as error:
         call.refusal = error
         raise
@@ -118,7 +123,8 @@ class ToolCall:
         self.refusal: IssuerError | None = None
         self._id, self._signals, self._pauses = _shorten_call_id(call_id), signals, pauses
         self._ended, self._lock, self._on_question = False, threading.Lock(), on_question
-        self._run_id, self._claims = object(), self.turn._tool_runs if self.turn else {}
+        self._run_over = threading.Event()
+        self._claims = self.turn._tool_runs if self.turn else {}
 
     def ask(self, action: str, args: Args, ttl: Duration) -> Opening[Lease]:
         if self.turn is None:
@@ -132,15 +138,17 @@ class ToolCall:
         call, form = self.turn._ask(action, args, self._id, ttl)
         return self.turn._client._lease(call, form, self.turn._on_question or self._on_question)
 
-    def claim(self, lease: Lease) -> Lease:
-        """Refuse a lease that another run of a tool has had, unless that run was paused.
+    def claim(self, lease: Lease) -> Flow[None]:
+        """Refuse a lease that another run of a tool has had, unless that run pauses. Wait a while to see if it does.
 
         The issuer gives an active lease again to a repeat of its call. A model may send one id twice, and a framework
         may start a call again while it still runs, so one consent or charge would otherwise cover two effects.
         """
-        if self._claims.setdefault(lease.id, self._run_id) is not self._run_id:
-            raise Refused("another run of this tool call has had its lease", "already_used")
-        return lease
+        deadline = time.monotonic() + _CLAIM_WAIT_SECONDS
+        while (other := self._claims.setdefault(lease.id, self._run_over)) is not self._run_over:
+            if other.is_set() or time.monotonic() >= deadline:
+                raise Refused("another run of this tool call has had its lease", "already_used")
+            yield Pause(_CLAIM_POLL_SECONDS)
 
     def add_lease(self, lease: Lease) -> bool:
         """Record a lease to release later. Return False if the call has ended: a tool's thread can outlive it."""
@@ -166,7 +174,7 @@ class ToolCall:
                 raise failure
             return answer(result)
         finally:
-            if not self._pause(failure) and self.leases and self.turn:
+            if self._end_run(failure) and self.turn:
                 self.turn._transport.run(self._release())
 
     async def arun(
@@ -184,7 +192,7 @@ class ToolCall:
                 raise failure
             return answer(result)
         finally:
-            if not self._pause(failure) and self.leases and self.turn:
+            if self._end_run(failure) and self.turn:
                 await self.turn._transport.aend(self._release)
 
     @contextmanager
@@ -198,14 +206,17 @@ class ToolCall:
             with self._lock:
                 self._ended = True
 
-    def _pause(self, failure: Exception | None) -> bool:
-        """Report whether the call is only interrupted, and if so leave its leases for its next run to claim."""
-        if not isinstance(failure, self._pauses):
+    def _end_run(self, failure: Exception | None) -> bool:
+        """Report whether there are leases to release. A call that pauses leaves them for its next run to claim."""
+        if isinstance(failure, self._pauses):
+            for lease in self.leases:
+                if self._claims.get(lease.id) is self._run_over:
+                    del self._claims[lease.id]
             return False
-        for lease in self.leases:
-            if self._claims.get(lease.id) is self._run_id:
-                del self._claims[lease.id]
-        return True
+        self._run_over.set()
+        # Of the leases that it had before a pause, another run may have claimed some.
+        self.leases = [lease for lease in self.leases if self._claims.get(lease.id) in (None, self._run_over)]
+        return bool(self.leases)
 
     def _release(self) -> Flow[None]:
         for lease in {lease.id: lease for lease in self.leases}.values():
