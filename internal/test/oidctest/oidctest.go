@@ -53,6 +53,8 @@ type Provider struct {
 func New(t testing.TB) *Provider {
 	p := &Provider{behind: testenv.FreeAddr(t)}
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: p.behind})
+	// Node closes an idle connection after some seconds, and a POST that meets the close would fail with 502.
+	proxy.Transport = &http.Transport{DisableKeepAlives: true}
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if intercept := p.interceptor.Load(); intercept != nil && *intercept != nil {
 			(*intercept)(w, r, proxy)
