@@ -27,11 +27,11 @@ type Asked = Pick<LeaseOptions, "action" | "args" | "ttl" | "command">;
 const running = new AsyncLocalStorage<ToolCall>();
 
 /**
- * For each turn, the tool call that has asked under each action and id. The issuer gives an active lease again to a
+ * For each turn, the actions and ids under which its tool calls have asked. The issuer gives an active lease again to a
  * repeat of its call, so one consent or charge would otherwise cover both calls if a model sent one id twice. Arguments
  * are left out, since the issuer takes several spellings of them for one.
  */
-const claims = new WeakMap<Turn, Map<string, symbol>>();
+const claims = new WeakMap<Turn, Set<string>>();
 
 /**
  * Returns the running tool call's credential for an action. It is released when the call ends or is aborted. Let a
@@ -47,8 +47,7 @@ export async function leaseFor(options: Asked): Promise<Lease> {
 export class ToolCall {
   readonly #turn: Turn;
   readonly #id: string;
-  readonly #run = Symbol();
-  readonly #claimed: string[] = [];
+  readonly #claimed = new Set<string>();
   readonly #ended = new AbortController();
   readonly #signal: AbortSignal;
   readonly #leases: Lease[] = [];
@@ -99,13 +98,13 @@ export class ToolCall {
 
   #claim(action: string): void {
     if (!this.#id) return; // Each request then gets a random one.
-    const runs = claims.get(this.#turn) ?? new Map<string, symbol>();
+    const taken = claims.get(this.#turn) ?? new Set<string>();
     const claim = JSON.stringify([action, this.#id]);
-    if ((runs.get(claim) ?? this.#run) !== this.#run) {
+    if (taken.has(claim) && !this.#claimed.has(claim)) {
       throw new Refused("another tool call with this id has asked for this action", "already_used");
     }
-    claims.set(this.#turn, runs.set(claim, this.#run));
-    this.#claimed.push(claim);
+    claims.set(this.#turn, taken.add(claim));
+    this.#claimed.add(claim);
   }
 
   async #settle(outcome: () => unknown): Promise<unknown> {

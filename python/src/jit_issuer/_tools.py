@@ -123,6 +123,8 @@ class ToolCall:
         self.refusal: IssuerError | None = None
         self._id, self._signals, self._pauses = _shorten_call_id(call_id), signals, pauses
         self._ended, self._lock, self._on_question = False, threading.Lock(), on_question
+        self._result: Any = None
+        self._failure: Exception | None = None
         self._run_over = threading.Event()
         self._claims = self.turn._tool_runs if self.turn else {}
 
@@ -162,53 +164,41 @@ class ToolCall:
 
         `answer` runs before the release, during which the run may be interrupted or cancelled.
         """
-        result, failure = None, None
         try:
             with self._running():
-                try:
-                    result = tool()
-                except Exception as error:
-                    failure = error
-            result, failure = self._redacted_outcome(result, failure)
-            if failure is not None:
-                raise failure
-            return answer(result)
+                self._result = tool()
+            return answer(self._outcome())
         finally:
-            if self._end_run(failure) and self.turn:
+            if self._end_run() and self.turn:
                 self.turn._transport.run(self._release())
 
     async def arun(
         self, tool: Callable[[], Awaitable[Any]], answer: Callable[[Any], Any] = lambda result: result
     ) -> Any:
-        result, failure = None, None
         try:
             with self._running():
-                try:
-                    result = await tool()
-                except Exception as error:
-                    failure = error
-            result, failure = self._redacted_outcome(result, failure)
-            if failure is not None:
-                raise failure
-            return answer(result)
+                self._result = await tool()
+            return answer(self._outcome())
         finally:
-            if self._end_run(failure) and self.turn:
+            if self._end_run() and self.turn:
                 await self.turn._transport.aend(self._release)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        """Serve `lease_for` inside the block, and take no more leases after it."""
+        """Serve `lease_for` inside the block, keep its exception for `_outcome`, and take no more leases after it."""
         outer = _current.set(self)
         try:
             yield
+        except Exception as error:
+            self._failure = error
         finally:
             _current.reset(outer)
             with self._lock:
                 self._ended = True
 
-    def _end_run(self, failure: Exception | None) -> bool:
+    def _end_run(self) -> bool:
         """Report whether there are leases to release. A call that pauses leaves them for its next run to claim."""
-        if isinstance(failure, self._pauses):
+        if isinstance(self._failure, self._pauses):
             for lease in self.leases:
                 if self._claims.get(lease.id) is self._run_over:
                     del self._claims[lease.id]
@@ -225,22 +215,27 @@ class ToolCall:
             except NotEnded as error:  # The tool did run, so its result must not be lost.
                 _log.warning("lease %s: %s", lease.id, error)
 
-    def _redacted_outcome(self, result: Any, failure: Exception | None) -> tuple[Any, Exception | None]:
-        """Return the tool's result and its exception, with the leases' secrets redacted.
+    def _outcome(self) -> Any:
+        """Return the tool's result or the refusal that stopped it, or raise its exception, with secrets redacted.
 
-        The caller overwrites its own variables with these, and raises outside any `except` block. That way a
-        replacement exception holds the original neither as its context nor among its traceback's locals.
+        It raises outside any `except` block, and keeps the original in no variable. That way a replacement
+        exception holds the original neither as its context nor among its traceback's locals.
         """
-        failure = _unwrap(failure, self._pauses)
+        self._failure = _unwrap(self._failure, self._pauses)
         if self.leases:
-            redactor = Redactor(secret for lease in self.leases for secret in lease._secrets())
-            if failure is None:
-                return redactor.value(result), None
-            if isinstance(failure, (Refused, *self._signals)):
-                failure.args = redactor.value(failure.args)
-            else:
-                failure = redactor.error(failure)
-        if isinstance(failure, Refused | Unreachable):
-            self.refusal = failure
-            return failure, None
-        return result, failure
+            self._redact()
+        if isinstance(self._failure, Refused | Unreachable):
+            self.refusal = self._failure
+            return self.refusal
+        if self._failure is not None:
+            raise self._failure
+        return self._result
+
+    def _redact(self) -> None:
+        redactor = Redactor(secret for lease in self.leases for secret in lease._secrets())
+        if self._failure is None:
+            self._result = redactor.value(self._result)
+        elif isinstance(self._failure, (Refused, *self._signals)):
+            self._failure.args = redactor.value(self._failure.args)
+        else:
+            self._failure = redactor.error(self._failure)
