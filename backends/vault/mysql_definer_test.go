@@ -55,6 +55,7 @@ func TestMariaDBWithItsDefaults(t *testing.T) {
 	t.Run("a stalled handshake", s.stalledHandshake)
 	t.Run("a stalled change of user", s.stalledChange)
 	t.Run("a connection inside a trigger", s.hiddenByTrigger)
+	t.Run("a slow kill", s.slowKill) // Last, since it replaces the procedure.
 }
 
 func (s mysqlStack) hiddenByTrigger(t *testing.T) {

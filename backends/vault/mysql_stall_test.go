@@ -116,3 +116,15 @@ func (s mysqlStack) stalledHandshake(t *testing.T) {
 	wantClosed(t, stranger)
 	expect.OK(t, run(siblingConn, readOrders))
 }
+
+// MariaDB can take 2 s over a KILL, too seldom to wait for, so a procedure that takes longer stands in for one.
+func (s mysqlStack) slowKill(t *testing.T) {
+	b := open(t, s.Config(t))
+	cred, sibling := issue(t, b, "orders-write"), issue(t, b, vaulttest.Role)
+	s.MySQL.Exec(t, "CREATE OR REPLACE PROCEDURE vault_jit_database.end_connections(login text) SET @slept = SLEEP(2.1)")
+	s.Vault.Call(t, "PUT", "sys/leases/revoke-prefix/database/creds/orders-write", map[string]any{"sync": true})
+	if s.try(t, cred, readOrders) == nil || s.accounts(t, cred.Name) != 0 {
+		t.Error("the login survived")
+	}
+	expect.OK(t, s.try(t, sibling, readOrders))
+}
