@@ -186,7 +186,7 @@ func (s mysqlStack) rerunAndRemove(t *testing.T) {
 	cred := issue(t, b, vaulttest.Role)
 	running := s.startQuery(t, cred)
 	// A rerun replaces the procedure, without which the query would run on.
-	s.MySQL.Exec(t, "DROP PROCEDURE vault_jit_database.end_connections; CREATE PROCEDURE vault_jit_database.end_connections(login text) DO 1")
+	s.MySQL.Exec(t, "DROP PROCEDURE vault_jit_database.end_connections; CREATE PROCEDURE vault_jit_database.end_connections(login text, seconds int) DO 1")
 	app := hold(t, s.MySQL.Admin, "BEGIN; UPDATE shop.orders SET item = item WHERE id = 0")
 	for _, step := range steps[:2] {
 		if out, err := s.Run(step); err != nil {

@@ -117,11 +117,22 @@ func (s mysqlStack) stalledHandshake(t *testing.T) {
 	expect.OK(t, run(siblingConn, readOrders))
 }
 
-// MariaDB can take 2 s over a KILL, too seldom to wait for, so a procedure that takes longer stands in for one.
+func (s mysqlStack) killDeadline(t *testing.T) {
+	cred := issue(t, open(t, s.Config(t)), vaulttest.Role)
+	conn := s.connect(t, cred, readOrders)
+	s.MySQL.Exec(t, "CALL vault_jit_database.end_connections('"+cred.Name+"', 0)")
+	expect.OK(t, run(conn, readOrders))
+	s.MySQL.Exec(t, "CALL vault_jit_database.end_connections('"+cred.Name+"', 60)")
+	if run(conn, readOrders) == nil {
+		t.Error("the connection survived")
+	}
+}
+
+// MariaDB can take 2 s over a KILL, but only by chance, so a procedure that takes longer stands in for one.
 func (s mysqlStack) slowKill(t *testing.T) {
 	b := open(t, s.Config(t))
 	cred, sibling := issue(t, b, "orders-write"), issue(t, b, vaulttest.Role)
-	s.MySQL.Exec(t, "CREATE OR REPLACE PROCEDURE vault_jit_database.end_connections(login text) SET @slept = SLEEP(2.1)")
+	s.MySQL.Exec(t, "CREATE OR REPLACE PROCEDURE vault_jit_database.end_connections(login text, seconds int) SET @slept = SLEEP(2.1)")
 	s.Vault.Call(t, "PUT", "sys/leases/revoke-prefix/database/creds/orders-write", map[string]any{"sync": true})
 	if s.try(t, cred, readOrders) == nil || s.accounts(t, cred.Name) != 0 {
 		t.Error("the login survived")

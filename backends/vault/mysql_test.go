@@ -38,6 +38,7 @@ func TestMySQL(t *testing.T) {
 			t.Run("reconnecting during revocation", s.reconnects)
 			t.Run("a stalled handshake", s.stalledHandshake)
 			t.Run("a stalled change of user", s.stalledChange)
+			t.Run("kills stop at their deadline", s.killDeadline)
 			t.Run("a lock that stops Vault", s.globalLock)
 			t.Run("full connection slots", s.fullSlots)
 			t.Run("statement_timeout", s.statementTimeout)
@@ -99,7 +100,7 @@ func (s mysqlStack) hasItsRights(t *testing.T) {
 	siblingConn := s.connect(t, payer, "DO 1")
 	for _, statement := range []string{
 		"DELETE FROM orders", "DROP TABLE orders", "CREATE TABLE mine (id int)", "CREATE USER friend", "SET ROLE payroll", "LOCK TABLES orders READ",
-		"SELECT User FROM mysql.user", "CALL vault_jit_database.end_connections('" + payer.Name + "')",
+		"SELECT User FROM mysql.user", "CALL vault_jit_database.end_connections('" + payer.Name + "', NULL)",
 	} {
 		if s.try(t, reader, statement) == nil {
 			t.Errorf("a reader may %s", statement)
