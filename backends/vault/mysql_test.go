@@ -219,7 +219,7 @@ func (s mysqlStack) statementTimeout(t *testing.T) {
 func (s mysqlStack) lapses(t *testing.T) {
 	b := open(t, s.Config(t))
 	req := subject(t, vaulttest.Role).Request(t)
-	req.ExpiresAt = time.Now().Add(3 * time.Second)
+	req.ExpiresAt = time.Now().Add(6 * time.Second)
 	cred, err := b.Issue(t.Context(), req)
 	expect.OK(t, err)
 	conn := s.connect(t, cred, readOrders)

@@ -221,7 +221,7 @@ func (s stack) restrictsPublic(t *testing.T) {
 	s.Postgres.Exec(t, vaulttest.Database, "CREATE ROLE app LOGIN PASSWORD 'app'")
 	config := s.Config(t)
 	config.RestrictPublic = true
-	actions := catalogue(t, "role: "+vaulttest.Role+", tables: [orders], statement_timeout: 300ms")
+	actions := catalogue(t, "role: "+vaulttest.Role+", tables: [orders], statement_timeout: 2s")
 	s.setUp(t, config, actions)
 	b := open(t, config)
 	wantFindings(t, b, actions)
@@ -231,6 +231,6 @@ func (s stack) restrictsPublic(t *testing.T) {
 		expect.OK(t, s.Try(t.Context(), "app", "app", sql))
 	}
 	expect.Error(t, s.try(cred, "SELECT pg_sleep(60)"), "57014")
-	_, err := s.connect(t, cred, "SET statement_timeout = 0").Exec(t.Context(), "SELECT pg_sleep(0.4)")
+	_, err := s.connect(t, cred, "SET statement_timeout = 0").Exec(t.Context(), "SELECT pg_sleep(2.1)")
 	expect.OK(t, err)
 }

@@ -182,7 +182,8 @@ func TestRouteEndsACutStreamWithAnError(t *testing.T) {
 			`{"jsonrpc":"2.0","id":"a","method":"tools/call","params":{"name":"read_thread","arguments":{"id":"42"}}}`, "Mcp-Session-Id", manner)
 		first := make([]byte, len(progress))
 		_, err := io.ReadFull(reply.Body, first)
-		expect.OK(t, errors.Join(err, lease.Release(t.Context())))
+		expect.OK(t, err)
+		servertest.Release(t, lease)
 		rest, err := io.ReadAll(reply.Body)
 		expect.OK(t, errors.Join(err, reply.Body.Close()))
 		if string(first) != progress || !strings.HasPrefix(string(rest), `data: {"error":{"code":-32603,`) || !strings.HasSuffix(string(rest), `"id":"a","jsonrpc":"2.0"}`+"\n\n") {

@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/jitissuer/jit-issuer/internal/audit"
-	"github.com/jitissuer/jit-issuer/internal/test/expect"
 	"github.com/jitissuer/jit-issuer/internal/test/servertest"
 )
 
@@ -30,7 +29,7 @@ func TestAFloodWithADeadTokenIsThrottled(t *testing.T) {
 	site := startPing(t, "{method: GET, path: /ping}", "an-upstream-secret", func(http.ResponseWriter, *http.Request) {})
 	_, turn := site.Turn(t, nil)
 	dead, live := acquire(t, turn, "ping", nil), acquire(t, turn, "ping", nil)
-	expect.OK(t, dead.Release(t.Context()))
+	servertest.Release(t, dead)
 	var limited, refused atomic.Int32
 	var wg sync.WaitGroup
 	for range 50 {

@@ -32,7 +32,7 @@ func TestALeaseReadsOneThreadUntilItIsReleased(t *testing.T) {
 	send(t, lease, "GET /threads/43", "").is(t, 403, "outside_grant")
 	send(t, lease, "POST /threads/42", `{"private":"words"}`).is(t, 403, "outside_grant")
 	send(t, lease, "GET /"+lease.Token.Reveal(), "").is(t, 403, "outside_grant")
-	expect.OK(t, lease.Release(t.Context()))
+	servertest.Release(t, lease)
 	send(t, lease, "GET /threads/42", "").is(t, 401, "invalid_token")
 	send(t, sibling, "GET /threads/43", "").is(t, 200, "")
 	sendTo(t, lease.Connection["url"], mailSecret, "GET /threads/42", "").is(t, 401, "invalid_token")

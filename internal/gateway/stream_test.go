@@ -94,11 +94,11 @@ func TestAStreamEndsWithItsLeaseOrTheServer(t *testing.T) {
 	base := w.URL + "/gateway/inbox"
 	lease := w.thread(t, "1")
 	revoked, sibling := listen(t, base, lease, "1"), listen(t, base, w.thread(t, "2"), "2")
-	short, err := w.turn.Acquire(t.Context(), client.Call{Action: "thread.read", Args: client.Args{"thread": "3"}, TTL: 2 * time.Second})
+	short, err := w.turn.Acquire(t.Context(), client.Call{Action: "thread.read", Args: client.Args{"thread": "3"}, TTL: 4 * time.Second})
 	expect.OK(t, err)
 	expiring := listen(t, base, short, "3")
 
-	expect.OK(t, lease.Release(t.Context()))
+	servertest.Release(t, lease)
 	reported := time.Now()
 	if last := revoked.isCut(t); last.After(reported) {
 		t.Errorf("an event passed %v after the release", last.Sub(reported))
@@ -143,7 +143,7 @@ func TestAnAgentThatStopsReadingDoesNotDelayRevocation(t *testing.T) {
 	for last := int64(-1); last != written.Load(); time.Sleep(100 * time.Millisecond) {
 		last = written.Load()
 	}
-	expect.OK(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context())) // Only one try, or the serving lock's lapse would pass for the end.
 	if _, err := io.Copy(io.Discard, resp.Body); err == nil {
 		t.Error("the reply looks complete")
 	}

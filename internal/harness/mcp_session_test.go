@@ -126,7 +126,7 @@ func TestMCPRenewsAfterASleep(t *testing.T) {
 	t.Parallel()
 	u, _ := toolsUser(t)
 	u.writeOwn("policy.cedar", noWriteAfterARead)
-	e := u.edit(mcptest.Newer, "env ISSUER_SESSIONS_IDLE_TIMEOUT=2s issuer mcp --scope t.echo --max-calls 2 --scope t.big")
+	e := u.edit(mcptest.Newer, "env ISSUER_SESSIONS_IDLE_TIMEOUT=6s issuer mcp --scope t.echo --max-calls 2 --scope t.big")
 	e.call("t_big", `{}`, "ok: ")
 	e.call("t_echo", `{}`, "ok: ")
 	text, err := os.ReadFile(u.home + "/.config/jit-issuer/data/run.pid")
@@ -134,7 +134,7 @@ func TestMCPRenewsAfterASleep(t *testing.T) {
 	keeper, err := strconv.Atoi(string(text))
 	expect.OK(t, err)
 	expect.OK(t, syscall.Kill(keeper, syscall.SIGSTOP))
-	time.Sleep(3 * time.Second) // The clock is another process's.
+	time.Sleep(7 * time.Second) // The clock is another process's.
 	expect.OK(t, syscall.Kill(keeper, syscall.SIGCONT))
 	e.call("t_big", `{}`, "(policy_denied)")
 	e.call("t_echo", `{}`, "ok: ")

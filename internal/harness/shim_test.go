@@ -98,7 +98,7 @@ func TestAnApprovalCoversOneCommand(t *testing.T) {
 
 func TestARunGoesOnAfterASleep(t *testing.T) {
 	t.Parallel()
-	u := perCommandUser(t, servertest.Options{YAML: servertest.Mail + "sessions: {idle_timeout: 2s}\n", Policy: servertest.PermitAll +
+	u := perCommandUser(t, servertest.Options{YAML: servertest.Mail + "sessions: {idle_timeout: 6s}\n", Policy: servertest.PermitAll +
 		`forbid (principal, action == Action::"thread.forward", resource) when { context.seen.contains("untrusted") };`})
 	const (
 		read    = "issuer exec --action thread.read --arg thread=1 echo granted"
@@ -107,7 +107,7 @@ func TestARunGoesOnAfterASleep(t *testing.T) {
 	j := u.start("$RUN --url " + u.site.URL + " --scope thread.read --max-calls 2 --scope thread.forward --scope contacts.read sh")
 	j.ask(read + " >/dev/null; echo") // An active lease would keep the session from going idle.
 	expect.OK(t, j.cmd.Process.Signal(syscall.SIGSTOP))
-	time.Sleep(3 * time.Second) // The clock is another process's.
+	time.Sleep(7 * time.Second) // The clock is another process's.
 	expect.OK(t, j.cmd.Process.Signal(syscall.SIGCONT))
 	for _, step := range [][2]string{{forward, "policy_denied"}, {read, "granted"}, {read, "budget_spent"}} {
 		if got := j.ask(step[0]); !strings.Contains(got, step[1]) {

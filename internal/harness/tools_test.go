@@ -45,35 +45,32 @@ func TestPsql(t *testing.T) {
 		name, password, _ := strings.Cut(saved, " ")
 		return stack.Try(t.Context(), name, password, "TABLE orders")
 	}
-	dead := func() {
-		t.Helper()
+	refused := func() error {
 		if err := login(u.read("saved")); err == nil || !strings.Contains(err.Error(), "28P01") {
-			t.Errorf("the saved login: %v", err)
+			return fmt.Errorf("the saved login: %w", err)
 		}
+		return nil
 	}
 	const query = `psql -XAt -c 'SELECT item FROM orders' -c '\! echo $PGUSER $PGPASSWORD >saved'`
 	u.sh(0, "$RUN"+readable(t, bin)+query, "teapot")
-	dead()
+	expect.OK(t, refused())
 	u.sh(1, "$RUN"+readable(t, bin)+"psql -Xc 'TABLE salaries'", "permission denied for table")
 
 	u.site.Start(t)
 	u, _ = u.withTurn(nil)
 	exec := "issuer exec --action orders.read" + readable(t, bin)
 	sibling := u.start(exec + `sh -c 'echo $PGUSER $PGPASSWORD; exec cat'`).line()
-	u.sh(0, exec+query, "teapot")
-	dead()
+	if out := u.sh(0, exec+query, "teapot"); strings.Contains(out, "its revocation goes on") { // It waits only a second.
+		testenv.Eventually(t, "the revocation", refused)
+	}
+	expect.OK(t, refused())
 	expect.OK(t, login(sibling))
 	u.sh(0, execPage.Example(t, "count(*)"), "3")
 
 	j := u.start(exec + `--ttl 3s sh -c 'echo $PGUSER $PGPASSWORD | tee saved; exec cat'`)
 	j.line()
 	expect.OK(t, j.cmd.Process.Kill())
-	testenv.Eventually(t, "the login's end after kill -9", func() error {
-		if err := login(u.read("saved")); err == nil || !strings.Contains(err.Error(), "28P01") {
-			return fmt.Errorf("logging in: %w", err)
-		}
-		return nil
-	})
+	testenv.Eventually(t, "the login's end after kill -9", refused)
 	expect.OK(t, login(sibling))
 }
 

@@ -60,7 +60,7 @@ func TestAnyBackendMayServeHTTP(t *testing.T) {
 	want(get("one/a/"+one.Token.Reveal(), one), "/a/"+one.Token.Reveal()+" "+one.ID)
 	want(get("one/a", two), "refused")
 	want(get("one/a", &client.Lease{}), "refused")
-	expect.OK(t, one.Release(t.Context()))
+	servertest.Release(t, one)
 	want(get("one/a", one), "refused")
 	want(get("two/b", two), "/b "+two.ID)
 

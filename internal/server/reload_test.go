@@ -96,7 +96,7 @@ func TestALeaseOutlastsItsActionAndHoldsItsBackend(t *testing.T) {
 	if _, err := turn.Acquire(t.Context(), readThread); client.Reason(err) == "" {
 		t.Errorf("a removed action got %v", err)
 	}
-	expect.OK(t, lease.Release(t.Context()))
+	servertest.Release(t, lease)
 	if _, revoked := mail.revoked.Load(lease.ID); !revoked || site.Active(t, lease.Token) || !site.Active(t, sibling.Token) {
 		t.Error("the release must end its own lease, and no other")
 	}
@@ -105,7 +105,7 @@ func TestALeaseOutlastsItsActionAndHoldsItsBackend(t *testing.T) {
 	editConfig(t, site, func(text string) string { return text[:strings.Index(text, "actions:")] })
 	site.Write(t, "policy.cedar", "// Nothing is allowed.\n")
 	expectRefusedReload(t, site, `backend "mail" is not in the config, but has leases`)
-	expect.OK(t, sibling.Release(t.Context()))
+	servertest.Release(t, sibling)
 	expect.OK(t, site.Server.Reload())
 }
 

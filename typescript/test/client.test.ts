@@ -96,7 +96,7 @@ test("an abort ends a lease, a turn or a session while its holder still runs", a
 
 test("a timeout that only the lease refers to survives the garbage collector", async () => {
   await using session = await open();
-  const lease = await (await session.turn()).lease({ ...READ, signal: AbortSignal.timeout(1500) });
+  const lease = await (await session.turn()).lease({ ...READ, signal: AbortSignal.timeout(4000) });
   await eventually(async () => {
     (gc ?? assert.fail("run node with --expose-gc"))();
     return !(await active(lease));

@@ -76,7 +76,7 @@ func (w *world) testRefusals(t *testing.T) {
 	twice.sh(0, "kubectl get pod web; kubectl get pod web")
 	twice.sh(1, "kubectl get pod web", "(Forbidden)", "all the requests that it allows (2)")
 
-	expect.OK(t, look.Release(t.Context()))
+	servertest.Release(t, look.Lease)
 	for _, cache := range []string{"", " --cache-dir cold"} {
 		if out := look.sh(1, "kubectl get pods"+cache, "lease has ended; ask for a new one"); strings.Contains(out, look.Token.Reveal()) {
 			t.Error("the error holds the token")
@@ -131,7 +131,7 @@ func (w *world) testClientGo(t *testing.T) {
 		t.Errorf("got %#v, want Forbidden", err)
 	}
 	expect.OK(t, api.Namespace("shop").Delete(ctx, "made", metav1.DeleteOptions{}))
-	expect.OK(t, deploy.Release(ctx))
+	servertest.Release(t, deploy.Lease)
 	for range watch.ResultChan() { // It closes.
 	}
 	if _, err = api.Namespace("shop").List(ctx, metav1.ListOptions{}); !apierrors.IsUnauthorized(err) {

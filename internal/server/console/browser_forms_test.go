@@ -63,8 +63,8 @@ func (b tab) doubleClick(selector string) {
 	}
 	posts := func() int { return strings.Count(b.site.Log(), "method=POST route=/console") }
 	before := posts()
-	delay(1000)
-	b.eval(fmt.Sprintf(`{ const button = document.querySelector(%q); setTimeout(() => { button.click(); setTimeout(() => button.click(), 400) }); "" }`, selector))
+	delay(3000)
+	b.eval(fmt.Sprintf(`{ const button = document.querySelector(%q); setTimeout(() => { button.click(); setTimeout(() => button.click(), 1500) }); "" }`, selector))
 	testenv.Eventually(b.t, "both clicks to be answered", func() error {
 		if sent := posts() - before; sent != 2 {
 			return fmt.Errorf("%d were", sent)

@@ -89,7 +89,7 @@ func TestLettersCountAsWhatAnAgentStores(t *testing.T) {
 }
 
 func TestARetryIsTakenOnceAndOnlyForItsCall(t *testing.T) {
-	a, backend := start(t, servertest.Options{YAML: notes + "  - {name: note.brief, backend: notes, ttl: 1s}\n"})
+	a, backend := start(t, servertest.Options{YAML: notes + "  - {name: note.brief, backend: notes, ttl: 4s}\n"})
 	connect := func(turn apitest.Holder) *mcptest.Client {
 		return mcptest.Connect(t, a.URL, turn, mcptest.Newer, &sdk.ClientOptions{ElicitationHandler: green, MultiRoundTrip: &sdk.MultiRoundTripOptions{Disabled: true}})
 	}

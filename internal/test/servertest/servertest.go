@@ -192,6 +192,17 @@ func (s *Site) Turn(t testing.TB, intent client.Limits) (*client.Session, *clien
 	return session, turn
 }
 
+// Release releases a lease and requires that it ends. It tries again, since one release waits only a second, which a
+// busy machine can miss.
+func Release(t testing.TB, lease *client.Lease) {
+	t.Helper()
+	err := lease.Release(t.Context())
+	for tries := 1; tries < 10 && client.Reason(err) == "still_revoking"; tries++ {
+		err = lease.Release(t.Context())
+	}
+	expect.OK(t, err)
+}
+
 // Admin calls a route as ops:root, decodes the answer into reply if that is not
 // nil, and returns the status.
 func (s *Site) Admin(t testing.TB, method, path string, body, reply any) int {

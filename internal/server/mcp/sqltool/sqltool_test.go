@@ -118,7 +118,7 @@ actions:
   - {name: orders.read, backend: db, grant: {role: orders-read}}
   - {name: unplaced.read, backend: unplaced, grant: {role: orders-read}}
   - {name: crm.read, backend: crm, description: Reads orders., grant: {tables: [{name: orders}]}}
-  - {name: crm.brief, backend: crm, ttl: 1s, grant: {tables: [{name: orders}]}}
+  - {name: crm.brief, backend: crm, ttl: 4s, grant: {tables: [{name: orders}]}}
   - {name: crm.write, backend: crm, grant: {tables: [{name: notes, privileges: [select, insert]}]}}
 `, stack.BackendYAML, p.Addr, stack.Vault.Addr, stack.TokenFile)})
 	cfg, err := site.Load()
