@@ -196,13 +196,7 @@ func TestFaults(t *testing.T) {
 		if run(conn, "SELECT 1") == nil || try(cred, "SELECT 1") == nil {
 			t.Error("the login works")
 		}
-		reader := issue(t, b, allOrders(t), nil)
-		testenv.Eventually(t, "the copy's removal", func() error { // A slow one is left to the sweep.
-			if err := try(reader, "SELECT lo_get(4242)"); err == nil || !strings.Contains(err.Error(), "does not exist") {
-				return fmt.Errorf("reading it: %w", err)
-			}
-			return nil
-		})
+		expect.Error(t, try(issue(t, b, allOrders(t), nil), "SELECT lo_get(4242)"), "does not exist")
 		s.Exec(t, "postgres", "DROP OWNED BY "+cred.Name)
 		expect.OK(t, b.sweep(t.Context()))
 		if ask[bool](t, s, "SELECT to_regrole($1) IS NOT NULL", cred.Name) {

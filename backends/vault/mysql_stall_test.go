@@ -119,12 +119,15 @@ func (s mysqlStack) stalledHandshake(t *testing.T) {
 
 func (s mysqlStack) killDeadline(t *testing.T) {
 	cred := issue(t, open(t, s.Config(t)), vaulttest.Role)
-	conn := s.connect(t, cred, readOrders)
+	conns := []*sql.Conn{s.connect(t, cred, readOrders), s.connect(t, cred, readOrders), s.connect(t, cred, readOrders)}
 	s.MySQL.Exec(t, "CALL vault_jit_database.end_connections('"+cred.Name+"', 0)")
-	expect.OK(t, run(conn, readOrders))
+	if run(conns[0], readOrders) == nil {
+		t.Error("the oldest connection survived")
+	}
+	expect.OK(t, errors.Join(run(conns[1], readOrders), run(conns[2], readOrders)))
 	s.MySQL.Exec(t, "CALL vault_jit_database.end_connections('"+cred.Name+"', 60)")
-	if run(conn, readOrders) == nil {
-		t.Error("the connection survived")
+	if run(conns[1], readOrders) == nil || run(conns[2], readOrders) == nil {
+		t.Error("a newer connection survived")
 	}
 }
 
@@ -132,10 +135,17 @@ func (s mysqlStack) killDeadline(t *testing.T) {
 func (s mysqlStack) slowKill(t *testing.T) {
 	b := open(t, s.Config(t))
 	cred, sibling := issue(t, b, "orders-write"), issue(t, b, vaulttest.Role)
-	s.MySQL.Exec(t, "CREATE OR REPLACE PROCEDURE vault_jit_database.end_connections(login text, seconds int) SET @slept = SLEEP(2.1)")
+	s.MySQL.Exec(t, `CREATE TABLE shop.calls (seconds int, unlocked bool);
+		CREATE OR REPLACE PROCEDURE vault_jit_database.end_connections(login varbinary(128), seconds int) BEGIN
+			SET @slept = SLEEP(3);
+			INSERT INTO shop.calls SELECT seconds, COUNT(*) FROM mysql.global_priv WHERE User = login AND Priv NOT LIKE '%"account_locked":true%';
+		END`)
 	s.Vault.Call(t, "PUT", "sys/leases/revoke-prefix/database/creds/orders-write", map[string]any{"sync": true})
 	if s.try(t, cred, readOrders) == nil || s.accounts(t, cred.Name) != 0 {
 		t.Error("the login survived")
+	}
+	if s.count(t, "shop.calls WHERE unlocked AND seconds = 1") != 1 || s.count(t, "shop.calls WHERE NOT unlocked AND seconds IS NULL") != 2 {
+		t.Error("only the kills before the lock must have a deadline")
 	}
 	expect.OK(t, s.try(t, sibling, readOrders))
 }
