@@ -3,8 +3,8 @@ package gateway_test
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
-	"errors"
+	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -125,21 +125,26 @@ func TestCallThatHasBegunIsNotRepeated(t *testing.T) {
 	}
 }
 
+// The list must reach its limit of size before that of time, and megabytes are slow under the race detector. So the
+// test runs alone, and writes the pages without the SDK.
 func TestEndlessListIsRefused(t *testing.T) {
-	t.Parallel()
-	up := toolserver.StartHTTP(t, false)
-	up.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
-		return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
-			if method != "tools/list" {
-				return next(ctx, method, req)
-			}
-			if up.Lists.Add(1) > 20 {
-				return nil, errors.New("the list was read on")
-			}
-			return &mcp.ListToolsResult{Tools: []*mcp.Tool{}, NextCursor: strings.Repeat(rand.Text(), 20_000)}, nil
+	var pages atomic.Int64
+	padding := strings.Repeat(".", 500_000)
+	proxy := inFrontOf(t, toolserver.StartHTTP(t, false), func(w http.ResponseWriter, body string) bool {
+		var request struct{ ID json.RawMessage }
+		if !strings.Contains(body, "tools/list") || json.Unmarshal([]byte(body), &request) != nil {
+			return false
 		}
+		page := pages.Add(1)
+		if page > 20 {
+			http.Error(w, "the list was read on", http.StatusBadGateway)
+			return true
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"result":{"tools":[],"nextCursor":"%d","padding":"%s"}}`, request.ID, page, padding)
+		return true
 	})
-	expectCheck(t, newSite(t, withTools(overHTTP(up.URL, ""), "echo")), "take more than")
+	expectCheck(t, newSite(t, withTools(overHTTP(proxy.URL, ""), "echo")), "take more than")
 }
 
 // The policy reloads later than the pins do, or not at all once a backend has changed.
