@@ -19,6 +19,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/jitissuer/jit-issuer/backends"
 	"github.com/jitissuer/jit-issuer/client"
@@ -64,7 +65,7 @@ type Options struct {
 type Site struct {
 	URL, Addr       string
 	Dir, ConfigPath string
-	signers         map[string]client.Signer
+	keys            map[string]*tokens.Key
 	opts            Options
 
 	log  syncBuffer
@@ -76,13 +77,13 @@ type Site struct {
 // New writes a site, whose issuer is not yet running.
 func New(t testing.TB, opts Options) *Site {
 	t.Helper()
-	s := &Site{Addr: testenv.FreeAddr(t), Dir: t.TempDir(), signers: map[string]client.Signer{}, opts: opts}
+	s := &Site{Addr: testenv.FreeAddr(t), Dir: t.TempDir(), keys: map[string]*tokens.Key{}, opts: opts}
 	s.URL, s.ConfigPath = "http://"+s.Addr, filepath.Join(s.Dir, "issuer.yaml")
 	var providers strings.Builder
 	for name, role := range map[string]string{"corp": "principal", "fleet": "agent", "open": "agent, allow_bearer: true", "ops": "admin"} {
 		key, err := tokens.NewKey()
 		expect.OK(t, err)
-		s.signers[name] = client.Signer{Key: key, Issuer: "https://" + name + ".example.com", Audience: "issuer"}
+		s.keys[name] = key
 		s.Write(t, name+".json", string(key.JWKS()))
 		fmt.Fprintf(&providers, "  - {name: %s, for: %s, issuer: https://%[1]s.example.com, audience: issuer, jwks_file: %[1]s.json}\n", name, role)
 	}
@@ -150,11 +151,17 @@ func (s *Site) Stop() { s.stop() }
 // Log returns all that the issuer has logged, at every level.
 func (s *Site) Log() string { return s.log.String() }
 
-// Token returns a provider's JWT for an identity such as "corp:alice".
+// Token returns a provider's JWT for an identity such as "corp:alice". It lasts an hour, and so outlives any test that
+// keeps it in a file: a client.Signer's five minutes do not, on a busy machine.
 func (s *Site) Token(t testing.TB, identity string, groups ...string) secret.Value {
 	t.Helper()
 	provider, subject, _ := strings.Cut(identity, ":")
-	token, err := s.signers[provider].Token(subject, groups...)
+	now := time.Now()
+	claims := map[string]any{"iss": "https://" + provider + ".example.com", "aud": "issuer", "sub": subject, "iat": now.Unix(), "exp": now.Add(time.Hour).Unix()}
+	if len(groups) > 0 {
+		claims["groups"] = groups
+	}
+	token, err := s.keys[provider].Sign("JWT", claims)
 	expect.OK(t, err)
 	return token
 }
