@@ -1,11 +1,13 @@
 // A real OpenID Connect provider on loopback, with a login page that asks only for a name. Its one argument is the
 // JSON of its settings. Run it where oidc-provider is installed.
-import { generateKeyPairSync } from "node:crypto";
+import { generateKeyPair } from "node:crypto";
 import { createServer } from "node:http";
+import { promisify } from "node:util";
 import Provider from "oidc-provider";
 
 const settings = JSON.parse(process.argv[1]);
-const key = generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" });
+// Node 20 deadlocks if it collects garbage while it exports, as a JWK, a key that generateKeyPairSync made.
+const key = (await promisify(generateKeyPair)("rsa", { modulusLength: 2048 })).privateKey.export({ format: "jwk" });
 const page = (ctx, body) => { ctx.body = `<!doctype html><title>Provider</title>${body}`; };
 const deviceForm = (ctx, form) => page(ctx, `${form}<button id="confirm" form="${/id="([^"]+)"/.exec(form)[1]}">Go on</button>`);
 

@@ -1,20 +1,24 @@
 // An AAuth agent, and its agent provider. It reads its settings from stdin, prints
 // what the issuer answers, and saves one session's token and key for the test.
 import { createServer } from 'node:http'
-import { generateKeyPairSync, randomUUID, sign } from 'node:crypto'
+import { generateKeyPair, randomUUID, sign } from 'node:crypto'
 import { readFileSync, writeFileSync } from 'node:fs'
+import { promisify } from 'node:util'
 import httpsig from '@hellocoop/httpsig'
 
 const given = JSON.parse(readFileSync(0))
 const sessions = `${given.url}/v1/aauth/sessions`
 
-function newKey(alg) {
-  const pair = alg === 'ES256' ? generateKeyPairSync('ec', { namedCurve: 'P-256' }) : generateKeyPairSync('ed25519')
+// Node 20 deadlocks if it collects garbage while it exports, as a JWK, a key that generateKeyPairSync made.
+const generate = promisify(generateKeyPair)
+
+async function newKey(alg) {
+  const pair = await (alg === 'ES256' ? generate('ec', { namedCurve: 'P-256' }) : generate('ed25519'))
   const jwk = (key) => ({ ...key.export({ format: 'jwk' }), alg })
   return { pair, private: jwk(pair.privateKey), public: jwk(pair.publicKey) }
 }
 
-const providerKey = newKey('Ed25519')
+const providerKey = await newKey('Ed25519')
 const provider = createServer((req, res) => {
   res.setHeader('content-type', 'application/json')
   res.end(JSON.stringify({
@@ -24,8 +28,8 @@ const provider = createServer((req, res) => {
 })
 await new Promise((ready) => provider.listen(new URL(given.provider).port, '127.0.0.1', ready))
 
-function newAgent(name, alg) {
-  const key = newKey(alg)
+async function newAgent(name, alg) {
+  const key = await newKey(alg)
   const iat = Math.floor(Date.now() / 1000)
   const text = [
     { alg: 'Ed25519', typ: 'aa-agent+jwt', kid: '1' },
@@ -62,8 +66,8 @@ async function personToken(agent, resource) {
 const { issuer } = await (await fetch(`${given.url}/.well-known/aauth-resource.json`)).json()
 const saved = []
 for (const alg of ['Ed25519', 'ES256']) {
-  const bot = newAgent('mailbot', alg)
-  const other = newAgent('other', alg)
+  const bot = await newAgent('mailbot', alg)
+  const other = await newAgent('other', alg)
   const person = await personToken(bot, issuer)
   const principal = { principal_token: given.principal }
   const save = ({ session_id, session_token }) => saved.push({ session_id, session_token, key: JSON.stringify(bot.key.private) })
@@ -84,7 +88,7 @@ for (const alg of ['Ed25519', 'ES256']) {
   await show('stolen person token', open(other.key, person, { agent_token: other.token }))
   await show('stolen person token in the body', open(other.key, other.token, { principal_token: person }))
   await show('person of another resource', open(bot.key, await personToken(bot, 'https://other.example.com'), { agent_token: bot.token }))
-  const blocked = newAgent('blocked', alg)
+  const blocked = await newAgent('blocked', alg)
   await show('blocked', open(blocked.key, blocked.token, principal))
 }
 writeFileSync(given.saveTo, JSON.stringify(saved))
