@@ -79,8 +79,12 @@ func startEditor(t testing.TB, version string, cmd *exec.Cmd) *editor {
 	cmd.Stderr = e
 	var err error
 	e.ClientSession, err = sdk.NewClient(&sdk.Implementation{Name: "editor"}, &sdk.ClientOptions{
-		ProgressNotificationHandler: func(_ context.Context, r *sdk.ProgressNotificationClientRequest) { e.notices <- r.Params.Message },
-		ToolListChangedHandler:      func(context.Context, *sdk.ToolListChangedRequest) { e.changes <- struct{}{} },
+		ProgressNotificationHandler: func(_ context.Context, r *sdk.ProgressNotificationClientRequest) {
+			if r.Params.Message != "" { // A slow call sends a heartbeat, which has none.
+				e.notices <- r.Params.Message
+			}
+		},
+		ToolListChangedHandler: func(context.Context, *sdk.ToolListChangedRequest) { e.changes <- struct{}{} },
 		ElicitationHandler: func(context.Context, *sdk.ElicitRequest) (*sdk.ElicitResult, error) {
 			return &sdk.ElicitResult{Action: "accept", Content: map[string]any{"answer": "green"}}, nil
 		},

@@ -3,6 +3,7 @@ package harness_test
 import (
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net/http/httptest"
 	"os"
@@ -58,13 +59,16 @@ func TestMySQLClients(t *testing.T) {
 			u.site.Start(t)
 			u, _ = u.withTurn(nil)
 			sibling := u.start(exec + `sh -c 'echo $MYSQL_USER $MYSQL_PWD; exec cat'`).line()
-			out := u.sh(0, exec+`sh -c 'echo $MYSQL_USER $MYSQL_PWD >saved; `+engine+` -Ne "SELECT item FROM orders WHERE id = 2"'`)
-			if out != "teapot\n" {
-				t.Errorf("the client printed %q", out)
+			out := u.sh(0, exec+`sh -c 'echo $MYSQL_USER $MYSQL_PWD >saved; `+engine+` -Ne "SELECT item FROM orders WHERE id = 2" >printed 2>&1'`)
+			if printed := u.read("printed"); printed != "teapot" {
+				t.Errorf("the client printed %q", printed)
 			}
-			if login(u.read("saved")) == nil {
-				t.Error("the saved login works")
-			}
+			refusedAfterExec(t, out, func() error {
+				if login(u.read("saved")) == nil {
+					return errors.New("the saved login works")
+				}
+				return nil
+			})
 			expect.OK(t, login(sibling))
 			u.sh(1, exec+engine+" -e 'SELECT * FROM salaries'", "command denied")
 			u.sh(0, exec+`--fd 3 sh -c 'test -z "$MYSQL_PWD" && MYSQL_PWD=$(cat <&3) `+engine+` -e "SELECT item FROM orders"'`, "teapot")

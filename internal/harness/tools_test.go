@@ -36,6 +36,16 @@ func readable(t testing.TB, bin string) string {
 	return " --read " + filepath.Dir(bin) + " "
 }
 
+// refusedAfterExec requires that a credential is refused as soon as exec has returned, unless its output says that the
+// revocation goes on. It waits only a second for one.
+func refusedAfterExec(t *testing.T, output string, refused func() error) {
+	t.Helper()
+	if strings.Contains(output, "its revocation goes on") {
+		testenv.Eventually(t, "the revocation", refused)
+	}
+	expect.OK(t, refused())
+}
+
 func TestPsql(t *testing.T) {
 	t.Parallel()
 	stack := vaulttest.Start(t)
@@ -60,10 +70,7 @@ func TestPsql(t *testing.T) {
 	u, _ = u.withTurn(nil)
 	exec := "issuer exec --action orders.read" + readable(t, bin)
 	sibling := u.start(exec + `sh -c 'echo $PGUSER $PGPASSWORD; exec cat'`).line()
-	if out := u.sh(0, exec+query, "teapot"); strings.Contains(out, "its revocation goes on") { // It waits only a second.
-		testenv.Eventually(t, "the revocation", refused)
-	}
-	expect.OK(t, refused())
+	refusedAfterExec(t, u.sh(0, exec+query, "teapot"), refused)
 	expect.OK(t, login(sibling))
 	u.sh(0, execPage.Example(t, "count(*)"), "3")
 
