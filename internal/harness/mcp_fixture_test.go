@@ -53,7 +53,7 @@ type editor struct {
 	*sdk.ClientSession
 	t   testing.TB
 	cmd *exec.Cmd
-	// notices gets each progress notice's message, and changes a value for each notice of a changed list.
+	// notices gets the message of each progress notice that has one, and changes a value for each notice of a changed list.
 	notices chan string
 	changes chan struct{}
 
@@ -80,7 +80,7 @@ func startEditor(t testing.TB, version string, cmd *exec.Cmd) *editor {
 	var err error
 	e.ClientSession, err = sdk.NewClient(&sdk.Implementation{Name: "editor"}, &sdk.ClientOptions{
 		ProgressNotificationHandler: func(_ context.Context, r *sdk.ProgressNotificationClientRequest) {
-			if r.Params.Message != "" { // A slow call sends a heartbeat, which has none.
+			if r.Params.Message != "" { // A slow call's heartbeat has none until there is a notice to repeat.
 				e.notices <- r.Params.Message
 			}
 		},

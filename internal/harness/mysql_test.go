@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -31,6 +32,9 @@ func loopbackCertificate(t *testing.T) (certificate, key string) {
 	return certificate, key
 }
 
+// loginRefused matches the errors that the servers give for an unknown name, and for a locked account.
+var loginRefused = regexp.MustCompile(`^Error (1045|1524|1698|3118|4151)\b`)
+
 func TestMySQLClients(t *testing.T) {
 	t.Parallel()
 	for _, engine := range vaulttest.MySQLEngines {
@@ -51,7 +55,8 @@ func TestMySQLClients(t *testing.T) {
 			}
 			login := func(saved string) error {
 				name, password, _ := strings.Cut(saved, " ")
-				return server.Open(t, name, password, "").Ping()
+				db := server.Open(t, name, password, "")
+				return errors.Join(db.Ping(), db.Close()) // A login may hold only ten connections.
 			}
 
 			u := start()
@@ -63,9 +68,12 @@ func TestMySQLClients(t *testing.T) {
 			if printed := u.read("printed"); printed != "teapot" {
 				t.Errorf("the client printed %q", printed)
 			}
+			if out != "" && (strings.Count(out, "\n") != 1 || !strings.Contains(out, stillRevoking)) {
+				t.Errorf("exec printed %q", out)
+			}
 			refusedAfterExec(t, out, func() error {
-				if login(u.read("saved")) == nil {
-					return errors.New("the saved login works")
+				if err := login(u.read("saved")); err == nil || !loginRefused.MatchString(err.Error()) {
+					return fmt.Errorf("the saved login: %w", err)
 				}
 				return nil
 			})

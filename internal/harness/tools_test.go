@@ -36,11 +36,13 @@ func readable(t testing.TB, bin string) string {
 	return " --read " + filepath.Dir(bin) + " "
 }
 
-// refusedAfterExec requires that a credential is refused as soon as exec has returned, unless its output says that the
-// revocation goes on. It waits only a second for one.
+// stillRevoking is what exec says when a revocation outlasts the second that it waits for one.
+const stillRevoking = "its revocation goes on"
+
+// refusedAfterExec requires that a credential is refused as soon as exec has returned, or later if it said stillRevoking.
 func refusedAfterExec(t *testing.T, output string, refused func() error) {
 	t.Helper()
-	if strings.Contains(output, "its revocation goes on") {
+	if strings.Contains(output, stillRevoking) {
 		testenv.Eventually(t, "the revocation", refused)
 	}
 	expect.OK(t, refused())
